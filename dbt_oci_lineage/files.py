@@ -1,0 +1,73 @@
+"""Reading files as people save them, and writing them whole."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from dbt_oci_lineage.errors import UserError, one_line
+
+MAX_FILE_BYTES = 2**30
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise UserError(f"{path} is larger than the limit of 1 GiB, so it was not read.")
+        return path.read_bytes()
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}. Check the path and its permissions.") from None
+
+
+def decode(data: bytes, name: object, errors: str = "strict") -> str:
+    """UTF-8, 16 or 32, with or without a byte order mark."""
+    try:
+        return data.decode(json.detect_encoding(data), errors)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{name}, line {line}, is not Unicode text. Save the file as UTF-8.") from None
+
+
+def read_text(path: Path, errors: str = "strict") -> str:
+    return decode(read_bytes(path), path, errors)
+
+
+def read_yaml(path: Path) -> dict[Any, Any]:
+    import yaml
+
+    try:
+        content = yaml.safe_load(read_text(path))
+    except yaml.MarkedYAMLError as error:
+        # Not str(error): that quotes the line, which may hold a password.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UserError(f"{path}, line {line}, is not valid YAML: {error.problem}. Mend that line.") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid YAML: {one_line(error)}.") from None
+    if content is not None and not isinstance(content, dict):
+        raise UserError(f"{path} must hold lines of the form `key: value`.")
+    return content or {}
+
+
+def write_whole(path: Path, chunks: Iterable[bytes]) -> None:
+    """Readers see the old file or the new one, never a part."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                file.writelines(chunks)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(f"{path} cannot be written: {error.strerror}. Check the folder and the disk.") from None
+
+
+def private_file(path: Path) -> Path:
+    """Create a file, and its folder, that only this user can open."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Not touch(): closing any handle to a file drops the locks that SQLite holds on it in this process.
+    if not path.exists():
+        path.touch(mode=0o600)
+    return path
