@@ -1,0 +1,174 @@
+"""Every setting, and the order in which flags, variables and files decide it."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from dbt_oci_lineage import setting_values as values
+from dbt_oci_lineage.errors import UserError, nearest
+from dbt_oci_lineage.files import read_yaml
+
+FILE_NAME = "dbt_oci.yml"
+VARIABLE_PREFIX = "DBT_OCI_"
+FLAG_PREFIX = "--oci-"
+
+auth_type = values.one_of(
+    "api_key",
+    "security_token",
+    "instance_principal",
+    "resource_principal",
+    "oke_workload_identity",
+    "instance_obo_user",
+    cloud_shell="instance_obo_user",
+    session_token="security_token",
+    instance_principals="instance_principal",
+    workload_identity="oke_workload_identity",
+)
+
+
+@dataclass(frozen=True)
+class Key:
+    parse: Callable[[object], Any]
+    meaning: str
+    # A bad value here could send the wrong thing or to the wrong place, so it stops all sending.
+    guards: bool = False
+
+
+def _key(parse: Callable[[object], Any], meaning: str, default: object = None, *, guards: bool = False) -> Any:
+    return field(default=default, metadata={"key": Key(parse, meaning, guards)})
+
+
+@dataclass(frozen=True)
+class Settings:
+    catalog_id: str | None = _key(values.catalog_id, "OCID of the data catalog", guards=True)
+    data_asset_key: str | None = _key(values.data_asset_key, "Key of its Custom Lineage Provider asset", guards=True)
+    auth_type: str | None = _key(auth_type, "How to sign in to OCI", guards=True)
+    auth_profile: str | None = _key(values.text, "Profile in the OCI config file")
+    config_file: Path | None = _key(values.path, "The OCI config file")
+    region: str | None = _key(values.text, "Region, if not the one in the catalog's OCID")
+    endpoint: str | None = _key(values.url, "URL of the service, if not the region's", guards=True)
+    application_name: str | None = _key(values.text, "Name for the catalog's UI")
+    event_types: tuple[str, ...] = _key(values.event_types, "What goes to the catalog", ("COMPLETE",), guards=True)
+    omit_facets: tuple[str, ...] = _key(values.words, "Facets to leave out, such as sql", (), guards=True)
+    columns: str = _key(values.one_of("warehouse", "inferred"), "warehouse, or inferred to ask it nothing", "warehouse")
+    payload_encoding: str = _key(values.one_of("base64", "plain"), "base64, or plain to send JSON as it is", "base64")
+    namespace: str | None = _key(values.text, "Replaces the datasets' namespace", guards=True)
+    rename: tuple[values.Rename, ...] = _key(values.renames, "Rules for dataset names", (), guards=True)
+    live: bool = _key(values.switch, "Send each node as it finishes", False)
+    timeout: float = _key(values.seconds, "Give up after this many seconds with no event accepted", 30.0)
+    concurrency: int = _key(values.concurrency, "Calls in flight, at most", 16)
+    strict: bool = _key(values.switch, "Exit 3 if dbt succeeded but some lineage was not delivered", False)
+    state_dir: Path | None = _key(values.path, "Folder of the outbox and caches")
+    dry_run: bool = _key(values.switch, "Send nothing", False, guards=True)
+    sandbox: bool = _key(values.switch, "Send to a built-in stand-in on this machine", False, guards=True)
+    dbt: Path | None = _key(values.path, "The dbt executable")
+
+    origins: Mapping[str, str] = field(default_factory=dict)
+    problems: tuple[str, ...] = ()
+    is_safe_to_send: bool = True
+
+    @property
+    def state_folder(self) -> Path:
+        from platformdirs import user_state_path
+
+        return self.state_dir or user_state_path("dbt-oci", appauthor=False)
+
+
+KEYS: dict[str, Key] = {f.name: f.metadata["key"] for f in fields(Settings) if f.metadata}
+FILE_ONLY = {"rename"}
+_BY_SPELLING = {values.plain(name): name for name in KEYS}
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Values from one place, as they were written."""
+
+    values: Mapping[Any, object]
+    place: str
+    folder: Path | None = None  # a file's relative paths start here
+
+    def origin(self, written: object) -> str:
+        return f"{written} in {self.place}" if self.place else str(written)
+
+
+def flag(name: str) -> str:
+    return FLAG_PREFIX + name.replace("_", "-")
+
+
+def key_named(written: object) -> str | None:
+    return _BY_SPELLING.get(_bare(written))
+
+
+def nearest_key(written: object) -> str | None:
+    return _BY_SPELLING.get(nearest(_bare(written), _BY_SPELLING) or "")
+
+
+def how_to_set(name: str) -> str:
+    return f"`{name}` in {FILE_NAME}, {VARIABLE_PREFIX}{name.upper()} or {flag(name)}"
+
+
+def load(
+    flags: Mapping[str, object],
+    project_dir: Path | None = None,
+    target: str | None = None,
+    fallback: Sequence[Layer] = (),
+) -> Settings:
+    """Never raises: what is wrong is listed in `problems`."""
+    variables = {name: value for name, value in os.environ.items() if name.startswith(VARIABLE_PREFIX) and value}
+    layers = [Layer(flags, ""), Layer(variables, "")]
+    try:
+        layers += _file_layers(project_dir, target) if project_dir else []
+    except UserError as error:
+        return resolve([*layers, *fallback], unread=str(error))
+    return resolve([*layers, *fallback])
+
+
+def resolve(layers: Sequence[Layer], unread: str | None = None) -> Settings:
+    """The first layer that names a key decides it. An empty value asks for the default."""
+    chosen: dict[str, Any] = {}
+    origins: dict[str, str] = {}
+    problems, is_safe = ([unread], False) if unread else ([], True)
+    for layer in layers:
+        for written, value in layer.values.items():
+            name = key_named(written)
+            if name is None:
+                hint = f"Did you mean {near}?" if (near := nearest_key(written)) else "See `dbt-oci run --help`."
+                problems.append(f"{layer.origin(written)} is not a setting. {hint}")
+                is_safe &= not (near and KEYS[near].guards)
+            elif name not in origins:
+                origins[name] = layer.origin(written)
+                try:
+                    chosen |= {} if value in (None, "") else {name: _parse(name, value, layer)}
+                except ValueError as error:
+                    problems.append(f"{origins[name]} {error}.")
+                    is_safe &= not KEYS[name].guards
+    for name, partner in (("catalog_id", "data_asset_key"), ("data_asset_key", "catalog_id")):
+        if name in chosen and partner not in origins:
+            problems.append(f"{name} is set, but {partner} is not. Set {how_to_set(partner)}.")
+    return Settings(**chosen, origins=origins, problems=tuple(problems), is_safe_to_send=is_safe)
+
+
+def _parse(name: str, value: object, layer: Layer) -> object:
+    parsed = KEYS[name].parse(value)
+    is_command_name = name == "dbt" and len(parsed.parts) == 1
+    if isinstance(parsed, Path) and not is_command_name:
+        return (layer.folder or Path.cwd()) / parsed
+    return parsed
+
+
+def _file_layers(project_dir: Path, target: str | None) -> list[Layer]:
+    path = next((p for p in (project_dir / FILE_NAME, project_dir / "dbt_oci.yaml") if p.exists()), None)
+    if path is None:
+        return []
+    content = read_yaml(path)
+    targets = content.pop(next((key for key in content if values.plain(key) == "targets"), None), None) or {}
+    if not isinstance(targets, dict) or not all(isinstance(keys or {}, dict) for keys in targets.values()):
+        raise UserError(f"targets in {path} must give each target's settings, as in `ci: {{dry_run: true}}`.")
+    overrides = {str(name): keys for name, keys in targets.items()}.get(target or "") or {}
+    return [Layer(overrides, f"{path.name}, target {target}", project_dir), Layer(content, path.name, project_dir)]
+
+
+def _bare(written: object) -> str:
+    return values.plain(str(written).removeprefix(FLAG_PREFIX).removeprefix(VARIABLE_PREFIX))
