@@ -1,0 +1,111 @@
+"""A command line, split into what is dbt's and what is ours."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from dbt_oci_lineage import setting_values, settings
+
+LINEAGE_COMMANDS = ("run", "build", "test", "seed", "snapshot", "retry", "clone", "source freshness")
+LIVE_FLAG = "--consume-structured-logs"
+JOB_NAME_FLAG = "--openlineage-dbt-job-name"
+
+# Their values could be mistaken for a command or for a flag of ours.
+_TAKE_A_VALUE = frozenset(
+    {
+        *("-m", "-r", "-s", "-t", "--args", "--defer-state", "--deprecated-defer", "--deprecated-favor-state"),
+        *("--deprecated-state", "--exclude", "--indirect-selection", "--inline", "--log-file-max-bytes"),
+        *("--log-format", "--log-format-file", "--log-level", "--log-level-file", "--log-path", "--otel-file-name"),
+        *("--partial-parse-file-path", "--printer-width", "--profile", "--profiles-dir", "--project-dir"),
+        *("--record-timing-info", "--select", "--selector", "--state", "--target", "--target-path", "--threads"),
+        *("--vars", "--warn-error-options"),
+    }
+)
+_SELECT = ("-s", "-m", "--select", "--model", "--models")
+
+
+@dataclass(frozen=True)
+class DbtCommand:
+    args: tuple[str, ...] = ()  # exactly what dbt gets
+    name: str = ""
+    flags: dict[str, object] = field(default_factory=dict)  # ours, as written
+    job_name: str | None = None
+
+    @property
+    def has_lineage(self) -> bool:
+        return self.name in LINEAGE_COMMANDS
+
+    @property
+    def asks_for_help(self) -> bool:
+        return bool({"-h", "--help"} & set(self.args))
+
+    def option(self, name: str, short: str | None = None) -> str | None:
+        """The last value given for one of dbt's options."""
+        value = None
+        args = iter(self.args)
+        for arg in args:
+            if arg in (name, short):
+                value = next(args, None)
+            elif arg.startswith(f"{name}="):
+                value = arg.partition("=")[2]
+            elif short and arg.startswith(short):
+                value = arg.removeprefix(short)
+            elif arg in _TAKE_A_VALUE:
+                next(args, None)
+        return value
+
+    def setting(self, name: str, short: str | None = None) -> str | None:
+        """An option, or else the variable that dbt reads in its place."""
+        variable = name.removeprefix("--").replace("-", "_").upper()
+        return self.option(name, short) or os.getenv(f"DBT_ENGINE_{variable}") or os.getenv(f"DBT_{variable}") or None
+
+    @property
+    def selection(self) -> list[str]:
+        selected: list[str] = []
+        for place, arg in enumerate(self.args):
+            name, equals, value = arg.partition("=")
+            if name in _SELECT:
+                selected += [value] if equals else takewhile(lambda a: not a.startswith("-"), self.args[place + 1 :])
+        return selected or list(filter(None, [self.option("--selector")]))
+
+
+def parse(argv: Sequence[str]) -> DbtCommand:
+    args: list[str] = []
+    words: list[str] = []
+    flags: dict[str, object] = {}
+    rest = list(argv)
+    while rest:
+        arg = rest.pop(0)
+        name, equals, value = arg.partition("=")
+        if arg == LIVE_FLAG:
+            flags[settings.flag("live")] = True
+        elif name == JOB_NAME_FLAG or name.startswith(settings.FLAG_PREFIX):
+            flags |= {name: value} if equals else _take_value(name, rest)
+        else:
+            args.append(arg)
+            if arg in _TAKE_A_VALUE and rest:
+                args.append(rest.pop(0))
+            elif not arg.startswith("-"):
+                words.append(arg)
+    command = " ".join(words[: 2 if words[:1] == ["source"] else 1]).replace("snapshot-freshness", "freshness")
+    job_name = flags.pop(JOB_NAME_FLAG, None)
+    return DbtCommand(tuple(args), command, flags, str(job_name) if job_name else None)
+
+
+def _take_value(name: str, rest: list[str]) -> dict[str, object]:
+    negated = settings.FLAG_PREFIX + name.removeprefix(f"{settings.FLAG_PREFIX}no-")
+    if _is_switch(settings.key_named(negated)):
+        return {negated: False}
+    following = rest[0] if rest else "-"
+    key = settings.key_named(name) or settings.nearest_key(name)
+    if _is_switch(key):
+        return {name: rest.pop(0) if following.lower() in ("true", "false") else True}
+    is_unknown = key is None and name != JOB_NAME_FLAG
+    if following.startswith("-") or (is_unknown and following in LINEAGE_COMMANDS):
+        return {name: setting_values.MISSING if name != JOB_NAME_FLAG else None}
+    return {name: rest.pop(0)}
+
+
+def _is_switch(key: str | None) -> bool:
+    return key is not None and settings.KEYS[key].parse is setting_values.switch

@@ -1,0 +1,134 @@
+"""dbt's manifest, versions 2 to 12, reduced to what lineage needs."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from dbt_oci_lineage.dbt.model import Exposure, Manifest, Node
+from dbt_oci_lineage.errors import one_line
+from dbt_oci_lineage.events import Json
+
+log = logging.getLogger(__name__)
+
+NEWEST_VERSION = 12
+_CONFIG_KEYS = frozenset(
+    {
+        *("materialized", "access", "group", "owner", "contract", "full_refresh", "incremental_strategy", "unique_key"),
+        *("incremental_predicates", "on_schema_change", "partition_by", "event_time", "batch_size", "begin", "lookback"),
+        *("strategy", "updated_at", "hard_deletes", "snapshot_meta_column_names", "location", "format"),
+        *("column_types", "delimiter", "quote_columns", "severity", "warn_if", "error_if"),
+    }
+)
+_ODD = (msgspec.MsgspecError, LookupError, TypeError, AttributeError, ValueError)
+
+
+class Metadata(Struct, frozen=True):
+    dbt_schema_version: str = ""
+    dbt_version: str | None = None
+    invocation_id: str | None = None
+    generated_at: datetime | None = None
+    invocation_started_at: datetime | None = None
+    project_name: str | None = None
+    adapter_type: str | None = None
+
+
+class RawManifest(Struct, frozen=True):
+    """Nodes stay undecoded until their turn, and macros and docs are never decoded."""
+
+    metadata: Metadata
+    nodes: dict[str, Raw]
+    sources: dict[str, Raw] = {}
+    unit_tests: dict[str, Raw] = {}
+    exposures: dict[str, Raw] = {}
+    groups: dict[str, Json] = {}
+
+
+def parse(raw: RawManifest) -> Manifest:
+    version = re.search(r"/v(\d+)\.json", raw.metadata.dbt_schema_version)
+    if version and int(version[1]) > NEWEST_VERSION:
+        log.warning("The manifest is v%s, newer than v%d, so some lineage may be missing.", version[1], NEWEST_VERSION)
+    group_owners = {group.get("name"): group.get("owner") or {} for group in raw.groups.values()}
+    nodes: dict[str, Node] = {}
+    exposures: dict[str, tuple[Exposure, ...]] = defaultdict(tuple)
+    for unique_id, entry in (raw.nodes | raw.sources | raw.unit_tests | raw.exposures).items():
+        try:
+            content = msgspec.json.decode(entry)
+            if unique_id in raw.exposures:
+                for parent in _parents(content):
+                    exposures[parent] += (msgspec.convert(content, Exposure),)
+            else:
+                nodes[unique_id] = msgspec.convert(_reshape(content, group_owners), Node)
+        except _ODD as error:
+            log.warning("%s is left out: its entry in the manifest is not understood (%s).", unique_id, one_line(error))
+    return Manifest(nodes, dict(exposures))
+
+
+def _reshape(node: Json, group_owners: dict[Any, Json]) -> Json:
+    config = node.get("config") or {}
+    test = node.get("test_metadata") or {}
+    meta = (node.get("source_meta") or {}) | (node.get("meta") or {}) | (config.get("meta") or {})
+    group = group_owners.get(node.get("group") or config.get("group") or "", {})
+    column = node.get("column_name") or (test.get("kwargs") or {}).get("column_name")
+    fields = {
+        "unique_id": node["unique_id"],
+        "name": node["name"],
+        "relation": _relation(node),
+        "deferred": _relation(node["defer_relation"]) if node.get("defer_relation") else None,
+        "parents": _parents(node),
+        "package": node.get("package_name"),
+        "file": (node.get("original_file_path") or "").replace("\\", "/"),
+        "package_dir": node.get("root_path"),
+        "checksum": node["checksum"].get("checksum") if isinstance(node.get("checksum"), dict) else None,
+        "changed_at": node.get("created_at"),
+        "language": node.get("language"),
+        "code": node.get("compiled_code") or node.get("compiled_sql"),
+        "description": node.get("description"),
+        "columns": list((node.get("columns") or {}).values()),
+        "config": {key: value for key, value in config.items() if key in _CONFIG_KEYS and value is not None},
+        "tags": node.get("tags"),
+        "meta": meta,
+        "owners": list(_owners(meta.get("owner") or meta.get("owners") or group)),
+        "test_name": test.get("name"),
+        "tested_node": node.get("attached_node") or _tested_parent(node, test),
+        "tested_column": column if isinstance(column, str) else None,
+    }
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _relation(node: Json) -> Json:
+    # dbt-oracle writes the text "None" when the profile names no database.
+    database = None if node.get("database") == "None" else node.get("database")
+    identifier = node.get("identifier") or node.get("alias") or node["name"]
+    rendered = node.get("relation_name")
+    return {"database": database, "schema": node.get("schema"), "identifier": identifier, "rendered": rendered}
+
+
+def _parents(node: Json) -> list[str]:
+    return list(dict.fromkeys((node.get("depends_on") or {}).get("nodes") or ()))
+
+
+def _owners(owner: object) -> Iterator[str]:
+    if isinstance(owner, list):
+        for each in owner:
+            yield from _owners(each)
+    elif isinstance(owner, dict):
+        yield from _owners(owner.get("name") or owner.get("email"))
+    elif owner:
+        yield str(owner)
+
+
+def _tested_parent(node: Json, test: Json) -> str | None:
+    """Tests on sources, and all tests in old manifests, say what they test only in their `model` argument."""
+    if node.get("resource_type") != "test":
+        return None
+    parents = _parents(node)
+    names = re.findall(r"""['"]([^'"]+)['"]""", str((test.get("kwargs") or {}).get("model", "")))
+    named = [parent for parent in parents if names and parent.endswith("." + ".".join(names))]
+    candidates = named or parents
+    return candidates[0] if len(candidates) == 1 else None

@@ -1,0 +1,150 @@
+"""What dbt declared and what it did, in the same typed values whichever source told us."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+
+class Outcome(Enum):
+    COMPLETE = "COMPLETE"
+    FAIL = "FAIL"
+    ABORT = "ABORT"
+
+
+class Relation(Struct, frozen=True):
+    database: str | None
+    schema: str | None
+    identifier: str
+    rendered: str | None = None  # as dbt writes it in SQL
+
+
+class Column(Struct, frozen=True, gc=False):
+    name: str
+    type: str | None = None
+
+
+class DocumentedColumn(Struct, frozen=True):
+    name: str
+    description: str | None = None
+    data_type: str | None = None
+    quote: bool | None = None
+
+
+class Exposure(Struct, frozen=True):
+    unique_id: str
+    name: str
+    type: str | None = None
+    url: str | None = None
+
+
+class Node(Struct, frozen=True, kw_only=True):
+    unique_id: str
+    name: str
+    relation: Relation
+    deferred: Relation | None = None  # where `--defer` would read it, and `clone` copies it from
+    parents: tuple[str, ...] = ()
+    package: str = ""
+    file: str = ""
+    package_dir: str | None = None
+    checksum: str = ""
+    changed_at: float = 0.0
+    language: str = "sql"
+    code: str | None = None
+    description: str = ""
+    columns: tuple[DocumentedColumn, ...] = ()
+    config: Mapping[str, Any] = {}
+    tags: tuple[str, ...] = ()
+    meta: Mapping[str, Any] = {}
+    owners: tuple[str, ...] = ()
+    test_name: str | None = None  # of a generic test, such as not_null
+    tested_node: str | None = None
+    tested_column: str | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.unique_id.partition(".")[0]
+
+    @property
+    def materialized(self) -> str | None:
+        return self.config.get("materialized")
+
+    @property
+    def is_ephemeral(self) -> bool:
+        return self.materialized == "ephemeral"
+
+    @property
+    def is_dataset(self) -> bool:
+        return self.kind in ("model", "seed", "snapshot", "source") and not self.is_ephemeral
+
+
+class Manifest(Struct, frozen=True):
+    nodes: Mapping[str, Node] = {}
+    exposures: Mapping[str, tuple[Exposure, ...]] = {}  # by the node that they read
+
+    def ancestors(self, node: Node) -> Iterator[Node]:
+        """The nearest datasets upstream, looking through ephemeral models."""
+        seen: set[str] = set()
+        pending = list(reversed(node.parents))
+        while pending:
+            parent = self.nodes.get(pending.pop())
+            if parent and parent.unique_id not in seen:
+                seen.add(parent.unique_id)
+                if parent.is_ephemeral:
+                    pending += reversed(parent.parents)
+                elif parent.is_dataset:
+                    yield parent
+
+
+class NodeResult(Struct, frozen=True, kw_only=True):
+    unique_id: str
+    status: str
+    outcome: Outcome | None  # None: it did not run
+    started_at: datetime
+    ended_at: datetime
+    message: str | None = None
+    code: str | None = None
+    failures: int | None = None
+    rows: int | None = None
+    query_id: str | None = None
+    age_seconds: float | None = None  # of a source's newest row
+
+
+class Invocation(Struct, frozen=True, kw_only=True):
+    id: str
+    started_at: datetime
+    command: str
+    project_name: str
+    project_version: str | None = None
+    project_dir: Path | None = None
+    profile_name: str | None = None
+    target: str | None = None
+    adapter: str = ""
+    connection: Mapping[str, Any] = {}  # the target's part of the profile
+    dbt_version: str | None = None
+    runtime: str = "core"
+    full_refresh: bool | None = None
+
+
+class Measured(Struct, frozen=True):
+    """Columns as the warehouse reported them, to the observer or to `dbt docs generate`."""
+
+    relations: Mapping[tuple[str, str, str], tuple[Column, ...]] = {}  # by database, schema and name
+    at: datetime | None = None  # None: just now, after every node
+
+
+class Ending(Struct, frozen=True):
+    outcome: Outcome
+    at: datetime
+    error: str | None = None
+    measured: Measured = Measured()
+
+
+class FinishedRun(Struct, frozen=True):
+    invocation: Invocation
+    manifest: Manifest
+    results: tuple[NodeResult, ...]
+    ending: Ending

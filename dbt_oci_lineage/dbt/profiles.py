@@ -1,0 +1,85 @@
+"""A target's connection: the values that name its warehouse, and the ones that are secret."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from dbt_oci_lineage import secrets
+from dbt_oci_lineage.dbt.model import Invocation
+from dbt_oci_lineage.dbt.project import Project
+from dbt_oci_lineage.errors import UserError
+
+_SECRET_KEY = re.compile(r"pass|pwd|secret|token|private_key|access_key|api_?key|credential|authorization|key_id", re.I)
+_ABOUT_A_SECRET = re.compile(r"(_ur[il]|_path|_file|_endpoint|_type|_expiry)$", re.I)
+_SECRET_IN_TEXT = re.compile(r"(?:token|password|pwd|secret)=([^&;\s)]+)|://[^/:@\s]*:([^/@\s]+)@|^\w+/([^@\s]+)@", re.I)
+_PUBLIC_KEYS = ("type", "user", "database", "dbname", "schema", "host", "service")
+
+
+class Connection(Mapping[str, Any]):
+    """Renders a value only when it is read, so that an unset password does not matter."""
+
+    def __init__(self, values: Mapping[str, Any], project: Project) -> None:
+        self._values, self._project = values, project
+
+    def __getitem__(self, key: str) -> Any:
+        return self._project.render(self._values[key])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+
+def describe(invocation: Invocation, project: Project) -> Invocation:
+    """Add what only the project's files know."""
+    version = tuple(map(int, re.findall(r"\d+", invocation.dbt_version or "")[:2]))
+    project = project.with_dotenv() if version >= (1, 12) else project
+    secrets.remember_environment(project.environment)
+    target = project.target()
+    found = connection(project, target)
+    return replace(
+        invocation,
+        project_name=invocation.project_name or project.name,
+        project_version=project.version,
+        project_dir=project.folder,
+        profile_name=project.profile_name,
+        target=target,
+        adapter=str(found.get("type") or invocation.adapter),
+        connection=found,
+    )
+
+
+def connection(project: Project, target: str) -> Connection:
+    outputs = project.profile().get("outputs")
+    targets = {str(name): values for name, values in outputs.items()} if isinstance(outputs, dict) else {}
+    values = targets.get(target)
+    if not isinstance(values, dict):
+        raise UserError(
+            f"Profile {project.profile_name!r} in {project.profiles_file} has no target {target!r}. "
+            f"Give --target one of: {', '.join(targets) or 'none'}."
+        )
+    public = {str(values.get(key)) for key in _PUBLIC_KEYS}
+    with contextlib.suppress(UserError):
+        public |= {str(project.render(values.get(key))) for key in _PUBLIC_KEYS}
+    # Masking a password that equals the database's or user's name would falsify every dataset.
+    secrets.remember(secret for secret in _secrets(values, project) if secret not in public)
+    return Connection(values, project)
+
+
+def _secrets(value: Any, project: Project, key: str = "") -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _secrets(item, project, str(name))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _secrets(item, project, "" if isinstance(item, dict) else key)
+    elif value is not None:
+        with contextlib.suppress(UserError):  # what cannot be rendered here cannot leak from here
+            text = str(project.render(value))
+            if _SECRET_KEY.search(key) and not _ABOUT_A_SECRET.search(key):
+                yield text
+            yield from ("".join(groups) for groups in _SECRET_IN_TEXT.findall(text))

@@ -1,0 +1,92 @@
+"""One node's result, as a row of `run_results.json`, of `sources.json` or of the observer's journal."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from dbt_oci_lineage.dbt.model import Column, NodeResult, Outcome
+from dbt_oci_lineage.errors import one_line
+from dbt_oci_lineage.events import in_utc
+
+log = logging.getLogger(__name__)
+
+_OUTCOMES = dict.fromkeys(("success", "pass", "warn"), Outcome.COMPLETE)
+_OUTCOMES |= dict.fromkeys(("error", "fail", "runtime error", "partial success"), Outcome.FAIL)
+
+
+class _Timing(Struct):
+    name: str = ""
+    started_at: datetime | None = None
+    completed_at: datetime | None = None
+
+
+class _Row(Struct):
+    unique_id: str
+    status: str
+    timing: list[_Timing] | None = None
+    message: str | int | None = None
+    error: str | None = None
+    failures: float | None = None
+    compiled_code: str | None = None
+    adapter_response: dict[str, Any] | None = None
+    max_loaded_at_time_ago_in_s: float | None = None
+
+
+def parse(raw: msgspec.Raw, default_time: datetime) -> NodeResult | None:
+    try:
+        row = msgspec.json.decode(raw, type=_Row, strict=False)
+    except msgspec.MsgspecError as error:
+        log.warning("One of dbt's results is left out: it is not understood (%s).", one_line(error))
+        return None
+    timing = [step for step in row.timing or () if step.name == "execute"] or row.timing or [_Timing()]
+    response = row.adapter_response or {}
+    message = row.error or (None if row.message is None else str(row.message))
+    # `clone` reports success for a relation that it left alone.
+    status = "no-op" if message == "No-op" else row.status.lower()
+    return NodeResult(
+        unique_id=row.unique_id,
+        status=status,
+        outcome=_OUTCOMES.get(status),
+        started_at=in_utc(timing[0].started_at or default_time),
+        ended_at=in_utc(timing[-1].completed_at or default_time),
+        message=message,
+        code=row.compiled_code,
+        failures=None if row.failures is None else int(row.failures),
+        rows=_rows(response),
+        query_id=_query_id(response),
+        age_seconds=row.max_loaded_at_time_ago_in_s,
+    )
+
+
+def group_columns(rows: Iterable[tuple[str, str, str, str, int, str]]) -> dict[tuple[str, str, str], tuple[Column, ...]]:
+    """From rows of database, schema, table, column, position and type."""
+    tables: dict[tuple[str, str, str], list[Column]] = defaultdict(list)
+    for database, schema, table, name, _, kind in sorted(rows, key=lambda row: row[4]):
+        tables[database, schema, table].append(Column(name, kind or None))
+    return {table: _top_level(columns) for table, columns in tables.items()}
+
+
+def _top_level(columns: list[Column]) -> tuple[Column, ...]:
+    """BigQuery lists a struct's fields beside it, as `parent.child`."""
+    structs = tuple(f"{c.name}." for c in columns if "STRUCT" in (kind := (c.type or "").upper()) or kind == "RECORD")
+    return tuple(column for column in columns if not column.name.startswith(structs))
+
+
+def _rows(response: Mapping[str, Any]) -> int | None:
+    rows = response.get("rows_affected")
+    if not isinstance(rows, int | float) or rows < 0:
+        return None
+    # Snowflake answers DDL with one row of status text.
+    return None if response.get("code") == "SUCCESS" and rows == 1 else int(rows)
+
+
+def _query_id(response: Mapping[str, Any]) -> str | None:
+    if all(response.get(key) for key in ("project_id", "location", "job_id")):
+        return "{project_id}:{location}.{job_id}".format_map(response)
+    query_id = response.get("query_id") or response.get("job_id")
+    return str(query_id) if query_id and query_id != "N/A" else None
