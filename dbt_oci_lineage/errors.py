@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+CHECK_FAILED, BAD_INPUT, INCOMPLETE = 1, 2, 3  # exit codes
+
 
 class UserError(Exception):
     """Something that the user can mend. The message names the cause and the fix."""

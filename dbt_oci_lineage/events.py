@@ -37,6 +37,10 @@ class Event:
             raise UserError(f"not an OpenLineage run event: {error}") from None
         return cls(head.job.namespace, head.job.name, head.run.run_id, head.event_type, in_utc(head.event_time), body)
 
+    @classmethod
+    def from_json(cls, text: str) -> "Event":
+        return cls.of(msgspec.json.decode(text))
+
     def content(self) -> Json:
         return msgspec.json.decode(self.body, type=Json)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from dbt_oci_lineage.errors import UserError, one_line
 
+EVENTS_FILE = "openlineage.jsonl"
 MAX_FILE_BYTES = 2**30
 
 

@@ -112,10 +112,10 @@ def how_to_set(name: str) -> str:
 def load(
     flags: Mapping[str, object],
     project_dir: Path | None = None,
-    target: str | None = None,
+    target: Callable[[], str | None] = lambda: None,
     fallback: Sequence[Layer] = (),
 ) -> Settings:
-    """Never raises: what is wrong is listed in `problems`."""
+    """Never raises: what is wrong is listed in `problems`. `target` is slow, so it is called only if it matters."""
     variables = {name: value for name, value in os.environ.items() if name.startswith(VARIABLE_PREFIX) and value}
     layers = [Layer(flags, ""), Layer(variables, "")]
     try:
@@ -158,7 +158,7 @@ def _parse(name: str, value: object, layer: Layer) -> object:
     return parsed
 
 
-def _file_layers(project_dir: Path, target: str | None) -> list[Layer]:
+def _file_layers(project_dir: Path, target: Callable[[], str | None]) -> list[Layer]:
     path = next((p for p in (project_dir / FILE_NAME, project_dir / "dbt_oci.yaml") if p.exists()), None)
     if path is None:
         return []
@@ -166,8 +166,9 @@ def _file_layers(project_dir: Path, target: str | None) -> list[Layer]:
     targets = content.pop(next((key for key in content if values.plain(key) == "targets"), None), None) or {}
     if not isinstance(targets, dict) or not all(isinstance(keys or {}, dict) for keys in targets.values()):
         raise UserError(f"targets in {path} must give each target's settings, as in `ci: {{dry_run: true}}`.")
-    overrides = {str(name): keys for name, keys in targets.items()}.get(target or "") or {}
-    return [Layer(overrides, f"{path.name}, target {target}", project_dir), Layer(content, path.name, project_dir)]
+    chosen = target() if targets else None
+    overrides = {str(name): keys for name, keys in targets.items()}.get(chosen or "") or {}
+    return [Layer(overrides, f"{path.name}, target {chosen}", project_dir), Layer(content, path.name, project_dir)]
 
 
 def _bare(written: object) -> str:

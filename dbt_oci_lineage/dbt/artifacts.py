@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.dbt import manifest as manifests
 from dbt_oci_lineage.dbt import results as node_results
-from dbt_oci_lineage.dbt.command import LINEAGE_COMMANDS
+from dbt_oci_lineage.dbt.command import LINEAGE_COMMANDS, DbtCommand
 from dbt_oci_lineage.dbt.manifest import Metadata, RawManifest
 from dbt_oci_lineage.dbt.model import Ending, FinishedRun, Invocation, Manifest, Measured, NodeResult, Outcome
 from dbt_oci_lineage.errors import UserError, one_line
@@ -85,6 +85,19 @@ def read_latest_results(target_dir: Path) -> RawResults:
     if not paths:
         raise UserError(f"{target_dir} has no run_results.json. Run dbt first, or give its --target-path.")
     return read(paths[0], RawResults)
+
+
+def read_if_written_by(command: DbtCommand, target_dir: Path, started_at: datetime) -> RawResults | None:
+    """Never the results of an earlier command, or of another that ran in the same project meanwhile."""
+    path = results_file(target_dir, command.name)
+    if not path.exists() or path.stat().st_mtime < started_at.timestamp() - 2:  # some disks keep coarse times
+        return None
+    raw = read(path, RawResults)
+    typed = " ".join(command.args)
+    is_ours = command.name == "retry" or (
+        raw.command == command.name and typed in raw.args.get("invocation_command", typed)
+    )
+    return raw if is_ours and in_utc(raw.metadata.generated_at or started_at) >= started_at else None
 
 
 def read_run(target_dir: Path, raw: RawResults, project_dir: Path) -> FinishedRun:

@@ -20,7 +20,15 @@ NEWEST_VERSION = 12
 _CONFIG_KEYS = frozenset(
     {
         *("materialized", "access", "group", "owner", "contract", "full_refresh", "incremental_strategy", "unique_key"),
-        *("incremental_predicates", "on_schema_change", "partition_by", "event_time", "batch_size", "begin", "lookback"),
+        *(
+            "incremental_predicates",
+            "on_schema_change",
+            "partition_by",
+            "event_time",
+            "batch_size",
+            "begin",
+            "lookback",
+        ),
         *("strategy", "updated_at", "hard_deletes", "snapshot_meta_column_names", "location", "format"),
         *("column_types", "delimiter", "quote_columns", "severity", "warn_if", "error_if"),
     }

@@ -33,7 +33,7 @@ def invocation_of(began: journal.Began, project: Project) -> Invocation:
     invocation = Invocation(
         id=metadata.invocation_id or "",
         started_at=in_utc(metadata.invocation_started_at or metadata.generated_at or datetime.now(timezone.utc)),
-        command=began.command,
+        command=artifacts.FRESHNESS if began.command == "freshness" else began.command,
         project_name=metadata.project_name or project.name,
         adapter=metadata.adapter_type or "",
         dbt_version=metadata.dbt_version,
@@ -67,6 +67,11 @@ class Progress:
             case journal.Completed():
                 self.completed = record
         return None
+
+    @property
+    def exit_code(self) -> int:
+        """What dbt is about to exit with, once it has completed."""
+        return self.completed.exit_code if self.completed else 2
 
     def unfinished(self) -> list[NodeResult]:
         now = datetime.now(timezone.utc)

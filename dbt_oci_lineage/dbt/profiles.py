@@ -14,7 +14,9 @@ from dbt_oci_lineage.errors import UserError
 
 _SECRET_KEY = re.compile(r"pass|pwd|secret|token|private_key|access_key|api_?key|credential|authorization|key_id", re.I)
 _ABOUT_A_SECRET = re.compile(r"(_ur[il]|_path|_file|_endpoint|_type|_expiry)$", re.I)
-_SECRET_IN_TEXT = re.compile(r"(?:token|password|pwd|secret)=([^&;\s)]+)|://[^/:@\s]*:([^/@\s]+)@|^\w+/([^@\s]+)@", re.I)
+_SECRET_IN_TEXT = re.compile(
+    r"(?:token|password|pwd|secret)=([^&;\s)]+)|://[^/:@\s]*:([^/@\s]+)@|^\w+/([^@\s]+)@", re.I
+)
 _PUBLIC_KEYS = ("type", "user", "database", "dbname", "schema", "host", "service")
 
 

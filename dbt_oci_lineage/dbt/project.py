@@ -43,12 +43,6 @@ class Project:
     def target(self) -> str:
         return self.chosen_target or str(self.render(self.profile().get("target", "default")))
 
-    def target_if_known(self) -> str | None:
-        try:
-            return self.target()
-        except UserError:
-            return None
-
     def with_dotenv(self) -> "Project":
         """From 1.12, dbt reads the nearest `.env` file."""
         from dotenv import dotenv_values, find_dotenv

@@ -63,7 +63,9 @@ def parse(raw: msgspec.Raw, default_time: datetime) -> NodeResult | None:
     )
 
 
-def group_columns(rows: Iterable[tuple[str, str, str, str, int, str]]) -> dict[tuple[str, str, str], tuple[Column, ...]]:
+def group_columns(
+    rows: Iterable[tuple[str, str, str, str, int, str]],
+) -> dict[tuple[str, str, str], tuple[Column, ...]]:
     """From rows of database, schema, table, column, position and type."""
     tables: dict[tuple[str, str, str], list[Column]] = defaultdict(list)
     for database, schema, table, name, _, kind in sorted(rows, key=lambda row: row[4]):

@@ -168,7 +168,7 @@ class Observer:
                     ran += [parent] if parent.is_ephemeral_model else []
         relations = {}
         for node in used.values():
-            for place in (node, getattr(node, "defer_relation", None)):
+            for place in filter(None, [node, getattr(node, "defer_relation", None)]):
                 # A file source has a path for a name; most tests have no name at all.
                 if (name := getattr(place, "relation_name", None)) and not name.endswith(("'", ")")):
                     relations[name] = adapter.Relation.create(
@@ -253,7 +253,7 @@ def is_batch(runner: Any) -> bool:
 
 
 def is_microbatch(node: Any) -> bool:
-    return node.config.get("materialized") == "incremental" and node.config.get("incremental_strategy") == "microbatch"
+    return (node.config.get("materialized"), node.config.get("incremental_strategy")) == ("incremental", "microbatch")
 
 
 with contextlib.suppress(Exception):

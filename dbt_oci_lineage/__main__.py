@@ -1,0 +1,3 @@
+from dbt_oci_lineage.cli.entry import main
+
+main()

@@ -1,0 +1,1 @@
+"""From node results to OpenLineage events, with no network."""

@@ -1,0 +1,83 @@
+"""How each kind of expression uses its operands: as its value, or only to choose or order values."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from sqlglot import exp
+
+from dbt_oci_lineage.lineage.sql.question import AGGREGATION, CONDITIONAL, IDENTITY, SORT, TRANSFORMATION, WINDOW
+
+Uses = Iterable[tuple[exp.Expr, str]]
+
+# By argument. An argument that is not listed is a value.
+_ARGUMENTS: dict[type, dict[str, str]] = {
+    exp.Alias: {"this": IDENTITY},
+    exp.Paren: {"this": IDENTITY},
+    exp.Case: {"this": CONDITIONAL},
+    exp.If: {"this": CONDITIONAL},
+    exp.Nvl2: {"this": CONDITIONAL},
+    exp.Nullif: {"expression": CONDITIONAL},
+    exp.Filter: {"expression": CONDITIONAL},
+    exp.Window: dict.fromkeys(("partition_by", "order", "spec"), WINDOW),
+    exp.Order: {"expressions": SORT},
+    exp.ArgMax: {"expression": SORT},
+    exp.ArgMin: {"expression": SORT},
+}
+_MASKING = frozenset(
+    {
+        *("COUNT", "COUNT_IF", "APPROX_DISTINCT", "MD5", "MD5_DIGEST", "SHA", "SHA1", "SHA1_DIGEST", "SHA2"),
+        *("SHA2_DIGEST", "SHA256", "SHA512", "STANDARD_HASH", "ORA_HASH", "HASH", "HASHBYTES", "XXHASH64", "CRC32"),
+        "FARM_FINGERPRINT",
+    }
+)
+
+
+def function_name(node: exp.Expr | None) -> str:
+    if isinstance(node, exp.Anonymous):
+        return node.name.upper()
+    return node.sql_name() if isinstance(node, exp.Func) else ""
+
+
+def masks(node: exp.Expr) -> bool:
+    return function_name(node) in _MASKING
+
+
+def uses(node: exp.Expr) -> Uses:
+    if special := _SPECIAL.get(type(node)):
+        return special(node)
+    kinds = _ARGUMENTS.get(type(node), {})
+    value = AGGREGATION if isinstance(node, exp.AggFunc) else TRANSFORMATION
+    return [(child, kinds.get(child.arg_key or "", value)) for child in node.iter_expressions()]
+
+
+def _coalesce(node: exp.Coalesce) -> Uses:
+    operands = [node.this, *node.expressions]
+    return [(operand, TRANSFORMATION) for operand in operands] + [(operand, CONDITIONAL) for operand in operands[:-1]]
+
+
+def _decode(node: exp.DecodeCase) -> Uses:
+    """DECODE(subject, search, result, search, result, default)."""
+    last = len(node.expressions) - 1
+    return [
+        (operand, CONDITIONAL if place == 0 or (place % 2 and place != last) else TRANSFORMATION)
+        for place, operand in enumerate(node.expressions)
+    ]
+
+
+def _within_group(node: exp.WithinGroup) -> Uses:
+    """The keys only order a list, but they are the very values of a percentile."""
+    keys_are_values = function_name(node.this) in ("PERCENTILE_CONT", "PERCENTILE_DISC", "MODE")
+    keys = [(key, AGGREGATION if keys_are_values else SORT) for key in node.expression.expressions]
+    return [(node.this, AGGREGATION), *keys]
+
+
+def _count(node: exp.Count) -> Uses:
+    return [(child, AGGREGATION) for child in node.iter_expressions() if not child.is_star]
+
+
+_SPECIAL: dict[type, Callable[[Any], Uses]] = {
+    exp.Coalesce: _coalesce,
+    exp.DecodeCase: _decode,
+    exp.WithinGroup: _within_group,
+    exp.Count: _count,
+}

@@ -1,0 +1,159 @@
+"""The names that one SELECT can see, and the tracing of an expression back through them."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from sqlglot import exp
+
+from dbt_oci_lineage.lineage.sql import operands
+from dbt_oci_lineage.lineage.sql.question import CONDITIONAL, DIRECT, IDENTITY, TRANSFORMATION, WINDOW, Language, Origin
+from dbt_oci_lineage.lineage.sql.rows import Field, Origins, Rows, Types, stronger, through
+
+# Words that parse as columns, and must not be taken for those of a table whose columns are unknown.
+_PSEUDO_COLUMN = re.compile(
+    r"rownum|rowid|ora_rowscn|sysdate|systimestamp|user|uid|(db|session)timezone|(session|system)_user|column_value"
+    r"|current_(date|time|timestamp|user|role|schema|catalog|database)|localtime(stamp)?|connect_by_\w+|ctid|tableoid"
+    r"|_partition(time|date)|_table_suffix|_file_name|_metadata|metadata\$\w+",
+    re.I,
+)
+_DATE_PART = re.compile(r"(iso)?(year|quarter|month|week|day|hour|minute|(milli|micro|nano)?second)s?|epoch|dow", re.I)
+_TYPE_KEEPERS = (exp.Alias, exp.Paren, exp.Min, exp.Max)
+_DUCKDB_TYPES = {"INT": "INTEGER", "TEXT": "VARCHAR", "REAL": "FLOAT", "TIMESTAMPTZ": "TIMESTAMP WITH TIME ZONE"}
+
+
+@dataclass
+class Scope:
+    language: Language
+    read_subquery: Callable[[exp.Expr, "Scope"], Rows]
+    untraced: set[str]
+    outer: "Scope | None" = None
+    ctes: dict[str, Rows] = field(default_factory=dict)
+    sources: dict[tuple[str, ...], Rows] = field(default_factory=dict)  # by alias, or by name with any qualifiers
+    visible: Rows = field(default_factory=Rows)  # what `*` means
+    aliases: dict[str | None, Field] = field(default_factory=dict)  # of the select list, where they may be used
+    windows: dict[str, exp.Window] = field(default_factory=dict)
+    influences: set[Origin] = field(default_factory=set)
+    has_hierarchy: bool = False
+    each_column: Field | None = None  # what DuckDB's COLUMNS() stands for at the moment
+
+    def nested(self) -> "Scope":
+        return Scope(self.language, self.read_subquery, self.untraced, self, dict(self.ctes))
+
+    def beside(self) -> "Scope":
+        """For a subquery in FROM, which reaches the tables before it only by their names."""
+        return Scope(self.language, self.read_subquery, self.untraced, self.outer, self.ctes, self.sources)
+
+    def name(self, identifier: exp.Expr) -> tuple[str, str]:
+        """As the warehouse stores it, and as it compares."""
+        identifier = identifier.this if isinstance(identifier, exp.Column | exp.ColumnDef) else identifier
+        is_quoted = bool(identifier.args.get("quoted")) or identifier.is_string
+        stored = self.language.spell(identifier.name, is_quoted)
+        return stored, self.language.key(stored)
+
+    def key(self, identifier: exp.Expr) -> str:
+        return self.name(identifier)[1]
+
+    def influence(self, kind: str, expressions: Iterable[exp.Expr | None]) -> None:
+        for expression in filter(None, expressions):
+            self.influences |= self.trace(expression, kind)
+
+    def trace(self, expression: exp.Expr, kind: str = IDENTITY) -> Origins:
+        """A loop, not recursion: a sum of a thousand terms is a thousand levels deep."""
+        found: set[Origin] = set()
+        variables: set[str] = set()
+        pending = [(expression, kind, False)]
+        while pending:
+            node, kind, is_masked = pending.pop()
+            if isinstance(node, exp.Identifier | exp.Literal | exp.DataType):
+                continue
+            if isinstance(node, exp.Comprehension):
+                variables.add(self.key(node.expression))
+            elif isinstance(node, exp.Window) and (base := self.windows.get(node.alias.lower())):
+                pending.append((base, stronger(kind, WINDOW), is_masked))
+            if isinstance(node, exp.Column) and variables and self.key(node.parts[0]) in variables:
+                continue
+            if (origins := self._leaf(node)) is not None:
+                found |= through(kind, origins, is_masked)
+            elif kind in DIRECT:
+                is_masked = is_masked or operands.masks(node)
+                pending += [(child, stronger(kind, use), is_masked) for child, use in operands.uses(node)]
+            else:
+                pending += [(child, kind, is_masked) for child in node.iter_expressions() if not child.is_star]
+        return frozenset(found)
+
+    def types(self, expression: exp.Expr) -> Types:
+        while isinstance(expression, _TYPE_KEEPERS) and not expression.expressions:
+            expression = expression.this
+        if isinstance(expression, exp.Cast):
+            name = expression.to.sql(self.language.dialect).replace(", ", ",")
+            return frozenset([_DUCKDB_TYPES.get(name, name) if self.language.dialect == "duckdb" else name])
+        return self.column(expression).types if isinstance(expression, exp.Column) else frozenset()
+
+    def column(self, column: exp.Column) -> Field:
+        parts = column.parts
+        for size in range(len(parts) - 1, 0, -1):
+            if (source := self.source(parts[:size])) is not None:
+                found, inside = source.find(*self.name(parts[size])), parts[size + 1 :]
+                break
+        else:
+            if len(parts) > 1 and column.name.lower() in ("nextval", "currval"):
+                return Field()
+            found, inside = self._unqualified(parts[0], column), parts[1:]
+        if found is None:
+            self.untraced.add(".".join(part.name for part in parts))
+            return Field(*self.name(parts[-1]))
+        return Field(*self.name(parts[-1]), through(TRANSFORMATION, found.origins)) if inside else found
+
+    def source(self, qualifiers: Sequence[exp.Expr]) -> Rows | None:
+        key = tuple(map(self.key, qualifiers))
+        return next((scope.sources[key] for scope in self._outwards() if key in scope.sources), None)
+
+    def _leaf(self, node: exp.Expr) -> Origins | None:
+        if isinstance(node, exp.Column):
+            if isinstance(node.this, exp.Star):
+                return (self.source(node.parts[:-1]) or Rows()).origins
+            return self.column(node).origins
+        if isinstance(node, exp.Star | exp.Columns):
+            return self.each_column.origins if self.each_column else self.visible.origins
+        if isinstance(node, exp.Exists) and isinstance(node.this, exp.Query):
+            return through(CONDITIONAL, self.read_subquery(node.this, self).influences)
+        if isinstance(node, exp.Query):
+            rows = self.read_subquery(node, self)
+            self.influences |= rows.influences
+            return rows.origins
+        return None
+
+    def _unqualified(self, identifier: exp.Expr, column: exp.Column) -> Field | None:
+        name, key = self.name(identifier)
+        if key in self.visible.by_key:
+            return self.visible.by_key[key]
+        # After `trim(a) as a`, the table is known to have an `a`, which wins.
+        if (alias := self.aliases.get(key)) and not (self.visible.unlisted and self._reads_itself(alias)):
+            return alias
+        if self._is_keyword(identifier, column):
+            return Field(name, key)
+        whole_row = self.sources.get((key,))
+        if whole_row and (isinstance(column.parent, exp.Func) or all(u.table is None for u in whole_row.unlisted)):
+            return Field(name, key, through(TRANSFORMATION, whole_row.origins))
+        if not self.visible.unlisted:
+            return self.outer._unqualified(identifier, column) if self.outer else None
+        could_be_outer = any(key in scope.visible.by_key for scope in self._outwards())
+        return None if could_be_outer else self.visible.find(name, key)
+
+    def _reads_itself(self, alias: Field) -> bool:
+        return any(self.language.key(origin.column) == alias.key for origin in alias.origins)
+
+    def _is_keyword(self, identifier: exp.Expr, column: exp.Column) -> bool:
+        if identifier.args.get("quoted"):
+            return False
+        word = identifier.name
+        if _DATE_PART.fullmatch(word) and isinstance(column.parent, exp.Anonymous):
+            return bool(re.search("DATE|TIME|TRUNC", operands.function_name(column.parent)))
+        return bool(_PSEUDO_COLUMN.fullmatch(word)) or (self.has_hierarchy and word.lower() == "level")
+
+    def _outwards(self) -> Iterable["Scope"]:
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.outer

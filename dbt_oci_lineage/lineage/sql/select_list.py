@@ -1,0 +1,84 @@
+"""The columns that a select list makes, with stars expanded."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from sqlglot import exp
+
+from dbt_oci_lineage.lineage.sql.question import TRANSFORMATION
+from dbt_oci_lineage.lineage.sql.rows import Field, Item, Rows, Unlisted, through
+from dbt_oci_lineage.lineage.sql.scope import Scope
+
+
+def select(expressions: Iterable[exp.Expr], scope: Scope) -> tuple[Item, ...]:
+    items: list[Item] = []
+    for expression in expressions:
+        made = list(_items(expression, scope))
+        items += made
+        if scope.language.has_lateral_aliases and isinstance(expression, exp.Alias):
+            scope.aliases |= Rows(tuple(made)).by_key
+    return tuple(items)
+
+
+def _items(expression: exp.Expr, scope: Scope) -> Iterable[Item]:
+    if isinstance(expression, exp.Star):
+        return _star(expression, scope.visible, scope)
+    if isinstance(expression, exp.Column) and isinstance(expression.this, exp.Star):
+        return _star(expression.this, scope.source(expression.parts[:-1]) or _struct(expression, scope), scope)
+    if isinstance(expression, exp.Column):
+        return [scope.column(expression)]
+    if scope.language.dialect == "duckdb" and (columns := expression.find(exp.Columns)):
+        return _for_each_column(expression, columns, scope)
+    if isinstance(expression, exp.Dot) and expression.is_star:
+        return [Unlisted(origins=scope.trace(expression.this, TRANSFORMATION))]
+    if isinstance(expression, exp.Aliases):
+        return [Field(*scope.name(name), scope.trace(expression.this)) for name in expression.expressions]
+    return [_field(expression, scope)]
+
+
+def _field(expression: exp.Expr, scope: Scope) -> Field:
+    field = Field(origins=scope.trace(expression), types=scope.types(expression))
+    return field.named(*scope.name(expression.args["alias"])) if isinstance(expression, exp.Alias) else field
+
+
+def _struct(star: exp.Column, scope: Scope) -> Rows:
+    parts = [part.copy() for part in reversed(star.parts[:-1])]
+    struct = exp.Column(**dict(zip(("this", "table", "db"), parts, strict=False)))
+    return Rows((Unlisted(origins=through(TRANSFORMATION, scope.column(struct).origins)),))
+
+
+def _star(star: exp.Star, rows: Rows, scope: Scope) -> Iterator[Item]:
+    replaced = {field.key: field for field in (_field(alias, scope) for alias in star.args.get("replace") or ())}
+    renamed = {scope.key(alias.this): alias for alias in star.args.get("rename") or ()}
+    for item in rows.without(map(scope.key, star.args.get("except_") or ())):
+        if isinstance(item, Unlisted):
+            yield item
+        elif star.args.get("ilike") is None or _is_like(item.name or "", star.args["ilike"].name):
+            field = replaced.pop(item.key, item)
+            yield field.named(*scope.name(renamed.pop(item.key).args["alias"])) if item.key in renamed else field
+    # What is left was among the unlisted columns.
+    yield from replaced.values()
+    yield from (_field(alias, scope) for alias in renamed.values())
+
+
+def _is_like(name: str, pattern: str) -> bool:
+    return bool(re.fullmatch(re.escape(pattern).replace("%", ".*").replace("_", "."), name, re.I))
+
+
+def _for_each_column(expression: exp.Expr, columns: exp.Columns, scope: Scope) -> Iterator[Item]:
+    if isinstance(columns.this, exp.Star):
+        chosen = list(_star(columns.this, scope.visible, scope))
+    elif columns.this.is_string:
+        pattern = re.compile(columns.this.name)
+        chosen = [i for i in scope.visible.items if isinstance(i, Unlisted) or pattern.search(i.name or "")]
+    else:
+        chosen = [Unlisted()]
+    for item in chosen:
+        if expression is columns:
+            yield item
+        elif isinstance(item, Unlisted) or columns.args.get("unpack"):
+            yield Unlisted()
+        else:
+            scope.each_column = item
+            yield Field(origins=scope.trace(expression))
+            scope.each_column = None

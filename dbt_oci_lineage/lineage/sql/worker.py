@@ -1,0 +1,39 @@
+"""A process that answers questions, a line for a line, so that no SQL can hang or crash the wrapper."""
+
+import faulthandler
+import gc
+import logging
+import sys
+
+import msgspec
+
+from dbt_oci_lineage.lineage.sql.queries import analyse
+from dbt_oci_lineage.lineage.sql.question import Question
+
+MAX_FRAMES = 10_000
+MAX_MEMORY_BYTES = 2**31
+
+
+def main(seconds: float) -> None:
+    logging.disable()
+    sys.setrecursionlimit(MAX_FRAMES)
+    _limit_memory()
+    gc.freeze()
+    for line in sys.stdin.buffer:
+        faulthandler.dump_traceback_later(seconds, exit=True)  # unlike a signal, this also stops compiled code
+        answer = analyse(msgspec.json.decode(line, type=Question))
+        faulthandler.cancel_dump_traceback_later()
+        sys.stdout.buffer.write(msgspec.json.encode(answer) + b"\n")
+        sys.stdout.buffer.flush()
+
+
+def _limit_memory() -> None:
+    if sys.platform == "linux":
+        import resource
+
+        if not 0 <= resource.getrlimit(resource.RLIMIT_DATA)[0] <= MAX_MEMORY_BYTES:
+            resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+
+
+if __name__ == "__main__":
+    main(float(sys.argv[1]))
