@@ -1,0 +1,1 @@
+"""The only code that knows OCI: signing in, the outbox and delivery."""

@@ -1,0 +1,125 @@
+"""Calls to Data Catalog through the OCI SDK, with its retries and circuit breaker turned off."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import oci
+from oci.data_catalog import DataCatalogClient
+from oci.data_catalog.models import ImportLineageDetails
+
+from dbt_oci_lineage import __version__
+from dbt_oci_lineage.catalog import auth, payload, replies
+from dbt_oci_lineage.catalog.destination import Destination
+from dbt_oci_lineage.catalog.replies import Reply, Verdict
+from dbt_oci_lineage.errors import UserError
+from dbt_oci_lineage.events import Event, Json
+from dbt_oci_lineage.settings import how_to_set
+
+_ENDPOINT = "https://datacatalog.{region}.oci.{secondLevelDomain}"
+_CONNECT_SECONDS, _READ_SECONDS = 10, 60
+_NETWORK_ERRORS = (oci.exceptions.RequestException, oci.exceptions.ConnectTimeout, OSError)
+# The SDK demands a well-formed API key in the config even when it is given a signer, which is all that it uses.
+_PLACEHOLDERS = {"user": "ocid1.user.oc1..a", "tenancy": "ocid1.tenancy.oc1..a", "key_content": "-", "region": "-"}
+_CONFIG = _PLACEHOLDERS | {"fingerprint": ":".join(["00"] * 16), "additional_user_agent": f"dbt-oci/{__version__}"}
+
+
+@dataclass(frozen=True)
+class Reading:
+    content: Json | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    failure: Reply | None = None
+
+
+class Client:
+    def __init__(
+        self, destination: Destination, connections: int = 1, stand_in: auth.Credentials | None = None
+    ) -> None:
+        self.destination = destination
+        self.credentials = stand_in or auth.sign_in(destination)
+        self.endpoint = _endpoint(destination, self.credentials)
+        self._token_version = self._current_token_version()
+        self._lock = threading.Lock()
+        self._sdk = DataCatalogClient(
+            dict(_CONFIG),
+            signer=self.credentials.signer,
+            service_endpoint=self.endpoint,
+            timeout=(_CONNECT_SECONDS, _READ_SECONDS),
+            retry_strategy=oci.retry.NoneRetryStrategy(),
+            circuit_breaker_strategy=oci.circuit_breaker.NoCircuitBreakerStrategy(),
+        )
+        # The SDK's models would hide the difference between a proxy's page and an import job.
+        self._sdk.base_client.deserialize_response_data = lambda content, *_: _json(content)
+        session = self._sdk.base_client.session
+        if not stand_in:
+            session.proxies = session.merge_environment_settings(self.endpoint, {}, None, None, None)["proxies"]
+            session.verify = auth.ca_bundle() or True
+        session.trust_env = False  # or it reads the whole environment again for each call
+        for scheme, adapter in list(session.adapters.items()):
+            session.mount(scheme, type(adapter)(pool_maxsize=connections))
+
+    def send(self, event: Event) -> Reply:
+        reply = self._import(event)
+        if reply.status == 413 and (smaller := payload.without_code(event)).body != event.body:
+            return self._import(smaller)
+        return reply
+
+    def read(self, operation: str, *keys: str) -> Reading:
+        """One of the SDK's calls that take the catalog's id first, such as `get_data_asset`."""
+        return self._call(operation, self.destination.catalog_id, *keys)
+
+    def _import(self, event: Event) -> Reply:
+        if len(event.body) > payload.MAX_EVENT_BYTES:
+            return Reply(Verdict.REFUSED, f"It is larger than the limit of {payload.MAX_EVENT_BYTES >> 20} MiB.", 413)
+        to = self.destination
+        text = payload.encode(event.body, to.payload_encoding)
+        token = hashlib.sha256(f"{to.key} {text}".encode()).hexdigest()
+        details = ImportLineageDetails(lineage_payload=text)
+        answer = self._call("import_lineage", to.catalog_id, to.data_asset_key, details, opc_retry_token=token)
+        return answer.failure or replies.from_job(answer.content, answer.headers)
+
+    def _call(self, operation: str, *args: object, **options: object) -> Reading:
+        try:
+            self._renew_if_replaced()
+            response = getattr(self._sdk, operation)(*args, **options)
+        except UserError as error:
+            return Reading(failure=Reply(Verdict.WRONG_SETUP, str(error)))
+        except oci.exceptions.ServiceError as error:
+            failure = replies.from_status(error.status, error.code, error.message, error.headers, self.destination)
+            return Reading(headers=error.headers, failure=failure)
+        except _NETWORK_ERRORS as error:
+            return Reading(failure=replies.from_network(error, self.endpoint))
+        return Reading(response.data, response.headers)
+
+    def _renew_if_replaced(self) -> None:
+        with self._lock:
+            if (version := self._current_token_version()) != self._token_version:
+                self.credentials = auth.sign_in(self.destination)
+                self._sdk.base_client.signer, self._token_version = self.credentials.signer, version
+
+    def _current_token_version(self) -> bytes | None:
+        with contextlib.suppress(OSError):
+            return self.credentials.token_file.read_bytes() if self.credentials.token_file else None
+        return None
+
+
+def _endpoint(destination: Destination, credentials: auth.Credentials) -> str:
+    if given := destination.endpoint or os.getenv("OCI_CLI_ENDPOINT"):
+        return given
+    # The catalog's own region comes before the profile's: any other answers 404.
+    region = destination.region or destination.catalog_id.split(".")[3] or credentials.region
+    if not region or not re.fullmatch(r"[A-Za-z0-9-]+", region):
+        raise UserError(f"The catalog's region must be a name like us-ashburn-1. Set {how_to_set('region')}.")
+    return str(oci.regions.endpoint_for("data_catalog", region=region, service_endpoint_template=_ENDPOINT))
+
+
+def _json(content: bytes) -> Any:
+    with contextlib.suppress(ValueError):
+        return found if isinstance(found := json.loads(content), dict) else None
+    return None

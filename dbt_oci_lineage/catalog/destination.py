@@ -1,0 +1,44 @@
+"""A data asset, and how to reach it. The outbox stores this beside the events, so it holds no secret."""
+
+import os
+
+from msgspec import Struct
+
+from dbt_oci_lineage.settings import Settings
+
+
+class Destination(Struct, frozen=True, omit_defaults=True):
+    catalog_id: str
+    data_asset_key: str
+    auth_type: str | None = None
+    auth_profile: str | None = None
+    config_file: str | None = None
+    region: str | None = None
+    endpoint: str | None = None
+    payload_encoding: str = "base64"
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Destination | None":
+        if not (settings.catalog_id and settings.data_asset_key):
+            return None
+        return cls(
+            settings.catalog_id,
+            settings.data_asset_key,
+            settings.auth_type,
+            settings.auth_profile,
+            os.fspath(settings.config_file) if settings.config_file else None,
+            settings.region,
+            settings.endpoint,
+            settings.payload_encoding,
+        )
+
+    @property
+    def key(self) -> str:
+        return f"{self.catalog_id}/{self.data_asset_key}"
+
+    @property
+    def policy(self) -> str:
+        return (
+            "allow group <your group> to {CATALOG_LINEAGE_IMPORT} in tenancy where all "
+            f"{{target.catalog.id = '{self.catalog_id}', target.data-asset.key = '{self.data_asset_key}'}}"
+        )

@@ -1,0 +1,204 @@
+"""Events that the catalog has not yet accepted.
+
+A *provisional* event belongs to a running job, which will replace it; it is sent only if that job dies. A *waiting*
+event is claimed by one process at a time. A *rejected* one stays until someone drops it or tries it again.
+"""
+
+import contextlib
+import hashlib
+import sqlite3
+import threading
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from pathlib import Path
+
+import msgspec
+
+from dbt_oci_lineage.catalog import outbox_file
+from dbt_oci_lineage.catalog.destination import Destination
+from dbt_oci_lineage.catalog.owners import Owner
+from dbt_oci_lineage.events import Event
+
+MAX_BYTES = 512 * 2**20
+FAULTS = (sqlite3.Error, OSError)
+
+_SAME_JOB = "destination = :to and job_name = :job and job_namespace = :namespace"
+_NEXT = """
+    select id, job_namespace, job_name, run_id, type, time from events as event
+    where destination = ? and state = 'waiting' and owner is null and not exists (
+        select 1 from events as older indexed by events_by_job
+        where older.destination = event.destination and older.job_name = event.job_name
+            and older.job_namespace = event.job_namespace and older.state = 'waiting'
+            and older.time <= event.time and (older.time < event.time or older.id < event.id)
+    )
+    order by id limit ?
+"""
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: int
+    destination: str
+    job_namespace: str
+    job_name: str
+    run_id: str
+    type: str
+    time: datetime
+    state: str
+    reason: str | None
+    request_id: str | None
+
+
+class Outbox:
+    def __init__(self, folder: Path | None, max_bytes: int = MAX_BYTES) -> None:
+        """With no folder, it lasts only as long as this process."""
+        self._db = outbox_file.connect(folder) if folder else outbox_file.connect_in_memory()
+        self._owner = Owner(folder) if folder else None
+        self._me = self._owner.name if self._owner else "me"
+        self._max_bytes = max_bytes
+        self._lock = threading.RLock()
+        self._provisional: dict[tuple[str, str], int] = {}
+
+    def address(self, to: Destination) -> None:
+        """Note how the destination was last reached, for a `flush` that has no settings of its own."""
+        with self._writing() as db:
+            upsert = "insert into destinations values (?, ?) on conflict (key) do update set access = excluded.access"
+            db.execute(upsert, [to.key, msgspec.json.encode(to).decode()])
+
+    def put(self, to: Destination, events: Sequence[Event], is_provisional: bool = False) -> list[int]:
+        packed = [zlib.compress(event.body, 1) for event in events]
+        with self._writing() as db:
+            if self._size() + sum(map(len, packed)) > self._max_bytes:
+                raise sqlite3.OperationalError(f"it has reached its limit of {self._max_bytes >> 20} MiB")
+            ids = [self._put(db, to, *each, is_provisional) for each in zip(events, packed, strict=True)]
+        if is_provisional:
+            self._provisional |= {(event.run_id, event.type): id for event, id in zip(events, ids, strict=True)}
+        return ids
+
+    def withdraw(self, events: Sequence[Event]) -> None:
+        """Forget the provisional forms of events that have been stored elsewhere."""
+        ids = [self._provisional.get((event.run_id, event.type)) for event in events]
+        self._each("delete from events where id = ? and state = 'provisional'", filter(None, ids))
+
+    def claim(self, to: Destination, limit: int) -> list[tuple[int, Event]]:
+        """The oldest events that nobody is sending, and only the oldest of each job."""
+        with self._writing() as db:
+            claimed = []
+            for id, namespace, job, run_id, kind, time in db.execute(_NEXT, [to.key, limit]).fetchall():
+                try:
+                    body = zlib.decompress(db.execute("select zlib_json from bodies where id = ?", [id]).fetchone()[0])
+                except (zlib.error, TypeError):
+                    db.execute("update events set state = 'rejected', reason = 'It is damaged.' where id = ?", [id])
+                else:
+                    db.execute("update events set owner = ? where id = ?", [self._me, id])
+                    claimed.append((id, Event(namespace, job, run_id, kind, _moment(time), body)))
+            return claimed
+
+    def remove(self, ids: Iterable[int]) -> None:
+        self._each("delete from events where id = ?", ids)
+
+    def explain(self, id: int, reason: str, request_id: str | None, is_rejected: bool) -> None:
+        with self._writing() as db:
+            db.execute("update events set reason = ?, request_id = ? where id = ?", [reason, request_id, id])
+            if is_rejected:
+                db.execute("update events set state = 'rejected', owner = null where id = ?", [id])
+
+    def try_again(self, ids: Iterable[int]) -> None:
+        self._each("update events set state = 'waiting' where id = ? and state = 'rejected'", ids)
+
+    def readdress(self, to: Destination) -> None:
+        self.address(to)
+        with self._writing() as db:
+            db.execute("update or replace events set destination = ? where owner is null", [to.key])
+
+    def inherit(self) -> None:
+        """Take over what dead processes had claimed, and what they never came to replace."""
+        owners = [name for (name,) in self._read("select distinct owner from events where owner is not null")]
+        for name in self._owner.dead_among(owners) if self._owner else ():
+            self._release("owner = ?", name)
+
+    def confirm(self) -> None:
+        """No better form of our provisional events is coming."""
+        self._release("owner = ? and state = 'provisional'", self._me)
+
+    def waiting(self, to: Destination) -> set[int]:
+        return {id for (id,) in self._read("select id from events where destination = ? and state = 'waiting'", to.key)}
+
+    def entries(self) -> list[Entry]:
+        fields = "id, destination, job_namespace, job_name, run_id, type, time, state, reason, request_id"
+        rows = self._read(f"select {fields} from events order by id")
+        return [Entry(*(*row[:6], _moment(row[6]), *row[7:])) for row in rows]
+
+    def destinations(self) -> list[Destination]:
+        rows = self._read("select access from destinations where key in (select destination from events)")
+        return [msgspec.json.decode(access, type=Destination) for (access,) in rows]
+
+    def close(self) -> None:
+        with self._lock:
+            with contextlib.suppress(*FAULTS):
+                self._release("owner = ?", self._me)
+                self._db.executescript("pragma incremental_vacuum")
+            self._db.close()
+            if self._owner:
+                with contextlib.suppress(OSError):
+                    self._owner.leave()
+
+    def _put(self, db: sqlite3.Connection, to: Destination, event: Event, packed: bytes, is_provisional: bool) -> int:
+        earlier = self._provisional.get((event.run_id, event.type))
+        if earlier and not db.execute("delete from events where id = ? and state = 'provisional'", [earlier]).rowcount:
+            return earlier  # it has gone ahead of a newer run of its job, and must not follow that run too
+        values = {
+            "to": to.key,
+            "digest": hashlib.sha256(event.body).digest(),
+            "namespace": event.job_namespace,
+            "job": event.job_name,
+            "run": event.run_id,
+            "type": event.type,
+            "time": event.time.timestamp(),
+            "state": "provisional" if is_provisional else "waiting",
+            "owner": self._me if is_provisional else None,
+        }
+        if not is_provisional:
+            older = f"{_SAME_JOB} and state = 'provisional' and run_id != :run and time <= :time"
+            db.execute(
+                f"update events indexed by events_by_job set state = 'waiting', owner = null where {older}", values
+            )
+        db.execute(
+            "insert into events (destination, digest, job_namespace, job_name, run_id, type, time, state, owner)"
+            " values (:to, :digest, :namespace, :job, :run, :type, :time, :state, :owner)"
+            " on conflict (destination, digest) do update set state = 'waiting' where state = 'rejected'",
+            values,
+        )
+        id: int = db.execute("select id from events where destination = :to and digest = :digest", values).fetchone()[0]
+        db.execute("replace into bodies values (?, ?)", [id, packed])
+        return id
+
+    def _release(self, condition: str, owner: str) -> None:
+        with self._writing() as db:
+            db.execute(f"update events set state = 'waiting', owner = null where {condition}", [owner])
+
+    def _size(self) -> int:
+        pages, free, size = (
+            self._read(f"pragma {name}")[0][0] for name in ("page_count", "freelist_count", "page_size")
+        )
+        return int((pages - free) * size)
+
+    def _each(self, statement: str, ids: Iterable[int]) -> None:
+        with self._writing() as db:
+            db.executemany(statement, ([id] for id in ids))
+
+    def _read(self, query: str, *values: object) -> list[sqlite3.Row]:
+        with self._lock:
+            return self._db.execute(query, values).fetchall()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        with self._lock, self._db:
+            self._db.execute("begin immediate")
+            yield self._db
+
+
+def _moment(timestamp: float) -> datetime:
+    return datetime.fromtimestamp(timestamp, timezone.utc)
