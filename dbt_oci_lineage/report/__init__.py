@@ -1,0 +1,1 @@
+"""The graph and the impact of a change, from events alone."""
