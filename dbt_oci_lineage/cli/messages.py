@@ -1,0 +1,106 @@
+"""All that we say goes to stderr, with secrets masked, and never into the middle of dbt's output."""
+
+import contextlib
+import logging
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from dbt_oci_lineage import secrets
+
+_MAX_WARNINGS = 20
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def level() -> int:
+    chosen = logging.getLevelName(os.getenv("OPENLINEAGE_DBT_LOGGING", "INFO").strip().upper())
+    return chosen if isinstance(chosen, int) else logging.INFO
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub("?", secrets.scrub(text))
+
+
+def say(text: str, is_trouble: bool = False) -> None:
+    if not is_trouble and level() > logging.INFO:
+        return
+    with contextlib.suppress(OSError, ValueError, AttributeError):  # stderr may be closed
+        has_colour = sys.stderr.isatty() and not os.getenv("NO_COLOR") and os.name == "posix"
+        name = f"\x1b[{33 if is_trouble else 36}mdbt-oci:\x1b[0m" if has_colour else "dbt-oci:"
+        sys.stderr.write(f"{name} {printable(text)}\n")
+        sys.stderr.flush()
+
+
+class _Handler(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.waiting: list[logging.LogRecord] | None = None
+        self._said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if level() <= logging.DEBUG:
+            say(self.format(record))
+        elif self.waiting is not None:
+            self.waiting.append(record)
+        elif record.levelno < logging.WARNING:
+            say(record.getMessage())
+        elif (text := record.getMessage()) not in self._said:
+            self._said.add(text)
+            if len(self._said) <= _MAX_WARNINGS:
+                say(text if len(self._said) < _MAX_WARNINGS else "More warnings are left out.", is_trouble=True)
+
+
+_HANDLER = _Handler()
+
+
+def listen() -> None:
+    logging.getLogger().addHandler(logging.NullHandler())
+    levels = {"dbt_oci_lineage": level(), "openlineage.client.transport": max(level(), logging.WARNING)}
+    for name, wanted in levels.items():
+        logging.getLogger(name).setLevel(wanted)
+        logging.getLogger(name).addHandler(_HANDLER)
+    logging.getLogger("openlineage.client.transport.console").setLevel(logging.INFO)  # it prints events by logging
+
+
+@contextlib.contextmanager
+def held() -> Iterator[None]:
+    listen()
+    records: list[logging.LogRecord] = []
+    _HANDLER.waiting = records
+    try:
+        yield
+    finally:
+        _HANDLER.waiting = None
+        for record in records:
+            _HANDLER.handle(record)
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[int, int], bool]]:
+    """It appears only on a terminal, and only once the wait is long enough to notice."""
+    due_at = time.monotonic() + 0.7
+    bar: Any = None
+
+    def show(done: int, total: int) -> bool:
+        nonlocal bar
+        if bar is None and total and time.monotonic() > due_at and sys.stderr and sys.stderr.isatty():
+            from rich import console, progress
+
+            columns = ("dbt-oci: sending lineage", progress.BarColumn(), progress.MofNCompleteColumn())
+            bar = progress.Progress(
+                *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False
+            )
+            bar.add_task("")
+            bar.start()
+        if bar and total:
+            bar.update(bar.task_ids[0], completed=done, total=total)
+        return True
+
+    try:
+        yield show
+    finally:
+        if bar:
+            bar.stop()

@@ -1,0 +1,75 @@
+"""The options that our commands share: dbt's own for finding a project, and one for each setting."""
+
+import subprocess
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+from dbt_oci_lineage import setting_values, settings
+from dbt_oci_lineage.dbt.command import JOB_NAME_FLAG, LIVE_FLAG, DbtCommand, parse
+from dbt_oci_lineage.dbt.executable import cannot_start, find_dbt
+from dbt_oci_lineage.pipeline import configuration
+
+_DBT_OPTIONS = {
+    "--project-dir": "Folder of dbt_project.yml",
+    "--profiles-dir": "Folder of profiles.yml",
+    "--profile": "dbt's profile",
+    "--target": "dbt's target",
+    "--target-path": "Folder of dbt's artifacts",
+    "--vars": "dbt's variables, as YAML",
+}
+ARGUMENTS = "dbt_oci.arguments"
+
+
+class SettingsCommand(click.Command):
+    """Takes `--oci-*` flags by the wrapper's own rules, so that they mean the same on every command."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing:  # the shell is asking for completions
+            self.params += [click.Option([flag.split()[0]], help=meaning) for flag, meaning in _flags()]
+            return super().parse_args(ctx, args)
+        ctx.meta[ARGUMENTS] = command = parse(args)
+        return super().parse_args(ctx, list(command.args))
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        formatter.write_paragraph()
+        formatter.write_text("Settings may be given as --oci-* flags. `dbt-oci run --help` lists them.")
+
+
+def in_project(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds dbt's options, and passes them and our flags as one `command`."""
+
+    @wraps(function)
+    def with_command(**options: Any) -> Any:
+        for name in _DBT_OPTIONS:
+            del options[name.removeprefix("--").replace("-", "_")]
+        return function(click.get_current_context().meta[ARGUMENTS], **options)
+
+    for name, meaning in reversed(_DBT_OPTIONS.items()):
+        click.option(name, *(["-t"] if name == "--target" else []), help=f"{meaning}.")(with_command)
+    return with_command
+
+
+def show_help_after_dbts(command: DbtCommand) -> int:
+    dbt = find_dbt(configuration.for_command(command).dbt)
+    try:
+        code = subprocess.call([dbt, *command.args])
+    except OSError as error:
+        raise cannot_start(dbt, error) from None
+    formatter = click.HelpFormatter()
+    with formatter.section("Options of dbt-oci (also DBT_OCI_* variables, or keys of dbt_oci.yml)"):
+        formatter.write_dl(
+            [*_flags(), (f"{JOB_NAME_FLAG} NAME", "Name of the invocation's job"), (LIVE_FLAG, "As --oci-live")]
+        )
+    click.echo(f"\n{formatter.getvalue()}", nl=False)
+    return code
+
+
+def _flags() -> list[tuple[str, str]]:
+    return [
+        (settings.flag(name) + ("" if key.parse is setting_values.switch else " VALUE"), key.meaning)
+        for name, key in settings.KEYS.items()
+        if name not in settings.FILE_ONLY
+    ]

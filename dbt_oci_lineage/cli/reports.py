@@ -1,0 +1,99 @@
+"""`dbt-oci graph` and `dbt-oci impact`."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from dbt_oci_lineage.cli import messages, summary
+from dbt_oci_lineage.cli.options import SettingsCommand, in_project
+from dbt_oci_lineage.dbt import project
+from dbt_oci_lineage.dbt.command import DbtCommand
+from dbt_oci_lineage.errors import CHECK_FAILED, UserError, count
+from dbt_oci_lineage.files import EVENTS_FILE, write_whole
+
+if TYPE_CHECKING:
+    from dbt_oci_lineage.report.graph import Graph
+
+_PATH = click.Path(allow_dash=True, path_type=Path)
+
+
+@click.command(cls=SettingsCommand)
+@click.argument("files", nargs=-1, type=_PATH)
+@click.option("--format", "form", type=click.Choice(["html", "mermaid"]), default="html", show_default=True)
+@click.option("--output", "-o", type=_PATH, help="Default: lineage.html beside the events; for mermaid, stdout.")
+@click.option("--around", metavar="TABLE", help="Keep only this table, and what is upstream and downstream of it.")
+@click.option("--open", "opens", is_flag=True, help="Open the page in a browser.")
+@in_project
+def graph(
+    command: DbtCommand, files: tuple[Path, ...], form: str, output: Path | None, around: str | None, opens: bool
+) -> None:
+    """Write the lineage as one self-contained page.
+
+    FILES hold OpenLineage events. The default is the project's openlineage.jsonl.
+    """
+    from dbt_oci_lineage.report import mermaid, page
+
+    paths = files or (_events_file(command),)
+    lineage = _read(paths)
+    lineage = lineage.around(lineage.find(around)[0]) if around else lineage
+    text = page.render(lineage) if form == "html" else mermaid.render(lineage)
+    output = output or (Path("-") if form == "mermaid" else (Path() if files else paths[0].parent) / "lineage.html")
+    if output == Path("-"):
+        click.echo(text.encode(), nl=False)
+        return
+    write_whole(output, [text.encode()])
+    messages.say(f"Wrote the lineage of {count(len(lineage.tables), 'table')} to {output}")
+    if opens:
+        click.launch(output.absolute().as_uri())
+
+
+@click.command(cls=SettingsCommand)
+@click.argument("name", required=False)
+@click.option("--baseline", type=_PATH, help="Production's events, to compare this build with.")
+@click.option("--events", "files", multiple=True, type=_PATH, help="This build's events. Default: openlineage.jsonl.")
+@click.option("--format", "form", type=click.Choice(["text", "markdown", "json"]), default="text", show_default=True)
+@click.option("--fail-on-breaking", is_flag=True, help="Exit 1 if something downstream would break.")
+@in_project
+def impact(
+    command: DbtCommand,
+    name: str | None,
+    baseline: Path | None,
+    files: tuple[Path, ...],
+    form: str,
+    fail_on_breaking: bool,
+) -> None:
+    """Show what a change breaks.
+
+    NAME is a table or table.column: a dbt name, or the end of a dataset's name.
+    """
+    from dbt_oci_lineage.report import changes, impact_text
+    from dbt_oci_lineage.report.impact import reach
+
+    if bool(name) == bool(baseline):
+        raise UserError("Give either a table or table.column, or --baseline with production's events.")
+    current = _read(files or (_events_file(command),))
+    found = changes.compare(_read([baseline]), current) if baseline else reach(current, *current.find(name or ""))
+    click.echo(messages.printable(impact_text.render(found, form)))
+    sys.exit(CHECK_FAILED if fail_on_breaking and found.is_breaking else 0)
+
+
+def _events_file(command: DbtCommand) -> Path:
+    path = project.find(command).target_dir / EVENTS_FILE
+    if not path.exists():
+        raise UserError(f"There is no {path}. Run `dbt-oci build` or `dbt-oci send-events` first.")
+    return path
+
+
+def _read(paths: Sequence[Path]) -> "Graph":
+    from dbt_oci_lineage import event_files
+    from dbt_oci_lineage.report.reading import graph_of
+
+    complaints: list[str] = []
+    lineage = graph_of(event_files.read(paths, complaints.append), complaints.append)
+    if not lineage.tables:
+        raise UserError(complaints[0] if complaints else f"The events in {', '.join(map(str, paths))} name no table.")
+    summary.complain(complaints)
+    return lineage

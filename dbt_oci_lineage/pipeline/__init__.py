@@ -1,0 +1,1 @@
+"""Joins the sources of node results to the places where events go."""

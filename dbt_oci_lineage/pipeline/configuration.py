@@ -1,0 +1,26 @@
+"""The settings for one command. This runs before dbt starts, so it reads and imports no more than it must."""
+
+import contextlib
+from collections.abc import Sequence
+
+from dbt_oci_lineage import settings
+from dbt_oci_lineage.dbt import project
+from dbt_oci_lineage.dbt.command import DbtCommand
+from dbt_oci_lineage.errors import UserError
+from dbt_oci_lineage.settings import Layer, Settings
+
+
+def for_command(command: DbtCommand, fallback: Sequence[Layer] = ()) -> Settings:
+    def target() -> str | None:
+        with contextlib.suppress(UserError):
+            return project.find_for_run(command).target()
+        return command.setting("--target", "-t")
+
+    return settings.load(command.flags, project.find_folder(command), target, fallback)
+
+
+def checked(found: Settings) -> Settings:
+    """Our own commands have no dbt to protect, so a bad setting stops them."""
+    if found.problems:
+        raise UserError(" ".join(found.problems))
+    return found
