@@ -11,10 +11,12 @@ from dbt_oci_lineage.lineage.sql.question import CONDITIONAL, DIRECT, IDENTITY, 
 from dbt_oci_lineage.lineage.sql.rows import Field, Origins, Rows, Types, stronger, through
 
 # Words that parse as columns, and must not be taken for those of a table whose columns are unknown.
+_ROW_PSEUDO_COLUMN = re.compile(
+    r"rowid|ora_rowscn|ctid|tableoid|_partition(time|date)|_table_suffix|_file_name|_metadata|metadata\$\w+", re.I
+)
 _PSEUDO_COLUMN = re.compile(
-    r"rownum|rowid|ora_rowscn|sysdate|systimestamp|user|uid|(db|session)timezone|(session|system)_user|column_value"
-    r"|current_(date|time|timestamp|user|role|schema|catalog|database)|localtime(stamp)?|connect_by_\w+|ctid|tableoid"
-    r"|_partition(time|date)|_table_suffix|_file_name|_metadata|metadata\$\w+",
+    r"rownum|sysdate|systimestamp|user|uid|(db|session)timezone|(session|system)_user|connect_by_\w+|localtime(stamp)?"
+    rf"|current_(date|time|timestamp|user|role|schema|catalog|database)|{_ROW_PSEUDO_COLUMN.pattern}",
     re.I,
 )
 _DATE_PART = re.compile(r"(iso)?(year|quarter|month|week|day|hour|minute|(milli|micro|nano)?second)s?|epoch|dow", re.I)
@@ -94,7 +96,9 @@ class Scope:
         parts = column.parts
         for size in range(len(parts) - 1, 0, -1):
             if (source := self.source(parts[:size])) is not None:
-                found, inside = source.find(*self.name(parts[size])), parts[size + 1 :]
+                name, key = self.name(parts[size])
+                is_pseudo = key not in source.by_key and _ROW_PSEUDO_COLUMN.fullmatch(name)
+                found, inside = Field(name, key) if is_pseudo else source.find(name, key), parts[size + 1 :]
                 break
         else:
             if len(parts) > 1 and column.name.lower() in ("nextval", "currval"):

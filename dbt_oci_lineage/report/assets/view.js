@@ -101,7 +101,8 @@ function drawDetails({ table, column }) {
   panel.hidden = !table;
   if (!table) return;
   const section = (title, items) => (items.length ? [make("h3", title), ...items] : []);
-  const facts = [table.type ?? table.kind, table.rows != null && plural(table.rows, "row"), table.built_at && `built ${new Date(table.built_at).toLocaleString()}`];
+  const builtAt = table.built_at && new Date(table.built_at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+  const facts = [table.type ?? table.kind, table.rows != null && `${plural(table.rows, "row")} written`, builtAt];
   const check = ({ name, status, column }) =>
     make("p.spread", make("span", make(`b.${status}`, MARKS[status]), ` ${name}`), make("code.soft.clip", column));
   const close = Object.assign(chooser(".soft", null, null, "\u2715"), { ariaLabel: "Close" });

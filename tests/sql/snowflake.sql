@@ -1,0 +1,14 @@
+-- case: FLATTEN
+select f.value:id::int as id, g.value as v from t, lateral flatten(input => t.a) f, table(flatten(t.b)) g
+-- ID = T.A:TRANSFORMATION
+-- V = T.B:TRANSFORMATION
+
+-- case: a date part is not a column
+select datediff(day, a, b) as d, date_trunc(month, c) as m, year from unknown
+-- D = UNKNOWN.A:TRANSFORMATION UNKNOWN.B:TRANSFORMATION
+-- M = UNKNOWN.C:TRANSFORMATION
+-- YEAR = UNKNOWN.YEAR
+
+-- case: a star with ILIKE
+select * ilike 'x%' from u
+-- X = U.X
