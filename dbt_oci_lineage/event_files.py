@@ -1,17 +1,18 @@
 """OpenLineage events from files: JSON, a JSON array, JSON Lines, a folder of any of those, or standard input."""
 
+import contextlib
 import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from dbt_oci_lineage.errors import UserError
-from dbt_oci_lineage.events import Event
+from dbt_oci_lineage.events import Event, Json
 from dbt_oci_lineage.files import MAX_FILE_BYTES, decode, read_bytes
 
 STANDARD_INPUT = Path("-")
+_DECODER = json.JSONDecoder()
 _BETWEEN = re.compile(r"[\s,\[\]\ufeff\x00\x1a]*")  # an array's punctuation, and what joining saved files leaves
 
 Complain = Callable[[str], None]
@@ -33,12 +34,12 @@ def read(paths: Iterable[Path], complain: Complain) -> Iterator[Event]:
 
 
 def parse(text: str, name: str, complain: Complain) -> Iterator[Event]:
-    for line, content in _values(text):
+    for line, content in _objects(text):
         try:
-            if content is ValueError:
-                raise UserError("not valid JSON")
+            if content is None:
+                raise UserError("not a JSON object")
             # The spec's other two kinds of event describe no run, and Oracle documents only run events.
-            if not (isinstance(content, dict) and "run" not in content and {"eventTime", "producer"} <= content.keys()):
+            if "run" in content or not {"eventTime", "producer"} <= content.keys():
                 yield Event.of(content)
         except UserError as error:
             complain(f"{name}, line {line}, is {error}.")
@@ -46,18 +47,21 @@ def parse(text: str, name: str, complain: Complain) -> Iterator[Event]:
             complain(f"{name}, line {line}, is not Unicode text, or is nested too deeply. Save the file as UTF-8.")
 
 
-def _values(text: str) -> Iterator[tuple[int, Any]]:
-    """Each JSON value with its line, or ValueError in place of one that is broken."""
-    decoder = json.JSONDecoder()
+def _objects(text: str) -> Iterator[tuple[int, Json | None]]:
+    """Each JSON object with its line, or None in place of one that is broken."""
     place, line = 0, 1
     while (start := _skip(text, place)) < len(text):
         line += text.count("\n", place, start)
-        try:
-            content, place = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError):
-            content, place = ValueError, _after_broken(text, start)
+        content, place = _object_at(text, start)
         yield line, content
         line += text.count("\n", start, place)
+
+
+def _object_at(text: str, start: int) -> tuple[Json | None, int]:
+    if text[start] == "{":
+        with contextlib.suppress(ValueError, RecursionError):
+            return _DECODER.raw_decode(text, start)
+    return None, _after_broken(text, start)
 
 
 def _skip(text: str, place: int) -> int:

@@ -152,7 +152,7 @@ def resolve(layers: Sequence[Layer], unread: str | None = None) -> Settings:
 
 def _parse(name: str, value: object, layer: Layer) -> object:
     parsed = KEYS[name].parse(value)
-    is_command_name = name == "dbt" and len(parsed.parts) == 1
+    is_command_name = name == "dbt" and parsed.name == values.text(value)
     if isinstance(parsed, Path) and not is_command_name:
         return (layer.folder or Path.cwd()) / parsed
     return parsed

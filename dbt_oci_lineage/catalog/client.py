@@ -43,7 +43,7 @@ class Client:
     ) -> None:
         self.destination = destination
         self.credentials = stand_in or auth.sign_in(destination)
-        self.endpoint = _endpoint(destination, self.credentials)
+        self.endpoint = endpoint_of(destination, self.credentials.region)
         self._token_version = self._current_token_version()
         self._lock = threading.Lock()
         self._sdk = DataCatalogClient(
@@ -109,11 +109,11 @@ class Client:
         return None
 
 
-def _endpoint(destination: Destination, credentials: auth.Credentials) -> str:
+def endpoint_of(destination: Destination, profile_region: str | None) -> str:
     if given := destination.endpoint or os.getenv("OCI_CLI_ENDPOINT"):
         return given
     # The catalog's own region comes before the profile's: any other answers 404.
-    region = destination.region or destination.catalog_id.split(".")[3] or credentials.region
+    region = destination.region or destination.catalog_id.split(".")[3] or profile_region
     if not region or not re.fullmatch(r"[A-Za-z0-9-]+", region):
         raise UserError(f"The catalog's region must be a name like us-ashburn-1. Set {how_to_set('region')}.")
     return str(oci.regions.endpoint_for("data_catalog", region=region, service_endpoint_template=_ENDPOINT))

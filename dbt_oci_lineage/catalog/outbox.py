@@ -52,12 +52,11 @@ class Entry:
 
 
 class Outbox:
-    def __init__(self, folder: Path | None, max_bytes: int = MAX_BYTES) -> None:
+    def __init__(self, folder: Path | None) -> None:
         """With no folder, it lasts only as long as this process."""
         self._db = outbox_file.connect(folder) if folder else outbox_file.connect_in_memory()
         self._owner = Owner(folder) if folder else None
         self._me = self._owner.name if self._owner else "me"
-        self._max_bytes = max_bytes
         self._lock = threading.RLock()
         self._provisional: dict[tuple[str, str], int] = {}
 
@@ -70,8 +69,8 @@ class Outbox:
     def put(self, to: Destination, events: Sequence[Event], is_provisional: bool = False) -> list[int]:
         packed = [zlib.compress(event.body, 1) for event in events]
         with self._writing() as db:
-            if self._size() + sum(map(len, packed)) > self._max_bytes:
-                raise sqlite3.OperationalError(f"it has reached its limit of {self._max_bytes >> 20} MiB")
+            if self._owner and self._size() + sum(map(len, packed)) > MAX_BYTES:
+                raise sqlite3.OperationalError(f"it has reached its limit of {MAX_BYTES >> 20} MiB")
             ids = [self._put(db, to, *each, is_provisional) for each in zip(events, packed, strict=True)]
         if is_provisional:
             self._provisional |= {(event.run_id, event.type): id for event, id in zip(events, ids, strict=True)}

@@ -94,7 +94,7 @@ def _sent(summary: Summary) -> Iterator[Line]:
     elif summary.events_file and summary.settings.dry_run:
         yield "Nothing was sent, since dry_run is on.", False
     elif summary.events_file and summary.settings.problems:
-        yield f"Nothing was sent. Mend the settings, then run `dbt-oci publish {_short(summary.events_file)}`.", True
+        yield "Nothing was sent. Mend the settings, then run `dbt-oci send-events`.", True
     elif summary.events_file:
         yield "No catalog is set: put catalog_id and data_asset_key in dbt_oci.yml, or try --oci-sandbox.", False
     if forwarded := summary.forwarded:

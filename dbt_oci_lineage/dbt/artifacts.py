@@ -129,7 +129,7 @@ def assemble(raw: RawResults, raw_manifest: RawManifest, measured: Measured) -> 
         project_name=raw_manifest.metadata.project_name or "",
         adapter=raw_manifest.metadata.adapter_type or "",
         dbt_version=raw.metadata.dbt_version,
-        full_refresh=raw.args["full_refresh"] if isinstance(raw.args.get("full_refresh"), bool) else None,
+        full_refresh=raw.args.get("full_refresh") is True,
     )
     outcome = Outcome.FAIL if any(result.outcome is Outcome.FAIL for result in results) else Outcome.COMPLETE
     return FinishedRun(invocation, manifest, results, Ending(outcome, ended_at, measured=measured))

@@ -27,7 +27,7 @@ class Began(Struct, frozen=True, tag="began"):
     profiles_dir: str
     target_dir: str
     variables: dict[str, Any]
-    full_refresh: bool | None
+    full_refresh: bool
     writes_json: bool
 
 

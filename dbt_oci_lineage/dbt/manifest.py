@@ -53,6 +53,7 @@ class RawManifest(Struct, frozen=True):
     nodes: dict[str, Raw]
     sources: dict[str, Raw] = {}
     unit_tests: dict[str, Raw] = {}
+    functions: dict[str, Raw] = {}
     exposures: dict[str, Raw] = {}
     groups: dict[str, Json] = {}
 
@@ -64,7 +65,7 @@ def parse(raw: RawManifest) -> Manifest:
     group_owners = {group.get("name"): group.get("owner") or {} for group in raw.groups.values()}
     nodes: dict[str, Node] = {}
     exposures: dict[str, tuple[Exposure, ...]] = defaultdict(tuple)
-    for unique_id, entry in (raw.nodes | raw.sources | raw.unit_tests | raw.exposures).items():
+    for unique_id, entry in (raw.nodes | raw.sources | raw.unit_tests | raw.functions | raw.exposures).items():
         try:
             content = msgspec.json.decode(entry)
             if unique_id in raw.exposures:

@@ -75,7 +75,7 @@ def find(command: DbtCommand, earlier: Mapping[str, Any] | None = None) -> Proje
         name=value("name") or folder.name,
         version=value("version"),
         target_dir=folder / (command.setting("--target-path") or value("target-path") or "target"),
-        profiles_file=_profiles_file(command, earlier.get("profiles_dir"), folder),
+        profiles_file=_profiles_file(command, earlier, folder),
         profile_name=command.option("--profile")
         or earlier.get("profile")
         or command.setting("--profile")
@@ -94,11 +94,13 @@ def find_for_run(command: DbtCommand) -> Project:
     return project
 
 
-def _profiles_file(command: DbtCommand, earlier: str | None, project_dir: Path) -> Path:
+def _profiles_file(command: DbtCommand, earlier: Mapping[str, Any], project_dir: Path) -> Path:
     if given := command.setting("--profiles-dir"):
         return Path(given).expanduser().absolute() / "profiles.yml"
     home = Path.home() / ".dbt"
-    folders = [*([Path(earlier)] if earlier else []), Path.cwd(), home, project_dir]
+    used = earlier.get("profiles_dir")
+    used = project_dir if used and used == earlier.get("project_dir") else used  # the project may have moved since
+    folders = [*([Path(used)] if used else []), Path.cwd(), home, project_dir]
     return next((folder for folder in folders if (folder / "profiles.yml").exists()), home).absolute() / "profiles.yml"
 
 

@@ -42,6 +42,7 @@ class Builds:
         self._language = tables.language
         self._built_at: dict[str, datetime] = {}
         self._inferred: dict[str, Columns | None] = {}
+        self._also_read: dict[str, list[Table]] = {}
         self._fingerprints: dict[str, str] = {}
         self._answers: dict[tuple[str, ...], dict[str, Columns]] = defaultdict(dict)
         for (database, schema, name), columns in measured.relations.items() if measured else ():
@@ -50,13 +51,15 @@ class Builds:
     def study(self, results: Sequence[NodeResult]) -> Iterator[tuple[NodeResult, Build]]:
         """Parents come before their children, whose SQL is read against their columns."""
         self._built_at |= {result.unique_id: result.ended_at for result in results}
-        by_id = {result.unique_id: result for result in results}
-        order = TopologicalSorter({uid: self._parent_ids(uid) & by_id.keys() for uid in by_id})
-        order.prepare()
-        while ready := order.get_ready():
-            for start in range(0, len(ready), _BATCH):
-                yield from self._study([by_id[uid] for uid in ready[start : start + _BATCH]])
-            order.done(*ready)
+        again = []
+        for batch in self._in_order(results):
+            for result, build in self._study(batch):
+                if unannounced := self._unannounced(result, build):
+                    self._also_read[result.unique_id] = unannounced
+                    again.append(result)
+                else:
+                    yield result, build
+        yield from self._study(again)
 
     def columns(self, table: Table) -> Columns | None:
         if (measured := self._measured_columns(table)) or not table.node or table.is_deferred:
@@ -74,6 +77,22 @@ class Builds:
                 entries[self._fingerprint(node, result.code)] = columns
         self._cache.put(entries)
 
+    def _in_order(self, results: Sequence[NodeResult]) -> Iterator[list[NodeResult]]:
+        by_id = {result.unique_id: result for result in results}
+        order = TopologicalSorter({uid: sorted(self._parent_ids(uid) & by_id.keys()) for uid in by_id})
+        order.prepare()
+        while ready := order.get_ready():
+            for start in range(0, len(ready), _BATCH):
+                yield [by_id[uid] for uid in ready[start : start + _BATCH]]
+            order.done(*ready)
+
+    def _unannounced(self, result: NodeResult, build: Build) -> list[Table]:
+        """The project's own tables that the SQL names without `ref`. Their columns earn it a second reading."""
+        announced = self._parent_ids(result.unique_id)
+        if build.analysis and not build.analysis.untraced and not build.analysis.unlisted:
+            announced.add(result.unique_id)  # `this`, as incremental models read it, was no obstacle
+        return [table for table in build.named if table.node and table.node.unique_id not in announced]
+
     def _study(self, results: list[NodeResult]) -> Iterator[tuple[NodeResult, Build]]:
         nodes = [self._manifest.nodes[result.unique_id] for result in results]
         parents = [self._parents(node, result) for node, result in zip(nodes, results, strict=True)]
@@ -89,7 +108,8 @@ class Builds:
         if self._invocation.command == "clone":
             return (self._tables.deferred(node),) if node.deferred else ()
         code = result.code or node.code or ""
-        return tuple(dict.fromkeys(self._tables.read_by(code, parent) for parent in self._manifest.ancestors(node)))
+        declared = [self._tables.read_by(code, parent) for parent in self._manifest.ancestors(node)]
+        return tuple(dict.fromkeys([*declared, *self._also_read.get(node.unique_id, ())]))
 
     def _question(self, node: Node, result: NodeResult, parents: tuple[Table, ...]) -> Question | None:
         sql = (result.code or node.code) if node.language == "sql" else None
@@ -129,14 +149,19 @@ class Builds:
         def type_of(origin: Origin) -> str | None:
             return next((c.type for c in self.columns(named[origin.table]) or () if c.name == origin.column), None)
 
-        types = {kind if isinstance(kind, str) else type_of(kind) for kind in column.types}
+        types = {
+            self._tables.warehouse.type_name(kind) if isinstance(kind, str) else type_of(kind) for kind in column.types
+        }
         return types.pop() if len(types) == 1 else None
 
     def _declared_columns(self, node: Node) -> Columns | None:
         if node.kind == "seed":
             return seeds.columns(node, self._invocation.project_dir, self._tables.warehouse)
         if (node.config.get("contract") or {}).get("enforced") and node.materialized != "view":
-            return tuple(Column(self._language.spell(c.name, bool(c.quote)), c.data_type) for c in node.columns)
+            spell, type_name = self._language.spell, self._tables.warehouse.type_name
+            return tuple(
+                Column(spell(c.name, bool(c.quote)), c.data_type and type_name(c.data_type)) for c in node.columns
+            )
         return None
 
     def _measured_columns(self, table: Table) -> Columns | None:

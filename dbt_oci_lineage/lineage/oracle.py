@@ -1,4 +1,4 @@
-"""The hosts and service of an Oracle database, however the profile reaches it."""
+"""Oracle's names: the hosts and service of a database, however the profile reaches it, and what must be quoted."""
 
 import os
 import re
@@ -13,6 +13,16 @@ from dbt_oci_lineage.files import read_text
 DEFAULT_PORT = "1521"
 _HOST = re.compile(r"(\[[^\]]*\]|[^:,;\s]+)(?::(\d+))?")
 _MAX_INCLUDE_DEPTH = 4
+# The reserved words that people name columns with.
+_RESERVED = re.compile(
+    "admin|block|body|cache|change|check|close|cluster|column|comment|contents|count|current|cycle|database|date|default"
+    "|desc|end|events|file|from|function|group|groups|index|indicator|initial|instance|key|language|layer|level|link"
+    "|manual|max|min|mode|module|new|next|normal|number|offline|old|online|open|option|order|package|plan|precision"
+    "|primary|private|procedure|profile|public|quota|raw|read|resource|role|roles|row|rows|schema|section|segment"
+    "|sequence|session|set|share|size|snapshot|sort|start|statistics|stop|storage|sum|system|table|thread|time|to"
+    "|transaction|uid|user|values|view|work",
+    re.I,
+)
 
 
 @dataclass(frozen=True)
@@ -59,6 +69,11 @@ def aliases(path: Path, depth: int = 0) -> Iterator[tuple[str, str]]:
             yield from ((name.strip().lower(), value) for name in names.split(","))
         elif depth < _MAX_INCLUDE_DEPTH and (included := path.parent / value.strip("\"'")).exists():
             yield from aliases(included, depth + 1)
+
+
+def needs_quotes(name: str) -> bool:
+    """Whether dbt-oracle quotes this header of a seed."""
+    return not re.fullmatch(r"[A-Za-z][\w$#]*", name) or bool(_RESERVED.fullmatch(name))
 
 
 def _descriptor(text: str) -> Database:

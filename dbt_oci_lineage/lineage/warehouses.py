@@ -60,9 +60,34 @@ class Warehouse:
     default_schema: Reader = _SCHEMA  # of a table that the SQL names alone
     service: Reader | None = None  # stands for the database in names, which are then spelled as stored
     quotes_seed_columns: bool = True
+    needs_quotes: Callable[[str], bool] | None = None  # for a seed's header, whatever the configuration says
+    type_names: tuple[tuple[str, str], ...] = ()  # patterns for a type as people write it, and as it is reported
+
+    def type_name(self, written: str) -> str:
+        text = written.strip().replace(", ", ",")
+        for pattern, name in self.type_names:
+            if found := re.fullmatch(pattern, text, re.I):
+                return found.expand(name)
+        return text.lower() if self.language.fold == "lower" else text
 
 
-_FOLDS_DOWN = Language("postgres", "lower", ignores_case=False)
+_DUCKDB_TYPES = (
+    (r"(text|string|n?varchar|char)(\(\d+\))?", "VARCHAR"),
+    (r"int|int4|integer", "INTEGER"),
+    (r"real|float4?", "FLOAT"),
+    (r"decimal|numeric", "DECIMAL(18,3)"),
+    (r"(?:decimal|numeric)(\(\d+,\d+\))", r"DECIMAL\1"),
+    (r"datetime|timestamp", "TIMESTAMP"),
+    (r"timestamptz", "TIMESTAMP WITH TIME ZONE"),
+    *((name, name) for name in ("BIGINT", "BOOLEAN", "DATE", "DOUBLE")),
+)
+_POSTGRES_TYPES = (
+    (r"varchar(\(\d+\))?", r"character varying\1"),
+    (r"int|int4", "integer"),
+    (r"decimal(\(.*\))?", r"numeric\1"),
+    (r"timestamp", "timestamp without time zone"),
+    (r"timestamptz", "timestamp with time zone"),
+)
 _SPARK = Language("spark", has_lateral_aliases=True, has_databases=False)
 _MYSQL = Warehouse(Language("mysql", has_databases=False), _server("mysql", 3306))
 _PRESTO = Warehouse(Language("presto", "lower"), _server("presto", 8080))
@@ -71,27 +96,38 @@ WAREHOUSES = {
     "athena": Warehouse(
         Language("athena", "lower"), lambda c: f"awsathena://athena.{c.get('region_name')}.amazonaws.com"
     ),
-    "bigquery": Warehouse(Language("bigquery"), lambda _: "bigquery"),
+    "bigquery": Warehouse(Language("bigquery", unnest_spreads_structs=True), lambda _: "bigquery"),
     "clickhouse": Warehouse(
         Language("clickhouse", ignores_case=False, has_lateral_aliases=True, has_databases=False),
         _server("clickhouse", 8123),
     ),
     "databricks": Warehouse(Language("databricks", has_lateral_aliases=True), lambda c: f"databricks://{_HOST(c)}"),
     "dremio": Warehouse(Language("dremio"), _server("dremio")),
-    "duckdb": Warehouse(Language("duckdb", has_lateral_aliases=True), _duckdb, lambda _: "main"),
+    "duckdb": Warehouse(
+        Language("duckdb", has_lateral_aliases=True, reads_files=True, using_comes_first=False),
+        _duckdb,
+        lambda _: "main",
+        type_names=_DUCKDB_TYPES,
+    ),
     "fabric": Warehouse(Language("fabric", ignores_case=False), _server("fabric-warehouse"), lambda _: "dbo"),
     "glue": Warehouse(_SPARK, _glue),
     "mariadb": _MYSQL,
     "mysql": _MYSQL,
     "mysql5": _MYSQL,
     "oracle": Warehouse(
-        Language("oracle", "upper", ignores_case=False, has_databases=False),
+        Language("oracle", "upper", ignores_case=False, has_databases=False, pivot_keeps_quotes=True),
         lambda c: f"oracle://{oracle.locate(c).addresses}",
         _oracle_schema,
         service=lambda c: oracle.locate(c).service,
         quotes_seed_columns=False,
+        needs_quotes=oracle.needs_quotes,
     ),
-    "postgres": Warehouse(_FOLDS_DOWN, _server("postgres", 5432), _postgres_schema),
+    "postgres": Warehouse(
+        Language("postgres", "lower", ignores_case=False),
+        _server("postgres", 5432),
+        _postgres_schema,
+        type_names=_POSTGRES_TYPES,
+    ),
     "presto": _PRESTO,
     "redshift": Warehouse(
         Language("redshift", "lower", has_lateral_aliases=True), _server("redshift", 5439), _postgres_schema

@@ -64,7 +64,7 @@ class Graph:
     @cached_property
     def children(self) -> Mapping[str, list[str]]:
         found = defaultdict(list)
-        for table in self.tables.values():
+        for table in sorted(self.tables.values(), key=lambda table: table.label):
             for parent in table.parents:
                 found[parent].append(table.id)
         return found

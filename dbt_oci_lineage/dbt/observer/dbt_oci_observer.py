@@ -68,12 +68,16 @@ class Observer:
 
     def begin(self) -> None:
         """Hand over the manifest from memory: the file may be unwritten, or another run's."""
+        from dbt_common import invocation
+
         manifest, config, flags = self.task.manifest, self.task.config, self.task.args
         sections = {
-            section: {uid: node.to_dict(omit_none=True) for uid, node in getattr(manifest, section).items()}
-            for section in ("nodes", "sources", "unit_tests", "exposures", "groups")
+            section: {uid: node.to_dict(omit_none=True) for uid, node in getattr(manifest, section, {}).items()}
+            for section in ("nodes", "sources", "unit_tests", "functions", "exposures", "groups")
         }
         metadata = manifest.metadata.to_dict() | {"project_name": config.project_name}
+        if "invocation_started_at" in metadata:  # after a partial parse, it is an earlier invocation's
+            metadata["invocation_started_at"] = invocation.get_invocation_started_at().isoformat()
         self.write(
             "began",
             manifest={"metadata": metadata, **sections},
@@ -84,7 +88,7 @@ class Observer:
             profiles_dir=str(flags.profiles_dir),
             target_dir=str(Path(config.project_target_path).absolute()),
             variables=config.cli_vars,
-            full_refresh=getattr(flags, "full_refresh", None),
+            full_refresh=bool(getattr(flags, "full_refresh", False)),
             writes_json=bool(flags.write_json),
         )
         self.has_begun = True

@@ -161,7 +161,7 @@ def _conditions(where: exp.Where | None) -> Iterator[exp.Expr]:
 
 def _joins(condition: exp.Expr, scope: Scope) -> bool:
     """Whether a WHERE condition is a join in the old style."""
-    if scope.language.dialect == "oracle" and any(c.args.get("join_mark") for c in condition.find_all(exp.Column)):
+    if any(c.args.get("join_mark") for c in condition.find_all(exp.Column)):
         return True
     sides = [side for side in condition.iter_expressions() if isinstance(side, exp.Column) and side.table]
     tables = {(scope.key(side.args["table"]),) for side in sides}

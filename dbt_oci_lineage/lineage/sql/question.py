@@ -16,6 +16,10 @@ class Language(Struct, frozen=True):
     ignores_case: bool = True
     has_lateral_aliases: bool = False  # `select 1 as a, a + 1`
     has_databases: bool = True
+    reads_files: bool = False  # `from 'orders.csv'`
+    using_comes_first: bool = True  # in `select *`, the columns of a join's USING
+    unnest_spreads_structs: bool = False  # into columns of their own
+    pivot_keeps_quotes: bool = False  # of a value, in its column's name; sqlglot does not know that
 
     def spell(self, name: str, is_quoted: bool) -> str:
         """A name as the warehouse stores it."""

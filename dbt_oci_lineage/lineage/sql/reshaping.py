@@ -24,8 +24,7 @@ def function_rows(function: exp.Expr, names: list[exp.Expr], scope: Scope) -> Ro
     names = names or [d.this for d in function.find_all(exp.JSONColumnDef, exp.ColumnDef, bfs=False) if d.this]
     each = [_traced([argument], scope) for argument in arguments] if len(arguments) == len(names) else [origins]
     items: list[Item] = [Field(*scope.name(name), own) for name, own in zip(names, cycle(each))]
-    # BigQuery spreads an array of structs into columns of their own.
-    if not names or (is_unnest and scope.language.dialect == "bigquery"):
+    if not names or (is_unnest and scope.language.unnest_spreads_structs):
         items.append(Unlisted(origins=origins))
     if isinstance(offset := function.args.get("offset"), exp.Identifier):
         items.append(Field(*scope.name(offset), origins))
@@ -55,8 +54,7 @@ def _pivot(pivot: exp.Pivot, scope: Scope) -> Iterable[Item]:
     choosers = _traced([key.this if isinstance(key, exp.In) else key for key in keys], scope, CONDITIONAL)
     values = [value for key in keys for value in key.expressions]
     names = pivot.args.get("columns") or []
-    # Oracle keeps a value's quotes in the column's name, which sqlglot does not know.
-    is_named_by_value = scope.language.dialect == "oracle" and not all(isinstance(v, exp.PivotAlias) for v in values)
+    is_named_by_value = scope.language.pivot_keeps_quotes and not all(isinstance(v, exp.PivotAlias) for v in values)
     if not names or is_named_by_value or any(isinstance(value, exp.Query | exp.PivotAny) for value in values):
         return [Unlisted(origins=choosers | _traced(totals, scope, AGGREGATION))]
     each = [choosers | scope.trace(total, AGGREGATION) for total in totals]

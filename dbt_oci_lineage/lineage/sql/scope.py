@@ -21,7 +21,6 @@ _PSEUDO_COLUMN = re.compile(
 )
 _DATE_PART = re.compile(r"(iso)?(year|quarter|month|week|day|hour|minute|(milli|micro|nano)?second)s?|epoch|dow", re.I)
 _TYPE_KEEPERS = (exp.Alias, exp.Paren, exp.Min, exp.Max)
-_DUCKDB_TYPES = {"INT": "INTEGER", "TEXT": "VARCHAR", "REAL": "FLOAT", "TIMESTAMPTZ": "TIMESTAMP WITH TIME ZONE"}
 
 
 @dataclass
@@ -88,8 +87,7 @@ class Scope:
         while isinstance(expression, _TYPE_KEEPERS) and not expression.expressions:
             expression = expression.this
         if isinstance(expression, exp.Cast):
-            name = expression.to.sql(self.language.dialect).replace(", ", ",")
-            return frozenset([_DUCKDB_TYPES.get(name, name) if self.language.dialect == "duckdb" else name])
+            return frozenset([expression.to.sql(self.language.dialect)])
         return self.column(expression).types if isinstance(expression, exp.Column) else frozenset()
 
     def column(self, column: exp.Column) -> Field:

@@ -27,7 +27,7 @@ def _items(expression: exp.Expr, scope: Scope) -> Iterable[Item]:
         return _star(expression.this, scope.source(expression.parts[:-1]) or _struct(expression, scope), scope)
     if isinstance(expression, exp.Column):
         return [scope.column(expression)]
-    if scope.language.dialect == "duckdb" and (columns := expression.find(exp.Columns)):
+    if columns := expression.find(exp.Columns):
         return _for_each_column(expression, columns, scope)
     if isinstance(expression, exp.Dot) and expression.is_star:
         return [Unlisted(origins=scope.trace(expression.this, TRANSFORMATION))]

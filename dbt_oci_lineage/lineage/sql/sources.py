@@ -78,9 +78,9 @@ class Sources:
         parts = [scope.name(part)[0] for part in table.parts]
         if len(parts) == 1 and (key := self._language.key(parts[0])) in scope.ctes:
             return scope.ctes[key]
-        if parts[-1].upper() == "DUAL" and self._language.dialect != "duckdb":
+        if ".".join(parts).upper() in ("DUAL", "SYS.DUAL"):
             return Rows((Field(*scope.name(exp.to_identifier("dummy"))),))
-        if len(parts) == 1 and self._language.dialect == "duckdb" and _FILE_NAME.fullmatch(parts[0]):
+        if len(parts) == 1 and self._language.reads_files and _FILE_NAME.fullmatch(parts[0]):
             return self._table(TableName("", "", parts[0], is_file=True))
         if table.this.args.get("temporary"):
             return Rows((Unlisted(),))
@@ -121,7 +121,7 @@ def _joined(left: Rows, right: Rows, join: exp.Join, scope: Scope) -> Rows:
         mine, theirs = (rows.find(name, key) or Field(name, key) for rows in (left, right))
         scope.influences |= through(JOIN, mine.origins | theirs.origins)
         shared[key] = {"RIGHT": theirs, "FULL": mine.merged(theirs)}.get(join.side, mine)
-    if scope.language.dialect == "duckdb":  # it leaves a shared column in its place
+    if not scope.language.using_comes_first:
         in_place = [shared.get(item.key, item) if isinstance(item, Field) else item for item in left.items]
         return Rows((*in_place, *(f for key, f in shared.items() if key not in left.by_key), *right.without(shared)))
     return Rows((*shared.values(), *left.without(shared), *right.without(shared)))

@@ -23,6 +23,8 @@ function layers(shown) {
 }
 
 function layOut(shown, rowsOf) {
+  const longest = Math.max(...[...shown].flatMap((table) => [table.label, ...rowsOf(table)]).map((name) => name.length));
+  CARD.width = Math.min(330, Math.max(184, 28 + longest * 7.8));
   const columns = [];
   const add = (layer, height) => {
     const box = { layer, height, y: 0, left: [], right: [], x: GAP.margin + layer * (CARD.width + GAP.x) };

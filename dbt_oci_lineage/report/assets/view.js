@@ -78,7 +78,7 @@ function drawGraph(chosen) {
   });
   byId("canvas").replaceChildren(svg, ...cards);
   size = layout;
-  setZoom(Math.max(0.7, fittingZoom()));
+  setZoom(Math.max(0.8, fittingZoom()));
   document.querySelector(".card.chosen")?.scrollIntoView({ block: "center", inline: "center" });
   byId("caption").textContent = traced
     ? `Where ${chosen.column} comes from, and what it feeds. A dashed line chooses values or rows, and supplies none.`
