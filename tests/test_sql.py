@@ -81,7 +81,7 @@ def test_files_are_tables():
 
 def test_only_a_certain_type_is_given():
     analysis = analyse(question("select cast(a as int) i, b::numeric(9, 2) d, max(c) m, a + 1 e, sum(a) s from t"))
-    assert [c.types for c in analysis.columns] == [("INTEGER",), ("DECIMAL(9,2)",), ((0, "c", "IDENTITY", False),), (), ()]
+    assert [c.types for c in analysis.columns] == [("INT",), ("DECIMAL(9, 2)",), ((0, "c", "IDENTITY", False),), (), ()]
 
 
 @pytest.fixture
@@ -96,8 +96,15 @@ def analyst(tmp_path):
     [
         pytest.param(" union all ".join(["select a as v from t"] * 2000), id="2,000 unions"),
         pytest.param(f"select {' + '.join(['a'] * 3000)} as v from t", id="3,000 terms"),
-        pytest.param("select a as v0, " + ", ".join(f"v{n} + v{n} as v{n + 1}" for n in range(60)) + " from t", id="aliases"),
-        pytest.param("with c0 as (select a from t), " + ", ".join(f"c{n + 1} as (select * from c{n})" for n in range(1000)) + " select * from c1000", id="1,000 CTEs"),
+        pytest.param(
+            "select a as v0, " + ", ".join(f"v{n} + v{n} as v{n + 1}" for n in range(60)) + " from t", id="aliases"
+        ),
+        pytest.param(
+            "with c0 as (select a from t), "
+            + ", ".join(f"c{n + 1} as (select * from c{n})" for n in range(1000))
+            + " select * from c1000",
+            id="1,000 CTEs",
+        ),
         pytest.param("select * from (" * 100 + "select a from t" + ")" * 100, id="100 levels"),
     ],
 )

@@ -1,0 +1,115 @@
+"""Making events, reading them, and checking them against the classes that OpenLineage generates from its spec."""
+
+import sys
+import types
+import typing
+import uuid
+from datetime import datetime, timedelta, timezone
+
+import attrs
+from jsonschema import FormatChecker
+from openlineage.client import event_v2, facet_v2
+from openlineage.common.provider.dbt import facets as dbt_facets
+
+from dbt_oci_lineage.events import Event
+
+_MODULES = [dbt_facets, *(module for module in vars(facet_v2).values() if isinstance(module, types.ModuleType))]
+_FACETS = {
+    kind._get_schema(): kind
+    for module in _MODULES
+    for kind in vars(module).values()
+    if isinstance(kind, type) and "_get_schema" in vars(kind)
+}
+
+
+def content(name="job", second=0, kind="COMPLETE", **more):
+    return {
+        "eventType": kind,
+        "eventTime": (datetime(2026, 1, 1, tzinfo=timezone.utc) + timedelta(seconds=second)).isoformat(),
+        "producer": "https://example.com/producer",
+        "schemaURL": event_v2.RunEvent._get_schema(),
+        "run": {"runId": str(uuid.uuid5(uuid.NAMESPACE_URL, f"{name} {second}"))},
+        "job": {"namespace": "tests", "name": name},
+    } | more
+
+
+def event(*args, **more):
+    return Event.of(content(*args, **more))
+
+
+def last(name):
+    return name.rpartition(".")[2]
+
+
+def writers(events, kind="COMPLETE"):
+    """By the last part of the name of the table that each writes."""
+    return {last(e["outputs"][0]["name"]): e for e in events if e["eventType"] == kind and e["outputs"]}
+
+
+def of_job(events, ending):
+    return [event for event in events if event["job"]["name"].endswith(ending)]
+
+
+def states(events, ending):
+    return [event["eventType"] for event in of_job(events, ending)]
+
+
+def inputs(event):
+    return sorted(dataset["name"] for dataset in event["inputs"])
+
+
+def schema(dataset):
+    return [(field["name"], field.get("type")) for field in dataset["facets"].get("schema", {}).get("fields", [])]
+
+
+def origins(event):
+    fields = event["outputs"][0]["facets"].get("columnLineage", {}).get("fields", {})
+    return {name: sorted(f"{last(i['name'])}.{i['field']}" for i in f["inputFields"]) for name, f in fields.items()}
+
+
+def assertions(events):
+    return {
+        (last(dataset["name"]), found["assertion"], found.get("column")): found
+        for event in events
+        for dataset in event["inputs"]
+        for found in dataset.get("inputFacets", {}).get("dataQualityAssertions", {}).get("assertions", [])
+    }
+
+
+def assert_valid(events):
+    assert events
+    for each in events:
+        assert datetime.fromisoformat(each["eventTime"]).tzinfo
+        _check(each, event_v2.RunEvent)
+
+
+def _check(value, kind):
+    arguments = [argument for argument in typing.get_args(kind) if argument is not type(None)]
+    origin = typing.get_origin(kind)
+    if origin in (types.UnionType, typing.Union):
+        _check(value, arguments[0])
+    elif origin in (list, dict):
+        assert isinstance(value, origin)
+        for item in value if origin is list else value.values():
+            _check(item, arguments[-1])
+    elif attrs.has(kind):
+        if "_schemaURL" in value:
+            assert all(FormatChecker().conforms(value[name], "uri") for name in ("_producer", "_schemaURL"))
+            if value["_schemaURL"].startswith("urn:dbt-oci") or value["_schemaURL"].endswith("/RunFacet"):
+                return
+            kind = _FACETS[value["_schemaURL"]]
+        _check_object(value, kind)
+    elif kind is event_v2.RunState:
+        kind(value)
+    elif kind is not typing.Any:
+        assert isinstance(value, kind), (value, kind)
+
+
+def _check_object(value, kind):
+    fields = attrs.fields_dict(kind)
+    hints = typing.get_type_hints(kind, localns=vars(sys.modules[kind.__module__]))
+    assert {name for name, field in fields.items() if field.default is attrs.NOTHING and field.init} <= set(value)
+    for name, item in value.items():
+        _check(item, hints[name])
+        if name in ("uri", "producer", "runId"):
+            assert FormatChecker().conforms(item, "uuid" if name == "runId" else "uri"), item

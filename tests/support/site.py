@@ -1,0 +1,169 @@
+"""A user's machine in a temporary folder: a home, a dbt project, and a sandbox for a catalog."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import textwrap
+import time
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import duckdb
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from dbt_oci_lineage import settings
+from dbt_oci_lineage.catalog.sandbox import CATALOG_ID, DATA_ASSET_KEY, IDENTITY, Sandbox
+
+REPOSITORY = Path(__file__).parents[2]
+PROFILE = """
+shop:
+  target: dev
+  outputs:
+    dev: {type: duckdb, path: shop.duckdb, threads: 1}
+    ci: {type: duckdb, path: shop.duckdb, threads: 1, schema: ci}
+"""
+
+
+@cache
+def key():
+    return rsa.generate_private_key(65537, 2048)
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+@dataclass
+class Run:
+    code: int
+    stdout: str
+    stderr: str
+    events: list  # all of openlineage.jsonl
+    received: list  # by the catalog, during this command
+
+
+class Site:
+    def __init__(self, root):
+        self.root = root
+        self.project = root / "my project"
+        self.project.mkdir()
+        self.events_file = self.project / "target" / "openlineage.jsonl"
+        self.catalog = Sandbox(key())
+        self.config_file = root / "home" / ".oci" / "config"
+        self.key_file = self.config_file.with_name("key.pem")
+        self.config_file.parent.mkdir(parents=True)
+        self.key_file.write_text(self.catalog.pem)
+        profile = IDENTITY | {"key_file": self.key_file}
+        self.config_file.write_text("[DEFAULT]\n" + "".join(f"{name}={value}\n" for name, value in profile.items()))
+        self.env = {
+            "HOME": str(root / "home"),
+            "DBT_OCI_CATALOG_ID": CATALOG_ID,
+            "DBT_OCI_DATA_ASSET_KEY": DATA_ASSET_KEY,
+            "DBT_OCI_ENDPOINT": self.catalog.url,
+            "DBT_OCI_CONFIG_FILE": str(self.config_file),
+            "DBT_OCI_STATE_DIR": str(root / "state"),
+        }
+        self._processes = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self._processes:
+            if process.returncode is None:
+                self.kill(process)
+        self.catalog.shutdown()
+        self.catalog.server_close()
+
+    @property
+    def received(self):
+        return list(self.catalog.imported.values())
+
+    def settings(self, **changes):
+        variables = {name: value for name, value in self.env.items() if name.startswith("DBT_OCI_")}
+        return settings.resolve([settings.Layer(changes, ""), settings.Layer(variables, "")])
+
+    def write(self, files):
+        for name, text in files.items():
+            (self.project / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.project / name).write_text(textwrap.dedent(text), encoding="utf-8")
+
+    def add_project(self, files):
+        self.write({"dbt_project.yml": "name: shop\nprofile: shop\n", "profiles.yml": PROFILE} | files)
+
+    def add_example(self):
+        leftovers = shutil.ignore_patterns("target", "logs", "*.duckdb", ".user.yml")
+        shutil.copytree(REPOSITORY / "example_project", self.project, ignore=leftovers, dirs_exist_ok=True)
+
+    def copy(self, other):
+        shutil.copytree(other.project, self.project, dirs_exist_ok=True)
+        # dbt's saved parse holds the other folder's path for seeds.
+        (self.project / "target" / "partial_parse.msgpack").unlink(missing_ok=True)
+        return self
+
+    def sql(self, query):
+        with duckdb.connect(next(self.project.glob("*.duckdb"), self.project / "shop.duckdb")) as database:
+            return database.execute(query).fetchall()
+
+    def columns(self):
+        """The truth, by the table's full name."""
+        tables = {}
+        for table, column, kind in self.sql(
+            "select concat_ws('.', table_catalog, table_schema, table_name), column_name, data_type"
+            " from information_schema.columns order by ordinal_position"
+        ):
+            tables.setdefault(table, []).append((column, kind))
+        return tables
+
+    def start(self, *args, program="dbt-oci", env=None, cwd=None, stdin=b""):
+        """A variable that is None in `env` is unset."""
+        output = self.root / f"output-{len(self._processes)}"
+        environment = {k: str(v) for k, v in (os.environ | self.env | (env or {})).items() if v is not None}
+        output.with_suffix(".in").write_bytes(stdin)
+        with contextlib.ExitStack() as stack:
+            streams = {
+                name: stack.enter_context(output.with_suffix(suffix).open(mode))
+                for name, suffix, mode in (("stdin", ".in", "r"), ("stdout", ".out", "w"), ("stderr", ".err", "w"))
+            }
+            process = subprocess.Popen(
+                [shutil.which(program), *map(str, args)],
+                cwd=cwd or self.project,
+                env=environment,
+                start_new_session=True,
+                # A shell's background job ignores SIGINT, and so would its children.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+                **streams,
+            )
+        process.output, process.received_before = output, len(self.received)
+        self._processes.append(process)
+        return process
+
+    def wait_for(self, process, text):
+        wait_until(lambda: process.poll() is not None or text in process.output.with_suffix(".out").read_text())
+        assert process.returncode is None, self.finish(process)
+
+    def finish(self, process):
+        code = process.wait(180)
+        stdout, stderr = (process.output.with_suffix(suffix).read_text() for suffix in (".out", ".err"))
+        lines = self.events_file.read_bytes().splitlines() if self.events_file.exists() else []
+        assert "dbt_oci_lineage/" not in stderr, stderr  # as a traceback of ours would say
+        assert "a fault of dbt-oci's own" not in stderr, stderr
+        return Run(code, stdout, stderr, list(map(json.loads, lines)), self.received[process.received_before :])
+
+    def run(self, *args, **options):
+        return self.finish(self.start(*args, **options))
+
+    def kill(self, process):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+    def outbox(self):
+        return json.loads(self.run("outbox", "list", "--json").stdout)

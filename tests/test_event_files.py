@@ -1,0 +1,81 @@
+"""Event files as producers and people write them, and the observer's journal."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.events import content
+
+from dbt_oci_lineage import event_files
+from dbt_oci_lineage.dbt.journal import Journal
+
+EVENTS = [content("größe", 1), content("b", 2)]
+LAYOUTS = {
+    "lines": lambda events: "\r\n".join(json.dumps(event, ensure_ascii=False) for event in events),
+    "array": json.dumps,
+    "pretty array": lambda events: json.dumps(events, indent=2, ensure_ascii=False),
+    "pretty, joined": lambda events: "\n".join(json.dumps(event, indent=2) for event in events),
+    "no line breaks": lambda events: "".join(map(json.dumps, events)),
+}
+
+
+def parse(text):
+    complaints = []
+    return [event.content() for event in event_files.parse(text, "file", complaints.append)], complaints
+
+
+@given(st.lists(st.text().map(content), max_size=4), st.sampled_from(list(LAYOUTS)))
+def test_every_layout_gives_the_same_events(events, layout):
+    assert parse(LAYOUTS[layout](events)) == (events, [])
+
+
+@given(st.text().filter(lambda text: "\n" not in text) | st.integers(1, 200).map(lambda n: json.dumps(EVENTS[0])[:n]))
+def test_a_bad_line_costs_only_itself(line):
+    events, complaints = parse(f"{json.dumps(EVENTS[0])}\n{line}\n{json.dumps(EVENTS[1])}\n")
+    assert events == EVENTS
+    assert len(complaints) <= 1
+    assert all(complaint.startswith("file, line 2, ") for complaint in complaints)
+
+
+def test_a_broken_event_of_many_lines_is_named_once():
+    events, complaints = parse(json.dumps(EVENTS, indent=2).replace('"COMPLETE"', "oops", 1))
+    assert (events, complaints) == (EVENTS[1:], ["file, line 2, is not a JSON object."])
+
+
+@pytest.mark.parametrize("codec", ["utf-8-sig", "utf-16", "utf-16-le"])
+def test_any_unicode_encoding(tmp_path, codec):
+    (tmp_path / "events").write_bytes(LAYOUTS["lines"](EVENTS).encode(codec))
+    assert [event.content() for event in event_files.read([tmp_path], pytest.fail)] == EVENTS
+
+
+def test_publish_sends_a_folder_unchanged_and_names_what_is_bad(site):
+    site.write({"spark/events-1.json": json.dumps(EVENTS[0]), "spark/_SUCCESS": "x", "spark/.events-1.json.crc": "x"})
+    lines = [json.dumps(content("b", 2, "START")), '{"job": 1}', json.dumps(EVENTS[1])]
+    run = site.run("publish", "spark", "-", "missing.json", stdin="\n".join(lines).encode())
+    assert (run.code, sorted(run.received, key=lambda event: event["eventTime"])) == (2, EVENTS)
+    assert "standard input, line 2, is not an OpenLineage run event" in run.stderr
+    assert "missing.json cannot be read" in run.stderr
+    assert "3 events read; 1 left out, as event_types is COMPLETE" in run.stderr
+
+
+def test_a_file_past_the_limit_is_refused_unread(site):
+    with (site.project / "huge.jsonl").open("wb") as file:
+        file.truncate(2**31)
+    run = site.run("publish", "huge.jsonl")
+    assert (run.code, run.stderr) == (2, "dbt-oci: huge.jsonl is larger than the limit of 1 GiB, so it was not read.\n")
+
+
+@given(st.lists(st.text(), max_size=5), st.binary().map(lambda noise: noise.replace(b"\n", b"")), st.integers(1, 50))
+def test_the_journal_gives_each_whole_record_once_however_it_arrives(names, noise, step):
+    records = [{"type": "node_started", "unique_id": name, "at": "2026-01-01T00:00:00Z"} for name in names]
+    data = b"".join(json.dumps(record).encode() + b"\n" + noise + b"\n" for record in records) + b'{"type": "done"'
+    journal, found = Journal(), []
+    with journal.path.open("ab", buffering=0) as file:
+        for start in range(0, len(data), step):
+            file.write(data[start : start + step])
+            found += journal.read()
+    assert journal.path.stat().st_mode & 0o077 == 0
+    journal.close()
+    assert [record.unique_id for record in found] == names
+    assert not journal.path.exists()

@@ -1,0 +1,88 @@
+import json
+import shutil
+
+import pytest
+from support.events import content
+
+pytestmark = pytest.mark.xdist_group("example")
+
+
+def test_a_column_reaches_columns_and_exposures(example):
+    assert example.run("impact", "app.trip_log.started_at").stdout.splitlines() == [
+        "app.trips.started_at reaches 3 tables and 1 exposure",
+        "  stg_trips: started_at",
+        "  fct_trips: started_at",
+        "  dim_riders: last_trip_at",
+        "  revenue_board (dashboard)",
+    ]
+
+
+def test_a_join_key_reaches_rows(example):
+    run = example.run("impact", "PLANS.plan_code", "--format", "json", "--fail-on-breaking")
+    reached = {use["node"].rpartition(".")[2]: use["whole"] for use in json.loads(run.stdout)["downstream"]}
+    assert (run.code, reached) == (1, dict.fromkeys(("fct_trips", "station_revenue", "dim_riders"), "rows"))
+
+
+def test_an_unused_column_reaches_nothing(example):
+    run = example.run("impact", "stations.docks", "--fail-on-breaking")
+    assert (run.code, run.stdout) == (0, "Nothing is downstream of stations.docks.\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "said"), [("fct_trip", "Did you mean fct_trips?"), ("plans.price", "Its columns are: plan_code")]
+)
+def test_an_unknown_name_gets_a_hint(example, name, said):
+    run = example.run("impact", name)
+    assert (run.code, said in run.stderr) == (2, True)
+
+
+def test_an_ambiguous_name_lists_the_choices_and_names_stay_text(site):
+    tables = [{"namespace": "db", "name": name} for name in ("a.orders", "b.orders", 'c.<b>|"]*x*')]
+    site.write({"events.json": json.dumps(content(inputs=tables[:2], outputs=tables[2:]))})
+    run = site.run("impact", "orders", "--events", "events.json")
+    assert (run.code, run.stderr.splitlines()[1:]) == (2, ["  a.orders", "  b.orders"])
+    run = site.run("impact", "a.orders", "--events", "events.json", "--format", "markdown")
+    assert run.stdout.endswith('- \\<b\\>\\|"\\]\\*x\\*\n')
+    assert 't2["#60;b#62;#124;#34;#93;#42;x#42;"]' in site.run("graph", "events.json", "--format", "mermaid").stdout
+
+
+def test_a_partial_build_in_another_schema_is_compared_by_node(built):
+    shutil.copytree(built.project / "target", built.project / "prod")
+    model = """
+        select cast(id as bigint) as trip_id, rider_id, station_id, started_at, seconds
+        from {{ source('app', 'trips') }}
+        """
+    profile = "bike_share: {target: ci, outputs: {ci: {type: duckdb, path: bike_share.duckdb, schema: ci}}}"
+    built.write({"models/staging/stg_trips.sql": model, "models/new.sql": "select 1 as id", "profiles.yml": profile})
+    assert built.run("run", "-s", "stg_trips", "new", "--oci-dry-run").code == 0
+    run = built.run("impact", "--baseline", "prod/openlineage.jsonl", "--fail-on-breaking")
+    assert run.code == 1
+    assert run.stdout.splitlines() == [
+        "1 table compared with the baseline: 3 column changes, 2 breaking",
+        "  BREAKING: stg_trips.trip_id retyped (INTEGER -> BIGINT), and is used by",
+        "    fct_trips: trip_id",
+        "    station_revenue: trips",
+        "    revenue_board (dashboard)",
+        "  BREAKING: stg_trips.minutes dropped (INTEGER), and is used by",
+        "    fct_trips: minutes, fare_cents",
+        "    dim_riders: spent_cents",
+        "    station_revenue: revenue, district_rank",
+        "    revenue_board (dashboard)",
+        "  stg_trips.seconds added (INTEGER)",
+        "  New: new",
+    ]
+
+
+def test_a_build_does_not_differ_from_itself(example):
+    run = example.run("impact", "--baseline", example.events_file, "--fail-on-breaking")
+    assert (run.code, run.stdout) == (0, "8 tables compared with the baseline: no column changed\n")
+
+
+def test_mermaid_around_a_table(example):
+    chart = example.run("graph", "--format", "mermaid", "--around", "stations").stdout
+    assert sorted(line.split('"')[1] for line in chart.splitlines() if '"' in line) == [
+        "revenue_board",
+        "station_revenue",
+        "stations",
+    ]
+    assert (chart.count(" --> "), chart.count(" -.-> ")) == (1, 1)
