@@ -1,0 +1,29 @@
+PYTHON ?= python3
+export DO_NOT_TRACK = 1
+
+.PHONY: demo test lint compat benchmark
+
+demo: .venv-demo/installed
+	cd example_project && export PATH="$(CURDIR)/.venv-demo/bin:$$PATH" && dbt-oci build --oci-sandbox && dbt-oci graph
+
+test: .venv/installed
+	.venv/bin/pytest --numprocesses 2 --dist loadgroup
+
+lint: .venv/installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+compat: .venv/installed
+	.ci/compat
+
+benchmark: .venv/installed
+	PATH="$(CURDIR)/.venv/bin:$$PATH" python benchmarks/overhead.py
+
+.venv-demo/installed: EXTRAS = demo
+.venv/installed: EXTRAS = test,lint
+%/installed: pyproject.toml
+	$(PYTHON) -m venv $*
+	$*/bin/pip install --quiet --disable-pip-version-check --editable ".[$(EXTRAS)]"
+	touch $@
