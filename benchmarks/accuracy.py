@@ -35,7 +35,10 @@ def sqlglot_origins(event: dict[str, Any], truth: Truth) -> dict[str, set[tuple[
     sql = event["job"]["facets"]["sql"]["query"]
     return {
         column.lower(): {
-            (".".join(part.name for part in node.expression.parts).lower(), node.name.rpartition(".")[2].strip('"').lower())
+            (
+                ".".join(part.name for part in node.expression.parts).lower(),
+                node.name.rpartition(".")[2].strip('"').lower(),
+            )
             for node in root.walk()
             if isinstance(node.expression, exp.Table)
         }
@@ -51,7 +54,9 @@ def count(events: list[dict[str, Any]], truth: Truth) -> Counter[str]:
         for dataset in (output, *event["inputs"]):
             fields = [(f["name"], f.get("type")) for f in dataset["facets"].get("schema", {}).get("fields", [])]
             counts["schemas"] += 1
-            counts["schemas with the warehouse's names"] += [f[0] for f in fields] == [c[0] for c in truth[dataset["name"]]]
+            counts["schemas with the warehouse's names"] += [f[0] for f in fields] == [
+                c[0] for c in truth[dataset["name"]]
+            ]
             counts["schemas with its names and types"] += fields == truth[dataset["name"]]
         if event["job"]["facets"]["jobType"]["jobType"] != "MODEL":
             continue
@@ -67,7 +72,9 @@ def count(events: list[dict[str, Any]], truth: Truth) -> Counter[str]:
             counts["model columns with an origin"] += bool(found)
             counts["model columns that agree with sqlglot.lineage"] += found == theirs.get(column.lower())
             if found != theirs.get(column.lower()):
-                print(f"{output['name']}.{column} differs by {found ^ theirs.get(column.lower(), set())}", file=sys.stderr)
+                print(
+                    f"{output['name']}.{column} differs by {found ^ theirs.get(column.lower(), set())}", file=sys.stderr
+                )
     return counts
 
 

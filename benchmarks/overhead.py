@@ -1,0 +1,118 @@
+"""What dbt-oci costs, beside dbt-ol. Name the measures to take, or none for all: added, live, ls, scale."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from statistics import median
+
+import wide_project
+
+from dbt_oci_lineage.catalog.sandbox import CATALOG_ID, DATA_ASSET_KEY, IDENTITY, Sandbox
+
+ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    megabytes: float
+    stdout: str
+
+    @property
+    def span(self) -> float:
+        """From dbt's first log line to its last."""
+        lines = [json.loads(line) for line in self.stdout.splitlines() if line.startswith('{"data"')]
+        first, last = (datetime.fromisoformat(line["info"]["ts"].rstrip("Z")) for line in (lines[0], lines[-1]))
+        return (last - first).total_seconds()
+
+    @property
+    def outside(self) -> float:
+        return self.seconds - self.span
+
+
+class Bench:
+    def __init__(self, scratch: Path, models: int, latency: float = 0.1) -> None:
+        self.home = Path(tempfile.mkdtemp(dir=scratch))
+        self.catalog = Sandbox()
+        self.catalog.script = lambda *_: time.sleep(latency)
+        wide_project.write(self.home / "project", models)
+        (self.home / ".oci").mkdir()
+        (self.home / ".oci/key").write_text(self.catalog.pem)
+        profile = IDENTITY | {"key_file": f"{self.home}/.oci/key", "region": "us-ashburn-1"}
+        (self.home / ".oci/config").write_text("[DEFAULT]\n" + "".join(f"{k}={v}\n" for k, v in profile.items()))
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("DBT", "OCI", "OPENL"))}
+        self.env |= {"HOME": str(self.home), "DO_NOT_TRACK": "1", "DBT_LOG_FORMAT": "json", "DBT_OCI_STRICT": "true"}
+        self.env |= {"DBT_OCI_CATALOG_ID": CATALOG_ID, "DBT_OCI_DATA_ASSET_KEY": DATA_ASSET_KEY}
+        self.env |= {"DBT_OCI_ENDPOINT": self.catalog.url, "DBT_OCI_STATE_DIR": str(self.home / "state")}
+
+    def time(self, command: str) -> Timing:
+        peer = {"PYTHONPATH": str(Path(__file__).parent), "OPENLINEAGE__TRANSPORT__TYPE": "one_at_a_time.OneAtATime"}
+        env = self.env | peer if command.startswith("dbt-ol") else self.env
+        output = self.home / "output"
+        with output.open("w") as file:
+            began = time.monotonic()
+            process = subprocess.Popen(command.split(), cwd=self.home / "project", env=env, stdout=file, stderr=file)
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds = time.monotonic() - began
+        if status:
+            sys.exit(f"`{command}` failed: {output.read_text()[-2000:]}")
+        self.catalog.imported.clear()
+        return Timing(seconds, usage.ru_maxrss / 1024, output.read_text())
+
+    def compare(self, commands: Sequence[str]) -> dict[str, list[float]]:
+        """Seconds added to plain dbt in each round. Caches are cold in the first."""
+        self.time("dbt run")
+        rounds = [{command: self.time(command) for command in ("dbt run", *commands)} for _ in range(ROUNDS + 1)]
+        plain = median(each["dbt run"].outside for each in rounds)
+        added = {command: [each[command].outside - plain for each in rounds] for command in commands}
+        for command, (cold, *warm) in added.items():
+            span, plain_span = (median(each[name].span for each in rounds) for name in (command, "dbt run"))
+            print(f"  {command}: adds {median(warm):.2f} s ({cold:.2f} s cold); span x{span / plain_span:.2f}")
+        return added
+
+
+def added(scratch: Path) -> None:
+    for latency in (0.1, 0):
+        print(f"500 models, {latency} s a call")
+        Bench(scratch, 500, latency).compare(["dbt-ol run", "dbt-oci run"])
+
+
+def live(scratch: Path) -> None:
+    for models in (200, 1000):
+        print(f"{models} models, live")
+        Bench(scratch, models).compare(["dbt-oci run --oci-live"])
+
+
+def ls(scratch: Path) -> None:
+    """With a dbt that does nothing, since the real one's noise would hide the difference."""
+    bench, nothing = Bench(scratch, 2), shutil.which("true")
+    commands = (f"dbt-oci ls --oci-dbt {nothing}", f"{nothing} ls")
+    (bench.home / "project/dbt_oci.yml").write_text("strict: true")
+    ours, plain = (median(bench.time(command).seconds for _ in range(30)) for command in commands)
+    print(f"ls: adds {1000 * (ours - plain):.0f} ms")
+
+
+def scale(scratch: Path) -> None:
+    """The artifacts are those of `dbt compile`, relabelled as a run."""
+    for models in (500, 5000):
+        bench = Bench(scratch, models, latency=0)
+        bench.time("dbt compile")
+        results = bench.home / "project/target/run_results.json"
+        results.write_text(results.read_text().replace('"which": "compile"', '"which": "run"'))
+        timing = bench.time("dbt-oci send-events")
+        print(f"send-events, {models} models, cold: {timing.seconds:.1f} s, {timing.megabytes:.0f} MB")
+
+
+if __name__ == "__main__":
+    measures: dict[str, Callable[[Path], None]] = {measure.__name__: measure for measure in (added, live, ls, scale)}
+    with tempfile.TemporaryDirectory() as folder:
+        for name in sys.argv[1:] or measures:
+            measures[name](Path(folder))
