@@ -106,13 +106,14 @@ def test_live_knows_types_from_an_earlier_run_until_the_code_changes(site):
 )
 @pytest.mark.every_dbt
 def test_the_question_to_the_warehouse_cannot_fail_or_hang_dbt(site, query, said):
-    macros = "".join(
-        f'{{% macro duckdb__{signature} %}}{{{{ return(run_query("{query}")) }}}}{{% endmacro %}}'
-        for signature in ("get_catalog(information_schema, schemas)", "get_columns_in_relation(relation)")
-    )
-    site.add_project({"macros/trouble.sql": macros, "models/one.sql": "select 1 as id"})
+    # The observer asks DuckDB's own function first, then the adapter's macro. These hide both.
+    macro = f'{{% macro duckdb__get_columns_in_relation(relation) %}}{{% do run_query("{query}") %}}{{% endmacro %}}'
+    site.add_project({"macros/trouble.sql": macro, "models/one.sql": "select 1 as id"})
+    names = "'shop', 'main', 'one', 'id', 1, answer::text"
+    columns = "database_name, schema_name, table_name, column_name, column_index, data_type"
+    site.sql(f"create macro duckdb_columns() as table from (select {names} from ({query}) q(answer)) t({columns})")
     run = site.run("run", "--oci-timeout", "3")
-    assert (run.code, list(site.columns())) == (0, ["shop.main.one"])
+    assert (run.code, site.sql("from one")) == (0, [(1,)])
     assert said in run.stderr
     assert run.stdout.splitlines()[-1].endswith("TOTAL=1")
     assert schema(writers(run.received)["one"]["outputs"][0]) == [("id", None)]

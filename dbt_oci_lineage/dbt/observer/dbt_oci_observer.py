@@ -194,6 +194,16 @@ def by_schema(adapter: Any, relations: list[Any]) -> Iterator[list[ColumnRow]]:
     yield from_catalog_macro(adapter, "get_catalog", relations, schemas=[relations[0].schema])
 
 
+def by_duckdb_columns(adapter: Any, relations: list[Any]) -> Iterator[list[ColumnRow]]:
+    query = (
+        "select database_name, schema_name, table_name, column_name, column_index, data_type from duckdb_columns()"
+        " where lower(database_name) = lower(?) and lower(schema_name) = lower(?)"
+    )
+    _, cursor = adapter.connections.add_query(query, False, [relations[0].database, relations[0].schema])
+    names = {relation.identifier.lower() for relation in relations}
+    yield [row for row in cursor.fetchall() if row[2].lower() in names]
+
+
 def one_by_one(adapter: Any, relations: list[Any]) -> Iterator[list[ColumnRow]]:
     # Only dbt-oracle's `data_type` is faithful. Others make up a length for text that has none.
     type_field = "data_type" if adapter.type() == "oracle" else "dtype"
@@ -204,7 +214,7 @@ def one_by_one(adapter: Any, relations: list[Any]) -> Iterator[list[ColumnRow]]:
 
 
 WAYS_TO_ASK = {
-    "duckdb": by_schema,  # a long list of names takes it seconds, a whole schema milliseconds
+    "duckdb": by_duckdb_columns,  # its macros take seconds over many tables
     "oracle": one_by_one,  # its catalog query is slow, and drops precision
 }
 

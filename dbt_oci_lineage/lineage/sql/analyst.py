@@ -25,7 +25,7 @@ class _Worker:
         self._seconds = seconds
         self._process: subprocess.Popen[bytes] | None = None
 
-    def start(self) -> "subprocess.Popen[bytes]":
+    def _started(self) -> "subprocess.Popen[bytes]":
         self._process = self._process or subprocess.Popen(
             [sys.executable, "-m", "dbt_oci_lineage.lineage.sql.worker", str(self._seconds)],
             stdin=subprocess.PIPE,
@@ -40,7 +40,7 @@ class _Worker:
 
     def ask(self, question: bytes) -> bytes | None:
         with contextlib.suppress(OSError):
-            process = self.start()
+            process = self._started()
             assert process.stdin and process.stdout
             process.stdin.write(question + b"\n")
             process.stdin.flush()
@@ -66,15 +66,13 @@ class Analyst:
             self._idle.put(worker)
         self._gave_up = Analysis(error=f"The analysis went past its limit of {seconds:g} s, or of memory or nesting.")
         self._hopeless: set[str] = set()
-
-    def warm_up(self) -> None:
-        with contextlib.suppress(OSError):
-            self._workers[0].start()
+        self._sql_so_far = 0
 
     def analyse(self, questions: Sequence[Question]) -> list[Analysis]:
         known = [self._cache.get(question, Analysis) for question in questions]
         asked = [question for question, answer in zip(questions, known, strict=True) if answer is None]
-        workers = min(len(self._workers), 1 + sum(len(question.sql) for question in asked) // _SQL_WORTH_A_WORKER)
+        self._sql_so_far += sum(len(question.sql) for question in asked)
+        workers = min(len(self._workers), 1 + self._sql_so_far // _SQL_WORTH_A_WORKER)
         with ThreadPoolExecutor(workers) as threads:
             answers = dict(zip(asked, threads.map(self._ask, asked), strict=True))
         self._cache.put({question: answer for question, answer in answers.items() if answer is not self._gave_up})

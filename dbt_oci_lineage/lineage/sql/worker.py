@@ -19,6 +19,7 @@ def main(seconds: float) -> None:
     sys.setrecursionlimit(MAX_FRAMES)
     _limit_memory()
     gc.freeze()
+    gc.set_threshold(50_000)  # trees are built in bursts, and collecting within one is wasted
     for line in sys.stdin.buffer:
         faulthandler.dump_traceback_later(seconds, exit=True)  # unlike a signal, this also stops compiled code
         answer = analyse(msgspec.json.decode(line, type=Question))
