@@ -15,9 +15,10 @@ from statistics import median
 
 import wide_project
 
-from dbt_oci_lineage.catalog.sandbox import CATALOG_ID, DATA_ASSET_KEY, IDENTITY, Sandbox
+from dbt_oci_lineage.catalog.sandbox import CATALOG_ID, DATA_ASSET_KEY, IDENTITY, Answer, Sandbox
 
-ROUNDS = 3
+ROUNDS = int(os.getenv("ROUNDS", "3"))  # after the first, whose caches are cold
+ACCEPTED = Answer(200, {"importJobExecutionKey": "execution"})
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Bench:
     def __init__(self, scratch: Path, models: int, latency: float = 0.1) -> None:
         self.home = Path(tempfile.mkdtemp(dir=scratch))
         self.catalog = Sandbox()
-        self.catalog.script = lambda *_: time.sleep(latency)
+        self.catalog.script = lambda *_: time.sleep(latency) or ACCEPTED
         wide_project.write(self.home / "project", models)
         (self.home / ".oci").mkdir()
         (self.home / ".oci/key").write_text(self.catalog.pem)
@@ -64,12 +65,11 @@ class Bench:
             seconds = time.monotonic() - began
         if status:
             sys.exit(f"`{command}` failed: {output.read_text()[-2000:]}")
-        self.catalog.imported.clear()
         return Timing(seconds, usage.ru_maxrss / 1024, output.read_text())
 
     def compare(self, commands: Sequence[str]) -> dict[str, list[float]]:
         """Seconds added to plain dbt in each round. Caches are cold in the first."""
-        self.time("dbt run")
+        self.time("dbt parse")
         rounds = [{command: self.time(command) for command in ("dbt run", *commands)} for _ in range(ROUNDS + 1)]
         plain = median(each["dbt run"].outside for each in rounds)
         added = {command: [each[command].outside - plain for each in rounds] for command in commands}
