@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timezone
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -77,7 +77,7 @@ class _Head(msgspec.Struct, rename="camel"):
     job: _Job
     run: _Run
     event_time: datetime
-    event_type: str = "OTHER"
+    event_type: Literal["START", "RUNNING", "COMPLETE", "FAIL", "ABORT", "OTHER"] = "OTHER"
 
 
 _HEAD = msgspec.json.Decoder(_Head)

@@ -31,14 +31,16 @@ def decode(data: bytes, name: object, errors: str = "strict") -> str:
 
 
 def read_text(path: Path, errors: str = "strict") -> str:
-    return decode(read_bytes(path), path, errors)
+    return decode(read_bytes(path), path, errors).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_yaml(path: Path) -> dict[Any, Any]:
+def read_yaml(path: Path, was_pasted: bool = False) -> dict[Any, Any]:
+    """Text pasted from a web page may have no-break spaces, which YAML does not take for spaces."""
     import yaml
 
+    text = read_text(path)
     try:
-        content = yaml.safe_load(read_text(path))
+        content = yaml.safe_load(text.replace("\u00a0", " ") if was_pasted else text)
     except yaml.MarkedYAMLError as error:
         # Not str(error): that quotes the line, which may hold a password.
         line = error.problem_mark.line + 1 if error.problem_mark else 1

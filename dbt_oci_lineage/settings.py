@@ -114,6 +114,7 @@ def load(
     project_dir: Path | None = None,
     target: Callable[[], str | None] = lambda: None,
     fallback: Sequence[Layer] = (),
+    unread: str | None = None,
 ) -> Settings:
     """Never raises: what is wrong is listed in `problems`. `target` is slow, so it is called only if it matters."""
     variables = {name: value for name, value in os.environ.items() if name.startswith(VARIABLE_PREFIX) and value}
@@ -121,8 +122,8 @@ def load(
     try:
         layers += _file_layers(project_dir, target) if project_dir else []
     except UserError as error:
-        return resolve([*layers, *fallback], unread=str(error))
-    return resolve([*layers, *fallback])
+        unread = str(error)
+    return resolve([*layers, *fallback], unread)
 
 
 def resolve(layers: Sequence[Layer], unread: str | None = None) -> Settings:
@@ -162,7 +163,7 @@ def _file_layers(project_dir: Path, target: Callable[[], str | None]) -> list[La
     path = next((p for p in (project_dir / FILE_NAME, project_dir / "dbt_oci.yaml") if p.exists()), None)
     if path is None:
         return []
-    content = read_yaml(path)
+    content = read_yaml(path, was_pasted=True)
     targets = content.pop(next((key for key in content if values.plain(key) == "targets"), None), None) or {}
     if not isinstance(targets, dict) or not all(isinstance(keys or {}, dict) for keys in targets.values()):
         raise UserError(f"targets in {path} must give each target's settings, as in `ci: {{dry_run: true}}`.")

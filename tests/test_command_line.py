@@ -68,6 +68,10 @@ def test_dbt_keeps_its_arguments_streams_and_exit_code(echo, name):
     assert (run.code, json.loads(run.stdout)) == (7, ["--debug", name, "-s", "a b", "$HOME", "typed"])
 
 
+def test_dbt_runs_even_if_looking_for_the_project_breaks(echo):
+    assert echo.run("ls", "--oci-dbt=./echo", "--project-dir", "x" * 5000).code == 7
+
+
 def test_a_command_that_builds_nothing_imports_nothing_heavy(echo):
     run = echo.run("ls", env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}

@@ -76,6 +76,10 @@ def test_a_parse_error_is_a_failed_invocation_and_old_results_are_not_sent(shop)
     assert states(run.events, "dbt-run-shop") == ["START", "COMPLETE", "START", "FAIL"]
     assert "nowhere" in run.events[-1]["run"]["facets"]["errorMessage"]["message"]
     assert set(writers(run.events)) == {"base", "top"}
+    shop.write({"profiles.yml": "shop: {outputs: {odd: {type: postgres, password: [hunter2hunter2]}}}"})
+    run = shop.run("run", "--target", "odd")
+    assert (run.code, set(writers(run.events))) == (2, {"base", "top"})
+    assert "hunter2" not in json.dumps(run.events)
 
 
 @pytest.mark.every_dbt
@@ -187,7 +191,8 @@ def test_microbatch_is_one_run_with_its_sql(site):
             "models/daily.sql": f"{{{{ config({config}, begin='2026-01-01') }}}} select day from {{{{ ref('log') }}}}",
         }
     )
-    run = site.run("run", "--event-time-start", "2026-01-01", "--event-time-end", "2026-01-04")
+    # With one thread, dbt 1.9 and 1.10 deadlock on their own batches.
+    run = site.run("run", "--threads", "2", "--event-time-start", "2026-01-01", "--event-time-end", "2026-01-04")
     if "No such option" in run.stderr or "microbatch' is not valid" in run.stdout:
         pytest.skip("This dbt, or its adapter, has no microbatch")
     assert states(run.events, ".daily") == ["START", "COMPLETE"]

@@ -38,6 +38,11 @@ def test_a_bad_line_costs_only_itself(line):
     assert all(complaint.startswith("file, line 2, ") for complaint in complaints)
 
 
+def test_a_misspelt_type_is_named_and_not_passed_over():
+    _, (complaint,) = parse(json.dumps(content(kind="complete")))
+    assert "'complete' - at `$.eventType`" in complaint
+
+
 def test_a_broken_event_of_many_lines_is_named_once():
     events, complaints = parse(json.dumps(EVENTS, indent=2).replace('"COMPLETE"', "oops", 1))
     assert (events, complaints) == (EVENTS[1:], ["file, line 2, is not a JSON object."])

@@ -85,9 +85,9 @@ def test_any_connect_string_gives_an_answer_without_its_password(text):
     assert "hunter2" not in repr(oracle.parse(f"me/hunter2@{text}"))
 
 
-@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16"])
-def test_aliases_are_found_in_tnsnames(tmp_path, monkeypatch, codec):
-    (tmp_path / "tnsnames.ora").write_text(TNSNAMES, codec, newline="\r\n")
+@pytest.mark.parametrize(("codec", "newline"), [("utf-8", "\r"), ("utf-8-sig", "\n"), ("utf-16", "\r\n")])
+def test_aliases_are_found_in_tnsnames(tmp_path, monkeypatch, codec, newline):
+    (tmp_path / "tnsnames.ora").write_text(TNSNAMES, codec, newline=newline)
     (tmp_path / "more.ora").write_text("extra = [::1]:1600/extra\nifile = tnsnames.ora")
     monkeypatch.setenv("TNS_ADMIN", str(tmp_path))
     assert [oracle.locate({"tns_name": alias}) for alias in ("SHOP", "by_sid", "extra")] == [

@@ -42,10 +42,11 @@ def test_flag_then_variable_then_target_then_file(tmp_path, monkeypatch):
             CLEAN.replace("\n", "\r\n").encode(codec)
             for codec in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32")
         ),
+        CLEAN.replace(" ", "\u00a0"),
         f"catalogId: ' {CATALOG_ID} '\nDataAssetKey: \u201c{DATA_ASSET_KEY.upper()}\u201d\nSTRICT: 1",
         f"catalog-id: \"'{CATALOG_ID}'\"\ndata_asset_key: {DATA_ASSET_KEY}\u00a0\nstrict: 'Yes'",
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, saved):
     found = load(tmp_path, saved)

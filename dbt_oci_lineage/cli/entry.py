@@ -19,7 +19,7 @@ def main() -> None:
         if command.name in OWN_COMMANDS or is_about_us or os.getenv("_DBT_OCI_COMPLETE"):
             _run_own(command.name, sys.argv[1:])
         elif not command.has_lineage or os.getenv("OPENLINEAGE_DISABLED", "").strip().lower() == "true":
-            become_dbt(find_dbt(configuration.for_command(command).dbt), command.args)
+            become_dbt(find_dbt(configuration.before_dbt(command).dbt), command.args)
         else:
             _wrap(command)
     except UserError as error:

@@ -53,7 +53,7 @@ def in_project(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def show_help_after_dbts(command: DbtCommand) -> int:
-    dbt = find_dbt(configuration.for_command(command).dbt)
+    dbt = find_dbt(configuration.before_dbt(command).dbt)
     try:
         code = subprocess.call([dbt, *command.args])
     except OSError as error:

@@ -46,9 +46,10 @@ class _Line(Struct, rename="camel"):
     event_type: str = "OTHER"
 
     def belongs(self, target: str | None, manifest: Manifest) -> bool:
+        if not manifest.nodes:  # a run that could not even parse the project must not wipe the picture
+            return True
         run, job = self.run.facets or _Facets(), self.job.facets or _Facets()
-        # A run that could not parse the project knows of no nodes, and must not forget them all.
-        exists = not job.dbt_node or not manifest.nodes or job.dbt_node.unique_id in manifest.nodes
+        exists = not job.dbt_node or job.dbt_node.unique_id in manifest.nodes
         return exists and (run.own is None or run.own.target == target)
 
     @property

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from urllib.parse import urlsplit
 
+from dbt_oci_lineage import secrets
 from dbt_oci_lineage.dbt.model import Invocation, Manifest, Node, Relation
 from dbt_oci_lineage.errors import UserError
 from dbt_oci_lineage.lineage.sql.question import TableName
@@ -34,7 +35,7 @@ class Tables:
         self._manifest, self._renames = manifest, settings.rename
         self._external_root = invocation.connection.get("external_root") or "."
         self._declared: dict[str, Table] = {}
-        self.namespace = settings.namespace or self.warehouse.namespace(invocation.connection)
+        self.namespace = settings.namespace or secrets.scrub(self.warehouse.namespace(invocation.connection))
         try:
             self._service = self.warehouse.service(invocation.connection) if self.warehouse.service else None
         except UserError:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dbt_oci_lineage import settings
 from dbt_oci_lineage.dbt import project
 from dbt_oci_lineage.dbt.command import DbtCommand
-from dbt_oci_lineage.errors import UserError
+from dbt_oci_lineage.errors import UserError, one_line
 from dbt_oci_lineage.settings import Layer, Settings
 
 
@@ -17,6 +17,14 @@ def for_command(command: DbtCommand, fallback: Sequence[Layer] = ()) -> Settings
         return command.setting("--target", "-t")
 
     return settings.load(command.flags, project.find_folder(command), target, fallback)
+
+
+def before_dbt(command: DbtCommand) -> Settings:
+    """Whatever goes wrong here, dbt must still run."""
+    try:
+        return for_command(command)
+    except Exception as error:
+        return settings.load(command.flags, unread=f"{settings.FILE_NAME} could not be read: {one_line(error)}.")
 
 
 def checked(found: Settings) -> Settings:

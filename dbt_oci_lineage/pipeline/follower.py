@@ -1,12 +1,15 @@
 """Follows a running dbt through the observer's journal, or failing that through the artifacts that it leaves."""
 
+import contextlib
 import logging
 import uuid
 from datetime import datetime
 from queue import SimpleQueue
 
+from msgspec.structs import replace
+
 from dbt_oci_lineage import settings
-from dbt_oci_lineage.dbt import artifacts, journal, manifest, observed, project
+from dbt_oci_lineage.dbt import artifacts, journal, manifest, observed, profiles, project
 from dbt_oci_lineage.dbt.command import DbtCommand
 from dbt_oci_lineage.dbt.model import Ending, FinishedRun, Invocation, Manifest, NodeResult
 from dbt_oci_lineage.dbt.process import StopSignals
@@ -73,7 +76,7 @@ class Follower:
         if raw and raw.results:
             log.info("This dbt did not load the observer, so lineage comes from its artifacts, with inferred columns.")
             run = finished.described(artifacts.read_run(found.target_dir, raw, found.folder), found, workshop)
-            run = FinishedRun(run.invocation, run.manifest, run.results, ending)
+            run = replace(run, ending=ending)
         else:
             run = self._run_with_no_nodes(found, target, ending)
             if exit_code == 0 and not raw and not self._progress.completed:
@@ -90,6 +93,8 @@ class Follower:
             profile_name=found.profile_name,
             target=target,
         )
+        with contextlib.suppress(UserError):  # this learns the profile's secrets, which dbt's error may quote
+            profiles.describe(invocation, found)
         return FinishedRun(invocation, Manifest(), (), ending)
 
     def _open(self, used: Project, target: str | None) -> Workshop:

@@ -30,7 +30,7 @@ _STOPPING_SECONDS = 7.0  # for sending, once the job has been told to stop
 
 class WrappedRun:
     def __init__(self, command: DbtCommand) -> None:
-        settings = configuration.for_command(command)
+        settings = configuration.before_dbt(command)
         self.summary = Summary(settings)
         self._command = command
         self._signals = StopSignals()
