@@ -46,9 +46,9 @@ for _command in (outbox, graph, impact):
 def send_events(
     command: DbtCommand, cloud_run: int | None, cloud_job: int | None, cloud_account: int | None, cloud_host: str
 ) -> None:
-    """Send the lineage of a finished run, from its artifacts or from dbt Cloud.
+    """Send the lineage of a finished run.
 
-    dbt Cloud's token is read from DBT_CLOUD_API_TOKEN.
+    It is read from dbt's artifacts, or from dbt Cloud. dbt Cloud's token is read from DBT_CLOUD_API_TOKEN.
     """
     from dbt_oci_lineage.dbt.cloud import Cloud
     from dbt_oci_lineage.pipeline import cloud_runs, finished

@@ -14,7 +14,7 @@ from dbt_oci_lineage.errors import INCOMPLETE, UserError, count
 
 @click.group()
 def outbox() -> None:
-    """See, send or drop the events that the catalog has not accepted."""
+    """See, send or drop the events not yet accepted."""
 
 
 @outbox.command("list", cls=SettingsCommand)

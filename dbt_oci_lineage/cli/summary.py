@@ -31,7 +31,7 @@ def show(summary: Summary) -> None:
             f"- {':warning: ' * is_trouble}{markdown(messages.printable(text))}\n" for text, is_trouble in lines
         )
         with contextlib.suppress(OSError), Path(step_summary).open("a", encoding="utf-8") as file:
-            file.write(f"\n### dbt-oci lineage\n\n{items}")
+            file.write(f"\n### dbt-oci lineage\n\n{items}\n")
 
 
 def say(lines: Iterable[Line]) -> None:

@@ -46,6 +46,18 @@ class Metadata(Struct, frozen=True):
     adapter_type: str | None = None
 
 
+class _Config(Struct):
+    """The parts of a node's configuration that lineage computes with, so that an odd one is caught here."""
+
+    materialized: str | None = None
+    contract: Json | None = None
+    column_types: Json | None = None
+    delimiter: str | None = None
+    unique_key: str | list[str] | bool | None = None
+    updated_at: str | None = None
+    snapshot_meta_column_names: dict[str, str | None] | None = None
+
+
 class RawManifest(Struct, frozen=True):
     """Nodes stay undecoded until their turn, and macros and docs are never decoded."""
 
@@ -80,6 +92,7 @@ def parse(raw: RawManifest) -> Manifest:
 
 def _reshape(node: Json, group_owners: dict[Any, Json]) -> Json:
     config = node.get("config") or {}
+    msgspec.convert(config, _Config)
     test = node.get("test_metadata") or {}
     meta = (node.get("source_meta") or {}) | (node.get("meta") or {}) | (config.get("meta") or {})
     group = group_owners.get(node.get("group") or config.get("group") or "", {})

@@ -7,7 +7,7 @@ import msgspec
 from openlineage.client import facet_v2 as spec
 from openlineage.common.provider.dbt.facets import DbtExposuresDatasetFacet, DbtModelDatasetFacet
 
-from dbt_oci_lineage.dbt.model import Invocation, Manifest, Node
+from dbt_oci_lineage.dbt.model import Invocation, Manifest, Node, NodeResult
 from dbt_oci_lineage.events import OWN_FACET, Json, own_facet
 from dbt_oci_lineage.lineage import facets
 from dbt_oci_lineage.lineage.builds import Columns
@@ -41,6 +41,13 @@ def dataset(
             OWN_FACET: own_facet("dataset", uniqueId=node.unique_id),
         }
     return {"namespace": table.namespace, "name": table.name, "facets": present(found)}
+
+
+def statistics(node: Node, result: NodeResult) -> Json:
+    if result.rows is None or node.materialized == "view":
+        return {}
+    kind = spec.output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet
+    return {"outputFacets": {"outputStatistics": facet(kind, rowCount=result.rows)}}
 
 
 def _valid(uri: str | None) -> str | None:

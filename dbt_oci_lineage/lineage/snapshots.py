@@ -12,7 +12,7 @@ def with_own_columns(analysis: Analysis, snapshot: Node, language: Language) -> 
     config = snapshot.config
     unique_key = config.get("unique_key") or []
     updated_at = _origins(analysis, [config.get("updated_at") or ""], language)
-    keys = _origins(analysis, [unique_key] if isinstance(unique_key, str) else unique_key, language)
+    keys = _origins(analysis, unique_key if isinstance(unique_key, list) else [str(unique_key)], language)
     added = {
         "dbt_scd_id": tuple(origin._replace(is_masked=True) for origin in keys + updated_at),
         "dbt_updated_at": updated_at,

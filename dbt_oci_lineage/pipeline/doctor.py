@@ -71,7 +71,7 @@ def _project(command: DbtCommand, settings: Settings) -> Iterator[Finding]:
     tables = Tables(invocation, nodes, settings)
     yield Finding(Level.OK, "namespace", tables.namespace)
     for node in [node for node in nodes.nodes.values() if node.is_dataset][:_EXAMPLE_NAMES]:
-        yield Finding(Level.OK, "dataset", tables.of(node).name)
+        yield Finding(Level.OK, "dataset", f"{tables.of(node).name}, as dbt last parsed it")
     if not nodes.nodes:
         yield Finding(Level.NOTE, "dataset", "Run `dbt parse`, and doctor will show names as they will be sent.")
 
