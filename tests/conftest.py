@@ -15,6 +15,17 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def stay_on_loopback(event, arguments):
+    """A mock that some version of a library ignores must fail its test, not send that test to the real service."""
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        address = arguments[1] if event == "socket.connect" else arguments
+        if isinstance(address, tuple) and address[0] not in ("127.0.0.1", "::1", "localhost", None):
+            raise RuntimeError(f"A test tried to reach {address[0]}")
+
+
+sys.addaudithook(stay_on_loopback)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def clean_environment(tmp_path_factory):
     """Nothing of the developer's own OCI, dbt or OpenLineage set-up may reach a test."""

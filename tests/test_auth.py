@@ -2,10 +2,13 @@
 
 import base64
 import json
+import sys
 import time
+from urllib.parse import urlsplit
 
 import pytest
 from cryptography.hazmat.primitives import serialization
+from oci.auth.signers import InstancePrincipalsSecurityTokenSigner
 from support.events import event
 from support.servers import certificate, serving
 from support.site import key
@@ -41,6 +44,12 @@ def trust_session_key(site, public_key):
     token = jwt()
     site.catalog.trusted = {f"ST${token}": serialization.load_der_public_key(base64.b64decode(public_key))}
     return token
+
+
+@pytest.mark.parametrize("call", [("socket.connect", None, ("192.0.2.1", 80)), ("socket.getaddrinfo", "a.invalid", 80)])
+def test_tests_cannot_leave_this_machine(call):
+    with pytest.raises(RuntimeError, match="tried to reach"):
+        sys.audit(*call)  # only announces the call
 
 
 def test_an_api_key_from_a_file_that_windows_saved(site):
@@ -105,7 +114,7 @@ def test_a_resource_principal(site, set_env):
 
 
 @pytest.fixture
-def instance(site, set_env):
+def instance(site, set_env, monkeypatch):
     """The metadata and federation services. Gives the paths that were asked for."""
     pem = certificate("opc-tenant:ocid1.tenancy.oc1..sandbox")
     files = {"cert.pem": pem, "intermediate.pem": pem, "key.pem": site.catalog.pem.encode(), "region": b"iad"}
@@ -120,6 +129,10 @@ def instance(site, set_env):
 
     with serving(respond) as url:
         set_env(OCI_METADATA_BASE_URL=f"{url}/opc/v2", OCI_CLI_FEDERATION_ENDPOINT=f"{url}/v1/x509")
+        # Older SDKs read that variable only as they are imported, into these.
+        signer = InstancePrincipalsSecurityTokenSigner
+        for name in ("GET_REGION", "LEAF_CERTIFICATE", "LEAF_CERTIFICATE_PRIVATE_KEY", "INTERMEDIATE_CERTIFICATE"):
+            monkeypatch.setattr(signer, f"{name}_URL", url + urlsplit(getattr(signer, f"{name}_URL")).path)
         yield asked
 
 
