@@ -71,20 +71,24 @@ function usesOf(table, name) {
 function trace(table, name) {
   const columns = new Map([[table, new Set([name])]]);
   const links = [];
+  let isCut = false;
   for (const [step, end] of [[originsOf, "from"], [usesOf, "to"]]) {
     const pending = [[table, name]];
     const room = columns.size + MOST_CARDS / 2;
     for (const here of pending) {
       for (const link of step(...here)) {
         const [next, column] = link[end];
-        if (!columns.has(next) && columns.size >= room) continue;
+        if (!columns.has(next) && columns.size >= room) {
+          isCut = true;
+          continue;
+        }
         if (!columns.has(next)) columns.set(next, new Set());
         if (!columns.get(next).has(column)) columns.get(next).add(column), pending.push(link[end]);
         links.push(link);
       }
     }
   }
-  return { columns, links };
+  return { columns, links, isCut };
 }
 
 function search(text, limit) {

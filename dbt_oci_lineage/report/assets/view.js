@@ -81,7 +81,7 @@ function drawGraph(chosen) {
   setZoom(Math.max(0.8, fittingZoom()));
   document.querySelector(".card.chosen")?.scrollIntoView({ block: "center", inline: "center" });
   byId("caption").textContent = traced
-    ? `Where ${chosen.column} comes from, and what it feeds. A dashed line chooses values or rows, and supplies none.`
+    ? `Where ${chosen.column} comes from, and what it feeds${traced.isCut ? " (nearest tables only)" : ""}. A dashed line chooses values or rows, and supplies none.`
     : isSmall
       ? "Choose a table, then one of its columns."
       : `The ${shown.size} tables nearest to ${centre.label}. Choose one, or search, to move.`;
@@ -102,14 +102,14 @@ function drawDetails({ table, column }) {
   if (!table) return;
   const section = (title, items) => (items.length ? [make("h3", title), ...items] : []);
   const builtAt = table.built_at && new Date(table.built_at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-  const facts = [table.type ?? table.kind, table.rows != null && `${plural(table.rows, "row")} written`, builtAt];
+  const facts = [table.type ?? table.kind, table.rows != null && `${plural(table.rows, "row")} written`];
   const check = ({ name, status, column }) =>
     make("p.spread", make("span", make(`b.${status}`, MARKS[status]), ` ${name}`), make("code.soft.clip", column));
   const close = Object.assign(chooser(".soft", null, null, "\u2715"), { ariaLabel: "Close" });
   const parts = [
     make("div.spread", make("h2", table.label), close),
     table.namespace && make("p.soft", make("code", table.name), "\n", make("code", table.namespace)),
-    make("p.soft", facts.filter(Boolean).join(" \u00b7 ")),
+    make("p.soft", facts.filter(Boolean).join(" \u00b7 "), builtAt && `\nBuilt ${builtAt}`),
     table.description && make("p", table.description),
     /^https?:\/\//.test(table.url) && make("p", Object.assign(make("a", table.url), { href: table.url, rel: "noreferrer" })),
     section("Error", table.error ? [make("pre.failed", table.error)] : []),
