@@ -5,7 +5,7 @@ import signal
 import sys
 
 import pytest
-from support.events import inputs, schema, states, writers
+from support.events import inputs, origins, schema, states, writers
 from support.site import wait_until
 
 FOREVER = "select sum(hash(range)) as total from range(2000000000000)"
@@ -92,7 +92,9 @@ def test_live_knows_types_from_an_earlier_run_until_the_code_changes(site):
         process = site.start("run", "--oci-live")
         wait_until(lambda: "top" in writers(site.received[process.received_before :]))
         (site.project / "go").touch()
-        return schema(writers(site.finish(process).received)["top"]["outputs"][0])
+        event = writers(site.finish(process).received)["top"]
+        assert origins(event) == {"id": ["base.id"]}
+        return schema(event["outputs"][0])
 
     assert [columns_of_top(), columns_of_top()] == [[("id", None)], [("id", "INTEGER")]]
     site.write({"models/base.sql": "select 1.5 as id"})

@@ -27,6 +27,8 @@ from dbt_oci_lineage.lineage.sql.scope import Scope
 from dbt_oci_lineage.lineage.sql.select_list import select
 from dbt_oci_lineage.lineage.sql.sources import Sources
 
+_TOO_DEEP = Analysis(error="The SQL is nested too deeply.")
+
 
 def analyse(question: Question) -> Analysis:
     try:
@@ -34,8 +36,10 @@ def analyse(question: Question) -> Analysis:
         query = next((s for s in reversed(statements) if isinstance(s, exp.Query | exp.Pivot | exp.Values)), None)
         return _Reader(question).analyse(query) if query else Analysis(error="The SQL is not a query.")
     except RecursionError:
-        return Analysis(error="The SQL is nested too deeply.")
+        return _TOO_DEEP
     except sqlglot.ParseError as error:
+        if isinstance(error.__cause__, RecursionError):
+            return _TOO_DEEP
         # Not str(error): that quotes the SQL, which `omit_facets` may be keeping private.
         where = " at line {line}, column {col}".format_map(error.errors[0]) if error.errors else ""
         return Analysis(error=f"The SQL could not be parsed{where}.")
