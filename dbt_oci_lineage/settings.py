@@ -109,6 +109,10 @@ def how_to_set(name: str) -> str:
     return f"`{name}` in {FILE_NAME}, {VARIABLE_PREFIX}{name.upper()} or {flag(name)}"
 
 
+def file_in(project_dir: Path) -> Path | None:
+    return next((path for path in (project_dir / FILE_NAME, project_dir / "dbt_oci.yaml") if path.exists()), None)
+
+
 def load(
     flags: Mapping[str, object],
     project_dir: Path | None = None,
@@ -160,8 +164,7 @@ def _parse(name: str, value: object, layer: Layer) -> object:
 
 
 def _file_layers(project_dir: Path, target: Callable[[], str | None]) -> list[Layer]:
-    path = next((p for p in (project_dir / FILE_NAME, project_dir / "dbt_oci.yaml") if p.exists()), None)
-    if path is None:
+    if (path := file_in(project_dir)) is None:
         return []
     content = read_yaml(path, was_pasted=True)
     targets = content.pop(next((key for key in content if values.plain(key) == "targets"), None), None) or {}

@@ -73,10 +73,11 @@ def test_dbt_runs_even_if_looking_for_the_project_breaks(echo):
 
 
 def test_a_command_that_builds_nothing_imports_nothing_heavy(echo):
-    run = echo.run("ls", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    echo.write({"dbt_oci.yml": "strict: true"})
+    run = echo.run("ls", "--oci-dbt=./echo", env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert "dbt_oci_lineage.cli.entry" in imported
-    assert not imported & {"click", "oci", "openlineage", "sqlglot", "jinja2", "msgspec"}
+    assert not imported & {"click", "oci", "openlineage", "sqlglot", "jinja2", "msgspec", "yaml"}
 
 
 def test_plain_dbt_pays_for_one_empty_module():
