@@ -10,7 +10,7 @@ from statistics import median
 
 from overhead import ROUNDS, Bench
 
-from dbt_oci_lineage.catalog.sandbox import Answer
+from dbt_oci_lineage.catalog.oci.sandbox import Answer
 
 SENT = 900  # events of each backlog that the catalog accepts before it stops the flush
 

@@ -15,7 +15,7 @@ from statistics import median
 
 import wide_project
 
-from dbt_oci_lineage.catalog.sandbox import CATALOG_ID, DATA_ASSET_KEY, IDENTITY, Answer, Sandbox
+from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_ID, DATA_ASSET_KEY, IDENTITY, Answer, Sandbox
 
 ROUNDS = int(os.getenv("ROUNDS", "3"))  # after the first, whose caches are cold
 

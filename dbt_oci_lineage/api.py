@@ -9,12 +9,15 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from dbt_oci_lineage import operations, secrets
-from dbt_oci_lineage.dbt.command import DbtCommand
+from dbt_oci_lineage.commands.send_events import CloudOptions, send_finished_run
+from dbt_oci_lineage.commands.sync import sync_project
+from dbt_oci_lineage.dbt.command import CLOUD_HOST, DbtCommand
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
-from dbt_oci_lineage.errors import UserError
-from dbt_oci_lineage.run_report import RunReport
-from dbt_oci_lineage.settings import KEYS, flag
+from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.pipeline.report import RunReport
+from dbt_oci_lineage.settings.keys import KEYS, flag
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.threads import carry_on
 
 # With no handler at all, logging would print our warnings.
 logging.getLogger("dbt_oci_lineage").addHandler(logging.NullHandler())
@@ -60,9 +63,9 @@ def send_events(
     options = {"target": target, "profile": profile, "target-path": target_path, "vars": vars}
     command = _command(project_dir, profiles_dir, options, job_name, settings)
     account = cloud_account or (int(text) if (text := os.getenv("DBT_CLOUD_ACCOUNT_ID", "")).isdecimal() else None)
-    host = cloud_host or os.getenv("DBT_CLOUD_HOST") or operations.CLOUD_HOST
-    cloud = operations.CloudOptions(cloud_run, cloud_job, account, host, since)
-    return _reported(lambda: operations.send_events(command, cloud, lambda *_: True))
+    host = cloud_host or os.getenv("DBT_CLOUD_HOST") or CLOUD_HOST
+    cloud = CloudOptions(cloud_run, cloud_job, account, host, since)
+    return _reported(lambda: send_finished_run(command, cloud, carry_on))
 
 
 def sync(
@@ -91,7 +94,7 @@ def sync(
     command = replace(
         _command(project_dir, profiles_dir, options, job_name, settings), cwd=Path(project_dir).absolute()
     )
-    return _reported(lambda: operations.sync(command, all, retire, StopSignals(), lambda *_: True))
+    return _reported(lambda: sync_project(command, all, retire, StopSignals(), carry_on))
 
 
 def _command(

@@ -5,21 +5,21 @@ import json
 import logging
 import os
 import threading
-import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from openlineage.client.serde import Serde
 from openlineage.client.transport import Config, Transport
 
-from dbt_oci_lineage import events, secrets
-from dbt_oci_lineage.errors import count
-from dbt_oci_lineage.exclusion import Exclusion
-from dbt_oci_lineage.settings import Settings, resolve
+from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.events.event import parse_event
+from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.settings.layers import resolve
+from dbt_oci_lineage.util.text import count
+from dbt_oci_lineage.util.threads import for_at_most
 
 if TYPE_CHECKING:
-    from dbt_oci_lineage.sinks.catalog import CatalogSink
+    from dbt_oci_lineage.pipeline.exit import Exit
 
 log = logging.getLogger(__name__)
 
@@ -44,10 +44,9 @@ class OciTransport(Transport):
 
     def __init__(self, config: OciConfig) -> None:
         self.config = config
-        self._exclusion = Exclusion(config.settings.exclude)
         self._lock = threading.Lock()
         # By process: Airflow forks for each event, and a fork can use neither our threads nor our SQLite connection.
-        self._sinks: dict[int, CatalogSink | None] = {}
+        self._exits: dict[int, Exit] = {}
         secrets.remember_environment(os.environ)
         settings = config.settings
         for problem in settings.problems:
@@ -59,27 +58,27 @@ class OciTransport(Transport):
             os.register_at_fork(after_in_child=self._forked)
 
     def emit(self, event: Any) -> None:
-        from dbt_oci_lineage.sinks.catalog import CatalogSink
+        from dbt_oci_lineage.pipeline.exit import Exit
 
         content = json.loads(Serde.to_json(event))
         if "run" not in content or content.get("eventType", "OTHER") not in self.config.settings.event_types:
             return
         with self._lock:
-            if is_first := os.getpid() not in self._sinks:
-                self._sinks[os.getpid()] = CatalogSink.open(self.config.settings, names_every_producer=True)
-            if sink := self._sinks[os.getpid()]:
-                sink.send_all(list(filter(None, [self._exclusion.apply(events.parse(content))])))
-                if is_first:  # a process that emits once may end without closing, as Airflow's forks do
-                    sink.delivery.wait(_FIRST_EVENT_SECONDS, _for_at_most(_FIRST_EVENT_SECONDS))
-                    sink.delivery.start()
+            if is_first := os.getpid() not in self._exits:
+                self._exits[os.getpid()] = Exit.to_the_catalog(self.config.settings, names_every_producer=True)
+            exit = self._exits[os.getpid()]
+            exit.send([parse_event(content)])
+            if is_first:  # a process that emits once may end without closing, as Airflow's forks do
+                exit.flush(_FIRST_EVENT_SECONDS)
 
     def close(self, timeout: float = -1) -> bool:
         """True if nothing is left. With no timeout, it waits for as long as the catalog keeps accepting."""
         with self._lock:
-            sink = self._sinks.pop(os.getpid(), None)
-        if sink is None:
+            exit = self._exits.pop(os.getpid(), None)
+        receipts = exit.close(for_at_most(timeout if timeout >= 0 else float("inf"))).receipts if exit else ()
+        if not receipts:
             return True
-        receipt = sink.close(_for_at_most(timeout if timeout >= 0 else float("inf")))
+        (receipt,) = receipts
         if left := receipt.waiting + receipt.unsaved:
             log.warning("%s not delivered; see `dbt-oci outbox list`. %s", count(left, "event"), receipt.problem or "")
         for entry in receipt.rejected:
@@ -88,8 +87,3 @@ class OciTransport(Transport):
 
     def _forked(self) -> None:
         self._lock = threading.Lock()
-
-
-def _for_at_most(seconds: float) -> Callable[[int, int], bool]:
-    deadline = time.monotonic() + seconds
-    return lambda *_: time.monotonic() < deadline

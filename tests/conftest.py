@@ -10,7 +10,7 @@ pytest.register_assert_rewrite("support")
 
 from support.site import LOOPBACK, Site  # noqa: E402
 
-from dbt_oci_lineage import secrets  # noqa: E402
+from dbt_oci_lineage.events import secrets  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
@@ -18,11 +18,17 @@ settings.load_profile("seeded")
 
 runpy.run_path(LOOPBACK / "sitecustomize.py")
 
+ENGINES = {
+    "dbt_v2": "It needs dbt 2.0, which `.ci/dbt-v2` installs to run it.",
+    "spark": "It needs Spark and Java, so only `make compat` runs it.",
+}
+
 
 def pytest_collection_modifyitems(config, items):
-    unasked = [engine for engine in ("dbt_v2", "spark") if config.option.markexpr != engine]
-    items[:] = [item for item in items if not any(map(item.get_closest_marker, unasked))]
     for item in items:
+        for engine, reason in ENGINES.items():
+            if item.get_closest_marker(engine) and config.option.markexpr != engine:
+                item.add_marker(pytest.mark.skip(reason=reason))
         if "example" in item.fixturenames or item.get_closest_marker("every_dbt"):
             item.add_marker("slow")
 

@@ -56,7 +56,8 @@ def test_every_job_has_one_start_and_one_end_under_the_invocation(example):
     whole = events[0]["run"]["runId"]
     for name in {event["job"]["name"] for event in events}:
         start, end = [event for event in events if event["job"]["name"] == name]
-        assert (start["eventType"], end["eventType"]) == ("START", "COMPLETE")
+        assert start["eventType"] == "START"
+        assert end["eventType"] == "COMPLETE"
         assert start["run"]["runId"] == end["run"]["runId"]
         assert uuid.UUID(end["run"]["runId"]).version == 7
         assert name == "dbt-run-bike_share" or end["run"]["facets"]["parent"]["run"]["runId"] == whole
@@ -129,7 +130,8 @@ def test_later_commands_add_to_the_picture(built):
     run = built.run("run", "-s", "fct_trips", "--oci-sandbox", env={"GITHUB_STEP_SUMMARY": steps})
     assert "the sandbox, a stand-in on this machine" in run.stderr
     assert "2 events accepted" in steps.read_text()
-    assert (run.received, "Not known" in run.stderr) == ([], False)
+    assert run.received == []
+    assert "Not known" not in run.stderr
     assert set(writers(run.events)) == set(READS) - {"dim_riders"}
     trips = writers(run.events)["fct_trips"]
     assert states(run.events, ".fct_trips") == ["START", "COMPLETE"]
@@ -139,7 +141,9 @@ def test_later_commands_add_to_the_picture(built):
     run = built.run("source", "freshness")
     (freshness,) = of_job(run.received, "bike_share.app.bike_share.app.trips.freshness")
     found = assertions([freshness])["trip_log", "freshness", None]
-    assert (run.code, found["success"], found["severity"]) == (0, False, "warn")
+    assert run.code == 0
+    assert found["success"] is False
+    assert found["severity"] == "warn"
     assert schema(freshness["inputs"][0]) == built.columns()["bike_share.app.trip_log"]
 
 
@@ -159,5 +163,6 @@ def test_catalog_json_counts_only_when_it_is_newer_than_the_table(built):
 def test_results_of_compile_are_not_a_build(built):
     assert built.run("compile").code == 0
     run = built.run("send-events")
-    assert (run.code, run.received) == (2, [])
+    assert run.code == 2
+    assert run.received == []
     assert "is from `dbt compile`" in run.stderr

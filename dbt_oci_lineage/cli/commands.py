@@ -4,27 +4,24 @@ import dataclasses
 import io
 import os
 import sys
-from collections import Counter
-from datetime import datetime, timezone
-from itertools import islice
 from pathlib import Path
 
 import click
 
-from dbt_oci_lineage import __version__, operations, secrets
+from dbt_oci_lineage import __version__
 from dbt_oci_lineage.cli import messages, summary
+from dbt_oci_lineage.cli.graph import graph
 from dbt_oci_lineage.cli.impact import impact
 from dbt_oci_lineage.cli.options import ARGUMENTS, SettingsCommand, in_project, with_settings
 from dbt_oci_lineage.cli.outbox import outbox
-from dbt_oci_lineage.cli.reports import graph
 from dbt_oci_lineage.cli.setup import setup
 from dbt_oci_lineage.cli.status import status
-from dbt_oci_lineage.dbt.command import WRAPPED_COMMANDS, DbtCommand
+from dbt_oci_lineage.dbt.command import CLOUD_HOST, WRAPPED_COMMANDS
+from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
-from dbt_oci_lineage.enums import EventType
-from dbt_oci_lineage.errors import BAD_INPUT, CHECK_FAILED, INCOMPLETE, UserError, count
-from dbt_oci_lineage.operations import CLOUD_HOST
-from dbt_oci_lineage.settings import Settings
+from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.util.errors import BAD_INPUT, CHECK_FAILED, INCOMPLETE, UserError
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -56,7 +53,7 @@ for _command in (outbox, graph, impact, setup, status):
 @click.option("--cloud-host", default=CLOUD_HOST, envvar="DBT_CLOUD_HOST", show_default=True, show_envvar=True)
 @in_project
 def send_events(
-    command: DbtCommand,
+    project: Project,
     cloud_run: int | None,
     cloud_job: int | None,
     since: str | None,
@@ -67,9 +64,11 @@ def send_events(
 
     It is read from dbt's artifacts, or from dbt Cloud. dbt Cloud's token is read from DBT_CLOUD_API_TOKEN.
     """
+    from dbt_oci_lineage.commands.send_events import CloudOptions, send_finished_run
+
     with messages.progress_bar() as progress:
-        cloud = operations.CloudOptions(cloud_run, cloud_job, cloud_account, cloud_host, since)
-        report = operations.send_events(command, cloud, progress)
+        cloud = CloudOptions(cloud_run, cloud_job, cloud_account, cloud_host, since)
+        report = send_finished_run(project.command, cloud, progress)
     summary.show(report)
     sys.exit(0 if report.is_success else INCOMPLETE)
 
@@ -77,16 +76,18 @@ def send_events(
 @dbt_oci.command(cls=SettingsCommand, context_settings={"ignore_unknown_options": True})
 @click.argument("options", nargs=-1, type=click.UNPROCESSED, metavar="[DBT OPTIONS]")
 @click.option("--all", "sends_all", is_flag=True, help="Send unchanged jobs too.")
-@click.option("--retire", is_flag=True, help="Retire the jobs that the catalog holds and the project has lost.")
+@click.option("--retire", is_flag=True, help="Retire the catalog's jobs of deleted and moved models.")
 def sync(options: tuple[str, ...], sends_all: bool, retire: bool) -> None:
     """Publish the project as it stands, building nothing.
 
     It compiles the project, asks the warehouse for columns, and sends each model, seed and snapshot that exists there
     and has changed. Other options, such as --select and --target, go to `dbt compile`.
     """
+    from dbt_oci_lineage.commands.sync import sync_project
+
     command = dataclasses.replace(click.get_current_context().meta[ARGUMENTS], args=options)
     with messages.progress_bar() as progress:
-        report = operations.sync(command, sends_all, retire, signals := StopSignals().listening(), progress)
+        report = sync_project(command, sends_all, retire, signals := StopSignals().listening(), progress)
     summary.show(report, summary.synced(report, retire))
     os._exit(128 + signals.received[0] if signals.received else 0 if report.is_success else INCOMPLETE)
 
@@ -99,50 +100,31 @@ def publish(settings: Settings, files: tuple[Path, ...]) -> None:
 
     FILES hold JSON, a JSON array or JSON Lines. A folder stands for its files, and - for standard input.
     """
-    from dbt_oci_lineage import event_files
-    from dbt_oci_lineage.catalog.ledger import RunStart
-    from dbt_oci_lineage.exclusion import Exclusion
-    from dbt_oci_lineage.sinks.catalog import CatalogSink
+    from dbt_oci_lineage.commands.publish import publish_files
 
     if not (settings.catalog_id or settings.sandbox or settings.dry_run):
         raise UserError(f"There is nowhere to publish to. {summary.how_to_publish(settings)}")
-    problems: list[str] = []
-    types, exclusion, receipt = Counter[EventType](), Exclusion(settings.exclude), None
-    # It sends nothing until it is closed, or a job's newer event could leave before its older one is read.
-    if sink := CatalogSink.open(settings):
-        sink.delivery.note_run(RunStart(datetime.now(timezone.utc), "publish", settings.target or None))
-    # An event may name a table before the one that gives its tags, so `exclude` needs a first reading.
-    events = event_files.read(files, problems.append, first_reading=exclusion.learn if settings.exclude else None)
-    while batch := list(islice(events, 100)):
-        types.update(event.event_type for event in batch)
-        if (leaving := list(filter(None, map(exclusion.apply, batch)))) and sink:
-            sink.send_all(leaving)
-    if sink:
-        with messages.progress_bar() as progress:
-            receipt = sink.close(progress)
-    summary.show_problems(problems)
-    if types:
-        left_out = sum(number for kind, number in types.items() if kind not in settings.event_types)
-        others = f"; {left_out:,} left out, as event_types is {', '.join(settings.event_types)}" if left_out else ""
-        messages.say(f"{count(types.total(), 'event')} read{others}.")
-        summary.say(summary.excluded(len(exclusion.tables_met)))
-        summary.say(summary.delivered(receipt) if receipt else [("Nothing was sent, since dry_run is on.", False)])
-    elif not problems:
+    with messages.progress_bar() as progress:
+        published = publish_files(files, settings, progress)
+    summary.show_problems(published.problems)
+    if published.read:
+        summary.say(summary.of_files(published.read, published.report))
+    elif not published.problems:
         raise UserError(f"There are no run events in {', '.join(map(str, files))}.")
-    sys.exit(INCOMPLETE if receipt and receipt.has_own_left else BAD_INPUT if problems else 0)
+    sys.exit(INCOMPLETE if not published.report.is_delivered else BAD_INPUT if published.problems else 0)
 
 
 @dbt_oci.command(cls=SettingsCommand)
 @click.option("--probe", is_flag=True, help="Also send one test event, and follow its import job.")
 @in_project
-def doctor(command: DbtCommand, probe: bool) -> None:
+def doctor(project: Project, probe: bool) -> None:
     """Check the set-up, and name each fix."""
-    from dbt_oci_lineage.doctor import examine
-    from dbt_oci_lineage.doctor.catalog import Level
+    from dbt_oci_lineage.commands.doctor import examine
+    from dbt_oci_lineage.commands.doctor_catalog import Level
 
     colours = {Level.OK: "green", Level.NOTE: "yellow", Level.FAIL: "red"}
     has_failed = False
-    for finding in examine(command, probe):
+    for finding in examine(project, probe):
         mark = click.style(f"{finding.level.value:<4}", fg=colours[finding.level])
         click.echo(f"{mark}  {finding.subject:<11}  {messages.printable(finding.text)}")
         has_failed |= finding.level is Level.FAIL

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from dbt_oci_lineage import settings
-from dbt_oci_lineage.dbt import project
 from dbt_oci_lineage.dbt.command import DbtCommand, parse
+from dbt_oci_lineage.dbt.project import Project, find_project
 from dbt_oci_lineage.dbt.runner.executable import exec_dbt, find_dbt
-from dbt_oci_lineage.errors import BAD_INPUT, UserError
-from dbt_oci_lineage.files import read_text
+from dbt_oci_lineage.settings.layers import file_in, resolve
 from dbt_oci_lineage.settings.openlineage import configuration_text
+from dbt_oci_lineage.util.errors import BAD_INPUT, UserError
+from dbt_oci_lineage.util.files import read_text
 
 OWN_COMMANDS = ("setup", "sync", "status", "send-events", "publish", "outbox", "doctor", "graph", "impact")
 
@@ -45,13 +45,14 @@ def _run_own(name: str, argv: Sequence[str]) -> None:
 
 def _configured_dbt(command: DbtCommand) -> Path | None:
     """Importing YAML would be a third of our cost here, so the files are parsed only if they may hold this key."""
-    folder = project.find_folder(command)
+    project = Project(command)
+    folder = project.folder_if_found
     try:
-        text = configuration_text() + (read_text(path) if folder and (path := settings.file_in(folder)) else "")
+        text = configuration_text() + (read_text(path) if folder and (path := file_in(folder)) else "")
     except (UserError, OSError):
         text = ""  # dbt must still run, and the next command with lineage names the fault
     is_named = re.search(r"(\b|__)dbt\W*:", text, re.I)
-    return (project.settings_for(command) if is_named else settings.resolve(command.flags, transports=())).dbt
+    return (project.settings if is_named else resolve(command.flags, transports=())).dbt
 
 
 def _wrap(command: DbtCommand) -> None:
@@ -60,17 +61,21 @@ def _wrap(command: DbtCommand) -> None:
 
         sys.exit(show_help_after_dbts(find_dbt(_configured_dbt(command)), command.args))
     from dbt_oci_lineage.cli import messages, summary
+    from dbt_oci_lineage.commands.run import exit_code, start_dbt
     from dbt_oci_lineage.dbt.runner.signals import StopSignals
-    from dbt_oci_lineage.run_report import RunReport
-    from dbt_oci_lineage.wrapper import WrappedRun
+    from dbt_oci_lineage.pipeline.report import RunReport
 
     with messages.held():
-        report = RunReport(project.settings_for(command))
-        run = WrappedRun(command, report.settings, StopSignals().listening())
+        project, signals = find_project(command), StopSignals()
+        report = RunReport(project.settings)
+        run = start_dbt(project, signals.listening())
         dbt_code = run.wait_for_dbt()
     try:
-        with messages.progress_bar() as show_progress:
-            report = run.wait_for_report(show_progress)
+        try:
+            with messages.progress_bar() as show_progress:
+                report = run.wait_for_result(show_progress)
+        except UserError as error:
+            report = RunReport(project.settings, errors=(str(error),))
         summary.show(report)
     finally:
-        os._exit(run.exit_code(dbt_code, report))  # a normal exit would wait for threads, and spend time freeing memory
+        os._exit(exit_code(dbt_code, report, signals))  # a normal exit would wait for threads, and free memory slowly

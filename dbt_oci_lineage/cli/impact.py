@@ -5,26 +5,28 @@ from __future__ import annotations
 import dataclasses
 import sys
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from dbt_oci_lineage import operations
 from dbt_oci_lineage.cli import messages, summary
+from dbt_oci_lineage.cli.graph import PATH, events_file, read_graph
 from dbt_oci_lineage.cli.options import SettingsCommand, dbt_options, in_project
-from dbt_oci_lineage.cli.reports import PATH, events_file, read_graph
 from dbt_oci_lineage.dbt.command import DbtCommand
+from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
-from dbt_oci_lineage.errors import CHECK_FAILED, UserError, one_line
+from dbt_oci_lineage.util.errors import CHECK_FAILED, UserError
+from dbt_oci_lineage.util.text import one_line
+from dbt_oci_lineage.util.threads import carry_on
 
 if TYPE_CHECKING:
+    from dbt_oci_lineage.dbt.sources.parts import Source
+    from dbt_oci_lineage.graph.model import Graph
     from dbt_oci_lineage.impact.compare import Comparison
     from dbt_oci_lineage.impact.compiled import Compiled
     from dbt_oci_lineage.impact.reach import Impact
     from dbt_oci_lineage.impact.tags import Spread
-    from dbt_oci_lineage.report.graph import Graph
 
 
 @click.command(cls=SettingsCommand)
@@ -39,7 +41,7 @@ if TYPE_CHECKING:
 @click.option("--fail-on-breaking", "fails", is_flag=True, help="Exit 1 if something downstream would break.")
 @in_project
 def impact(
-    command: DbtCommand,
+    project: Project,
     names: tuple[str, ...],
     baselines: tuple[Path, ...],
     files: tuple[Path, ...],
@@ -64,12 +66,16 @@ def impact(
     baselines = (*baselines, *map(Path, names)) if baselines else ()
     found: Impact | Spread | Comparison
     if not baselines:
-        found = _of_name(read_graph(files or [events_file(command)]), names[0])
+        found = _of_name(read_graph(files or [events_file(project)]), names[0])
     elif compiles:
-        options = (*dbt_options(command), *["--defer"] * defers, *[f"--state={state}"] * bool(state))
-        found = _of_compile(baselines, dataclasses.replace(command, args=options), accept)
+        options = dbt_options(project.command)
+        if defers:
+            options.append("--defer")
+        if state:
+            options.append(f"--state={state}")
+        found = _of_compile(baselines, dataclasses.replace(project.command, args=tuple(options)), accept)
     else:
-        current = read_graph(files or [events_file(command)], needs_tables=False)
+        current = read_graph(files or [events_file(project)], needs_tables=False)
         found = _compared(read_graph(baselines), current, accept)
     click.echo(messages.without_controls(_rendered(found, form)))
     sys.exit(CHECK_FAILED if fails and found.is_breaking else 0)
@@ -88,24 +94,25 @@ def _of_name(graph: Graph, name: str) -> Impact | Spread:
 
 
 def _of_compile(baselines: Sequence[Path], options: DbtCommand, accept: Sequence[str]) -> Comparison:
-    @cache
-    def compiled() -> Compiled:
-        from dbt_oci_lineage.impact.compiled import Compiled
+    from dbt_oci_lineage.commands.compile import compile_project
 
-        return Compiled(read_graph(baselines))
+    def trace(source: Source, _: object) -> Compiled:
+        from dbt_oci_lineage.impact.compiled import (
+            trace_changes,  # slow, as is reading the baseline, so done while dbt starts
+        )
+
+        return trace_changes(source, read_graph(baselines))
 
     if not all(path.exists() for path in baselines):
-        compiled()  # which says so at once, and not after the compile
+        read_graph(baselines)  # which says so at once, and not after the compile
     signals = StopSignals().listening()
-    report = operations.compile_into(compiled, lambda parts: compiled().parts(parts), options, signals)
-    if signals.received:
-        sys.exit(128 + signals.received[0])
-    if report.errors:
-        raise UserError(report.errors[0])
-    problems = list(report.faults)
-    current = compiled().graph(problems.append)
-    summary.show_problems(problems)
-    return _compared(compiled().baseline, current, accept, compiled().unchanged)
+    try:
+        compiled = compile_project(options, signals, trace, carry_on, queries_columns=False)
+    finally:
+        if signals.received:
+            sys.exit(128 + signals.received[0])
+    summary.show_problems(compiled.problems)
+    return _compared(compiled.baseline, compiled.graph, accept, compiled.unchanged)
 
 
 def _compared(baseline: Graph, current: Graph, accept: Sequence[str], unchanged: set[str] | None = None) -> Comparison:

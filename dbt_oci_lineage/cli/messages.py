@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from dbt_oci_lineage import secrets
+from dbt_oci_lineage.events import secrets
 
 _MAX_WARNINGS = 20
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from dbt_oci_lineage import settings
-from dbt_oci_lineage.dbt import project
 from dbt_oci_lineage.dbt.command import JOB_NAME_FLAG, LIVE_FLAG, DbtCommand, parse
+from dbt_oci_lineage.dbt.project import Project, find_project
 from dbt_oci_lineage.dbt.runner.executable import cannot_start
 from dbt_oci_lineage.settings import values
+from dbt_oci_lineage.settings.keys import FILE_ONLY, KEYS, flag
 
 _DBT_OPTIONS = {
     "--project-dir": "Folder of dbt_project.yml",
@@ -29,7 +29,7 @@ class SettingsCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if ctx.resilient_parsing:  # the shell is asking for completions
-            self.params += [click.Option([flag.split()[0]], help=meaning) for flag, meaning in _flags()]
+            self.params += [click.Option([usage.split()[0]], help=meaning) for usage, meaning in _flags()]
             return super().parse_args(ctx, args)
         ctx.meta[ARGUMENTS] = command = parse(args)
         return super().parse_args(ctx, list(command.args))
@@ -40,17 +40,17 @@ class SettingsCommand(click.Command):
 
 
 def in_project(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds dbt's options, and passes them and our flags as one `command`."""
+    """Adds dbt's options, and passes the `project` that they and our flags choose."""
 
     @wraps(function)
-    def with_command(**options: Any) -> Any:
+    def with_project(**options: Any) -> Any:
         for name in _DBT_OPTIONS:
             del options[name.removeprefix("--").replace("-", "_")]
-        return function(click.get_current_context().meta[ARGUMENTS], **options)
+        return function(find_project(click.get_current_context().meta[ARGUMENTS]), **options)
 
     for name, meaning in reversed(_DBT_OPTIONS.items()):
-        click.option(name, *(["-t"] if name == "--target" else []), help=f"{meaning}.")(with_command)
-    return with_command
+        click.option(name, *(["-t"] if name == "--target" else []), help=f"{meaning}.")(with_project)
+    return with_project
 
 
 def dbt_options(command: DbtCommand) -> list[str]:
@@ -63,8 +63,8 @@ def with_settings(function: Callable[..., Any]) -> Callable[..., Any]:
     """For a command that needs dbt's options only to find its `settings`."""
 
     @wraps(function)
-    def resolved(command: DbtCommand, **options: Any) -> Any:
-        return function(project.settings_for(command).checked(), **options)
+    def resolved(project: Project, **options: Any) -> Any:
+        return function(project.settings.checked(), **options)
 
     return in_project(resolved)
 
@@ -84,7 +84,7 @@ def show_help_after_dbts(dbt: str, args: Sequence[str]) -> int:
 
 def _flags() -> list[tuple[str, str]]:
     return [
-        (settings.flag(name) + ("" if key.parse is values.switch else " VALUE"), key.meaning)
-        for name, key in settings.KEYS.items()
-        if name not in settings.FILE_ONLY
+        (flag(name) + ("" if key.parse is values.switch else " VALUE"), key.meaning)
+        for name, key in KEYS.items()
+        if name not in FILE_ONLY
     ]

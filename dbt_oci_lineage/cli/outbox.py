@@ -9,11 +9,12 @@ import msgspec
 
 from dbt_oci_lineage.cli import messages, summary
 from dbt_oci_lineage.cli.options import SettingsCommand, with_settings
-from dbt_oci_lineage.errors import INCOMPLETE, UserError, count
-from dbt_oci_lineage.settings import HOW_TO_SET_IDS, Settings
+from dbt_oci_lineage.settings.keys import HOW_TO_SET_IDS, Settings
+from dbt_oci_lineage.util.errors import INCOMPLETE, UserError
+from dbt_oci_lineage.util.text import count
 
 if TYPE_CHECKING:
-    from dbt_oci_lineage.catalog.outbox import Outbox
+    from dbt_oci_lineage.catalog.outbox.storage import Outbox
 
 
 @click.group()
@@ -26,9 +27,9 @@ def outbox() -> None:
 @with_settings
 def list_(settings: Settings, as_json: bool) -> None:
     """Show what is waiting or was rejected, and why."""
-    from dbt_oci_lineage.catalog.outbox import State, opened
+    from dbt_oci_lineage.catalog.outbox.storage import State, opened
 
-    with opened(settings.state_folder) as stored:
+    with opened(settings.outbox_folder) as stored:
         entries = stored.entries()
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(entries)))
@@ -41,7 +42,9 @@ def list_(settings: Settings, as_json: bool) -> None:
         for entry in (entry for entry in entries if entry.destination == destination):
             line = f"{entry.id:>6}  {entry.state:<11}  {entry.time:%Y-%m-%d %H:%M}Z  {entry.type:<8}  {entry.job_name}"
             if entry.reason and (entry.state is State.REJECTED or entry.reason != reason):
-                line += f"\n        {entry.reason}" + f" (opc-request-id {entry.request_id})" * bool(entry.request_id)
+                line += f"\n        {entry.reason}"
+                if entry.request_id:
+                    line += f" (opc-request-id {entry.request_id})"
                 reason = entry.reason
             click.echo(messages.printable(line))
 
@@ -53,14 +56,14 @@ def list_(settings: Settings, as_json: bool) -> None:
 @with_settings
 def flush(settings: Settings, rejected: bool, adopt: bool, origin: str | None) -> None:
     """Send what is waiting, now."""
-    from dbt_oci_lineage.catalog.delivery import Delivery
-    from dbt_oci_lineage.catalog.outbox import State, opened
+    from dbt_oci_lineage.catalog.outbox.delivery import Delivery
+    from dbt_oci_lineage.catalog.outbox.storage import State, opened
 
     if origin and not adopt:
         raise UserError("--from says whose events to adopt, so add --adopt.")
     if settings.dry_run or settings.sandbox:
         raise UserError("dry_run or sandbox is on, so the outbox is left as it is. Turn it off to flush.")
-    with opened(settings.state_folder) as stored:
+    with opened(settings.outbox_folder) as stored:
         if adopt:
             _adopt(stored, settings, origin)
         outdated = stored.retry_rejected() if rejected else 0
@@ -72,7 +75,7 @@ def flush(settings: Settings, rejected: bool, adopt: bool, origin: str | None) -
             delivery.wait(settings.timeout, progress, drains=True)
             receipts.append(delivery.close())
     summary.say(line for receipt in receipts for line in summary.delivered(receipt, counts_apart=False))
-    with opened(settings.state_folder) as stored:
+    with opened(settings.outbox_folder) as stored:
         left = stored.counts()
     if outdated:
         why = "not tried, since the catalog has newer lineage of the same jobs"
@@ -85,7 +88,7 @@ def flush(settings: Settings, rejected: bool, adopt: bool, origin: str | None) -
 
 
 def _adopt(stored: "Outbox", settings: Settings, origin: str | None) -> None:
-    from dbt_oci_lineage.catalog.destination import Destination
+    from dbt_oci_lineage.catalog.oci.destination import Destination
 
     if (current := Destination.of(settings)) is None:
         raise UserError(f"--adopt needs a destination. {HOW_TO_SET_IDS} Then give that --target.")
@@ -109,11 +112,11 @@ def _adopt(stored: "Outbox", settings: Settings, origin: str | None) -> None:
 @with_settings
 def drop(settings: Settings, events: tuple[str, ...], rejected: bool, everything: bool) -> None:
     """Delete events for good. EVENTS are ids, job names or patterns such as '*.orders'."""
-    from dbt_oci_lineage.catalog.outbox import State, opened
+    from dbt_oci_lineage.catalog.outbox.storage import State, opened
 
     if not (events or rejected or everything):
         raise UserError("Say what to drop: ids or job names from `dbt-oci outbox list`, --rejected, or --all.")
-    with opened(settings.state_folder) as stored:
+    with opened(settings.outbox_folder) as stored:
         found = [
             e for e in stored.entries() if e.state is State.REJECTED or (e.state is State.WAITING and not rejected)
         ]

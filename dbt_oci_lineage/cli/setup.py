@@ -16,15 +16,16 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.cli import messages
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
-from dbt_oci_lineage.dbt import project
-from dbt_oci_lineage.dbt.command import DbtCommand
-from dbt_oci_lineage.errors import UserError
-from dbt_oci_lineage.files import read_yaml, write_whole
-from dbt_oci_lineage.settings import FILE_NAME, Settings, file_in, flag, lacks_partner, resolve, values
+from dbt_oci_lineage.dbt.project import Project
+from dbt_oci_lineage.settings import values
+from dbt_oci_lineage.settings.keys import FILE_NAME, Settings, flag, lacks_partner
+from dbt_oci_lineage.settings.layers import file_in
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.files import read_yaml, write_whole
 
 if TYPE_CHECKING:
-    from dbt_oci_lineage.catalog.destination import Destination
-    from dbt_oci_lineage.catalog.resources import DataAsset, Resources
+    from dbt_oci_lineage.catalog.oci.destination import Destination
+    from dbt_oci_lineage.catalog.oci.resources import DataAsset, Resources
 
 _DEFAULT_ASSET = "dbt lineage"
 _KEPT_FLAGS = ("auth_type", "auth_profile", "config_file", "region", "endpoint")  # the next command needs them too
@@ -38,39 +39,36 @@ _HEADING = "# Where dbt-oci sends this project's lineage. Only the targets named
 )
 @click.option("--yes", "-y", is_flag=True, help="Create the data asset without asking.")
 @in_project
-def setup(command: DbtCommand, compartment: str | None, asset: str | None, yes: bool) -> None:
+def setup(project: Project, compartment: str | None, asset: str | None, yes: bool) -> None:
     """Find the catalog and its data asset, and write dbt_oci.yml.
 
     Only the chosen --target will publish. An existing file is never changed.
     """
-    from dbt_oci_lineage.catalog import policy
-    from dbt_oci_lineage.catalog.destination import Destination
-    from dbt_oci_lineage.catalog.resources import Resources
+    from dbt_oci_lineage.catalog.oci import policy
+    from dbt_oci_lineage.catalog.oci.destination import Destination
+    from dbt_oci_lineage.catalog.oci.resources import Resources
 
-    found = project.find(command)
-    target = _target(command, found)
-    settings = resolve(command.flags, found.folder, lambda: target)
+    folder, target = project.folder, _target(project)
+    settings = project.under(target).settings
     if problems := [text for text in settings.problems if text != lacks_partner("catalog_id", "data_asset_key")]:
         raise UserError(" ".join(problems))
     client = Resources.open(Destination.partial(settings), settings).client
     catalog_id = client.destination.catalog_id or _catalog(Resources(client), compartment)
     key = _data_asset(Resources(client, catalog_id), asset, settings, yes).key
     to, kind = replace(client.destination, catalog_id=catalog_id, data_asset_key=key), client.credentials.kind
-    _write(found.folder, target, _keys(to, settings), settings)
+    _write(folder, target, _keys(to, settings), settings)
     click.echo(f"\nWhoever runs dbt needs this IAM policy:\n\n    {policy.to_import(kind, to)}")
     click.echo("\nWith these too, `dbt-oci status` can follow imports and verify tables:\n")
     click.echo("".join(f"    {statement}\n" for statement in policy.to_read(kind)))
-    click.echo(
-        messages.printable(f"Next: dbt-oci sync --target {shlex.quote(target)}" + " --oci-sandbox" * settings.sandbox)
-    )
+    sandbox = " --oci-sandbox" if settings.sandbox else ""
+    click.echo(messages.printable(f"Next: dbt-oci sync --target {shlex.quote(target)}{sandbox}"))
 
 
-def _target(command: DbtCommand, found: project.Project) -> str:
+def _target(project: Project) -> str:
     targets: list[str] = []
-    given = command.option("--target", "-t")
+    given = project.command.option("--target", "-t")
     with contextlib.suppress(UserError) if given else contextlib.nullcontext():  # the profile may be only in CI
-        outputs = found.profile().get("outputs")
-        targets = list(map(str, outputs)) if isinstance(outputs, dict) else []
+        targets = list(project.outputs())
     if given and targets and given not in targets:
         messages.say(f"This machine's profile has no target {given}, only {', '.join(targets)}.", is_trouble=True)
     return given or _choose("target that is to publish", dict.fromkeys(targets, ""), "--target")
@@ -91,7 +89,7 @@ def _catalog(resources: Resources, compartment: str | None) -> str:
 
 
 def _data_asset(resources: Resources, name: str | None, settings: Settings, yes: bool) -> DataAsset:
-    from dbt_oci_lineage.catalog.resources import PROVIDER_TYPE, CallFailed
+    from dbt_oci_lineage.catalog.oci.resources import PROVIDER_TYPE, CallFailed
 
     types = [kind.key for kind in resources.types() if kind.is_lineage_provider]
     assets = [asset for asset in resources.data_assets() if asset.type_key in types]

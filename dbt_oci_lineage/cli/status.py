@@ -12,17 +12,17 @@ import click
 import msgspec
 
 from dbt_oci_lineage.cli import messages, summary
+from dbt_oci_lineage.cli.graph import events_file
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
-from dbt_oci_lineage.cli.reports import events_file
-from dbt_oci_lineage.dbt import project
-from dbt_oci_lineage.dbt.command import DbtCommand
-from dbt_oci_lineage.errors import CHECK_FAILED, INCOMPLETE, UserError, count
-from dbt_oci_lineage.settings import FILE_NAME, Settings
+from dbt_oci_lineage.dbt.project import Project
+from dbt_oci_lineage.settings.keys import FILE_NAME, Settings
+from dbt_oci_lineage.util.errors import CHECK_FAILED, INCOMPLETE, UserError
+from dbt_oci_lineage.util.text import count
 
 if TYPE_CHECKING:
-    from dbt_oci_lineage.catalog.ledger import RecentRun
-    from dbt_oci_lineage.status import Status
-    from dbt_oci_lineage.status.verify import Suggestion, Verified
+    from dbt_oci_lineage.catalog.outbox.ledger import RecentRun
+    from dbt_oci_lineage.commands.status import Status
+    from dbt_oci_lineage.commands.verify import Suggestion, Verified
 
 _SHOWN_RUNS, _SHOWN_TABLES = 10, 20
 
@@ -31,16 +31,16 @@ _SHOWN_RUNS, _SHOWN_TABLES = 10, 20
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object.")
 @click.option("--verify", is_flag=True, help="Also check that each table is linked to the harvested one.")
 @in_project
-def status(command: DbtCommand, as_json: bool, verify: bool) -> None:
+def status(project: Project, as_json: bool, verify: bool) -> None:
     """Show whether the lineage arrived.
 
     It exits 3 if events wait or were rejected, else 1 if an import failed or a table is not linked.
     """
-    from dbt_oci_lineage.status import read
+    from dbt_oci_lineage.commands.status import read
 
-    settings = project.settings_for(command).checked()
-    found = read(settings, project.find(command).name if project.find_folder(command) else None)
-    tables, suggestions = _verified(command, settings) if verify else ([], [])
+    settings = project.settings.checked()
+    found = read(settings, project.name if project.folder_if_found else None)
+    tables, suggestions = _verified(project, settings) if verify else ([], [])
     if as_json:
         content = {
             name: getattr(found, name) for name in ("runs", "waiting", "rejected", "failed_imports", "open_imports")
@@ -57,26 +57,24 @@ def status(command: DbtCommand, as_json: bool, verify: bool) -> None:
     sys.exit(INCOMPLETE if found.waiting or found.rejected else CHECK_FAILED if has_failed else 0)
 
 
-def _verified(command: DbtCommand, settings: Settings) -> tuple[list[Verified], list[Suggestion]]:
-    from dbt_oci_lineage import event_files
-    from dbt_oci_lineage.catalog.destination import SANDBOX, Destination
-    from dbt_oci_lineage.catalog.resources import Resources
-    from dbt_oci_lineage.events import OWN_FACET, section
-    from dbt_oci_lineage.settings import resolve
-    from dbt_oci_lineage.status import verify
+def _verified(project: Project, settings: Settings) -> tuple[list[Verified], list[Suggestion]]:
+    from dbt_oci_lineage.catalog.oci.destination import Destination
+    from dbt_oci_lineage.catalog.oci.resources import Resources
+    from dbt_oci_lineage.commands import verify
+    from dbt_oci_lineage.events.files import read_events
 
     problems: list[str] = []
-    events = list(event_files.read([path := events_file(command)], problems.append))
+    events = list(read_events([path := events_file(project)], problems.append))
     summary.show_problems(problems)
-    target = next((section(event.run.facets, OWN_FACET).get("target") for event in reversed(events)), None)
+    target = events[-1].facts.target if events else None
     if settings.routes and not settings.sandbox:  # the file's names are those of the target that wrote it
         given = settings.target if settings.route else None
-        settings = resolve(command.flags, project.find_folder(command), lambda: target).checked()
+        settings = project.under(target).settings.checked()
         if not settings.route or given not in (None, target):
             raise UserError(
                 f"{path} is from target {target}. Run `dbt-oci sync` with the --target to verify, then try again."
             )
-    if (to := SANDBOX if settings.sandbox else Destination.of(settings)) is None:
+    if (to := Destination.in_use(settings)) is None:
         raise UserError(f"Nothing has been published to verify. {summary.how_to_publish(settings)}")
     resources = Resources.open(to, settings)
     tables = verify.verify(resources, verify.published(events, settings), settings.concurrency)
@@ -117,7 +115,8 @@ def _imports(found: Status) -> Iterator[str]:
     elif found.runs and not (found.succeeded_imports or found.open_imports):
         yield "No import is open or has failed."
     for failed in found.failed_imports:
-        yield f"  {failed.job_name}: {failed.message}" + " (sent again since)" * failed.is_resent
+        resent = " (sent again since)" if failed.is_resent else ""
+        yield f"  {failed.job_name}: {failed.message}{resent}"
 
 
 def _tables(tables: Sequence[Verified]) -> Iterator[str]:

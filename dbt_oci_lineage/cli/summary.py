@@ -2,18 +2,19 @@
 
 import contextlib
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dbt_oci_lineage.cli import messages
-from dbt_oci_lineage.enums import EventType
-from dbt_oci_lineage.errors import count, markdown
-from dbt_oci_lineage.run_report import RunReport
-from dbt_oci_lineage.settings import HOW_TO_SET_IDS, Settings, unknown_targets
+from dbt_oci_lineage.pipeline.report import RunReport
+from dbt_oci_lineage.settings.keys import HOW_TO_SET_IDS, Settings, unknown_targets
+from dbt_oci_lineage.util.enums import EventType
+from dbt_oci_lineage.util.text import count, markdown
 
 if TYPE_CHECKING:
-    from dbt_oci_lineage.catalog.sender import Receipt
+    from dbt_oci_lineage.catalog.outbox.sender import Receipt
 
 Line = tuple[str, bool]  # its text, and whether it is trouble
 _MAX_NAMED = 5
@@ -30,7 +31,10 @@ def show(report: RunReport, more: Iterable[Line] = ()) -> None:
     ]
     say(lines)
     if step_summary := os.getenv("GITHUB_STEP_SUMMARY"):
-        items = "".join(f"- {':warning: ' * is_bad}{markdown(messages.printable(text))}\n" for text, is_bad in lines)
+        items = ""
+        for text, is_trouble in lines:
+            mark = ":warning: " if is_trouble else ""
+            items += f"- {mark}{markdown(messages.printable(text))}\n"
         with contextlib.suppress(OSError), Path(step_summary).open("a", encoding="utf-8") as file:
             file.write(f"\n### dbt-oci lineage\n\n{items}\n")
 
@@ -56,11 +60,11 @@ def delivered(receipt: "Receipt", counts_apart: bool = True) -> Iterator[Line]:
     if receipt.accepted or not (receipt.problem or receipt.rejected or receipt.waiting):
         own = receipt.accepted - receipt.earlier if counts_apart else receipt.accepted
         earlier = f", and {receipt.earlier:,} of earlier runs," if counts_apart and receipt.earlier else ""
-        unchanged = f" {count(receipt.unchanged, 'job')} unchanged, so not sent." * bool(receipt.unchanged)
+        unchanged = f" {count(receipt.unchanged, 'job')} unchanged, so not sent." if receipt.unchanged else ""
         yield f"{count(own, 'event')}{earlier} accepted for import by {where}.{unchanged}", False
     elif receipt.unchanged:
         yield f"{count(receipt.unchanged, 'job')} unchanged, so not sent.", False
-    for target, events in receipt.passed_over.items():
+    for target, events in receipt.skipped.items():
         why = f"{count(events, 'event')} of target {target} left in the outbox, since it no longer publishes here"
         yield f"{why}. See `dbt-oci outbox list`, then `drop` or `flush`.", True
     if receipt.problem:
@@ -76,25 +80,44 @@ def delivered(receipt: "Receipt", counts_apart: bool = True) -> Iterator[Line]:
         yield f"{count(len(receipt.rejected), 'rejected event')} set aside; see `dbt-oci outbox list`.", True
 
 
-def excluded(tables: int) -> Iterator[Line]:
-    if tables:
-        yield f"{count(tables, 'table')} excluded from what is sent.", False
+def of_files(read: Counter[EventType], report: RunReport) -> Iterator[Line]:
+    wanted = report.settings.event_types
+    text = f"{count(read.total(), 'event')} read"
+    if left_out := sum(number for kind, number in read.items() if kind not in wanted):
+        text += f"; {left_out:,} left out, as event_types is {', '.join(wanted)}"
+    yield f"{text}.", False
+    yield from _excluded(report)
+    for receipt in report.receipts:
+        yield from delivered(receipt)
+    if not report.receipts:
+        yield "Nothing was sent, since dry_run is on.", False
+
+
+def _excluded(report: RunReport) -> Iterator[Line]:
+    if report.excluded_tables:
+        yield f"{count(report.excluded_tables, 'table')} excluded from what is sent.", False
 
 
 def synced(report: RunReport, retires: bool) -> Iterator[Line]:
     yield from ((f"The exclude pattern {pattern!r} matches nothing.", True) for pattern in report.unmatched_patterns)
-    if stale := report.stale_jobs:
-        names = ", ".join(stale[:_MAX_PROBLEMS]) + ", ..." * (len(stale) > _MAX_PROBLEMS)
-        lost = f"{count(len(stale), 'job')} that the project no longer has: {names}"
-        yield (
-            f"Retiring {lost}." if retires else f"The catalog holds {lost}. `dbt-oci sync --retire` retires them.",
-            False,
-        )
+    if not report.stale_jobs:
+        return
+    jobs = f"{count(len(report.stale_jobs), 'job')} that the project no longer has: {_some(report.stale_jobs)}"
+    if retires:
+        yield f"Retiring {jobs}.", False
+    else:
+        yield f"The catalog holds {jobs}. `dbt-oci sync --retire` retires them.", False
+
+
+def _some(names: Sequence[str]) -> str:
+    shown = ", ".join(names[:_MAX_PROBLEMS])
+    return f"{shown}, ..." if len(names) > _MAX_PROBLEMS else shown
 
 
 def how_to_publish(settings: Settings) -> str:
     if targets := [name for name, route in settings.routes.items() if name and route]:
-        return f"Only target{'s' * (len(targets) > 1)} {', '.join(targets)} publish{'es' * (len(targets) == 1)}."
+        names = ", ".join(targets)
+        return f"Only targets {names} publish." if len(targets) > 1 else f"Only target {names} publishes."
     return f"{HOW_TO_SET_IDS} To try it, add --oci-sandbox."
 
 
@@ -109,20 +132,24 @@ def _built(report: RunReport) -> Iterator[Line]:
     left_out += [f"{number:,} {status}" for status, number in report.not_run.items()]
     where = f" in {_short(report.events_file)}" if report.events_file else ""
     yield f"Lineage of {', '.join(parts)}{where}." + (f" Not built: {', '.join(left_out)}." if left_out else ""), False
-    unknown = [f"the full columns of {count(n, 'table')}"] if (n := counts.tables_without_columns) else []
-    unknown += [f"the origin of {count(counts.untraced, 'column reference')}"] * bool(counts.untraced)
-    unknown += [f"what {count(counts.unread, 'statement')} of hooks or operations wrote"] * bool(counts.unread)
+    unknown = []
+    if counts.tables_without_columns:
+        unknown.append(f"the full columns of {count(counts.tables_without_columns, 'table')}")
+    if counts.untraced:
+        unknown.append(f"the origin of {count(counts.untraced, 'column reference')}")
+    if counts.unread:
+        unknown.append(f"what {count(counts.unread, 'statement')} of hooks or operations wrote")
     if unknown:
         yield f"Not known, so left out: {' and '.join(unknown)}.", False
     if counts.absent:
         yield f"Left out, since the warehouse does not list them: {count(counts.absent, 'table')} named in SQL.", False
     if counts.inferred:
-        cost = f", which left {count(counts.untyped, 'column')} without a type" * bool(counts.untyped)
+        cost = f", which left {count(counts.untyped, 'column')} without a type" if counts.untyped else ""
         yield (
             f"Columns were inferred for {count(counts.inferred, 'table')}{cost}. `dbt-oci sync` gives them exactly.",
             False,
         )
-    yield from excluded(counts.excluded)
+    yield from _excluded(report)
     for unique_id, reason in list(report.gaps.items())[:_MAX_NAMED]:
         yield f"No column lineage for {unique_id}. {reason}", True
     if len(report.gaps) > _MAX_NAMED:
@@ -141,7 +168,7 @@ def _sent(report: RunReport) -> Iterator[Line]:
     elif report.events_file and report.settings.dry_run:
         yield "Nothing was sent, since dry_run is on.", False
     elif report.events_file and report.settings.problems:
-        yield "Nothing was sent. Mend the settings, then run `dbt-oci send-events`.", True
+        yield "Nothing was sent. Fix the settings, then run `dbt-oci send-events`.", True
     elif report.events_file:
         yield f"Nothing was sent. {how_to_publish(report.settings)}", False
     if report.unknown_targets:

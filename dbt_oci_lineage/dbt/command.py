@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from pathlib import Path
 
-from dbt_oci_lineage import settings
 from dbt_oci_lineage.settings import values
+from dbt_oci_lineage.settings.keys import FLAG_PREFIX, KEYS, flag, key_named, nearest_key
 
 FRESHNESS, OPERATION, SYNC = "source freshness", "run-operation", "sync"
 LINEAGE_COMMANDS = ("run", "build", "test", "seed", "snapshot", "retry", "clone", FRESHNESS)
 WRAPPED_COMMANDS = (*LINEAGE_COMMANDS, OPERATION)  # whose lineage only the observer can hear
+CLOUD_HOST = "cloud.getdbt.com"
 LIVE_FLAG = "--consume-structured-logs"
 JOB_NAME_FLAG = "--openlineage-dbt-job-name"
 
@@ -103,8 +104,8 @@ def parse(argv: Sequence[str]) -> DbtCommand:
         arg = rest.pop(0)
         name, equals, value = arg.partition("=")
         if arg == LIVE_FLAG:
-            flags[settings.flag("live")] = True
-        elif name == JOB_NAME_FLAG or name.startswith(settings.FLAG_PREFIX):
+            flags[flag("live")] = True
+        elif name == JOB_NAME_FLAG or name.startswith(FLAG_PREFIX):
             flags |= {name: value} if equals else _take_value(name, rest)
         else:
             args.append(arg)
@@ -118,11 +119,11 @@ def parse(argv: Sequence[str]) -> DbtCommand:
 
 
 def _take_value(name: str, rest: list[str]) -> dict[str, object]:
-    negated = settings.FLAG_PREFIX + name.removeprefix(f"{settings.FLAG_PREFIX}no-")
-    if _is_switch(settings.key_named(negated)):
+    negated = FLAG_PREFIX + name.removeprefix(f"{FLAG_PREFIX}no-")
+    if _is_switch(key_named(negated)):
         return {negated: False}
     following = rest[0] if rest else "-"
-    key = settings.key_named(name) or settings.nearest_key(name)
+    key = key_named(name) or nearest_key(name)
     if _is_switch(key):
         return {name: rest.pop(0) if following.lower() in ("true", "false") else True}
     is_unknown = key is None and name != JOB_NAME_FLAG
@@ -132,4 +133,4 @@ def _take_value(name: str, rest: list[str]) -> dict[str, object]:
 
 
 def _is_switch(key: str | None) -> bool:
-    return key is not None and settings.KEYS[key].parse is values.switch
+    return key is not None and KEYS[key].parse is values.switch

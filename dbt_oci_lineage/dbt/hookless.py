@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from dbt_oci_lineage.dbt.project import PROJECT_FILE, Project
-from dbt_oci_lineage.errors import UserError, reason
-from dbt_oci_lineage.files import read_text
+from dbt_oci_lineage.util.errors import UserError, reason
+from dbt_oci_lineage.util.files import read_text
 
 _HOOKS = ("on-run-start", "on-run-end")
 
@@ -16,7 +16,7 @@ _HOOKS = ("on-run-start", "on-run-end")
 def view(project: Project, within: Path) -> Path:
     """Gives the project's folder there. All but the project files are links, so relative paths lead where they did."""
     folder = project.folder.resolve()
-    packages = list(replace(project, folder=folder).packages_dir.glob(f"*/{PROJECT_FILE}"))
+    packages = list(replace(project, known_folder=folder).packages_dir.glob(f"*/{PROJECT_FILE}"))
     named = [folder / PROJECT_FILE, *packages, *(file.resolve() for file in packages)]  # a local package is a link
     files = {Path(os.path.normpath(file)) for file in named}
     top = Path(os.path.commonpath([folder.parent.parent, *files]))

@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from dbt_oci_lineage.errors import UserError, one_line
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.text import one_line
 
 _REQUIRED = object()
 

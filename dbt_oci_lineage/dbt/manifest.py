@@ -14,8 +14,8 @@ from msgspec import Raw, Struct
 
 from dbt_oci_lineage.dbt.model import MAKES_TEMPORARY, Exposure, Manifest, Node, SemanticReader
 from dbt_oci_lineage.dbt.semantic_layer import SemanticLayer, words
-from dbt_oci_lineage.errors import one_line
-from dbt_oci_lineage.events import Json
+from dbt_oci_lineage.events.facets import Json
+from dbt_oci_lineage.util.text import one_line
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from dbt_oci_lineage.enums import StrEnum
+from dbt_oci_lineage.events.facts import RelationParts
+from dbt_oci_lineage.util.enums import StrEnum
 
 MAKES_TEMPORARY = re.compile(r"(?i)\b(temp|temporary|volatile)\b|\s#\w")  # it may say yes too often
 RelationName = tuple[str, str, str]  # its database, schema and name
@@ -180,6 +181,7 @@ class WarehouseColumns(Struct, frozen=True):
     at: datetime | None = None  # None: just now, after every node
     fault: str | None = None  # why some or all are missing
     resolved: tuple[tuple[RelationName, RelationName | None], ...] = ()  # names of another table, or of none
+    dropped: frozenset[RelationParts] = frozenset()  # of the published relations that it was asked about
     fallback: "WarehouseColumns | None" = None  # an older list, for the tables that this one lacks
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage import secrets
 from dbt_oci_lineage.dbt.model import Invocation
 from dbt_oci_lineage.dbt.project import Project
-from dbt_oci_lineage.errors import UserError
+from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.warehouses.oracle import FOLDER_VARIABLES
 
 _SECRET_KEY = re.compile(r"pass|pwd|secret|token|credential|authorization|signature|key($|_id)|private_?key", re.I)
@@ -41,7 +41,7 @@ class Connection(Mapping[str, Any]):
 def describe(invocation: Invocation, project: Project) -> Invocation:
     """Add what only the project's files know."""
     project = dataclasses.replace(project, dbt_version=invocation.dbt_version)
-    secrets.remember_environment(project.environment)
+    secrets.remember_environment(project.command.environment)
     target = project.target()
     found = connection(project, target)
     return replace(

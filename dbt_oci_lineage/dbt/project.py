@@ -1,4 +1,4 @@
-"""The project, profile and target that dbt would choose for a command."""
+"""The one way to find the project, profile, target and settings that dbt would choose for a command."""
 
 import contextlib
 import io
@@ -6,15 +6,18 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dbt_oci_lineage import settings
 from dbt_oci_lineage.dbt import jinja
 from dbt_oci_lineage.dbt.command import DbtCommand
-from dbt_oci_lineage.errors import UserError
-from dbt_oci_lineage.files import expanded, read_text, read_yaml
+from dbt_oci_lineage.dbt.runner.executable import installed_version
+from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.settings.layers import resolve
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.files import expanded, open_text, read_text, read_yaml
 
 PROJECT_FILE = "dbt_project.yml"
 V1_12, V2 = (1, 12), (2, 0)
@@ -22,24 +25,72 @@ V1_12, V2 = (1, 12), (2, 0)
 
 @dataclass(frozen=True)
 class Project:
-    folder: Path
-    name: str
-    version: str | None
-    target_dir: Path
-    profiles_file: Path
-    profile_name: str | None
-    chosen_target: str | None  # None: the profile's default
-    variables: Mapping[str, Any]
-    environment: Mapping[str, str]
-    dbt_version: str | None
-    packages_path: str | None  # as written
+    """Each file is read when it is first needed, and UserError is raised then. `settings` never raises."""
+
+    command: DbtCommand  # with what this dbt reads from a `.env` file
+    dbt_version: str | None = None
+    earlier: Mapping[str, Any] = field(default_factory=dict)  # a run's `args`, for the options that the command lacks
+    known_folder: Path | None = None  # these two where dbt, or its results, have said which it chose
+    known_target: str | None = None
+
+    @cached_property
+    def settings(self) -> Settings:
+        return resolve(self.command.flags, self.folder_if_found, self.target_if_known)
+
+    @cached_property
+    def folder_if_found(self) -> Path | None:
+        given = self.known_folder or self.command.setting("--project-dir")
+        return _nearest(PROJECT_FILE, [expanded(given).absolute()] if given else [Path.cwd(), *Path.cwd().parents])
+
+    @property
+    def folder(self) -> Path:
+        if self.folder_if_found is None:
+            where = self.command.setting("--project-dir") or f"{Path.cwd()} or above it"
+            raise UserError(f"There is no {PROJECT_FILE} in {where}. Run this in a dbt project, or give --project-dir.")
+        return self.folder_if_found
+
+    @property
+    def name(self) -> str:
+        return self._value("name") or self.folder.name
+
+    @property
+    def version(self) -> str | None:
+        return self._value("version")
+
+    @property
+    def target_dir(self) -> Path:
+        return self.folder / (self.command.setting("--target-path") or self._value("target-path") or "target")
 
     @property
     def packages_dir(self) -> Path:
-        return self.folder / str(self.render(self.packages_path) or "dbt_packages")
+        written = self.command.setting("--packages-install-path") or self._content.get("packages-install-path")
+        return self.folder / str(self.render(written) or "dbt_packages")
 
-    def render(self, value: Any) -> Any:
-        return jinja.render(value, self.variables, self.environment, self.dbt_version)
+    @property
+    def profiles_file(self) -> Path:
+        if given := self.command.setting("--profiles-dir"):
+            return expanded(given).absolute() / "profiles.yml"
+        home = expanded("~/.dbt")
+        folders = [self.command.cwd or Path.cwd(), home, self.folder]
+        if used := self.earlier.get("profiles_dir"):
+            is_the_projects = used == self.earlier.get("project_dir")  # which may have moved since
+            folders.insert(0, self.folder if is_the_projects else Path(used))
+        return (_nearest("profiles.yml", folders) or home).absolute() / "profiles.yml"
+
+    @property
+    def profile_name(self) -> str | None:
+        given = self.command.option("--profile") or self.earlier.get("profile") or self.command.setting("--profile")
+        return given or self._value("profile")
+
+    @property
+    def chosen_target(self) -> str | None:
+        """None for the profile's default."""
+        given = self.known_target or self.command.option("--target", "-t") or self.earlier.get("target")
+        return given or self.command.setting("--target")
+
+    def render(self, value: Any, variables: Mapping[str, Any] | None = None) -> Any:
+        given = _variables(self.command.option("--vars")) or _variables(self.earlier.get("vars"))
+        return jinja.render(value, {**(variables or {}), **given}, self.command.environment, self.dbt_version)
 
     def profile(self) -> Mapping[str, Any]:
         profile = read_yaml(self.profiles_file).get(self.profile_name)
@@ -60,92 +111,71 @@ class Project:
             return self.target()
         return None
 
+    def under(self, target: str | None) -> "Project":
+        return replace(self, known_target=target)
+
+    @cached_property
+    def _content(self) -> Mapping[str, Any]:
+        return read_yaml(self.folder / PROJECT_FILE)
+
+    def _value(self, key: str) -> str | None:
+        if (text := self._content.get(key)) is None:
+            return None
+        # dbt chooses the profile before it reads vars.yml.
+        has_file = key != "profile" and jinja.is_template(text) and not () < release(self.dbt_version) < V1_12
+        return str(self.render(text, _variables_in(self.folder / "vars.yml") if has_file else None))
+
+
+def find_project(
+    command: DbtCommand, dbt_version: str | None = None, earlier: Mapping[str, Any] | None = None
+) -> Project:
+    command = replace(command, dotenv={})
+    dbt_version = dbt_version or _version_for_dotenv(command)
+    project = Project(_with_dotenv(command, dbt_version), dbt_version, earlier or {})
+    if command.name == "retry" and not earlier:
+        with contextlib.suppress(UserError, ValueError, KeyError):  # dbt will say what is wrong
+            state = project.folder / (command.setting("--state") or project.target_dir)
+            args = json.loads(read_text(state / "run_results.json"))["args"]
+            return replace(project, earlier={**args, "profiles_dir": None})
+    return project
+
 
 def release(dbt_version: str | None) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", dbt_version or "")[:2]))
 
 
-def with_dotenv(command: DbtCommand, dbt_version: str | None) -> DbtCommand:
+def _with_dotenv(command: DbtCommand, dbt_version: str | None) -> DbtCommand:
     """Before its options, dbt 1.12 reads the nearest `.env` file, and 2.0 the one where it runs."""
+    if release(dbt_version) < V1_12:
+        return command
     cwd = command.cwd or Path.cwd()
-    folders = [cwd] if release(dbt_version) >= V2 else [cwd, *cwd.parents] if release(dbt_version) >= V1_12 else []
-    path = next((folder / ".env" for folder in folders if os.path.isfile(folder / ".env")), None)  # noqa: PTH113
-    if path is None:
+    if not (folder := _nearest(".env", [cwd] if release(dbt_version) >= V2 else [cwd, *cwd.parents])):
         return command
     from dotenv import dotenv_values
 
-    values = dotenv_values(stream=io.StringIO(read_text(path, "replace")))
+    try:
+        values = dotenv_values(stream=io.StringIO(read_text(folder / ".env", "replace")))
+    except UserError:  # dbt must still run, and will say that it cannot read the file
+        return command
     return replace(command, dotenv={name: value for name, value in values.items() if value is not None})
 
 
-def find_folder(command: DbtCommand) -> Path | None:
-    given = command.setting("--project-dir")
-    candidates = [expanded(given).absolute()] if given else [Path.cwd(), *Path.cwd().parents]
+def _version_for_dotenv(command: DbtCommand) -> str | None:
+    """Looked for only if there is a `.env` file: of the installed dbt, or a newer one that wrote the results."""
+    if not (with_dotenv := _with_dotenv(command, "1.12")).dotenv:
+        return None
+    installed = installed_version(Project(command).settings.dbt)
+    for name in ("run_results.json", "sources.json") if release(installed) < V1_12 else ():
+        with contextlib.suppress(UserError), open_text(Project(with_dotenv).target_dir / name) as file:
+            found = re.search(r'"dbt_version":\s*"([^"]+)"', file.read(4096))
+            if found and release(found[1]) >= V1_12:
+                return found[1]
+    return installed
+
+
+def _nearest(name: str, folders: list[Path]) -> Path | None:
     # Path.is_file() would raise on a name that is too long, and dbt must still run.
-    return next((folder for folder in candidates if os.path.isfile(folder / PROJECT_FILE)), None)  # noqa: PTH113
-
-
-def find(command: DbtCommand, earlier: Mapping[str, Any] | None = None, dbt_version: str | None = None) -> Project:
-    """`earlier` is the `args` of a run's results, which fill in the options that the command lacks."""
-    command = with_dotenv(command, dbt_version)
-    folder = find_folder(command)
-    if folder is None:
-        where = command.setting("--project-dir") or f"{Path.cwd()} or above it"
-        raise UserError(f"There is no {PROJECT_FILE} in {where}. Run this in a dbt project, or give --project-dir.")
-    earlier = earlier or {}
-    variables = _variables(command.option("--vars")) or _variables(earlier.get("vars"))
-    content = read_yaml(folder / PROJECT_FILE)
-
-    def value(key: str) -> str | None:
-        text = content.get(key)
-        # dbt chooses the profile before it reads vars.yml.
-        has_file = key != "profile" and jinja.is_template(text) and not () < release(dbt_version) < V1_12
-        known = {**(_variables_in(folder / "vars.yml") if has_file else {}), **variables}
-        return None if text is None else str(jinja.render(text, known, command.environment, dbt_version))
-
-    profile = command.option("--profile") or earlier.get("profile") or command.setting("--profile")
-    return Project(
-        folder=folder,
-        name=value("name") or folder.name,
-        version=value("version"),
-        target_dir=folder / (command.setting("--target-path") or value("target-path") or "target"),
-        packages_path=command.setting("--packages-install-path") or content.get("packages-install-path"),
-        profiles_file=_profiles_file(command, earlier, folder),
-        profile_name=profile or value("profile"),
-        chosen_target=command.option("--target", "-t") or earlier.get("target") or command.setting("--target"),
-        variables=variables,
-        environment=command.environment,
-        dbt_version=dbt_version,
-    )
-
-
-def find_for_run(command: DbtCommand, dbt_version: str | None = None) -> Project:
-    project = find(command, dbt_version=dbt_version)
-    if command.name == "retry":
-        state = project.folder / (command.setting("--state") or project.target_dir)
-        with contextlib.suppress(UserError, ValueError, KeyError):  # dbt will say what is wrong
-            earlier = json.loads(read_text(state / "run_results.json"))["args"]
-            return find(command, {**earlier, "profiles_dir": None}, dbt_version)
-    return project
-
-
-def settings_for(command: DbtCommand) -> settings.Settings:
-    def find_target() -> str | None:
-        with contextlib.suppress(UserError):
-            return find_for_run(command).target()
-        return command.setting("--target", "-t")
-
-    return settings.resolve(command.flags, find_folder(command), find_target)
-
-
-def _profiles_file(command: DbtCommand, earlier: Mapping[str, Any], project_dir: Path) -> Path:
-    if given := command.setting("--profiles-dir"):
-        return expanded(given).absolute() / "profiles.yml"
-    home = expanded("~/.dbt")
-    used = earlier.get("profiles_dir")
-    used = project_dir if used and used == earlier.get("project_dir") else used  # the project may have moved since
-    folders = [*([Path(used)] if used else []), command.cwd or Path.cwd(), home, project_dir]
-    return next((folder for folder in folders if (folder / "profiles.yml").exists()), home).absolute() / "profiles.yml"
+    return next((folder for folder in folders if os.path.isfile(folder / name)), None)  # noqa: PTH113
 
 
 def _variables(given: object) -> Mapping[str, Any]:

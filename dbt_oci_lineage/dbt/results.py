@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Struct
 
 from dbt_oci_lineage.dbt.model import Column, NodeResult, Outcome
-from dbt_oci_lineage.errors import one_line
-from dbt_oci_lineage.events import in_utc
+from dbt_oci_lineage.events.event import in_utc
+from dbt_oci_lineage.util.text import one_line
 
 _OUTCOMES = dict.fromkeys(("success", "pass", "warn"), Outcome.COMPLETE)
 _OUTCOMES |= dict.fromkeys(("error", "fail", "runtime error", "partial success"), Outcome.FAIL)

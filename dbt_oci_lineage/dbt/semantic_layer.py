@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from dbt_oci_lineage.dbt.model import SemanticReader
-from dbt_oci_lineage.events import Json
+from dbt_oci_lineage.events.facets import Json
 
 Reads = set[tuple[str, str]]  # nodes, each with a word of an expression on it
 

@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 
 from dbt_oci_lineage.dbt import jinja
 from dbt_oci_lineage.dbt.manifest import Metadata
-from dbt_oci_lineage.errors import UserError
+from dbt_oci_lineage.util.errors import UserError
 
 _DATABASE_KEYS = ("database", "dbname", "catalog", "project")
 

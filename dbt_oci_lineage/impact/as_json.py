@@ -2,11 +2,11 @@
 
 import json
 
-from dbt_oci_lineage.events import Json
+from dbt_oci_lineage.events.facets import Json
+from dbt_oci_lineage.graph.model import Exposure, Table
 from dbt_oci_lineage.impact.compare import Change, Comparison
 from dbt_oci_lineage.impact.reach import Impact
 from dbt_oci_lineage.impact.tags import How, Spread
-from dbt_oci_lineage.report.graph import Exposure, Table
 
 
 def as_json(found: Impact | Spread | Comparison) -> str:

@@ -36,7 +36,8 @@ def normalised(sql: str, tables: Mapping[tuple[str, str], str], places: Collecti
         return f"own_schema.{parts[-1]}" if plain[-2] in places and len(parts) == 3 else found[0]
 
     sql = _NAME.sub(name, sql)
-    batch = re.compile(_BATCH + r"(?: _dbt_et_filter_subq_\w+)" + "?" * has_batches)
+    alias = r"(?: _dbt_et_filter_subq_\w+)"
+    batch = re.compile(f"{_BATCH}{alias}?" if has_batches else f"{_BATCH}{alias}")
     for wrapper in (_EMPTY, batch, _EMPTY):
         sql = wrapper.sub(r"\1", sql)
     return sql

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dbt_oci_lineage.enums import StrEnum
+from dbt_oci_lineage.graph.model import Column, Graph, Status, Table, closure
 from dbt_oci_lineage.impact import types
 from dbt_oci_lineage.impact.logic import Difference, difference
 from dbt_oci_lineage.impact.matching import Match
 from dbt_oci_lineage.impact.reach import Impact, reach
-from dbt_oci_lineage.report.graph import Column, Graph, Status, Table, closure
+from dbt_oci_lineage.util.enums import StrEnum
 
 
 class Kind(StrEnum):

@@ -1,61 +1,64 @@
 """Lineage from `dbt compile` alone. Unchanged tables have the baseline's columns, and the rest are inferred."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 from datetime import datetime, timezone
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.catalog.delivery import ProgressCallback
 from dbt_oci_lineage.dbt.model import Column, Ending, Manifest, Node, NodeResult, RelationName, WarehouseColumns
-from dbt_oci_lineage.dbt.sources import NodeResults, Part, RunContext
-from dbt_oci_lineage.events import RunEvent
+from dbt_oci_lineage.dbt.sources.parts import NodeResults, RunContext, Source
+from dbt_oci_lineage.graph.model import Graph, Table, closure
+from dbt_oci_lineage.graph.reading import graph_of
 from dbt_oci_lineage.impact import code
 from dbt_oci_lineage.impact.logic import place_of
-from dbt_oci_lineage.report.graph import Graph, Table, closure
-from dbt_oci_lineage.report.reading import graph_of
-from dbt_oci_lineage.run_report import Written
-from dbt_oci_lineage.sinks import Sink
+from dbt_oci_lineage.lineage.cache import Cache
+from dbt_oci_lineage.lineage.run_lineage import RunLineage
+from dbt_oci_lineage.lineage.sql.pool import AnalysisPool
 
 _STAR = re.compile(r"(?i)(?:select|distinct|[,.])\s*\*|\bcolumns\s*\(|\bpivot\b|\bnatural\b")
 
 
-class Compiled(Sink):
-    """It chooses what of a compile to trace, and keeps the events in memory."""
+class Compiled(NamedTuple):
+    baseline: Graph
+    graph: Graph  # of what has changed, and whatever takes its columns from that
+    unchanged: set[str]  # unique ids
+    problems: Sequence[str]
 
-    leaves_machine = False
 
+def trace_changes(source: Source, baseline: Graph) -> Compiled:
+    changes = _Changes(baseline)
+    problems: list[str] = []
+    for part in source.parts:
+        if isinstance(part, RunContext):
+            context = replace(part, selected=())
+            problems += context.manifest.faults
+        elif isinstance(part, NodeResults):
+            changes.add(part.results, context)
+            problems += part.faults
+        elif isinstance(part, Ending):
+            ending = part
+    traced = changes.to_trace(context.manifest)
+    with closing(Cache(context.settings.state_folder)) as cache, closing(AnalysisPool(cache)) as pool:
+        lineage = RunLineage(context, None, pool, cache)
+        lineage.collect(result for unique_id, result in changes.results.items() if unique_id in traced)
+        jobs = lineage.final_jobs(changes.columns(context.manifest, traced))
+        events = [*(event for job in jobs for event in job.events), lineage.end(ending)]
+    return Compiled(baseline, graph_of(events, problems.append), changes.unchanged, problems)
+
+
+class _Changes:
     def __init__(self, baseline: Graph) -> None:
-        self._events: list[RunEvent] = []
-        self.unchanged: set[str] = set()  # unique ids
         self.baseline = baseline
+        self.results: dict[str, NodeResult] = {}
+        self.unchanged: set[str] = set()
         self._by_node = {t.node: t for t in sorted(baseline.tables.values(), key=lambda t: t.definition is not None)}
 
-    def send(self, events: Sequence[RunEvent]) -> None:
-        self._events += events
-
-    def close(self, progress: ProgressCallback) -> Written:
-        return Written()
-
-    def graph(self, on_problem: Callable[[str], None]) -> Graph:
-        return graph_of(self._events, on_problem)
-
-    def parts(self, compiling: Iterable[Part]) -> Iterator[Part]:
-        results: dict[str, NodeResult] = {}
-        faults: list[str] = []
-        for part in compiling:
-            if isinstance(part, RunContext):
-                context = replace(part, invocation=replace(part.invocation, command="compile"), selected=())
-                yield context
-            elif isinstance(part, NodeResults):
-                results |= {result.unique_id: result for result in part.results}
-                self.unchanged |= {r.unique_id for r in part.results if self._is_unchanged(r, context)}
-                faults += part.faults
-            elif isinstance(part, Ending):
-                traced = self._to_trace(results, context.manifest)
-                columns = self._columns(context.manifest, traced)
-                yield NodeResults(tuple(results[id] for id in results if id in traced), columns, tuple(faults))
-                yield part
+    def add(self, results: Sequence[NodeResult], context: RunContext) -> None:
+        self.results |= {result.unique_id: result for result in results}
+        self.unchanged |= {result.unique_id for result in results if self._is_unchanged(result, context)}
 
     def _is_unchanged(self, result: NodeResult, context: RunContext) -> bool:
         """A quick test, made while dbt compiles. What fails it is compared in full."""
@@ -75,15 +78,15 @@ class Compiled(Sink):
         )
         return len(set(map(code.without_times if was.checksum else code.without_run_ids, texts))) == 1
 
-    def _to_trace(self, results: dict[str, NodeResult], manifest: Manifest) -> set[str]:
+    def to_trace(self, manifest: Manifest) -> set[str]:
         """What has changed, and whatever takes its columns from that without listing them."""
         readers: dict[str, list[str]] = {}
-        for unique_id in (unique_id for unique_id, result in results.items() if _STAR.search(result.code or "")):
+        for unique_id in (unique_id for unique_id, result in self.results.items() if _STAR.search(result.code or "")):
             for parent in manifest.ancestors(manifest.nodes[unique_id]):
                 readers.setdefault(parent.unique_id, []).append(unique_id)
-        return closure(results.keys() - self.unchanged, lambda unique_id: readers.get(unique_id, ()))
+        return closure(self.results.keys() - self.unchanged, lambda unique_id: readers.get(unique_id, ()))
 
-    def _columns(self, manifest: Manifest, traced: set[str]) -> WarehouseColumns:
+    def columns(self, manifest: Manifest, traced: set[str]) -> WarehouseColumns:
         named: dict[RelationName, Table | None] = {}
         for table in self.baseline.tables.values():
             named[("".join(table.name.lower().split(".")[-3:-2]), *place_of(table))] = table

@@ -66,8 +66,8 @@ class Digester:
     def _set_operation(self, query: exp.SetOperation, scope: _Scope) -> Shape:
         left, right = self.shape(query.this, scope), self.shape(query.expression, scope)
         if query.args.get("by_name") or left.others or right.others:
-            names = dict.fromkeys(name for name, _ in (*left.columns, *right.columns * bool(query.args.get("by_name"))))
-            rest = () if query.args.get("by_name") else right.columns
+            named, rest = (right.columns, ()) if query.args.get("by_name") else ((), right.columns)
+            names = dict.fromkeys(name for name, _ in (*left.columns, *named))
             columns = tuple((name, digest(left.guess(name), right.guess(name), rest)) for name in names)
         else:
             columns = tuple((a[0], digest(a[1], b[1])) for a, b in zip(left.columns, right.columns, strict=False))

@@ -9,11 +9,11 @@ from functools import cached_property
 from msgspec import Struct
 from sqlglot import exp
 
+from dbt_oci_lineage.graph.model import Definition, Table
 from dbt_oci_lineage.impact import code
 from dbt_oci_lineage.impact.digests import Digester, Keeps, Shape, conditions, digest
 from dbt_oci_lineage.lineage.sql.parsing import UnreadableError, parse
 from dbt_oci_lineage.lineage.sql.tokens import Statement, split
-from dbt_oci_lineage.report.graph import Definition, Table
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
 from dbt_oci_lineage.warehouses.dialect import DialectRules
 

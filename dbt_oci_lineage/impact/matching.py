@@ -6,8 +6,8 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from dbt_oci_lineage.graph.model import Edge, Graph, Project, Status, Table, package
 from dbt_oci_lineage.impact.logic import Model, place_of
-from dbt_oci_lineage.report.graph import Edge, Graph, Project, Status, Table, package
 
 
 @dataclass(frozen=True)

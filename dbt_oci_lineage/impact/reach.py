@@ -6,8 +6,8 @@ from collections.abc import Collection
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dbt_oci_lineage.enums import StrEnum
-from dbt_oci_lineage.report.graph import Exposure, Graph, Table, label_of
+from dbt_oci_lineage.graph.model import Exposure, Graph, Table, label_of
+from dbt_oci_lineage.util.enums import StrEnum
 
 
 class Whole(StrEnum):

@@ -6,9 +6,10 @@ from itertools import chain
 
 from msgspec import Struct
 
-from dbt_oci_lineage.errors import UserError, nearest
+from dbt_oci_lineage.graph.model import Edge, Exposure, Graph, Table
 from dbt_oci_lineage.impact.reach import split
-from dbt_oci_lineage.report.graph import Edge, Exposure, Graph, Table
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.text import nearest
 
 
 class How(IntEnum):
@@ -45,9 +46,8 @@ def spread(graph: Graph, tag: str) -> Spread:
             tag.lower(),
             {_key(key) for t in graph.tables.values() for key in chain(t.tags, *(c.tags for c in t.columns))},
         )
-        raise UserError(
-            f"No table or column has the tag or meta key {tag!r}." + f" Did you mean tag:{near}?" * bool(near)
-        )
+        hint = f" Did you mean tag:{near}?" if near else ""
+        raise UserError(f"No table or column has the tag or meta key {tag!r}.{hint}")
     pending = deque(found)
     while pending:
         for child in map(graph.tables.__getitem__, graph.children[pending.popleft()]):

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from dbt_oci_lineage.errors import count, markdown
 from dbt_oci_lineage.impact.compare import Change, Comparison, Kind
 from dbt_oci_lineage.impact.reach import ROWS, SQL, UNKNOWN, Impact, Whole
 from dbt_oci_lineage.impact.tags import How, Spread
+from dbt_oci_lineage.util.text import count, markdown
 
 Line = tuple[int, str]  # with its depth
 
@@ -88,7 +88,7 @@ def _page(found: Impact | Spread | Comparison) -> Page:
     if isinstance(found, Comparison):
         return _comparison(found)
     if isinstance(found, Spread):
-        lines = [(1, _name(h.table.label, h.column) + f" ({_HOW[h.how]})" * bool(_HOW[h.how])) for h in found.holders]
+        lines = [(1, _with_note(_name(h.table.label, h.column), _HOW[h.how])) for h in found.holders]
         tables = count(len({holder.table.id for holder in found.holders}), "table")
         verdict = f"tag:{found.tag} is in {count(len(lines), 'column')} of {tables}"
         words = [UNKNOWN for holder in found.holders if holder.how is How.UNKNOWN]
@@ -99,7 +99,7 @@ def _page(found: Impact | Spread | Comparison) -> Page:
         return Page(f"{name} ({found.table.kind}) is made from {count(len(lines), 'table')}", [Section("", lines)])
     if not found.is_breaking:
         return Page(f"Nothing is downstream of {name}.", [])
-    metrics = f", {count(len(found.metrics), 'part')} of the semantic layer" * bool(found.metrics)
+    metrics = f", {count(len(found.metrics), 'part')} of the semantic layer" if found.metrics else ""
     verdict = f"{name} reaches {count(len(found.uses), 'table')}{metrics} and {count(len(found.exposures), 'exposure')}"
     return Page(verdict, [Section("", list(_uses(found, 1)))], _words(found))
 
@@ -109,14 +109,18 @@ def _comparison(found: Comparison) -> Page:
     accepted = [change for change in found.changes if change.is_breaking and change.is_accepted]
     others = [change for change in found.changes if not change.is_breaking]
     facts = [f"{count(found.compared, 'table')} compared with the baseline"]
-    facts += [f"{len(found.not_compared):,} not compared"] * bool(found.not_compared)
-    facts += [count(len(accepted), "accepted break")] * bool(accepted)
-    facts += [count(len(others), "other change" if breaks or accepted else "change") if others else "no change"] * bool(
-        others or not found.changes
-    )
+    if found.not_compared:
+        facts.append(f"{len(found.not_compared):,} not compared")
+    if accepted:
+        facts.append(count(len(accepted), "accepted break"))
+    if others:
+        facts.append(count(len(others), "other change" if breaks or accepted else "change"))
+    if not found.changes:
+        facts.append("no change")
     verdict = f"{count(len(breaks), 'breaking change') if breaks else 'No breaking change'}: {', '.join(facts)}"
     not_compared = [(1, f"{each.table.label}: {each.reason}") for each in found.not_compared]
-    not_compared += [(1, "Removed models: these events do not list the project's nodes")] * (not found.knows_project)
+    if not found.knows_project:
+        not_compared.append((1, "Removed models: these events do not list the project's nodes"))
     sections = [
         Section("Breaking", list(chain(*map(_change, breaks))), is_folded=False),
         Section("Accepted", list(chain(*map(_change, accepted)))),
@@ -128,13 +132,19 @@ def _comparison(found: Comparison) -> Page:
     return Page(verdict, sections, chain(*(_words(change.impact) for change in found.changes)), command)
 
 
+def _with_note(text: str, note: str) -> str:
+    return f"{text} ({note})" if note else text
+
+
 def _change(change: Change) -> Iterator[Line]:
     impact, types = change.impact, " -> ".join(filter(None, (change.before, change.after)))
     what = "widened" if change.is_widening else str(change.kind)
     if change.kind is Kind.CHANGED:
         what = "has a new expression" if impact.column else "has new logic for its rows"
-    then = (", and is used by" if change.is_breaking else ", which reaches") * impact.is_breaking
-    yield 1, f"{_name(impact.table.label, impact.column)} {what}" + f" ({types})" * bool(types) + then
+    text = _with_note(f"{_name(impact.table.label, impact.column)} {what}", types)
+    if impact.is_breaking:
+        text += ", and is used by" if change.is_breaking else ", which reaches"
+    yield 1, text
     yield from _uses(impact, 2)
 
 

@@ -86,7 +86,7 @@ class BuildTracer(Struct, frozen=True):
             if len(results) > 1:
                 return [found for result in results for found in self._isolating(work, [result])]
             log.debug("No analysis of %s", results[0].unique_id, exc_info=True)
-            failed = Analysis(error="Its analysis failed on a fault of dbt-oci's own.")
+            failed = Analysis(error="Its analysis failed because of a bug in dbt-oci.")
         try:
             return [self._build(replace(self.analyzer.declared(results[0]), analysis=failed), {})]
         except Exception as error:

@@ -13,8 +13,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from dbt_oci_lineage import __version__, secrets
-from dbt_oci_lineage.files import private_file
+from dbt_oci_lineage import __version__
+from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.util.files import private_file
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -1,26 +1,28 @@
 """The OpenLineage events of one dbt invocation and of its jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
 from openlineage.client.facet_v2 import tags_run
 
-from dbt_oci_lineage.changes import HeldJob
 from dbt_oci_lineage.dbt.model import Manifest, Node, NodeResult, Outcome, ResourceType
-from dbt_oci_lineage.enums import EventType
-from dbt_oci_lineage.events import OWN_FACET, Dataset, Job, Json, Run, RunEvent, masked, without_facets
+from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent, masked, table_facts, without_datasets
+from dbt_oci_lineage.events.facets import OWN_FACET, Json, section
+from dbt_oci_lineage.events.facts import JobFacts, JobType, PublishedJob, tags_in
 from dbt_oci_lineage.lineage.analyzer import Model
 from dbt_oci_lineage.lineage.builds import Build
-from dbt_oci_lineage.lineage.facets import dataset, present, tags
+from dbt_oci_lineage.lineage.facets import dataset
 from dbt_oci_lineage.lineage.facets import job as job_facets
 from dbt_oci_lineage.lineage.facets.column_lineage import column_lineage
+from dbt_oci_lineage.lineage.facets.common import present, tags_facet
 from dbt_oci_lineage.lineage.facets.run import assertions, broken_tests, executions, of_invocation, of_results
-from dbt_oci_lineage.lineage.jobs import Identity, JobRun, JobType
+from dbt_oci_lineage.lineage.jobs import Identity, JobRun
 from dbt_oci_lineage.lineage.naming import DatasetNamer, Table
 from dbt_oci_lineage.lineage.schemas import ColumnsOf
 from dbt_oci_lineage.lineage.sql.analysis import Analysis
+from dbt_oci_lineage.util.enums import EventType
 
 Datasets = Sequence[Dataset]
 
@@ -38,20 +40,31 @@ class JobEvents(Struct, frozen=True):
     absent: int = 0  # tables that its SQL names and the warehouse lacks
     unread: int = 0  # statements
 
+    def without(self, tables: Iterable[Table]) -> "JobEvents":
+        names = {(table.namespace, table.name) for table in tables}
+        return replace(
+            self, events=tuple(without_datasets(event, lambda *name: name in names) for event in self.events)
+        )
+
 
 class EventBuilder:
-    def __init__(self, identity: Identity, manifest: Manifest, namer: DatasetNamer, omit_facets: Sequence[str]) -> None:
-        self._identity, self._manifest, self._namer, self._omit = identity, manifest, namer, omit_facets
+    def __init__(self, identity: Identity, manifest: Manifest, namer: DatasetNamer, did_run: bool) -> None:
+        self._identity, self._manifest, self._namer = identity, manifest, namer
         self._invocation = invocation = identity.invocation
         self._checkout = job_facets.find_checkout(invocation.project_dir) if invocation.project_dir else None
-        self._run_facets = of_invocation(invocation)
+        self._run_facets = of_invocation(invocation, did_run)
         self._parent = identity.as_parent()
+        self._facts = JobFacts(
+            project=invocation.project_name, target=invocation.target, did_run=did_run, parent_run=identity.run_id()
+        )
 
-    def of_invocation(self, event_type: EventType, at: datetime, facets: Json) -> RunEvent:
+    def of_invocation(self, kind: EventType, at: datetime, facets: Json, skipped: Iterable[str] = ()) -> RunEvent:
         identity = self._identity
         run = Run(identity.run_id(), present(self._run_facets | {"parent": identity.parent} | facets))
         job = Job(identity.own_namespace, identity.job_name, present(job_facets.of_invocation(self._checkout)))
-        return self._event(event_type, at, run, job, (), ())
+        parent_run = section(identity.parent, "run").get("runId")
+        facts = replace(self._facts, kind=JobType.INVOCATION, parent_run=parent_run, reported=tuple(sorted(skipped)))
+        return _event(kind, at, run, job, facts)
 
     def of_build(self, run: JobRun, build: Build) -> JobEvents:
         model, columns = build.model, build.columns[build.model.table]
@@ -99,13 +112,12 @@ class EventBuilder:
             results[OWN_FACET] = self._run_facets[OWN_FACET] | {"brokenTests": broken}
         return JobEvents(run, self._events(run, inputs, self._datasets(stored, columns_of), results))
 
-    def of_retired(self, held: HeldJob, is_dropped: bool, at: datetime) -> RunEvent:
-        own = self._run_facets[OWN_FACET] | {"retires": True}
-        name = held.facts.job_name or held.name
-        own |= {"writes": held.name[len(name) + 2 : -1]} if held.facts.job_name else {}
-        run = Run(self._identity.run_id(held.name), self._run_facets | {"parent": self._parent, OWN_FACET: own})
-        outputs = [dataset.dropped(*held.facts.table)] if is_dropped and held.facts.table else []
-        return self._event(EventType.COMPLETE, at, run, Job(held.namespace, name), (), outputs)
+    def of_retired(self, job: PublishedJob, is_dropped: bool, at: datetime) -> RunEvent:
+        own = self._run_facets[OWN_FACET] | present({"retires": True, "writes": job.writes})
+        run = Run(self._identity.run_id(job.key), self._run_facets | {"parent": self._parent, OWN_FACET: own})
+        outputs = [dataset.dropped(*job.node.table)] if is_dropped and job.node.table else []
+        facts = replace(self._facts, retires=True, writes=job.writes)
+        return _event(EventType.COMPLETE, at, run, Job(job.namespace, job.name), facts, (), outputs)
 
     def _datasets(self, tables: Sequence[Table | None], columns_of: ColumnsOf) -> list[Dataset]:
         return [dataset.describe(table, columns_of(table), self._manifest, self._namer) for table in tables if table]
@@ -113,21 +125,35 @@ class EventBuilder:
     def _events(
         self, run: JobRun, inputs: Datasets, outputs: Datasets, results: Json, writes: str | None = None
     ) -> tuple[RunEvent, ...]:
-        of_run = self._run_facets | {"parent": self._parent, "tags": tags(tags_run.TagsRunFacet, run.job.node)}
+        of_run = self._run_facets | {"parent": self._parent, "tags": tags_facet(tags_run.TagsRunFacet, run.job.node)}
+        if writes:
+            of_run[OWN_FACET] = of_run[OWN_FACET] | {"writes": writes}
         of_job = present(job_facets.of_job(run.job, self._invocation, self._checkout))
-        of_run |= {OWN_FACET: of_run[OWN_FACET] | {"writes": writes}} if writes else {}
+        facts = replace(self._facts, kind=run.job.kind, writes=writes)
+        if (node := run.job.node).file or run.job.kind is not JobType.OPERATION:  # a macro is no node
+            relation = node.relation.database, node.relation.schema, node.relation.identifier
+            facts = replace(facts, node=node.unique_id, relation=relation)
+
         started = Run(self._identity.run_id(run.job.name + (writes or "")), present(of_run))
         job = Job(self._identity.namespace, run.job.name, of_job)
         started_at, ended_at = min(r.started_at for r in run.results), max(r.ended_at for r in run.results)
-        start = self._event(EventType.START, started_at, started, job, _names(inputs), _names(outputs))
+        start = _event(EventType.START, started_at, started, job, facts, _names(inputs), _names(outputs))
+
         ended = replace(started, facets=present(of_run | results))
         job = replace(job, facets=of_job | job_facets.of_code(run, self._invocation))
         written = [] if run.job.builds and run.outcome is not Outcome.COMPLETE else outputs
-        return start, self._event(EventType(run.outcome), ended_at, ended, job, inputs, written)
+        if facts.is_check:
+            facts = replace(facts, reported=tuple(r.unique_id for r in run.results if r.outcome is not Outcome.ABORT))
+        return start, _event(EventType(run.outcome), ended_at, ended, job, facts, inputs, written)
 
-    def _event(self, kind: EventType, at: datetime, run: Run, job: Job, read: Datasets, written: Datasets) -> RunEvent:
-        event = RunEvent(event_type=kind, event_time=at, run=run, job=job, inputs=(*read,), outputs=(*written,))
-        return masked(without_facets(event, self._omit))
+
+def _event(
+    kind: EventType, at: datetime, run: Run, job: Job, facts: JobFacts, inputs: Datasets = (), outputs: Datasets = ()
+) -> RunEvent:
+    event = masked(RunEvent(event_type=kind, event_time=at, run=run, job=job, inputs=(*inputs,), outputs=(*outputs,)))
+    # Tags are taken after masking, since a meta value may hold a secret.
+    tags, read, written = tags_in(event.run.facets), table_facts(event.inputs), table_facts(event.outputs)
+    return replace(event, facts=replace(facts, tags=tags, inputs=read, outputs=written))
 
 
 def _names(datasets: Datasets) -> list[Dataset]:

@@ -14,26 +14,11 @@ from openlineage.client.facet_v2 import parent_run
 from openlineage.client.serde import Serde
 from openlineage.common.provider.dbt.utils import get_parent_run_metadata
 
-from dbt_oci_lineage.changes import HeldJob
-from dbt_oci_lineage.dbt.command import SYNC
 from dbt_oci_lineage.dbt.model import Invocation, Manifest, Node, NodeResult, Outcome, ResourceType
-from dbt_oci_lineage.enums import StrEnum
-from dbt_oci_lineage.events import Json
-from dbt_oci_lineage.lineage.facets import facet
+from dbt_oci_lineage.events.facets import Json
+from dbt_oci_lineage.events.facts import BUILDS, JobType, PublishedJob
+from dbt_oci_lineage.lineage.facets.common import facet
 from dbt_oci_lineage.settings.values import TRUTH
-
-
-class JobType(StrEnum):
-    MODEL = "MODEL"
-    SEED = "SEED"
-    SNAPSHOT = "SNAPSHOT"
-    FUNCTION = "FUNCTION"
-    TEST = "TEST"
-    FRESHNESS = "FRESHNESS"
-    HOOK = "HOOK"
-    OPERATION = "OPERATION"
-    INVOCATION = "JOB"
-
 
 # Each kind of node's job, and the end of its name.
 _JOBS = {
@@ -52,7 +37,7 @@ class NodeJob(Struct, frozen=True):
 
     @property
     def builds(self) -> bool:
-        return self.kind in (JobType.MODEL, JobType.SEED, JobType.SNAPSHOT)
+        return self.kind in BUILDS
 
     @property
     def runs_statements(self) -> bool:
@@ -82,17 +67,17 @@ def job_of(unique_id: str, manifest: Manifest) -> NodeJob | None:
     return NodeJob(_stem(node) + suffix, kind, node) if kind else None
 
 
-def is_stale(job: HeldJob, identity: "Identity", manifest: Manifest) -> bool:
+def is_stale(job: PublishedJob, identity: "Identity", manifest: Manifest) -> bool:
     """Whether the job's node has been deleted from this project, or has moved and so has a job of another name."""
-    facts, invocation = job.facts, identity.invocation
+    published, invocation = job.node, identity.invocation
     ours = invocation.project_name, invocation.target, identity.namespace
-    if (facts.project, facts.target, job.namespace) != ours or facts.unique_id in manifest.left_out:
+    if (published.project, published.target, job.namespace) != ours or published.unique_id in manifest.left_out:
         return False
-    node = manifest.nodes.get(facts.unique_id)
+    node = manifest.nodes.get(published.unique_id)
     if not node or node.is_ephemeral:
         return True
-    is_named_by_place = node.kind is not ResourceType.OPERATION and job.name != node.unique_id
-    return is_named_by_place and not f"{job.facts.job_name or job.name}.".startswith(f"{_stem(node)}.")
+    is_named_by_place = node.kind is not ResourceType.OPERATION and job.key != node.unique_id
+    return is_named_by_place and not f"{job.name}.".startswith(f"{_stem(node)}.")
 
 
 def _stem(node: Node) -> str:
@@ -173,9 +158,9 @@ class Identity(Struct, frozen=True):
 
 
 def identify(
-    invocation: Invocation, job_name: str | None, selection: Sequence[str], parent: Identity | None
+    invocation: Invocation, job_name: str | None, selection: Sequence[str], parent: Identity | None, verb: str = "run"
 ) -> Identity:
-    name = f"dbt-{'sync' if invocation.command == SYNC else 'run'}-{invocation.project_name}"
+    name = f"dbt-{verb}-{invocation.project_name}"
     if TRUTH.get(os.getenv("OPENLINEAGE_DBT_USE_EXTENDED_JOB_NAME", "").lower()):
         parts = filter(None, (invocation.profile_name, *selection))
         name = "-".join([name, *(re.sub(r"[^a-zA-Z0-9_-]", "_", part) for part in parts)])

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from urllib.parse import urlsplit
 
-from dbt_oci_lineage import secrets
 from dbt_oci_lineage.dbt.model import Invocation, Manifest, Node, Relation, RelationName, ResourceType
-from dbt_oci_lineage.errors import UserError
+from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.lineage.sql.analysis import TableName
-from dbt_oci_lineage.settings import Settings
+from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
 
 _FILE_SOURCE = re.compile(r"(?:\w+\(\s*\[?\s*)?'([^']+)'")  # dbt-duckdb's 'path' or read_csv('path', ...)

@@ -7,9 +7,9 @@ from datetime import datetime
 from pathlib import Path
 
 from dbt_oci_lineage.dbt.model import Column, Node, ResourceType, WarehouseColumns
-from dbt_oci_lineage.files import as_text
 from dbt_oci_lineage.lineage.naming import DatasetNamer, Table
 from dbt_oci_lineage.lineage.sql.analysis import Analysis, Origin, OutputColumn
+from dbt_oci_lineage.util.files import as_text
 
 Columns = tuple[Column, ...]
 Times = Mapping[str, datetime]  # by unique id

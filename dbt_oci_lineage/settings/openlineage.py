@@ -4,8 +4,9 @@ import contextlib
 import os
 from typing import Any, NamedTuple
 
-from dbt_oci_lineage.errors import UserError, one_line
-from dbt_oci_lineage.files import expanded, read_text
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.files import expanded, read_text
+from dbt_oci_lineage.util.text import one_line
 
 Config = dict[str, Any]
 
@@ -24,7 +25,7 @@ def configuration_text() -> str:
     """All that the client might read."""
     texts = [f"{name}: {value}" for name, value in os.environ.items() if name.startswith("OPENLINEAGE__")]
     for name in filter(None, (os.getenv("OPENLINEAGE_CONFIG"), "openlineage.yml", "~/.openlineage/openlineage.yml")):
-        with contextlib.suppress(UserError):  # the client also passes over a file that it cannot find
+        with contextlib.suppress(UserError):  # the client also skips a file that it cannot find
             texts.append(read_text(expanded(name)))
     return "\n".join(texts)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from dbt_oci_lineage.enums import EventType
+from dbt_oci_lineage.util.enums import EventType
 
 TRUTH = {"true": True, "yes": True, "y": True, "on": True, "1": True}
 TRUTH |= {"false": False, "no": False, "n": False, "off": False, "0": False}

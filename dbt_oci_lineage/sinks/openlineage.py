@@ -10,13 +10,14 @@ from openlineage.client import OpenLineageClient, event_v2
 from openlineage.client.facet_v2 import tags_run
 from openlineage.client.transport import get_default_factory
 
-from dbt_oci_lineage.catalog.delivery import ProgressCallback
-from dbt_oci_lineage.errors import one_line
-from dbt_oci_lineage.events import Json, RunEvent, encode
-from dbt_oci_lineage.run_report import Forwarded
-from dbt_oci_lineage.settings import Settings, openlineage
-from dbt_oci_lineage.sinks import Sink
-from dbt_oci_lineage.threads import start_thread
+from dbt_oci_lineage.events.event import RunEvent, encode_event
+from dbt_oci_lineage.events.facets import Json
+from dbt_oci_lineage.settings import openlineage
+from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.sinks.results import Forwarded
+from dbt_oci_lineage.sinks.sink import Sink
+from dbt_oci_lineage.util.text import one_line
+from dbt_oci_lineage.util.threads import Progress, start_thread
 
 
 class OpenLineageSink(Sink):
@@ -36,7 +37,7 @@ class OpenLineageSink(Sink):
         for event in events:
             self._emitter.queue.put(event)
 
-    def close(self, progress: ProgressCallback) -> Forwarded:
+    def close(self, progress: Progress) -> Forwarded:
         emitter = self._emitter
         emitter.queue.put(None)
         if not self._has_thread:
@@ -62,7 +63,7 @@ class _Emitter:
             client = OpenLineageClient(transport=get_default_factory().create(self.config))
             for event in iter(self.queue.get, None):
                 try:
-                    client.emit(_as_class(msgspec.json.decode(encode(event))))
+                    client.emit(_as_class(msgspec.json.decode(encode_event(event))))
                     self.sent, self.sent_at = self.sent + 1, time.monotonic()
                 except Exception as error:
                     self.problem = one_line(error)

@@ -8,8 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from dbt_oci_lineage.errors import UserError
-from dbt_oci_lineage.files import read_text
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.files import read_text
 
 DEFAULT_PORT = "1521"
 FOLDER_VARIABLES = {"CONFIG_DIR": "", "TNS_ADMIN": "", "ORACLE_HOME": "network/admin"}  # the way to tnsnames.ora

@@ -14,12 +14,12 @@ from support.events import payload
 from support.servers import certificate, serving
 from support.site import key
 
-from dbt_oci_lineage.catalog import policy
-from dbt_oci_lineage.catalog.client import Client, endpoint_of
-from dbt_oci_lineage.catalog.destination import Destination
-from dbt_oci_lineage.catalog.replies import Verdict
-from dbt_oci_lineage.catalog.sandbox import IDENTITY
-from dbt_oci_lineage.errors import UserError
+from dbt_oci_lineage.catalog.oci import policy
+from dbt_oci_lineage.catalog.oci.client import Client, endpoint_of
+from dbt_oci_lineage.catalog.oci.destination import Destination
+from dbt_oci_lineage.catalog.oci.replies import Verdict
+from dbt_oci_lineage.catalog.oci.sandbox import IDENTITY
+from dbt_oci_lineage.util.errors import UserError
 
 
 def jwt(seconds=3600, subject="me"):
@@ -54,7 +54,8 @@ def test_tests_reach_only_their_own_address_even_in_a_subprocess(call):
     with pytest.raises(RuntimeError, match="tried to reach"):
         exec(code)
     child = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert (child.returncode, "tried to reach" in child.stderr) == (1, True)
+    assert child.returncode == 1
+    assert "tried to reach" in child.stderr
 
 
 def test_an_api_key_from_a_file_that_windows_saved(site):
@@ -192,7 +193,8 @@ def relay(site):
 def test_a_custom_ca(site, set_env, tls):
     with serving(relay(site), tls=tls) as url:
         refused = client(site, endpoint=url).send(payload())
-        assert (refused.verdict, "OCI_CLI_CERT_BUNDLE" in refused.reason) == (Verdict.WRONG_SETUP, True)
+        assert refused.verdict == Verdict.WRONG_SETUP
+        assert "OCI_CLI_CERT_BUNDLE" in refused.reason
         set_env(OCI_CLI_CERT_BUNDLE=tls[0])
         assert_accepted(client(site, endpoint=url).send(payload()))
 
@@ -249,7 +251,8 @@ def test_an_instance_principal_with_a_delegation_token_is_delegation(site, insta
     keys = f"authentication_type=instance_principal\ndelegation_token_file={site.root / 'delegation'}"
     site.config_file.write_text(f"[DEFAULT]\n{keys}\n")
     credentials = client(site).credentials
-    assert (credentials.kind, credentials.tenancy) == ("instance_obo_user", "ocid1.tenancy.oc1..sandbox")
+    assert credentials.kind == "instance_obo_user"
+    assert credentials.tenancy == "ocid1.tenancy.oc1..sandbox"
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,12 @@ import pytest
 from support.catalog import Answer
 from support.events import event, payload
 
-from dbt_oci_lineage.catalog.destination import Destination
-from dbt_oci_lineage.catalog.outbox import Outbox, opened
-from dbt_oci_lineage.catalog.payload import MAX_EVENT_BYTES
-from dbt_oci_lineage.catalog.replies import Reply, Verdict
-from dbt_oci_lineage.catalog.sandbox import CATALOG_ID
-from dbt_oci_lineage.catalog.throttle import Throttle
+from dbt_oci_lineage.catalog.oci.destination import Destination
+from dbt_oci_lineage.catalog.oci.payload import MAX_EVENT_BYTES
+from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
+from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_ID
+from dbt_oci_lineage.catalog.oci.throttle import Throttle
+from dbt_oci_lineage.catalog.outbox.storage import Outbox, opened
 from dbt_oci_lineage.sinks.catalog import CatalogSink
 
 JOB = {"importJobExecutionKey": "execution"}
@@ -51,7 +51,9 @@ def with_sql(job, query):
 def test_a_passing_fault_is_tried_again_under_the_same_token(site, fault):
     site.catalog.script = lambda _, attempt: fault if attempt == 1 else None
     receipt = deliver(site, [event()])
-    assert (receipt.accepted, receipt.waiting, receipt.problem) == (1, 0, None)
+    assert receipt.accepted == 1
+    assert receipt.waiting == 0
+    assert receipt.problem is None
     assert list(site.catalog.attempts.values()) == [2]
     assert site.received == [event().original]
 
@@ -69,7 +71,8 @@ def test_a_passing_fault_is_tried_again_under_the_same_token(site, fault):
 def test_a_wrong_setup_stops_at_once_and_keeps_everything(site, fault, fix):
     site.catalog.script = lambda *_: fault
     receipt = deliver(site, [event(f"job{n}") for n in range(30)], idle_timeout=600, concurrency=2)
-    assert (receipt.waiting, receipt.has_own_left) == (30, True)
+    assert receipt.waiting == 30
+    assert receipt.has_own_left
     assert fix in receipt.problem
     assert site.catalog.attempts.total() <= 4
     site.catalog.script = lambda *_: None
@@ -89,7 +92,9 @@ def test_a_refused_event_is_set_aside_and_the_rest_go(site, fault):
     site.catalog.script = lambda sent, _: fault if sent == event("job", 1).original else None
     receipt = deliver(site, [event("job", 1), event("job", 2)])
     (rejected,) = receipt.rejected
-    assert (receipt.accepted, receipt.waiting, rejected.run_id) == (1, 0, event("job", 1).run.run_id)
+    assert receipt.accepted == 1
+    assert receipt.waiting == 0
+    assert rejected.run_id == event("job", 1).run.run_id
     assert rejected.reason
     assert rejected.request_id
     assert deliver(site, []).rejected == ()
@@ -108,7 +113,8 @@ def test_a_server_that_hangs_cannot_hold_us(site):
     site.catalog.script = lambda *_: release.wait() and None
     receipt = deliver(site, [event()], idle_timeout=0.3)
     release.set()
-    assert (receipt.waiting, receipt.problem) == (1, "The catalog did not answer in time.")
+    assert receipt.waiting == 1
+    assert receipt.problem == "The catalog did not answer in time."
 
 
 def test_a_closed_port_is_named(site):
@@ -171,7 +177,8 @@ def test_settings_choose_what_is_sent_and_how(site):
 
 def test_without_a_disk_events_are_sent_directly(site, caplog):
     receipt = deliver(site, [event()], state_dir=site.key_file / "state")
-    assert (receipt.accepted, receipt.unsaved) == (1, 0)
+    assert receipt.accepted == 1
+    assert receipt.unsaved == 0
     assert "sent without being stored" in caplog.text
     site.catalog.script = lambda *_: Answer.error(404, "NotFound")
     assert deliver(site, [event("other")], state_dir=site.key_file / "state").unsaved == 1
@@ -181,7 +188,7 @@ def test_a_full_outbox_keeps_its_backlog_and_new_events_still_go(site, caplog, m
     site.catalog.script = lambda *_: Answer.error(404, "NotFound")
     deliver(site, [event("old")])
     site.catalog.script = lambda *_: None
-    monkeypatch.setattr("dbt_oci_lineage.catalog.outbox.MAX_BYTES", 1)
+    monkeypatch.setattr("dbt_oci_lineage.catalog.outbox.storage.MAX_BYTES", 1)
     assert deliver(site, [event("new")]).accepted == 2
     assert "reached its limit" in caplog.text
 
@@ -205,7 +212,9 @@ def test_our_own_events_go_first_and_the_backlog_gets_only_the_timeout(site):
     sink.send([event("z", 1), event("z", 2)])
     sink.delivery.wait(60, lambda *_: len(site.received) < 3)
     receipt = sink.close(lambda *_: True)
-    assert (names(site)[:3], receipt.has_own_left, receipt.problem) == (["z", "z", "a0"], False, None)
+    assert names(site)[:3] == ["z", "z", "a0"]
+    assert not receipt.has_own_left
+    assert receipt.problem is None
     assert receipt.accepted + receipt.waiting == 2002 > receipt.accepted
 
 
@@ -226,7 +235,8 @@ def test_a_rejected_event_is_retried_under_a_new_token_but_never_after_a_newer_o
     site.catalog.script = lambda *_: None
     deliver(site, [event("outdated", 2)])
     run = site.run("outbox", "flush", "--rejected")
-    assert (run.code, run.received) == (3, [event("latest").original])
+    assert run.code == 3
+    assert run.received == [event("latest").original]
     assert "1 rejected event not tried, since the catalog has newer lineage" in run.stderr
     assert set(site.catalog.attempts.values()) == {1}
 
@@ -238,7 +248,7 @@ def test_an_outbox_that_cannot_be_written_holds_nothing_up(site, caplog, monkeyp
 
     leave_waiting(site, [payload("backlog", 1), payload("backlog", 2)])
     sink = CatalogSink.open(site.settings(timeout=1))
-    sink.hold([event("held", 1)])
+    sink.store_provisional([event("held", 1)])
     with (
         contextlib.closing(sqlite3.connect(site.root / "state/outbox.sqlite")) as other,
         monkeypatch.context() as patch,
@@ -252,10 +262,14 @@ def test_an_outbox_that_cannot_be_written_holds_nothing_up(site, caplog, monkeyp
             sink.send([event("held", 1, inputs=[])] if number == 0 else [event(f"job{number % 30}", number // 30)])
         sink.delivery.wait(60, lambda *_: True)
         receipt = sink.delivery.close()
-    assert (len(site.received), receipt.has_own_left, receipt.problem) == (302, False, None)
+    assert len(site.received) == 302
+    assert not receipt.has_own_left
+    assert receipt.problem is None
     assert fault in caplog.text
     deliver(site, [])
-    assert (len(site.received), stored(site)) == (302, [])  # the provisional event never follows its final form
+    # the provisional event never follows its final form
+    assert len(site.received) == 302
+    assert stored(site) == []
 
 
 def test_with_no_thread_to_be_had_events_still_go(site, monkeypatch, caplog):

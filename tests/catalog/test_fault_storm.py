@@ -12,7 +12,7 @@ from support.catalog import Answer
 from support.events import content
 from support.site import wait_until
 
-from dbt_oci_lineage.catalog.outbox import opened
+from dbt_oci_lineage.catalog.outbox.storage import opened
 
 EVENTS = int(os.getenv("TEST_STORM_EVENTS", "2000"))
 PROCESSES, JOBS, KILLS = 4, EVENTS // 10, 8

@@ -8,9 +8,9 @@ import pytest
 from support.catalog import Answer
 from support.events import content, payload
 
-from dbt_oci_lineage.catalog.destination import Destination
-from dbt_oci_lineage.catalog.outbox import Outbox, Put, opened
-from dbt_oci_lineage.errors import UserError
+from dbt_oci_lineage.catalog.oci.destination import Destination
+from dbt_oci_lineage.catalog.outbox.storage import Outbox, Put, opened
+from dbt_oci_lineage.util.errors import UserError
 
 TO = Destination("catalog", "asset")
 
@@ -52,7 +52,8 @@ def test_a_final_event_replaces_its_provisional_form(open_outbox):
     outbox.put(TO, [payload()], Put.PROVISIONAL)
     assert claimed(outbox) == []
     outbox.put(TO, [final])
-    assert (claimed(outbox), len(outbox.entries())) == ([final], 1)
+    assert claimed(outbox) == [final]
+    assert len(outbox.entries()) == 1
 
 
 def test_a_slow_runs_event_goes_before_a_newer_runs_and_not_again_after_it(open_outbox):
@@ -73,7 +74,8 @@ def test_a_damaged_file_is_set_aside(open_outbox, tmp_path, caplog, damage):
     path.write_bytes(damaged := damage(path.read_bytes()))
     assert open_outbox().put(TO, [payload()]) == [1]
     (aside,) = path.parent.glob("outbox-damaged-*.sqlite")
-    assert (aside.read_bytes(), str(aside) in caplog.text) == (damaged, True)
+    assert aside.read_bytes() == damaged
+    assert str(aside) in caplog.text
 
 
 def test_a_newer_format_is_left_alone(open_outbox, tmp_path):
@@ -113,14 +115,17 @@ def test_list_flush_and_drop(site):
     assert site.run("outbox", "flush").code == 3
     no_settings = {name: None for name in site.env if name not in ("HOME", "DBT_OCI_STATE_DIR")}
     run = site.run("outbox", "flush", "--rejected", env=no_settings)
-    assert (run.code, run.received, site.outbox()) == (0, [content("other")], [])
+    assert run.code == 0
+    assert run.received == [content("other")]
+    assert site.outbox() == []
 
 
 def test_events_for_a_mistyped_key_wait_until_they_are_adopted(site):
     assert publish(site, "first", env={"DBT_OCI_DATA_ASSET_KEY": "11111111-0000-4000-8000-000000000000"}).code == 3
     assert publish(site, "second").received == [content("second")]
     run = site.run("outbox", "flush", "--adopt")
-    assert (run.received, "Moving 1 event from" in run.stderr) == ([content("first")], True)
+    assert run.received == [content("first")]
+    assert "Moving 1 event from" in run.stderr
 
 
 def test_another_catalogs_events_move_only_when_it_is_named(site):
@@ -129,7 +134,9 @@ def test_another_catalogs_events_move_only_when_it_is_named(site):
         outbox.address(other)
         outbox.put(other, [payload()])
     run = site.run("outbox", "flush", "--adopt")
-    assert (run.code, run.received, f"{other.key}: 1 event" in run.stderr) == (2, [], True)
+    assert run.code == 2
+    assert run.received == []
+    assert f"{other.key}: 1 event" in run.stderr
     assert site.run("outbox", "flush", "--adopt", "--from", other.catalog_id).received == [content()]
 
 
@@ -139,7 +146,8 @@ def test_a_paused_process_loses_its_claim_but_not_its_provisional_events(open_ou
     assert claimed(paused) == [payload()]
     os.utime(tmp_path / "state/owners" / paused.lease.name, (0, 0))
     other.release_other_owners()
-    assert (claimed(other), [entry.state for entry in other.entries()]) == ([payload()], ["waiting", "provisional"])
+    assert claimed(other) == [payload()]
+    assert [entry.state for entry in other.entries()] == ["waiting", "provisional"]
 
 
 def test_an_event_stored_while_the_clock_was_ahead_goes_before_later_ones(open_outbox):
@@ -149,7 +157,7 @@ def test_an_event_stored_while_the_clock_was_ahead_goes_before_later_ones(open_o
 
 
 def test_a_large_file_is_checked_after_a_sign_of_damage(open_outbox, tmp_path, monkeypatch):
-    monkeypatch.setattr("dbt_oci_lineage.catalog.outbox_file._CHECKED_BYTES", 0)
+    monkeypatch.setattr("dbt_oci_lineage.catalog.outbox.file._CHECKED_BYTES", 0)
     with opened(tmp_path / "state") as outbox:
         outbox.address(TO)
         outbox.put(TO, [payload("job", number) for number in range(500)])
@@ -157,4 +165,5 @@ def test_a_large_file_is_checked_after_a_sign_of_damage(open_outbox, tmp_path, m
     path.write_bytes(path.read_bytes()[:100_000].ljust(path.stat().st_size, b"\xff"))
     with pytest.raises(UserError, match="it will be set aside"), opened(tmp_path / "state") as outbox:
         outbox.entries()
-    assert (open_outbox().entries(), len(list(path.parent.glob("outbox-damaged-*.sqlite")))) == ([], 1)
+    assert open_outbox().entries() == []
+    assert len(list(path.parent.glob("outbox-damaged-*.sqlite"))) == 1

@@ -68,7 +68,8 @@ def echo(site):
 @pytest.mark.parametrize("name", ["ls", "run", "a-future-command"])
 def test_dbt_keeps_its_arguments_streams_and_exit_code(echo, name):
     run = echo.run("--debug", name, "--oci-strict", "-s", "a b", "$HOME", stdin=b"typed")
-    assert (run.code, json.loads(run.stdout)) == (7, ["--debug", name, "-s", "a b", "$HOME", "typed"])
+    assert run.code == 7
+    assert json.loads(run.stdout) == ["--debug", name, "-s", "a b", "$HOME", "typed"]
 
 
 def test_dbt_runs_even_if_looking_for_the_project_breaks(echo):
@@ -90,7 +91,9 @@ def test_plain_dbt_pays_for_one_empty_module():
 
 def test_openlineage_disabled_leaves_dbt_alone(echo):
     run = echo.run("run", env={"OPENLINEAGE_DISABLED": "True"})
-    assert (run.code, run.stderr, run.events) == (7, "", [])
+    assert run.code == 7
+    assert run.stderr == ""
+    assert run.events == []
 
 
 def test_a_missing_dbt_gets_one_line(site):
@@ -104,7 +107,8 @@ def test_a_missing_dbt_gets_one_line(site):
 def test_help_and_version(echo):
     assert all(name in echo.run("--help").stdout for name in ("send-events", "outbox", "snapshot"))
     dbts, ours = echo.run("run", "--help").stdout.split("\n", 1)
-    assert (json.loads(dbts), "--oci-catalog-id VALUE" in ours) == (["run", "--help", ""], True)
+    assert json.loads(dbts) == ["run", "--help", ""]
+    assert "--oci-catalog-id VALUE" in ours
     assert echo.run("--version").stdout == f"dbt-oci {__version__}\n"
 
 

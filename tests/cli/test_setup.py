@@ -7,7 +7,7 @@ import pytest
 import yaml
 from support.catalog import Answer, paged
 
-from dbt_oci_lineage.catalog.sandbox import CATALOG_ID, CATALOG_PATH, DATA_ASSET_KEY, IDENTITY
+from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_ID, CATALOG_PATH, DATA_ASSET_KEY, IDENTITY
 
 TYPES = [{"key": "db", "name": "Oracle Database"}, {"key": "p", "name": "Custom Lineage Provider"}]
 WRITTEN = {"targets": {"ci": {"catalog_id": CATALOG_ID, "data_asset_key": DATA_ASSET_KEY, "send": "changes"}}}
@@ -35,7 +35,8 @@ def tenancy(site):
 
 def test_it_creates_the_asset_once_and_writes_a_file_for_one_target(tenancy):
     run = tenancy.run("setup", "--target", "ci", "--yes")
-    assert (run.code, yaml.safe_load(tenancy.file.read_text())) == (0, WRITTEN)
+    assert run.code == 0
+    assert yaml.safe_load(tenancy.file.read_text()) == WRITTEN
     assert tenancy.catalog.calls[0][2]["compartmentId"] == IDENTITY["tenancy"]
     assert all(text in run.stdout for text in (f"key = '{DATA_ASSET_KEY}'", "Next: dbt-oci sync --target ci"))
     assert "has these ids already" in tenancy.run("setup", "--target", "ci", "--yes").stderr
@@ -61,7 +62,10 @@ def test_the_lines_that_it_prints_can_be_added_to_an_existing_file(tenancy):
 def test_with_no_terminal_it_names_the_flag(tenancy, args, said):
     tenancy.catalogs.append({"id": "other", "displayName": "Other"})
     run = tenancy.run("setup", *args)
-    assert (run.code, said in run.stderr, tenancy.file.exists(), len(tenancy.assets)) == (2, True, False, 1), run
+    assert run.code == 2, run
+    assert said in run.stderr, run
+    assert not tenancy.file.exists(), run
+    assert len(tenancy.assets) == 1, run
 
 
 def test_on_a_terminal_it_asks(tenancy):
@@ -71,7 +75,8 @@ def test_on_a_terminal_it_asks(tenancy):
     command, env = [shutil.which("dbt-oci"), "setup"], os.environ | tenancy.env
     done = subprocess.run(command, stdin=terminal, cwd=tenancy.project, env=env, capture_output=True, timeout=60)
     os.close(keyboard), os.close(terminal)
-    assert (done.returncode, yaml.safe_load(tenancy.file.read_text())) == (0, WRITTEN)
+    assert done.returncode == 0
+    assert yaml.safe_load(tenancy.file.read_text()) == WRITTEN
 
 
 @pytest.mark.parametrize(
@@ -84,19 +89,15 @@ def test_on_a_terminal_it_asks(tenancy):
 def test_a_refusal_to_create_gives_the_services_words_and_the_consoles_steps(tenancy, answer, said):
     tenancy.catalog.readable[f"{CATALOG_PATH}/dataAssets"] = lambda _, body: answer if body else {"items": []}
     run = tenancy.run("setup", "-t", "ci", "--yes")
-    assert (run.code, said in run.stderr, "In the console" in run.stderr, tenancy.file.exists()) == (
-        2,
-        True,
-        True,
-        False,
-    )
+    assert run.code == 2
+    assert said in run.stderr
+    assert "In the console" in run.stderr
+    assert not tenancy.file.exists()
 
 
 def test_the_sandbox_answers_and_no_file_is_written(tenancy):
     run = tenancy.run("setup", "-t", "ci", "--oci-sandbox")
-    assert (run.code, "It would hold" in run.stdout, tenancy.file.exists(), tenancy.catalog.calls) == (
-        0,
-        True,
-        False,
-        [],
-    )
+    assert run.code == 0
+    assert "It would hold" in run.stdout
+    assert not tenancy.file.exists()
+    assert tenancy.catalog.calls == []

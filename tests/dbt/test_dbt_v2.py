@@ -1,5 +1,7 @@
 """A real dbt 2.0, which cannot load the observer and records no target."""
 
+import json
+
 import pytest
 from support.events import assert_valid, inputs, origins, schema, writers
 from support.site import Site
@@ -27,10 +29,8 @@ def shop(tmp_path_factory):
 def test_a_build_is_reported_under_the_target_of_the_dotenv_file(shop):
     assert_valid(shop.build.events)
     built = writers(shop.build.received)
-    assert (inputs(built["fleet"]), origins(built["fleet"])) == (
-        ["shop.ci.bikes"],
-        {"id": ["bikes.id"], "worth": ["bikes.price"]},
-    )
+    assert inputs(built["fleet"]) == ["shop.ci.bikes"]
+    assert origins(built["fleet"]) == {"id": ["bikes.id"], "worth": ["bikes.price"]}
     assert {event["run"]["facets"]["dbt_oci"]["target"] for event in shop.build.events} == {"ci"}
 
 
@@ -39,7 +39,9 @@ def test_send_events_finds_the_target_or_asks_for_it(shop, site):
     assert {event["run"]["facets"]["dbt_oci"]["target"] for event in site.run("send-events").received} == {"ci"}
     site.write({"profiles.yml": (site.project / "profiles.yml").read_text().replace("1}", "1, schema: ci}")})
     unclear = site.run("send-events")
-    assert (unclear.code, "--target" in unclear.stderr, unclear.received) == (2, True, [])
+    assert unclear.code == 2
+    assert "--target" in unclear.stderr
+    assert unclear.received == []
 
 
 def test_sync_gives_columns_and_runs_no_hook(shop, site):
@@ -48,10 +50,16 @@ def test_sync_gives_columns_and_runs_no_hook(shop, site):
     results = (site.project / "target/run_results.json").read_bytes()
     run = site.run("sync")
     described = writers(run.received)
-    assert (run.code, set(described)) == (0, {"bikes", "fleet", "copy"}), run.stderr
+    assert run.code == 0, run.stderr
+    assert set(described) == {"bikes", "fleet", "copy"}, run.stderr
     assert schema(described["copy"]["outputs"][0]) == site.columns()["shop.ci.copy"]
     assert origins(described["copy"]) == {"id": ["fleet.id"], "worth": ["fleet.worth"]}
-    assert ("shop.main.hooked" in site.columns(), (site.project / "target/run_results.json").read_bytes()) == (
-        False,
-        results,
-    )
+    assert "shop.main.hooked" not in site.columns()
+    assert (site.project / "target/run_results.json").read_bytes() == results
+
+
+def test_a_compile_is_compared_with_a_baseline(shop, site):
+    site.copy(shop).write({"models/fleet.sql": "select id from {{ ref('bikes') }}"})
+    run = site.run("impact", "--compile", "--baseline", shop.events_file, "--format", "json")
+    changes = {(change["column"], change["change"]) for change in json.loads(run.stdout)["changes"]}
+    assert changes == {("worth", "dropped")}

@@ -70,4 +70,5 @@ def test_each_part_of_the_semantic_layer_reads_its_own_columns():
 )
 def test_only_a_plain_false_turns_a_model_off_for_every_target(code, enabled, is_turned_off):
     found = parse(disabled={FLEET: [{"raw_code": code, "unrendered_config": {"enabled": enabled}}]})
-    assert (FLEET in found.left_out, FLEET in found.turned_off) == (True, is_turned_off)
+    assert FLEET in found.left_out
+    assert (FLEET in found.turned_off) == is_turned_off

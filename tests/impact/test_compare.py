@@ -7,15 +7,15 @@ from msgspec.structs import replace
 from support.builds import Warehouse, graph
 from support.events import assert_valid, writers
 
-from dbt_oci_lineage import events
 from dbt_oci_lineage.dbt.model import DocumentedColumn, Exposure, SemanticReader
-from dbt_oci_lineage.errors import UserError
+from dbt_oci_lineage.events.event import encode_event, without_facets
 from dbt_oci_lineage.impact import types
 from dbt_oci_lineage.impact.as_json import as_json
 from dbt_oci_lineage.impact.compare import compare
 from dbt_oci_lineage.impact.reach import of_name
 from dbt_oci_lineage.impact.tags import spread
 from dbt_oci_lineage.impact.text import as_markdown, as_text
+from dbt_oci_lineage.util.errors import UserError
 
 pytestmark = pytest.mark.xdist_group("compare")
 
@@ -75,10 +75,8 @@ def test_a_break_comes_first_and_the_rest_is_folded(gate):
 @pytest.mark.parametrize(("name", "passes"), [("fleet", True), ("FLEET.price", True), ("fleet.id", False)])
 def test_an_accepted_break_is_still_shown(gate, name, passes):
     found = json.loads(as_json(gate(NO_PRICE, accept=[name])))
-    assert (found["breaking"], [(c["breaking"], c["accepted"]) for c in found["changes"]]) == (
-        not passes,
-        [(True, passes)],
-    )
+    assert found["breaking"] == (not passes)
+    assert [(c["breaking"], c["accepted"]) for c in found["changes"]] == [(True, passes)]
 
 
 def test_a_model_that_failed_is_judged_by_its_baseline(gate):
@@ -93,7 +91,7 @@ def test_a_model_that_failed_is_judged_by_its_baseline(gate):
     ]
 
 
-def test_a_reader_that_was_mended_too_is_not_broken(gate):
+def test_a_reader_that_was_fixed_too_is_not_broken(gate):
     assert not gate(NO_PRICE | {"worth": "select sum(id) as total from {fleet}"}).is_breaking
 
 
@@ -119,7 +117,8 @@ def test_new_rows_reach_every_reader_and_a_new_column_only_stars(gate):
     base = CHAIN | {"copy": "select * from {fleet}", "few": "with f as (select * from {fleet}) select id from f"}
     assert gate({"fleet": "select id, colour, price, 2 as wheels from raw.bikes"}, base).selectors == ("copy", "fleet")
     found = gate({"fleet": CHAIN["fleet"] + " where price > 5"}, base)
-    assert (changes(found), set(found.selectors)) == ({("fleet", None, "changed", False)}, set(base))
+    assert changes(found) == {("fleet", None, "changed", False)}
+    assert set(found.selectors) == set(base)
 
 
 def test_a_removed_model_breaks_only_what_still_reads_it(warehouse):
@@ -133,11 +132,9 @@ def test_a_removed_model_breaks_only_what_still_reads_it(warehouse):
         "paint": (["shades"], ()),
         "worth": ([], ()),
     }
-    assert ([each.reason for each in found.not_compared], found.rebuild, found.selectors) == (
-        ["disabled in this target"],
-        ("model.other.shades",),
-        (),
-    )
+    assert [each.reason for each in found.not_compared] == ["disabled in this target"]
+    assert found.rebuild == ("model.other.shades",)
+    assert found.selectors == ()
 
 
 def test_an_edit_that_was_not_built_is_not_passed_in_silence(gate):
@@ -150,7 +147,7 @@ def test_an_edit_that_was_not_built_is_not_passed_in_silence(gate):
 
 
 def test_a_baseline_of_the_first_release_has_no_checksums_and_no_list_of_nodes(warehouse):
-    old = [events.without_facets(event, ["dbt_oci_project"]) for event in warehouse.build(CHAIN)]
+    old = [without_facets(event, ["dbt_oci_project"]) for event in warehouse.build(CHAIN)]
     old = [
         replace(e, job=replace(e.job, facets={k: v for k, v in e.job.facets.items() if k != "dbt_oci"})) for e in old
     ]
@@ -172,7 +169,7 @@ def test_a_metric_breaks_only_with_its_own_column(gate, warehouse):
         "colour": [],
         "price": ["cost"],
     }
-    sent = [json.loads(events.encode(event)) for event in warehouse.build(CHAIN, semantic_readers=readers)]
+    sent = [json.loads(encode_event(event)) for event in warehouse.build(CHAIN, semantic_readers=readers)]
     assert_valid(sent)
     assert writers(sent)["fleet"]["outputs"][0]["facets"]["dbt_oci_semantic"]["readers"][0]["columns"] == ["price"]
 
@@ -235,7 +232,9 @@ def test_a_tag_is_masked_only_where_every_path_masks_it(warehouse):
     ],
 )
 def test_a_type_widens_one_way(old, new):
-    assert (types.widens(old, new), types.widens(new, old), types.is_same(old, new)) == (True, False, False)
+    assert types.widens(old, new)
+    assert not types.widens(new, old)
+    assert not types.is_same(old, new)
 
 
 @pytest.mark.parametrize(

@@ -20,12 +20,14 @@ def test_a_column_reaches_columns_and_exposures(example):
 def test_a_join_key_reaches_rows(example):
     run = example.run("impact", "PLANS.plan_code", "--format", "json", "--fail-on-breaking")
     reached = {use["node"].rpartition(".")[2]: use["whole"] for use in json.loads(run.stdout)["downstream"]}
-    assert (run.code, reached) == (1, dict.fromkeys(("fct_trips", "station_revenue", "dim_riders"), "rows"))
+    assert run.code == 1
+    assert reached == dict.fromkeys(("fct_trips", "station_revenue", "dim_riders"), "rows")
 
 
 def test_an_unused_column_reaches_nothing(example):
     run = example.run("impact", "stations.docks", "--fail-on-breaking")
-    assert (run.code, run.stdout) == (0, "Nothing is downstream of stations.docks.\n")
+    assert run.code == 0
+    assert run.stdout == "Nothing is downstream of stations.docks.\n"
 
 
 @pytest.mark.parametrize(
@@ -33,14 +35,16 @@ def test_an_unused_column_reaches_nothing(example):
 )
 def test_an_unknown_name_gets_a_hint(example, name, said):
     run = example.run("impact", name)
-    assert (run.code, said in run.stderr) == (2, True)
+    assert run.code == 2
+    assert said in run.stderr
 
 
 def test_an_ambiguous_name_lists_the_choices_and_names_stay_text(site):
     tables = [{"namespace": "db", "name": name} for name in ("a.orders", "b.orders", 'c.<b>|"]*x*')]
     site.write({"events.json": json.dumps(content(inputs=tables[:2], outputs=tables[2:]))})
     run = site.run("impact", "orders", "--events", "events.json")
-    assert (run.code, run.stderr.splitlines()[1:]) == (2, ["  a.orders", "  b.orders"])
+    assert run.code == 2
+    assert run.stderr.splitlines()[1:] == ["  a.orders", "  b.orders"]
     run = site.run("impact", "a.orders", "--events", "events.json", "--format", "markdown")
     assert run.stdout.endswith('- \\<b\\>\\|"\\]\\*x\\*\n')
     assert 't2["#60;b#62;#124;#34;#93;#42;x#42;"]' in site.run("graph", "events.json", "--format", "mermaid").stdout
@@ -75,7 +79,8 @@ def test_a_partial_build_in_another_schema_is_compared_by_node(built):
     (built.project / "models/staging/stg_riders.sql").unlink()
     assert built.run("run", "--oci-dry-run").code == 2
     run = built.run("impact", "--baseline", "prod/openlineage.jsonl")
-    assert (run.code, "depends on a node named 'stg_riders'" in run.stderr) == (2, True)
+    assert run.code == 2
+    assert "depends on a node named 'stg_riders'" in run.stderr
 
 
 @pytest.mark.every_dbt
@@ -89,30 +94,31 @@ def test_a_compile_finds_a_break_and_builds_nothing(built):
     profile = "bike_share: {target: ci, outputs: {ci: {type: duckdb, path: bike_share.duckdb, schema: ci}}}"
     built.write({"profiles.yml": profile})
     code, found = compared()
-    assert (code, found["compared"], found["changes"], found["not_compared"], found["rebuild"]) == (0, 8, [], [], [])
+    assert code == 0
+    assert found["compared"] == 8
+    assert found["changes"] == []
+    assert found["not_compared"] == []
+    assert found["rebuild"] == []
     model = built.project / "models/staging/stg_trips.sql"
     model.write_text(
         f"select * exclude (minutes) replace (started_at + interval 1 hour as started_at) from ({model.read_text()})"
     )
     code, found = compared()
-    assert (code, [(c["table"]["node"], c["column"], c["change"], c["breaking"]) for c in found["changes"]]) == (
-        1,
-        [
-            ("model.bike_share.stg_trips", "started_at", "changed", False),
-            ("model.bike_share.stg_trips", "minutes", "dropped", True),
-            ("model.bike_share.fct_trips", "minutes", "dropped", False),
-        ],
-    )
+    assert code == 1
+    assert [(c["table"]["node"], c["column"], c["change"], c["breaking"]) for c in found["changes"]] == [
+        ("model.bike_share.stg_trips", "started_at", "changed", False),
+        ("model.bike_share.stg_trips", "minutes", "dropped", True),
+        ("model.bike_share.fct_trips", "minutes", "dropped", False),
+    ]
     assert found["not_compared"][0]["reason"] == "a build would give the type of started_at"
-    assert (built.events_file.read_bytes(), [name for name in built.columns() if ".ci." in name]) == (
-        (built.project / "prod.jsonl").read_bytes(),
-        [],
-    )
+    assert built.events_file.read_bytes() == (built.project / "prod.jsonl").read_bytes()
+    assert [name for name in built.columns() if ".ci." in name] == []
 
 
 def test_a_build_does_not_differ_from_itself(example):
     run = example.run("impact", "--baseline", example.events_file, "--fail-on-breaking")
-    assert (run.code, run.stdout) == (0, "No breaking change: 8 tables compared with the baseline, no change\n")
+    assert run.code == 0
+    assert run.stdout == "No breaking change: 8 tables compared with the baseline, no change\n"
 
 
 def test_mermaid_around_a_table(example):
@@ -122,4 +128,5 @@ def test_mermaid_around_a_table(example):
         "station_revenue",
         "stations",
     ]
-    assert (chart.count(" --> "), chart.count(" -.-> ")) == (1, 1)
+    assert chart.count(" --> ") == 1
+    assert chart.count(" -.-> ") == 1

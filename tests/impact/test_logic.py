@@ -2,8 +2,8 @@
 
 import pytest
 
+from dbt_oci_lineage.graph.model import Column, Definition, Table
 from dbt_oci_lineage.impact.logic import Model, difference
-from dbt_oci_lineage.report.graph import Column, Definition, Table
 
 BASE = "select t.k, a + 1 as v, x from prod.t join prod.u on t.k = u.k where b > 0 and x = 'a'"
 

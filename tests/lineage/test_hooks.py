@@ -101,12 +101,14 @@ def test_a_hook_that_adds_to_its_model_leaves_the_models_own_origins(hooked):
 
 def test_a_temporary_table_is_traced_through(hooked):
     event = hooked.built["staged"]
-    assert (inputs(event), origins(event)) == (["shop.raw.orders"], {"amount": ["orders.amount"]})
+    assert inputs(event) == ["shop.raw.orders"]
+    assert origins(event) == {"amount": ["orders.amount"]}
 
 
 def test_an_attached_table_is_named_as_if_it_were_used_directly(hooked):
     (table,) = hooked.built["fees"]["inputs"]
-    assert (table["namespace"], table["name"]) == ("duckdb://lake.duckdb", "lake.main.tolls")
+    assert table["namespace"] == "duckdb://lake.duckdb"
+    assert table["name"] == "lake.main.tolls"
     assert schema(table) == [("fee", "INTEGER")]
 
 
@@ -121,7 +123,8 @@ def test_dbts_parent_stays_and_a_source_named_directly_has_its_schema(hooked):
 def test_a_source_on_a_model_is_that_models_dataset(hooked):
     (read,), (written,) = hooked.built["through_source"]["inputs"], hooked.built["orders"]["outputs"]
     written["facets"].pop("columnLineage")
-    assert (read["name"], read["facets"]) == (written["name"], written["facets"])
+    assert read["name"] == written["name"]
+    assert read["facets"] == written["facets"]
     assert read["facets"]["documentation"]["description"] == "One row an order."
     tags = {(tag["key"], tag["value"], tag.get("field")) for tag in read["facets"]["tags"]["tags"]}
     assert tags >= {("pii", "true", "id"), ("level", "2", "id")}
@@ -142,5 +145,7 @@ def test_running_one_test_keeps_the_others_verdicts(hooked, site):
 def test_an_operation_has_lineage_and_counts_what_it_cannot_read(hooked, site):
     run = site.copy(hooked).run("run-operation", "export")
     sent = writers(run.received)["sent"]
-    assert (run.code, sent["job"]["name"], origins(sent)) == (0, "shop.operation.export", {"id": ["orders.id"]})
+    assert run.code == 0
+    assert sent["job"]["name"] == "shop.operation.export"
+    assert origins(sent) == {"id": ["orders.id"]}
     assert "what 1 statement of hooks or operations wrote" in run.stderr

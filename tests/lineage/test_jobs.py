@@ -12,14 +12,16 @@ def test_a_tables_tests_are_one_run_that_ends_with_the_last_selected():
     collector = JobRunCollector(NODES, [test.unique_id for test in TESTS[:2]], "shop")
     assert collector.add(result(TESTS[1], "fail", Outcome.FAIL)) == []
     (run,) = collector.add(result(TESTS[0], "pass"))
-    assert (run.job.name, run.outcome) == ("db.main.shop.orders.test", Outcome.FAIL)
+    assert run.job.name == "db.main.shop.orders.test"
+    assert run.outcome == Outcome.FAIL
     assert [each.unique_id for each in run.results] == ["test.shop.a", "test.shop.b"]
 
 
 def test_what_did_not_run_is_counted_and_has_no_run():
     collector = JobRunCollector(NODES, NODES.nodes, "shop")
     assert [collector.add(each) for each in (result(ORDERS, "skipped", None), result(INLINE))] == [[], []]
-    assert (collector.runs(), collector.not_run) == ([], {"skipped": 1})
+    assert collector.runs() == []
+    assert collector.not_run == {"skipped": 1}
 
 
 def test_a_run_whose_other_tests_never_report_is_there_at_the_end():

@@ -100,7 +100,8 @@ def test_failures_keep_dbts_exit_code_and_cost_no_other_node(odd):
     assert_valid(odd.build.events)
     assert states(odd.build.events, "dbt-run-shop") == ["START", "FAIL"]
     _, failed = of_job(odd.build.events, "shop.broken")
-    assert (failed["eventType"], failed["outputs"]) == ("FAIL", [])
+    assert failed["eventType"] == "FAIL"
+    assert failed["outputs"] == []
     assert "late" in failed["run"]["facets"]["errorMessage"]["message"]
     assert of_job(odd.build.events, "after_broken") == of_job(odd.build.events, "broken.test") == []
     assert "2 failed or stopped, 3 skipped" in odd.build.stderr
@@ -124,7 +125,8 @@ def test_files_are_datasets(odd):
     assert any(rates.items() <= dataset.items() for dataset in odd.built["converted"]["inputs"])
     assert origins(odd.built["converted"]) == {"euros": ["csv.rate", "orders.amount"]}
     view, file = odd.built["exported"]["outputs"]
-    assert (file["namespace"], file["name"]) == ("file", str(odd.project / "data/out.parquet"))
+    assert file["namespace"] == "file"
+    assert file["name"] == str(odd.project / "data/out.parquet")
     assert file["facets"]["columnLineage"] == view["facets"]["columnLineage"]
 
 
@@ -145,13 +147,15 @@ def test_names_follow_alias_schema_and_version(odd):
 
 
 def test_a_python_model_has_tables_and_a_schema(odd):
-    assert (inputs(odd.built["in_python"]), origins(odd.built["in_python"])) == (["shop.main.orders"], {})
+    assert inputs(odd.built["in_python"]) == ["shop.main.orders"]
+    assert origins(odd.built["in_python"]) == {}
     assert "extractionError" not in odd.built["in_python"]["run"]["facets"]
 
 
 def test_sql_that_cannot_be_parsed_costs_only_its_column_lineage(odd):
     event = odd.built["unparsed"]
-    assert (inputs(event), origins(event)) == (["shop.main.orders"], {})
+    assert inputs(event) == ["shop.main.orders"]
+    assert origins(event) == {}
     assert event["run"]["facets"]["extractionError"]["failedTasks"] == 1
     assert "No column lineage for model.shop.unparsed" in odd.build.stderr
 
@@ -175,7 +179,9 @@ def test_test_results_follow_dbts_status(odd):
 
 def test_unit_tests_and_tests_on_no_one_table_are_jobs_of_their_own(odd):
     _, unit = of_job(odd.build.events, "unit_test.shop.unit_tested.doubles")
-    assert (unit["eventType"], unit["inputs"], unit["outputs"]) == ("FAIL", [], [])
+    assert unit["eventType"] == "FAIL"
+    assert unit["inputs"] == []
+    assert unit["outputs"] == []
     _, singular = of_job(odd.build.events, "test.shop.two_tables")
     assert inputs(singular) == ["shop.main.codes", "shop.main.orders"]
     assert singular["run"]["facets"]["test"]["tests"][0]["status"] == "pass"

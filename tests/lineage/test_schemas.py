@@ -10,7 +10,7 @@ from dbt_oci_lineage.lineage.cache import Cache
 from dbt_oci_lineage.lineage.naming import DatasetNamer
 from dbt_oci_lineage.lineage.schemas import SchemaResolver
 from dbt_oci_lineage.lineage.sql.pool import AnalysisPool
-from dbt_oci_lineage.settings import Settings
+from dbt_oci_lineage.settings.keys import Settings
 
 BASE = node("base", code="select cast(1 as int) as id, 'a' as label")
 TOP = node("top", BASE, code="select * from db.main.base")

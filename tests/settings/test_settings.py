@@ -6,20 +6,22 @@ from pathlib import Path
 import pytest
 from support.site import REPOSITORY
 
-from dbt_oci_lineage import settings
-from dbt_oci_lineage.catalog.auth import sign_in
-from dbt_oci_lineage.catalog.destination import Destination
-from dbt_oci_lineage.catalog.sandbox import CATALOG_ID, DATA_ASSET_KEY
-from dbt_oci_lineage.dbt import profiles, project
+from dbt_oci_lineage.catalog.oci.auth import sign_in
+from dbt_oci_lineage.catalog.oci.destination import Destination
+from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_ID, DATA_ASSET_KEY
+from dbt_oci_lineage.dbt import profiles
 from dbt_oci_lineage.dbt.command import parse
-from dbt_oci_lineage.errors import UserError
+from dbt_oci_lineage.dbt.project import find_project
+from dbt_oci_lineage.settings.keys import KEYS
+from dbt_oci_lineage.settings.layers import resolve as resolve_layers
+from dbt_oci_lineage.util.errors import UserError
 
 CLEAN = f"catalog_id: {CATALOG_ID}\ndata_asset_key: {DATA_ASSET_KEY}\nstrict: true\n"
 
 
 def load(folder, text, flags=None, target=None):
     (folder / "dbt_oci.yml").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return settings.resolve(flags or {}, folder, lambda: target)
+    return resolve_layers(flags or {}, folder, lambda: target)
 
 
 def test_flag_then_variable_then_target_then_file(tmp_path, monkeypatch):
@@ -30,12 +32,10 @@ def test_flag_then_variable_then_target_then_file(tmp_path, monkeypatch):
     monkeypatch.setenv("DBT_OCI_REGION", "variable")
     monkeypatch.setenv("DBT_OCI_AUTH_PROFILE", "variable")
     found = load(tmp_path, text, {"--oci-region": "flag"}, "ci")
-    assert (found.region, found.auth_profile, found.namespace, found.application_name) == (
-        "flag",
-        "variable",
-        "ci",
-        "file",
-    )
+    assert found.region == "flag"
+    assert found.auth_profile == "variable"
+    assert found.namespace == "ci"
+    assert found.application_name == "file"
     assert found.origins["namespace"] == "namespace in dbt_oci.yml, target ci"
 
 
@@ -54,12 +54,10 @@ def test_flag_then_variable_then_target_then_file(tmp_path, monkeypatch):
 )
 def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, saved):
     found = load(tmp_path, saved)
-    assert (found.catalog_id, found.data_asset_key, found.strict, found.problems) == (
-        CATALOG_ID,
-        DATA_ASSET_KEY,
-        True,
-        (),
-    )
+    assert found.catalog_id == CATALOG_ID
+    assert found.data_asset_key == DATA_ASSET_KEY
+    assert found.strict
+    assert found.problems == ()
 
 
 @pytest.mark.parametrize(
@@ -88,7 +86,7 @@ def test_a_bad_setting_is_named_with_its_fix(tmp_path, text, said, is_safe):
 
 def test_every_setting_is_documented():
     documented = re.findall(r"^\| `([a-z_]+)` \|", (REPOSITORY / "docs/settings.md").read_text(), re.M)
-    assert sorted(documented) == sorted(settings.KEYS)
+    assert sorted(documented) == sorted(KEYS)
 
 
 @pytest.mark.parametrize("codec", ["utf-8-sig", "utf-16"])
@@ -103,7 +101,7 @@ shop:
     (site.project / "profiles.yml").write_bytes(profile.replace("\n", "\r\n").encode(codec))
     monkeypatch.chdir(site.project)
     monkeypatch.setitem(os.environ, "STAGE", "prod")
-    found = project.find(parse(["run", "--vars", "host: db"]))
+    found = find_project(parse(["run", "--vars", "host: db"]))
     assert dict(profiles.connection(found, found.target())) == {
         "type": "postgres",
         "host": "db",
@@ -117,7 +115,7 @@ shop:
 def test_retry_inherits_the_target(site, monkeypatch):
     site.add_project({"target/run_results.json": '{"args": {"target": "ci"}}'})
     monkeypatch.chdir(site.project)
-    assert [project.find_for_run(parse([name])).target() for name in ("run", "retry")] == ["dev", "ci"]
+    assert [find_project(parse([name])).target() for name in ("run", "retry")] == ["dev", "ci"]
 
 
 @pytest.mark.parametrize(
@@ -127,7 +125,8 @@ def test_retry_inherits_the_target(site, monkeypatch):
 def test_a_users_own_variable_is_not_taken_for_a_typo(tmp_path, monkeypatch, name, is_typo):
     monkeypatch.setenv(f"DBT_OCI_{name}", "sales")
     found = load(tmp_path, CLEAN)
-    assert (bool(found.problems), found.is_safe_to_send) == (is_typo, not is_typo)
+    assert bool(found.problems) == is_typo
+    assert found.is_safe_to_send == (not is_typo)
 
 
 def test_with_no_home_folder_the_project_is_found_and_state_goes_to_the_temporary_one(site, monkeypatch):
@@ -135,8 +134,8 @@ def test_with_no_home_folder_the_project_is_found_and_state_goes_to_the_temporar
     monkeypatch.chdir(site.project)
     monkeypatch.delenv("HOME")
     monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
-    assert project.find(parse(["run"])).target() == "dev"
-    assert settings.resolve({}).state_folder == Path(tempfile.gettempdir(), f"dbt-oci-{os.getuid()}")
+    assert find_project(parse(["run"])).target() == "dev"
+    assert resolve_layers({}).state_folder == Path(tempfile.gettempdir(), f"dbt-oci-{os.getuid()}")
     with pytest.raises(UserError, match="There is no ~/"):
         sign_in(Destination("catalog", "asset"))
 
@@ -144,7 +143,7 @@ def test_with_no_home_folder_the_project_is_found_and_state_goes_to_the_temporar
 def test_a_name_that_jinja_does_not_know_is_an_error_and_not_empty(site, monkeypatch):
     site.add_project({})
     monkeypatch.chdir(site.project)
-    found = project.find(parse(["run"]))
+    found = find_project(parse(["run"]))
     assert found.render("{{ local_md5('a') }}") == "0cc175b9c0f1b6a831c399e269772661"
     with pytest.raises(UserError, match="'dbt_version' is undefined"):
         found.render("/data/{{ dbt_version }}/shop.duckdb")

@@ -2,13 +2,12 @@ import json
 
 import pytest
 from support.events import event
-from support.nodes import invocation, manifest, node
+from support.nodes import START, node
 
-from dbt_oci_lineage import event_files
-from dbt_oci_lineage.dbt.sources import RunContext
-from dbt_oci_lineage.report.reading import graph_of
-from dbt_oci_lineage.settings import Settings
+from dbt_oci_lineage.events.files import read_events
+from dbt_oci_lineage.graph.reading import graph_of
 from dbt_oci_lineage.sinks.jsonl import JsonlSink
+from dbt_oci_lineage.sinks.sink import RunInfo
 
 
 @pytest.fixture
@@ -29,7 +28,7 @@ def write(tmp_path):
                 for each in ("START", kind)
             ]
         )
-        sink.end_run(RunContext(Settings(), invocation(target=target), manifest(*map(node, nodes)), tmp_path))
+        sink.end_run(RunInfo(START, "run", target, "shop", tmp_path, [node(name).unique_id for name in nodes]))
         lines = sink.close(None).path.read_text().splitlines()
         return [json.loads(line)["run"]["runId"] for line in lines[::2]]
 
@@ -68,5 +67,5 @@ def test_a_run_with_the_clock_ahead_does_not_keep_later_runs_out(write):
 def test_a_description_does_not_hide_a_failed_run(write, tmp_path):
     write("a", 1, "FAIL")
     assert write("a", 2, didRun=False) == ["a1", "a2"]
-    graph = graph_of(event_files.read([tmp_path / "openlineage.jsonl"], pytest.fail), pytest.fail)
+    graph = graph_of(read_events([tmp_path / "openlineage.jsonl"], pytest.fail), pytest.fail)
     assert [table.status for table in graph.tables.values()] == ["failed"]

@@ -11,7 +11,7 @@ from openlineage.client.event_v2 import Job, Run, RunEvent, RunState
 from support.events import assert_valid, content, writers
 from support.servers import serving
 
-from dbt_oci_lineage.catalog.sandbox import CATALOG_ID, DATA_ASSET_KEY
+from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_ID, DATA_ASSET_KEY
 
 MODELS = {
     "models/base.sql": "{{ config(tags=['daily']) }} select 1 as id",
@@ -123,5 +123,6 @@ def test_a_transport_that_hangs_does_not_hold_up_the_catalog(built):
     with serving(lambda _: release.wait() and {}) as url:
         run = built.run("send-events", "--oci-timeout=3", env={"OPENLINEAGE_URL": url})
         release.set()
-    assert (run.code, len(run.received)) == (3, 15)
+    assert run.code == 3
+    assert len(run.received) == 15
     assert "0 events sent to OpenLineage's http transport, and 30 not" in run.stderr

@@ -3,36 +3,24 @@
 import hashlib
 import re
 import uuid
+from contextlib import closing
 from datetime import datetime, timezone
 
 import duckdb
 import msgspec
 from msgspec.structs import replace
 
-from dbt_oci_lineage import events
 from dbt_oci_lineage.dbt.model import Column, Ending, Manifest, Node, Outcome, Relation, WarehouseColumns
-from dbt_oci_lineage.dbt.sources import NodeResults, RunContext, Source
-from dbt_oci_lineage.publish import publish
-from dbt_oci_lineage.report.reading import graph_of
-from dbt_oci_lineage.run_report import Written
-from dbt_oci_lineage.settings import Settings
-from dbt_oci_lineage.sinks import Sink
+from dbt_oci_lineage.dbt.sources.parts import RunContext
+from dbt_oci_lineage.events.event import encode_event, parse_event
+from dbt_oci_lineage.graph.reading import graph_of
+from dbt_oci_lineage.lineage.cache import Cache
+from dbt_oci_lineage.lineage.run_lineage import RunLineage
+from dbt_oci_lineage.lineage.sql.pool import AnalysisPool
+from dbt_oci_lineage.settings.keys import Settings
 from support.nodes import invocation, result
 
 RAW = "create schema raw; create table raw.bikes as select 1 as id, 'red' as colour, 20 as price"
-
-
-class _Memory(Sink):
-    leaves_machine = False
-
-    def __init__(self):
-        self.events = []
-
-    def send(self, sent):
-        self.events += [events.parse(msgspec.json.decode(events.encode(event))) for event in sent]
-
-    def close(self, progress):
-        return Written()
 
 
 class Warehouse:
@@ -63,10 +51,12 @@ class Warehouse:
         graph = Manifest({node.unique_id: node for node in nodes.values()}, **manifest)
         about = replace(invocation(str(uuid.uuid4()), target=schema), project_name=project)
         ending = Ending(Outcome.COMPLETE, datetime.now(timezone.utc))
-        parts = [RunContext(self.settings, about, graph, None), NodeResults(tuple(results), self._columns()), ending]
-        report = publish(Source(self.settings, parts), sink := _Memory())
-        assert not report.errors
-        return sink.events
+        with closing(Cache(self.settings.state_folder)) as cache, closing(AnalysisPool(cache)) as pool:
+            lineage = RunLineage(RunContext(self.settings, about, graph, None), None, pool, cache)
+            lineage.collect(results)
+            of_jobs = [event for job in lineage.final_jobs(self._columns()) for event in job.events]
+        events = [lineage.start(), *of_jobs, lineage.end(ending)]
+        return [parse_event(msgspec.json.decode(encode_event(event))) for event in events]
 
     def _run(self, node, code, is_skipped):
         now = datetime.now(timezone.utc)

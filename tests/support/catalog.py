@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl
 
-from dbt_oci_lineage.catalog import sandbox
+from dbt_oci_lineage.catalog.oci import sandbox
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from jsonschema import Draft202012Validator, FormatChecker
 from openlineage.client import event_v2, facet_v2
 from openlineage.common.provider.dbt import facets as dbt_facets
 
-from dbt_oci_lineage.catalog.payload import prepare
-from dbt_oci_lineage.events import parse
-from dbt_oci_lineage.settings import Settings
+from dbt_oci_lineage.catalog.oci.payload import prepare
+from dbt_oci_lineage.events.event import parse_event
+from dbt_oci_lineage.settings.keys import Settings
 from support.site import REPOSITORY
 
 _MODULES = [dbt_facets, *(module for module in vars(facet_v2).values() if isinstance(module, types.ModuleType))]
@@ -41,7 +41,7 @@ def content(name="job", second=0, kind="COMPLETE", **more):
 
 
 def event(*args, **more):
-    return parse(content(*args, **more))
+    return parse_event(content(*args, **more))
 
 
 def payload(*args, **more):

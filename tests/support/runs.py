@@ -6,13 +6,18 @@ from datetime import datetime, timezone
 from msgspec.structs import replace
 
 from dbt_oci_lineage.dbt.model import Column, Ending, Outcome, WarehouseColumns
-from dbt_oci_lineage.dbt.sources import NodeResults, RunContext, Source
-from dbt_oci_lineage.publish import publish
+from dbt_oci_lineage.dbt.sources.parts import NodeResults, RunContext, Source
+from dbt_oci_lineage.pipeline.publish import publish
+from dbt_oci_lineage.pipeline.sync import SyncPublication
+from dbt_oci_lineage.util.threads import carry_on
 from support.nodes import invocation, manifest, result
 
 
-def run(site, nodes, results=None, columns=None, more=(), settings=None, is_killed=False, **about):
-    """Results while dbt runs, then the warehouse's columns. Gives the report, and the jobs that the catalog got."""
+def run(site, nodes, results=None, columns=None, settings=None, is_killed=False, sync=None, **about):
+    """Results while dbt runs, then the warehouse's columns. Gives the report, and the jobs that the catalog got.
+
+    `sync` makes it a sync, which with "retire" retires stale jobs.
+    """
     now, before = datetime.now(timezone.utc), len(site.received)
     results = [replace(each, started_at=now, ended_at=now) for each in results or map(result, nodes)]
     tables = {node.name: ["id"] for node in nodes if node.is_dataset} | (columns or {})
@@ -22,6 +27,7 @@ def run(site, nodes, results=None, columns=None, more=(), settings=None, is_kill
     context = RunContext(
         settings, invocation(str(uuid.uuid4()), **about), manifest(*nodes), site.events_file.parent, selected=selected
     )
-    rest = [NodeResults((), WarehouseColumns(reported)), *more, Ending(Outcome.COMPLETE, now)]
-    report = publish(Source(settings, [context, NodeResults(tuple(results)), *([] if is_killed else rest)]))
+    rest = [NodeResults((), WarehouseColumns(reported)), Ending(Outcome.COMPLETE, now)]
+    source = Source(settings, [context, NodeResults(tuple(results)), *([] if is_killed else rest)])
+    report = SyncPublication(source, carry_on, retires=sync == "retire").run() if sync else publish(source)
     return report, sorted(event["job"]["name"].removeprefix("db.main.shop.") for event in site.received[before:])

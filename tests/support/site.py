@@ -16,8 +16,8 @@ from pathlib import Path
 import duckdb
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from dbt_oci_lineage import settings
-from dbt_oci_lineage.catalog.sandbox import CATALOG_ID, DATA_ASSET_KEY, IDENTITY
+from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_ID, DATA_ASSET_KEY, IDENTITY
+from dbt_oci_lineage.settings.layers import resolve
 from support.catalog import ScriptedCatalog
 
 REPOSITORY = Path(__file__).parents[2]
@@ -91,7 +91,7 @@ class Site:
 
     def settings(self, **changes):
         variables = {name: value for name, value in self.env.items() if name.startswith("DBT_OCI_")}
-        return settings.resolve(changes, transports=[variables])
+        return resolve(changes, transports=[variables])
 
     def write(self, files):
         for name, text in files.items():
@@ -163,7 +163,7 @@ class Site:
         lines = self.events_file.read_bytes().splitlines() if self.events_file.exists() else []
         assert "dbt_oci_lineage/" not in stderr, stderr  # as a traceback of ours would say
         assert "A test tried to reach" not in stderr, stderr
-        assert "a fault of dbt-oci's own" not in stderr, stderr
+        assert "a bug in dbt-oci" not in stderr, stderr
         return Run(code, stdout, stderr, list(map(json.loads, lines)), self.received[process.received_before :])
 
     def run(self, *args, **options):

@@ -16,7 +16,9 @@ def column(dtype="int", name="id", **more):
 def test_an_error_costs_only_its_relation():
     described = {"a": [column()], "b": RuntimeError("denied"), "c": [column()]}
     found = look_up(FakeAdapter("other", RuntimeError("no catalog"), described), "db.s.a", "db.s.b", "db.s.c")
-    assert (found.tables, found.error, found.is_partial) == ({"db.s.a": ID, "db.s.c": ID}, "s.b: denied", True)
+    assert found.tables == {"db.s.a": ID, "db.s.c": ID}
+    assert found.error == "s.b: denied"
+    assert found.is_partial
     assert found.caught == ["no catalog", "denied"]
 
 
@@ -31,10 +33,8 @@ def test_bigquery_is_asked_only_what_is_free():
     struct = column(data_type="STRUCT<`is_new` BOOLEAN>")
     adapter = FakeAdapter("bigquery", described={"events_20260101": [struct]})
     found = look_up(adapter, "db.s.events_20260101", "db.s.events_*", "db.s.gone", are_declared=False)
-    assert (found.tables, found.resolved) == (
-        {"db.s.events_20260101": [("id", "STRUCT<is_new BOOL>")]},
-        {"db.s.gone": None},
-    )
+    assert found.tables == {"db.s.events_20260101": [("id", "STRUCT<is_new BOOL>")]}
+    assert found.resolved == {"db.s.gone": None}
     assert adapter.calls == ["events_20260101", "events_*", "gone"]
 
 

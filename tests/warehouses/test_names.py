@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from openlineage.common.provider.dbt.processor import Adapter, DbtArtifactProcessor
 
 from dbt_oci_lineage.dbt.runner.observer.dbt_oci_observer.columns import ANY_ADAPTER, PLANS
-from dbt_oci_lineage.errors import UserError
 from dbt_oci_lineage.lineage.facets.job import public_url
+from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.warehouses import oracle
 from dbt_oci_lineage.warehouses.adapters import WAREHOUSES, warehouse_for
 

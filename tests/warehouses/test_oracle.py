@@ -63,4 +63,5 @@ def test_a_profile_with_no_database(bikes, site):
     manifest = site.project / "target/manifest.json"
     manifest.write_text(manifest.read_text().replace('"database": "bikes"', '"database": "None"'))
     event = writers(site.run("send-events").received)["STG_TRIPS"]
-    assert (event["job"]["name"], inputs(event)) == ("analytics.bike_share.stg_trips", [f"{SERVICE}.APP.TRIP_LOG"])
+    assert event["job"]["name"] == "analytics.bike_share.stg_trips"
+    assert inputs(event) == [f"{SERVICE}.APP.TRIP_LOG"]

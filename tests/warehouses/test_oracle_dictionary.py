@@ -92,9 +92,11 @@ class TestThroughTheAdapter:
     def test_a_seed_a_snapshot_and_a_test(self, shop):
         built = writers(shop.build.received)
         columns = [("CODE", "VARCHAR2(4000)"), ("RATE", "NUMBER"), ("language", "VARCHAR2(4000)")]
-        assert (schema(built["RATES"]["outputs"][0]), row_count(built["RATES"])) == (columns, 1)
+        assert schema(built["RATES"]["outputs"][0]) == columns
+        assert row_count(built["RATES"]) == 1
         assert schema(built["HISTORY"]["outputs"][0])[-1] == ("DBT_VALID_TO", "TIMESTAMP(6)")
-        assert (origins(built["HISTORY"])["DBT_VALID_FROM"], row_count(built["HISTORY"])) == (["PRICED.CHANGED"], 1)
+        assert origins(built["HISTORY"])["DBT_VALID_FROM"] == ["PRICED.CHANGED"]
+        assert row_count(built["HISTORY"]) == 1
         assert [found["success"] for found in assertions(shop.build.received).values()] == [True]
 
     def test_a_hook(self, shop):
@@ -110,11 +112,10 @@ class TestThroughTheAdapter:
     def test_an_incremental_run_has_no_false_row_count(self, shop, site):
         priced = writers(run(site.copy(shop), "run", "-s", "priced").received)["PRICED"]
         results = json.loads((site.project / "target/run_results.json").read_text())["results"]
-        assert (results[0]["adapter_response"]["rows_affected"], site.sql("select count(*) from analytics.priced")) == (
-            0,
-            [(2,)],
-        )
-        assert (row_count(priced), origins(priced)["EUROS"]) == (None, ["RATES.RATE", "STAGED.TOTAL"])
+        assert results[0]["adapter_response"]["rows_affected"] == 0
+        assert site.sql("select count(*) from analytics.priced") == [(2,)]
+        assert row_count(priced) is None
+        assert origins(priced)["EUROS"] == ["RATES.RATE", "STAGED.TOTAL"]
 
     def test_sync_says_what_the_build_said(self, shop, site):
         def facts(events):
@@ -194,13 +195,16 @@ def test_no_table_is_called_absent_on_a_doubt(database):
     database.synonym(USER, "DANGLING", "APP", "HIDDEN")
     names = "analytics.ping", "analytics.dangling", "hr.emp@erp", ".emp@erp", "other.hidden_synonym"
     found = asked(database, *names, are_declared=False)
-    assert (found.resolved, found.tables, found.error) == ({}, {}, None)
+    assert found.resolved == {}
+    assert found.tables == {}
+    assert found.error is None
 
 
 def test_a_dictionary_that_cannot_be_read_is_reported_and_soon_left_alone(database):
     database.duckdb.execute("drop table sys.all_synonyms")
     found = asked(database, *(f"analytics.t{number}" for number in range(50)), are_declared=False)
-    assert (found.resolved, database.log.count("login")) == ({}, 12)
+    assert found.resolved == {}
+    assert database.log.count("login") == 12
     assert found.error.startswith("ANALYTICS.T0 and 49 more: ")
 
 
@@ -211,7 +215,9 @@ def test_many_tables_take_one_login_and_few_queries(database, tables, owners, qu
         f" select 'S' || n % {owners}, 'T' || n, 'ID', 1, 'DATE', 7 from range({tables}) numbers(n)"
     )
     found = asked(database, *(f"s{number % owners}.t{number}" for number in range(tables)))
-    assert (len(found.tables), database.log.count("login"), len(database.log)) == (tables, 1, 1 + queries)
+    assert len(found.tables) == tables
+    assert database.log.count("login") == 1
+    assert len(database.log) == 1 + queries
 
 
 def test_seed_headers_are_quoted_as_the_adapter_quotes_them():

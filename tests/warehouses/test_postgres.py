@@ -65,4 +65,5 @@ def test_a_build_under_a_role_with_few_connections(site):
         "label": ["notes.label"],
     }
     assert priced["outputs"][0]["outputFacets"]["outputStatistics"]["rowCount"] == 0
-    assert (schema(summed["outputs"][0]), origins(summed)) == ([("sum", "double precision")], {"sum": ["priced.euros"]})
+    assert schema(summed["outputs"][0]) == [("sum", "double precision")]
+    assert origins(summed) == {"sum": ["priced.euros"]}

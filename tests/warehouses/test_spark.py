@@ -33,7 +33,8 @@ def test_a_build_has_two_part_names_and_sparks_own_columns(site):
     assert run.code == 0, run.stdout + run.stderr
     assert_valid(run.events)
     lines = writers(run.received)["lines"]
-    assert (lines["outputs"][0]["name"], inputs(lines)) == ("marts.lines", ["marts.bikes", "raw.orders", "raw.rates"])
+    assert lines["outputs"][0]["name"] == "marts.lines"
+    assert inputs(lines) == ["marts.bikes", "raw.orders", "raw.rates"]
     assert schema(lines["outputs"][0]) == [
         ("id", "int"),
         ("item", "string"),

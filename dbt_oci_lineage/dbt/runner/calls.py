@@ -8,13 +8,14 @@ from queue import SimpleQueue
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage import secrets
 from dbt_oci_lineage.dbt import results
 from dbt_oci_lineage.dbt.model import Ending, NodeResult, Outcome, RelationName, WarehouseColumns
 from dbt_oci_lineage.dbt.runner import journal
 from dbt_oci_lineage.dbt.runner.process import Exited, Message, QueryTimedOut
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
-from dbt_oci_lineage.errors import one_line
+from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.events.facts import RelationParts
+from dbt_oci_lineage.util.text import one_line
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +30,13 @@ class Calls:
         self.messages = messages
 
     def __iter__(self) -> Iterator["Call"]:
-        """If no call loaded the observer, there is one with no records."""
+        """Each once it has begun, or ended without. If no call loaded the observer, there is one with no records."""
         place = 0
         while self.has_more_than(place) or place == 0:
-            yield Call(self, next(iter(list(self.unread)[place:]), ""), place)
+            call = Call(self, next(iter(list(self.unread)[place:]), ""), place)
+            while not call.began and call.read():
+                pass
+            yield call
             place += 1
 
     def has_more_than(self, calls: int) -> bool:
@@ -61,7 +65,7 @@ class Call:
         self.completed: journal.Completed | None = None
         self.lacks_columns = False
         self.reported: set[str] = set()
-        self.dropped: set[tuple[str | None, str | None, str]] = set()
+        self._dropped: set[RelationParts] = set()
         self._calls, self._unread, self._place = calls, calls.unread.get(name, deque()), place
         self._pid = self._last_number = self._records = 0
         self._is_done = self._has_timed_out = False
@@ -135,7 +139,10 @@ class Call:
         elif self.began and not self._is_done and self.ending().outcome is not Outcome.ABORT:
             fault = f"The warehouse's columns are not known, {inferred}: {self.problem}."
         return WarehouseColumns(
-            results.group_columns(self._column_rows), fault=fault, resolved=tuple(self._resolved.items())
+            results.group_columns(self._column_rows),
+            fault=fault,
+            resolved=tuple(self._resolved.items()),
+            dropped=frozenset(self._dropped),
         )
 
     def ending(self) -> Ending:
@@ -174,7 +181,7 @@ class Call:
             case journal.ColumnRows():
                 self._note_columns(record)
             case journal.Dropped():
-                self.dropped.add(record.relation)
+                self._dropped.add(record.relation)
             case journal.Fault():
                 self._faults.append(record.message)
             case journal.Done():

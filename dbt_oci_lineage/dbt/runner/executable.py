@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from dbt_oci_lineage.errors import UserError
-from dbt_oci_lineage.settings import how_to_set
+from dbt_oci_lineage.settings.keys import how_to_set
+from dbt_oci_lineage.util.errors import UserError
 
 
 def find_dbt(configured: Path | None) -> str:
@@ -19,6 +19,18 @@ def find_dbt(configured: Path | None) -> str:
     if found := shutil.which("dbt") or shutil.which("dbt", path=str(Path(sys.argv[0]).parent)):
         return found
     raise UserError(f"dbt is not on PATH. Activate its environment, or set {how_to_set('dbt')}.")
+
+
+def installed_version(configured: Path | None) -> str | None:
+    """From the package's metadata beside the program. None if dbt is not there, as behind a script."""
+    try:
+        environment = Path(find_dbt(configured)).resolve().parents[1]
+    except (UserError, IndexError):  # whatever needs dbt says that it is missing
+        return None
+    for pattern in ("lib/python*/site-packages", "Lib/site-packages"):
+        for folder in environment.glob(f"{pattern}/dbt_core-*.dist-info"):
+            return folder.stem.partition("-")[2]
+    return None
 
 
 def is_v2(dbt: str) -> bool:

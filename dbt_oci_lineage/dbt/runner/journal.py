@@ -14,7 +14,8 @@ from msgspec import Raw, Struct
 
 from dbt_oci_lineage.dbt.manifest import RawManifest, decode_json
 from dbt_oci_lineage.dbt.model import RelationName
-from dbt_oci_lineage.secrets import VARIABLE_PREFIX
+from dbt_oci_lineage.events.facts import RelationParts
+from dbt_oci_lineage.events.secrets import VARIABLE_PREFIX
 from dbt_oci_lineage.warehouses.oracle import FOLDER_VARIABLES
 
 log = logging.getLogger(__name__)
@@ -25,8 +26,6 @@ _OBSERVER_FOLDER = str(Path(__file__).with_name("observer"))
 class ObserverOptions(Struct, frozen=True):
     commands: Collection[str]  # it stays out of any other
     queries_columns: bool
-    describes: bool = False  # for `sync`
-    relations_file: str = ""  # a JSON list of relations, to be reported if they have been dropped
 
 
 class Record(Struct, frozen=True, kw_only=True):
@@ -91,7 +90,7 @@ class Resolved(Record, frozen=True, tag="resolved"):
 
 
 class Dropped(Record, frozen=True, tag="dropped"):
-    relation: tuple[str | None, str | None, str]
+    relation: RelationParts
 
 
 class Fault(Record, frozen=True, tag="fault"):
@@ -131,10 +130,14 @@ class _PrivateFile:
 class Requests(_PrivateFile):
     """The way back to the observer, which the lineage thread alone writes."""
 
-    def ask(self, call: str | None, tables: Collection[RelationName] = ()) -> None:
+    def ask(
+        self, call: str | None, tables: Collection[RelationName] = (), published: Collection[RelationParts] = ()
+    ) -> None:
         """With no call, it tells all of them that nothing more will be asked."""
         try:
-            self._file.write(msgspec.json.encode({"call": call, "tables": sorted(tables)}) + b"\n")
+            self._file.write(
+                msgspec.json.encode({"call": call, "tables": sorted(tables), "published": list(published)}) + b"\n"
+            )
         except OSError as error:
             log.warning("Tables that the SQL names without `ref` are not checked in the warehouse: %s.", error.strerror)
 
@@ -152,8 +155,6 @@ class Journal(_PrivateFile):
             "requests": str(self.requests.path),
             "commands": [command.rpartition(" ")[2] for command in wanted.commands],
             "queries_columns": wanted.queries_columns,
-            "describes": wanted.describes,
-            "relations_file": wanted.relations_file,
             "variables": [VARIABLE_PREFIX, *FOLDER_VARIABLES],
             "folder": _OBSERVER_FOLDER,
             "had_path": "PYTHONPATH" in os.environ,

@@ -15,7 +15,7 @@ from msgspec import Struct
 from dbt_oci_lineage.dbt.runner.executable import cannot_start
 from dbt_oci_lineage.dbt.runner.journal import Completed, Done, Journal, ObserverOptions, Record
 from dbt_oci_lineage.dbt.runner.signals import GroupWitness, StopSignals
-from dbt_oci_lineage.errors import reason
+from dbt_oci_lineage.util.errors import reason
 
 if TYPE_CHECKING:
     from psutil import Process

@@ -1,8 +1,6 @@
 """A run that has ended, from the files that dbt wrote."""
 
-import contextlib
-import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,20 +10,19 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from dbt_oci_lineage.dbt import manifest as manifests
-from dbt_oci_lineage.dbt import profiles, project, targets
+from dbt_oci_lineage.dbt import profiles, targets
 from dbt_oci_lineage.dbt import results as node_results
 from dbt_oci_lineage.dbt.command import FRESHNESS, LINEAGE_COMMANDS, DbtCommand
 from dbt_oci_lineage.dbt.manifest import Metadata, RawManifest, decode_json
 from dbt_oci_lineage.dbt.model import Ending, Invocation, Manifest, NodeResult, Outcome, WarehouseColumns
-from dbt_oci_lineage.dbt.project import Project
-from dbt_oci_lineage.dbt.sources import FinishedRun, NodeResults, Source
-from dbt_oci_lineage.errors import UserError, one_line
-from dbt_oci_lineage.events import in_utc, is_future
-from dbt_oci_lineage.files import read_text
-from dbt_oci_lineage.settings import Settings, resolve
+from dbt_oci_lineage.dbt.project import V2, Project, find_project, release
+from dbt_oci_lineage.dbt.sources.parts import FinishedRun, NodeResults, Source
+from dbt_oci_lineage.events.event import in_utc, is_future
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.files import read_text
+from dbt_oci_lineage.util.text import one_line
 
 T = TypeVar("T")
-R = TypeVar("R", bound="RawResults | None")
 
 
 class RawResults(Struct, frozen=True):
@@ -198,45 +195,33 @@ def with_batch_code(result: NodeResult, manifest: Manifest, target_dir: Path) ->
     return replace(result, code=read_text(newest)) if newest else result
 
 
-def find_results(command: DbtCommand, read_in: Callable[[Path], R]) -> R:
-    """A `.env` file may move the results, and only they say whether their dbt is one that reads it."""
-    for version in ("2.0", "1.12"):
-        with contextlib.suppress(UserError):  # the last line reports it
-            if project.with_dotenv(command, version).dotenv:
-                raw = read_in(project.find(command, dbt_version=version).target_dir)
-                written_by = raw.metadata.dbt_version if isinstance(raw, RawResults) else "0"
-                if project.release(written_by) >= project.release(version):
-                    return raw
-    return read_in(project.find(command).target_dir)
-
-
 def project_of(raw: RawResults, command: DbtCommand, is_its_command: bool) -> Project:
     """With the run's target. `is_its_command` is false for a later command, which may lack the run's options."""
-    found = project.find(command, raw.args, raw.metadata.dbt_version)
+    found = find_project(command, raw.metadata.dbt_version, raw.args)
     is_named = command.option("--target", "-t") or raw.args.get("target")
-    if is_named or project.release(found.dbt_version) < project.V2:  # 1.x records any target but the default
+    if is_named or release(found.dbt_version) < V2:  # 1.x records any target but the default
         return found
     if not found.profiles_file.exists():
-        routes = resolve(command.flags, found.folder).routes
+        routes = found.settings.routes
         if routes and not found.chosen_target:
             raise targets.unknown([*filter(None, routes), "another"])
         return found
     relations = read(found.target_dir / "manifest.json", targets.Relations)
     expected = found.target() if is_its_command else found.chosen_target
-    return dataclasses.replace(found, chosen_target=targets.of_run(found.outputs(), relations, expected))
+    return found.under(targets.of_run(found.outputs(), relations, expected))
 
 
 def latest_run(command: DbtCommand) -> Source:
-    raw = find_results(command, read_latest_results)
+    raw = read_latest_results(find_project(command).target_dir)
     found = project_of(raw, command, is_its_command=False)
-    settings = resolve(command.flags, found.folder, found.target_if_known).checked()
-    return Source(settings, read_run(raw, found, settings).parts(settings, found.target_dir, command.job_name))
+    settings = found.settings.checked()
+    return Source(settings, read_run(raw, found).parts(settings, found.target_dir, command.job_name))
 
 
-def read_run(raw: RawResults, found: Project, settings: Settings) -> FinishedRun:
+def read_run(raw: RawResults, found: Project) -> FinishedRun:
     """With the connection that names its tables. `namespace` can stand in for a missing profile."""
     run = _read_files(found.target_dir, raw, found.folder)
-    if settings.namespace and not found.profiles_file.exists():
+    if found.settings.namespace and not found.profiles_file.exists():
         name = run.invocation.project_name or found.name
         invocation = replace(run.invocation, project_name=name, project_dir=found.folder, target=found.chosen_target)
         return replace(run, invocation=invocation)

@@ -12,17 +12,21 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.dbt import jinja, project
+from dbt_oci_lineage.dbt import jinja
 from dbt_oci_lineage.dbt.command import FRESHNESS, LINEAGE_COMMANDS, DbtCommand
 from dbt_oci_lineage.dbt.manifest import RawManifest
 from dbt_oci_lineage.dbt.model import Ending, Invocation, Manifest, Outcome, WarehouseColumns
 from dbt_oci_lineage.dbt.profiles import Connection
-from dbt_oci_lineage.dbt.sources import FinishedRun, Part, RunContext, artifacts
+from dbt_oci_lineage.dbt.project import find_project
+from dbt_oci_lineage.dbt.sources import artifacts
 from dbt_oci_lineage.dbt.sources.cloud_api import Cloud, CloudRun, Forbidden, Step, Unreadable
-from dbt_oci_lineage.errors import UserError, count
-from dbt_oci_lineage.events import Json, in_utc
-from dbt_oci_lineage.files import private_file
-from dbt_oci_lineage.settings import how_to_set
+from dbt_oci_lineage.dbt.sources.parts import FinishedRun, Part, RunContext
+from dbt_oci_lineage.events.event import in_utc
+from dbt_oci_lineage.events.facets import Json
+from dbt_oci_lineage.settings.keys import how_to_set
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.files import private_file
+from dbt_oci_lineage.util.text import count
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
 
 log = logging.getLogger(__name__)
@@ -36,12 +40,13 @@ class CloudRuns:
     def __init__(
         self, command: DbtCommand, cloud: Cloud, run_id: int | None, job_id: int | None, since: datetime | None
     ) -> None:
-        self.settings = settings = project.settings_for(command).checked()
-        self.passed_over: list[str] = []  # why, for each such run
+        project = find_project(command)
+        self.settings = settings = project.settings.checked()
+        self.skipped: list[str] = []  # why, for each such run
         self._cloud, self._job_name, self._job_id = cloud, command.job_name, job_id
         self._fields, self._variables = cache(cloud.connection), cache(cloud.variables)
         given = Path(command.setting("--target-path") or "target")
-        self._target_dir = project.find(command).target_dir if project.find_folder(command) else given
+        self._target_dir = project.target_dir if project.folder_if_found else given
         key = f"{cloud.origin} {cloud.account} {settings.catalog_id} {settings.data_asset_key}"
         self._sent_file = settings.state_folder / f"cloud-runs-{hashlib.sha256(key.encode()).hexdigest()[:16]}.txt"
         sent = set(self._sent_file.read_text().split() if self._sent_file.exists() else ())
@@ -59,7 +64,7 @@ class CloudRuns:
             except Unreadable as error:
                 if not self._job_id:
                     raise UserError(f"Run {run_id} cannot be read: {error}") from None
-                self.passed_over.append(f"Run {run_id} is passed over: {error} `--cloud-run {run_id}` tries it again.")
+                self.skipped.append(f"Run {run_id} is skipped: {error} `--cloud-run {run_id}` tries it again.")
             else:
                 self._reached.append(place)
                 yield from parts

@@ -14,11 +14,13 @@ from msgspec import Struct
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
-from dbt_oci_lineage import secrets
 from dbt_oci_lineage.dbt.model import Outcome
 from dbt_oci_lineage.dbt.sources import artifacts
-from dbt_oci_lineage.errors import UserError, one_line
-from dbt_oci_lineage.events import Json, in_utc
+from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.events.event import in_utc
+from dbt_oci_lineage.events.facets import Json
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.text import one_line
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

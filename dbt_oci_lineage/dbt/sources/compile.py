@@ -4,26 +4,25 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.changes import HeldJob
 from dbt_oci_lineage.dbt.command import SYNC
 from dbt_oci_lineage.dbt.model import Ending, NodeResult, Outcome
 from dbt_oci_lineage.dbt.runner.calls import Calls
-from dbt_oci_lineage.dbt.sources import HeldJobs, NodeResults, Part
 from dbt_oci_lineage.dbt.sources.live import RunningDbt
-from dbt_oci_lineage.errors import UserError, one_line
-from dbt_oci_lineage.secrets import scrub_error
-from dbt_oci_lineage.settings import Settings
+from dbt_oci_lineage.dbt.sources.parts import NodeResults, Part, Source
+from dbt_oci_lineage.events.secrets import scrub_error
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.text import one_line
 
 NOTHING_SELECTED = "No model, seed or snapshot is selected."
 
 
-def parts(
-    dbt: RunningDbt, held_jobs: Callable[[Settings], Sequence[HeldJob]], retires: bool, output: Callable[[], str]
-) -> Iterator[Part]:
+def compiling(dbt: RunningDbt, output: Callable[[], str]) -> Source:
     """`output` gives the end of what dbt printed."""
+    return Source(dbt.project.settings, _parts(dbt, output), is_settled=False)
+
+
+def _parts(dbt: RunningDbt, output: Callable[[], str]) -> Iterator[Part]:
     call = next(iter(Calls(dbt.messages, dbt.signals)))
-    while not call.began and call.read():
-        pass
     if call.began is None:
         if call.ending().outcome is not Outcome.COMPLETE:
             said = call.completed.error if call.completed and call.completed.error else output()
@@ -36,8 +35,6 @@ def parts(
     incomplete = () if call.is_complete else (f"Some models may be left out, since {call.problem}.",)
     yield NodeResults(last.results, call.columns(), (*last.faults, *incomplete))
     ending = call.ending()
-    if ending.outcome is not Outcome.ABORT:
-        yield HeldJobs(held_jobs(context.settings), call.dropped, retires)
     # dbt fails if one model does not compile, which is a fault of that model alone.
     has_described = call.completed is not None and call.completed.error is None and ending.outcome is Outcome.FAIL
     yield Ending(Outcome.COMPLETE, ending.at) if has_described else ending

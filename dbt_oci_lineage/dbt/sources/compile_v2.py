@@ -11,17 +11,18 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from dbt_oci_lineage.dbt import hookless, profiles
-from dbt_oci_lineage.dbt.command import SYNC, DbtCommand
+from dbt_oci_lineage.dbt.command import SYNC
 from dbt_oci_lineage.dbt.manifest import RawManifest
 from dbt_oci_lineage.dbt.model import Ending, Node, NodeResult, Outcome, ResourceType, WarehouseColumns
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.runner.journal import ObserverOptions
 from dbt_oci_lineage.dbt.runner.process import DbtProcess
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
-from dbt_oci_lineage.dbt.sources import FinishedRun, artifacts
+from dbt_oci_lineage.dbt.sources import artifacts
 from dbt_oci_lineage.dbt.sources.compile import NOTHING_SELECTED, compiled, failure
-from dbt_oci_lineage.errors import UserError
-from dbt_oci_lineage.files import read_text
+from dbt_oci_lineage.dbt.sources.parts import FinishedRun, Source
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.files import read_text
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +35,17 @@ _LISTED = re.compile(r'^\{"unique_id":\s*"((?:model|seed|snapshot)\.[^"]+)"', re
 @dataclass(frozen=True)
 class Compiler:
     dbt: str
-    command: DbtCommand  # a `dbt compile`
-    project: Project
+    project: Project  # for a `dbt compile`
     signals: StopSignals
     scratch: Path
 
-    def run(self) -> FinishedRun:
+    def source(self) -> Source:
+        settings, command = self.project.settings.checked(), self.project.command
+        return Source(
+            settings, self._run().parts(settings, self.project.target_dir, command.job_name, *command.selection)
+        )
+
+    def _run(self) -> FinishedRun:
         folder = self.project.folder
         selected, hooks = self._list(folder)
         if hooks:
@@ -79,11 +85,13 @@ class Compiler:
         self, name: str, options: Sequence[str], folder: Path, target_dir: Path, left_out: Sequence[str] = ()
     ) -> tuple[int, str]:
         """Its exit code and output."""
-        given = self.command.without(*_OURS_TO_GIVE, *left_out)[1:]
+        given = self.project.command.without(*_OURS_TO_GIVE, *left_out)[1:]
         args = [name, *given, *options, "--write-json", f"--project-dir={folder}", f"--target-path={target_dir}"]
         with (path := self.scratch / "output").open("wb") as output:
             streams = {"stdout": output, "stderr": output}
-            dbt = DbtProcess(self.dbt, args, self.signals, ObserverOptions((), False), cwd=self.command.cwd, **streams)
+            dbt = DbtProcess(
+                self.dbt, args, self.signals, ObserverOptions((), False), cwd=self.project.command.cwd, **streams
+            )
             code = dbt.wait(lambda _: None, math.inf)
         if dbt.requests:
             dbt.requests.close()

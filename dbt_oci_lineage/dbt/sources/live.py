@@ -12,35 +12,39 @@ from queue import SimpleQueue
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.dbt import manifest, profiles, project, results
+from dbt_oci_lineage.dbt import manifest, profiles, results
 from dbt_oci_lineage.dbt.command import FRESHNESS, OPERATION, DbtCommand
 from dbt_oci_lineage.dbt.model import Invocation, Manifest, Node, NodeResult, Outcome, Relation, RelationName
-from dbt_oci_lineage.dbt.project import Project
+from dbt_oci_lineage.dbt.project import Project, find_project
 from dbt_oci_lineage.dbt.runner.calls import Call, Calls
 from dbt_oci_lineage.dbt.runner.journal import Began
 from dbt_oci_lineage.dbt.runner.process import Message
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
-from dbt_oci_lineage.dbt.sources import FinishedRun, NodeResults, OpenConnection, Part, RunContext, artifacts
-from dbt_oci_lineage.errors import UserError, count
-from dbt_oci_lineage.events import in_utc
-from dbt_oci_lineage.settings import Settings, resolve
+from dbt_oci_lineage.dbt.sources import artifacts
+from dbt_oci_lineage.dbt.sources.parts import FinishedRun, NodeResults, OpenConnection, Part, RunContext
+from dbt_oci_lineage.events.event import in_utc
+from dbt_oci_lineage.events.facts import RelationParts
+from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.text import count
 
 log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
 class RunningDbt:
-    command: DbtCommand
-    settings: Settings  # for the project and target that dbt is expected to choose
+    project: Project  # with the target that dbt is expected to choose
     messages: SimpleQueue[Message]
     signals: StopSignals
     started_at: datetime
-    ask: Callable[[str, Collection[RelationName]], None]  # one call's observer
+    ask: Callable[[str, Collection[RelationName], Collection[RelationParts]], None]  # one call's observer
+
+    @property
+    def command(self) -> DbtCommand:
+        return self.project.command
 
     def parts(self) -> Iterator[Part]:
         for call in Calls(self.messages, self.signals):
-            while not call.began and call.read():
-                pass
             yield from self._from_journal(call, call.began) if call.began else self._from_artifacts(call)
 
     def while_running(
@@ -92,14 +96,15 @@ class RunningDbt:
                 log.info("%s came from %s, since %s.", count(len(missing), "result"), path.name, call.problem)
             listed = {result.unique_id for result in found}
             aborted = [result for result in call.unfinished() if result.unique_id not in listed]
-            return [*(artifacts.with_batch_code(r, context.manifest, path.parent) for r in missing), *aborted], [
-                *faults
-            ]
+            missing = [artifacts.with_batch_code(result, context.manifest, path.parent) for result in missing]
+            return [*missing, *aborted], list(faults)
         if call.ending().outcome is Outcome.ABORT:
             return call.unfinished(), []
         nodes = (context.manifest.nodes.get(uid) for uid in context.selected if uid not in call.reported)
         lost = sum(bool(node and not node.is_ephemeral) for node in nodes)
-        return [], [f"The results of {count(lost, 'node')} are not known: {call.problem}, and {why}."] * bool(lost)
+        if not lost:
+            return [], []
+        return [], [f"The results of {count(lost, 'node')} are not known: {call.problem}, and {why}."]
 
     def context(self, began: Began) -> RunContext:
         metadata, folder = began.manifest.metadata, Path(began.project_dir)
@@ -119,7 +124,10 @@ class RunningDbt:
             full_refresh=began.full_refresh,
             defers=began.defers,
         )
-        settings, nodes = self._settings(folder, began.target), manifest.parse(began.manifest)
+        settings, nodes = (
+            self._settings(dataclasses.replace(self.project, known_folder=folder, known_target=began.target)),
+            manifest.parse(began.manifest),
+        )
         naming = self.command.job_name, self.command.selection
         return RunContext(settings, invocation, nodes, Path(began.target_dir), *naming, tuple(began.selected))
 
@@ -136,28 +144,27 @@ class RunningDbt:
                     "no statement read one table and wrote another" if call.is_complete else call.problem,
                 )
             return
+        found = find_project(command)
         try:
-            raw = artifacts.find_results(
-                command, partial(artifacts.read_if_written_by, command, started_at=self.started_at)
-            )
-            found = artifacts.project_of(raw, command, True) if raw and raw.results else _project_of(command, raw)
+            target_dir = found.target_dir
         except UserError as error:
-            if ending.outcome is Outcome.COMPLETE or _is_found(command):
+            if ending.outcome is Outcome.COMPLETE:
                 raise
             log.debug("No project: %s", error)
             return  # dbt has said why
-        settings = self._settings(found.folder, found.target_if_known())
+        raw = artifacts.read_if_written_by(command, target_dir, self.started_at)
+        found = artifacts.project_of(raw, command, True) if raw and raw.results else _without_nodes(found, raw)
         if raw and raw.results:
             log.info("Lineage comes from dbt's artifacts, with inferred columns, since %s.", call.problem)
-            run = replace(artifacts.read_run(raw, found, settings), ending=ending)
+            run = replace(artifacts.read_run(raw, found), ending=ending)
         else:
             is_lost = ending.outcome is not Outcome.ABORT and not raw and not call.is_complete
             is_lost &= ending.outcome is Outcome.COMPLETE or call.has_faults
-            faults = (f"No lineage: {call.problem}, and dbt wrote no run results.",) * is_lost
+            faults = (f"No lineage: {call.problem}, and dbt wrote no run results.",) if is_lost else ()
             nothing = NodeResults((), call.columns(), faults)
             nodes = artifacts.manifest_of(raw, found.target_dir) if raw else Manifest()
             run = FinishedRun(self._invocation_with_no_nodes(command, found), nodes, nothing, ending)
-        yield from run.parts(settings, found.target_dir, command.job_name, *command.selection)
+        yield from run.parts(self._settings(found), found.target_dir, command.job_name, *command.selection)
 
     def _invocation_with_no_nodes(self, command: DbtCommand, found: Project) -> Invocation:
         invocation = Invocation(
@@ -172,24 +179,24 @@ class RunningDbt:
             profiles.describe(invocation, found)
         return invocation
 
-    def _settings(self, folder: Path, target: str | None) -> Settings:
-        expected = project.find_folder(self.command)
-        if expected and expected.resolve() == folder.resolve() and self.settings.target in (None, target):
-            return self.settings
-        return resolve(self.command.flags, folder, lambda: target)
+    def _settings(self, chosen: Project) -> Settings:
+        """They are resolved again only if dbt chose another project or target than was expected."""
+        expected = self.project
+        is_same = expected.folder_if_found and expected.folder.resolve() == chosen.folder.resolve()
+        return (
+            expected.settings
+            if is_same and expected.settings.target in (None, chosen.target_if_known())
+            else chosen.settings
+        )
 
 
-def _is_found(command: DbtCommand) -> bool:
-    with contextlib.suppress(UserError):
-        return bool(project.find(command))
-    return False
-
-
-def _project_of(command: DbtCommand, raw: artifacts.RawResults | None) -> Project:
-    """For a run with no nodes. If it wrote no results, nothing says whether its dbt reads `.env`."""
+def _without_nodes(found: Project, raw: artifacts.RawResults | None) -> Project:
+    """The project of a run with no nodes. If it wrote no results, nothing may say whether its dbt reads `.env`."""
     if raw:
-        return project.find(command, raw.args, raw.metadata.dbt_version)
-    found = project.find_for_run(command)
-    if project.find_for_run(command, "1.12").target_if_known() not in (None, found.target_if_known()):
+        return find_project(found.command, raw.metadata.dbt_version, raw.args)
+    if not found.dbt_version and find_project(found.command, "1.12").target_if_known() not in (
+        None,
+        found.target_if_known(),
+    ):
         raise UserError("dbt wrote no run results, so it is not known whether `.env` chose its target. Give --target.")
     return found

@@ -6,9 +6,9 @@ from functools import cache
 
 from openlineage.client.facet_v2 import column_lineage_dataset
 
-from dbt_oci_lineage.events import Json
+from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.lineage.analyzer import Model
-from dbt_oci_lineage.lineage.facets import facet
+from dbt_oci_lineage.lineage.facets.common import facet
 from dbt_oci_lineage.lineage.schemas import ColumnsOf
 from dbt_oci_lineage.lineage.sql.analysis import DIRECT, Analysis, Origin, Subtype
 from dbt_oci_lineage.warehouses.dialect import DialectRules

@@ -11,9 +11,10 @@ from openlineage.client import facet_v2 as spec
 from openlineage.common.provider.dbt.facets import DbtExposuresDatasetFacet, DbtModelDatasetFacet
 
 from dbt_oci_lineage.dbt.model import DocumentedColumn, Manifest, Node, NodeResult
-from dbt_oci_lineage.events import OWN_FACET, SEMANTIC_FACET, Dataset, Json
-from dbt_oci_lineage.lineage import facets
-from dbt_oci_lineage.lineage.facets import facet, own_facet, present
+from dbt_oci_lineage.events.event import Dataset, table_facts
+from dbt_oci_lineage.events.facets import OWN_FACET, SEMANTIC_FACET, Json, own_facet
+from dbt_oci_lineage.events.facts import TableFacts
+from dbt_oci_lineage.lineage.facets.common import facet, ownership_facet, present, tags_facet
 from dbt_oci_lineage.lineage.naming import DatasetNamer, Table
 from dbt_oci_lineage.lineage.schemas import Columns
 from dbt_oci_lineage.warehouses.adapters import Warehouse
@@ -40,8 +41,8 @@ def describe(table: Table, columns: Columns | None, manifest: Manifest, namer: D
         description = facet(spec.documentation_dataset.DocumentationDatasetFacet, description=node.description)
         found |= {
             "documentation": description if node.description else None,
-            "ownership": facets.ownership(spec.ownership_dataset.OwnershipDatasetFacet, node),
-            "tags": facets.tags(spec.tags_dataset.TagsDatasetFacet, node, documented),
+            "ownership": ownership_facet(spec.ownership_dataset.OwnershipDatasetFacet, node),
+            "tags": tags_facet(spec.tags_dataset.TagsDatasetFacet, node, documented),
             "dbt_model": facet(DbtModelDatasetFacet, config=_config(node)) if node.materialized else None,
             "dbt_exposures": facet(DbtExposuresDatasetFacet, exposures=exposures) if exposures else None,
             SEMANTIC_FACET: _semantic(table.nodes, columns or (), manifest),
@@ -50,12 +51,13 @@ def describe(table: Table, columns: Columns | None, manifest: Manifest, namer: D
     return Dataset(table.namespace, table.name, present(found))
 
 
-def declared(manifest: Manifest, namer: DatasetNamer) -> Iterator[Dataset]:
-    """Every table and file of the project, and each ephemeral model as if it were one, without their columns."""
+def declared(manifest: Manifest, namer: DatasetNamer) -> Iterator[TableFacts]:
+    """Every table and file of the project, and each ephemeral model as if it were one."""
     for node in (node for node in manifest.nodes.values() if node.is_dataset or node.is_ephemeral):
-        own = describe(namer.of(node), None, manifest, namer)
-        others = (namer.deferred(node) if node.deferred else None, namer.external_file(node))
-        yield from (own, *(Dataset(table.namespace, table.name, own.facets) for table in others if table))
+        (own,) = table_facts([describe(namer.of(node), None, manifest, namer)])
+        yield own
+        for table in filter(None, (namer.deferred(node) if node.deferred else None, namer.external_file(node))):
+            yield replace(own, namespace=table.namespace, name=table.name)
 
 
 def dropped(namespace: str, name: str) -> Dataset:

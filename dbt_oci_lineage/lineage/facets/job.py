@@ -11,10 +11,10 @@ from openlineage.client.facet_v2 import job_type_job, ownership_job, source_code
 from openlineage.common.provider.dbt.facets import DbtNodeJobFacet
 
 from dbt_oci_lineage.dbt.model import Invocation
-from dbt_oci_lineage.events import OWN_FACET, Json
-from dbt_oci_lineage.lineage import facets
-from dbt_oci_lineage.lineage.facets import facet
-from dbt_oci_lineage.lineage.jobs import JobRun, JobType, NodeJob
+from dbt_oci_lineage.events.facets import OWN_FACET, Json, own_facet
+from dbt_oci_lineage.events.facts import JobType
+from dbt_oci_lineage.lineage.facets.common import facet, ownership_facet
+from dbt_oci_lineage.lineage.jobs import JobRun, NodeJob
 
 _REMOTE = re.compile(r"(?:(?P<scheme>[\w+]+)://)?(?:.*@)?(?P<host>[\w.-]{2,})(?P<port>:\d+(?=/))?[:/](?P<path>[^?#@]*)")
 
@@ -88,8 +88,8 @@ def of_job(job: NodeJob, invocation: Invocation, checkout: Checkout | None) -> J
             unique_id=node.unique_id,
         ),
         "sourceCodeLocation": checkout.facet(node.file) if checkout and is_own_file else None,
-        "ownership": facets.ownership(ownership_job.OwnershipJobFacet, node),
-        OWN_FACET: facets.own_facet("job", checksum=node.checksum) if node.checksum else None,
+        "ownership": ownership_facet(ownership_job.OwnershipJobFacet, node),
+        OWN_FACET: own_facet("job", checksum=node.checksum) if node.checksum else None,
     }
 
 

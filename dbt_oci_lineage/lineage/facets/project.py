@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import msgspec
 
 from dbt_oci_lineage.dbt.model import Manifest, Node, ResourceType
-from dbt_oci_lineage.events import Json
-from dbt_oci_lineage.lineage.facets import own_facet, present
+from dbt_oci_lineage.events.facets import Json, own_facet
+from dbt_oci_lineage.lineage.facets.common import present
 
 
 def project(manifest: Manifest, skipped: Iterable[str]) -> Json | None:

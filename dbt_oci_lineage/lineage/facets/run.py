@@ -7,16 +7,15 @@ from openlineage.client import facet_v2 as spec
 from openlineage.common.provider.dbt.facets import DbtRunRunFacet, DbtVersionRunFacet
 
 from dbt_oci_lineage import __version__
-from dbt_oci_lineage.dbt.command import SYNC
 from dbt_oci_lineage.dbt.model import Invocation, Node, NodeResult, Outcome, ResourceType
-from dbt_oci_lineage.events import OWN_FACET, Json
-from dbt_oci_lineage.lineage.facets import facet, own_facet, present
+from dbt_oci_lineage.events.facets import OWN_FACET, Json, own_facet
+from dbt_oci_lineage.events.secrets import scrub_error
+from dbt_oci_lineage.lineage.facets.common import facet, present
 from dbt_oci_lineage.lineage.jobs import JobRun
 from dbt_oci_lineage.lineage.schemas import Columns
-from dbt_oci_lineage.secrets import scrub_error
 
 
-def of_invocation(invocation: Invocation) -> Json:
+def of_invocation(invocation: Invocation, did_run: bool) -> Json:
     found = {
         "dbt_run": facet(
             DbtRunRunFacet,
@@ -27,10 +26,10 @@ def of_invocation(invocation: Invocation) -> Json:
             dbt_runtime=invocation.runtime,
             full_refresh=invocation.full_refresh,
         ),
-        OWN_FACET: own_facet(
-            "run", target=invocation.target, **({"didRun": False} if invocation.command == SYNC else {})
-        ),
+        OWN_FACET: own_facet("run", target=invocation.target),
     }
+    if not did_run:
+        found[OWN_FACET]["didRun"] = False
     if version := invocation.dbt_version:
         engine = spec.processing_engine_run.ProcessingEngineRunFacet
         found["dbt_version"] = facet(DbtVersionRunFacet, version=version)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from dbt_oci_lineage.enums import StrEnum
+from dbt_oci_lineage.util.enums import StrEnum
 from dbt_oci_lineage.warehouses.dialect import DialectRules
 
 

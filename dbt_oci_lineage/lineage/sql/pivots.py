@@ -81,6 +81,7 @@ def matched(rows: Rows, match: exp.MatchRecognize, outer: Scope) -> Rows:
     scope.influence(Subtype.SORT, order)
     scope.influence(Subtype.FILTER, [definition.this for definition in clauses.get("define") or ()])
     has_all_rows = bool(clauses.get("rows")) and clauses["rows"].name.startswith("ALL")
-    made = Rows(select([*keys, *order * has_all_rows, *(m.this for m in clauses.get("measures") or ())], scope))
+    kept = [*keys, *order] if has_all_rows else keys
+    made = Rows(select([*kept, *(m.this for m in clauses.get("measures") or ())], scope))
     rest = rows.without(made.by_key) if has_all_rows else ()
     return Rows((*made.items, *rest), rows.influences | scope.influences)

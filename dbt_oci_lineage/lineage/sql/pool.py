@@ -14,9 +14,9 @@ from queue import LifoQueue
 import msgspec
 
 import dbt_oci_lineage
-from dbt_oci_lineage.errors import reason
 from dbt_oci_lineage.lineage.cache import Cache
 from dbt_oci_lineage.lineage.sql.analysis import Analysis, AnalysisRequest
+from dbt_oci_lineage.util.errors import reason
 
 MAX_SQL_CHARACTERS = 5_000_000
 MAX_SECONDS = 20.0
@@ -60,7 +60,7 @@ class _Worker:
         if process.returncode in (1, -signal.SIGSEGV) and time.monotonic() - started_at >= self._seconds:
             return f"The analysis went past its limit of {self._seconds:g} s."
         how = f"signal {-process.returncode}" if process.returncode < 0 else f"exit code {process.returncode}"
-        hint = " Very deep nesting can cause that." * (process.returncode == -signal.SIGSEGV)
+        hint = " Very deep nesting can cause that." if process.returncode == -signal.SIGSEGV else ""
         return f"The process that was analysing it ended with {how}.{hint}"
 
     def stop(self) -> None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from sqlglot import exp
 
+from dbt_oci_lineage.lineage.sql import structs
 from dbt_oci_lineage.lineage.sql.analysis import Subtype
 from dbt_oci_lineage.lineage.sql.operands import has_aggregate
 from dbt_oci_lineage.lineage.sql.pivots import matched, pivoted
@@ -21,7 +22,7 @@ from dbt_oci_lineage.lineage.sql.tables import Tables
 class Reader:
     def __init__(self, tables: Tables) -> None:
         self.sources = Sources(tables)
-        self.root = Scope(tables.rules, self.read)
+        self.root = Scope(tables.rules, self.read, structs.member)
 
     def read(self, query: exp.Expr, outer: Scope) -> Rows:
         scope = self.scope_of(query, outer)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from sqlglot import exp
 
-from dbt_oci_lineage.lineage.sql import operands, structs
+from dbt_oci_lineage.lineage.sql import operands
 from dbt_oci_lineage.lineage.sql.analysis import CONDITIONAL, DIRECT, IDENTITY, TRANSFORMATION, WINDOW, Origin, Subtype
 from dbt_oci_lineage.lineage.sql.rows import Field, Origins, Rows, Types, lost, stronger, through
 from dbt_oci_lineage.warehouses.dialect import DialectRules
@@ -33,6 +33,7 @@ _TYPE_KEEPERS = (exp.Alias, exp.Paren, exp.Min, exp.Max)
 class Scope:
     rules: DialectRules
     read_subquery: Callable[[exp.Expr, "Scope"], Rows]
+    read_member: Callable[[exp.Expr, "Scope"], Field | None]  # of a struct
     outer: "Scope | None" = None
     ctes: dict[str, Rows] = field(default_factory=dict)
     sources: dict[tuple[str, ...], Rows] = field(default_factory=dict)  # by alias, or by name with any qualifiers
@@ -45,11 +46,11 @@ class Scope:
     each_column: Field | None = None  # what DuckDB's COLUMNS() stands for at the moment
 
     def nested(self) -> "Scope":
-        return Scope(self.rules, self.read_subquery, self, dict(self.ctes))
+        return Scope(self.rules, self.read_subquery, self.read_member, self, dict(self.ctes))
 
     def beside(self) -> "Scope":
         """For a subquery in FROM, which reaches the tables before it only by their names."""
-        return Scope(self.rules, self.read_subquery, self.outer, self.ctes, self.sources)
+        return Scope(self.rules, self.read_subquery, self.read_member, self.outer, self.ctes, self.sources)
 
     def name(self, identifier: exp.Expr) -> tuple[str, str]:
         """As the warehouse stores it, and as it compares."""
@@ -155,7 +156,7 @@ class Scope:
             return rows.origins
         if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Func):
             return through(TRANSFORMATION, self._receiver(node.this) | self.trace(node.expression))
-        if isinstance(node, structs.ACCESSES) and (member := structs.member(node, self)):
+        if member := self.read_member(node, self):
             return member.origins
         return None
 
@@ -182,7 +183,7 @@ class Scope:
         if self._is_keyword(identifier, column):
             return Field(name, key)
         whole_row = self.sources.get((key,))
-        if whole_row and (structs.is_argument(column) or not any(u.tables for u in whole_row.unlisted)):
+        if whole_row and (_is_argument(column) or not any(u.tables for u in whole_row.unlisted)):
             return Field(name, key, through(TRANSFORMATION, whole_row.origins), members=whole_row)
         if not self.visible.unlisted:
             return self.outer._unqualified(identifier, column) if self.outer else None
@@ -206,3 +207,10 @@ class Scope:
         while scope:
             yield scope
             scope = scope.outer
+
+
+def _is_argument(column: exp.Column) -> bool:
+    parent = column.parent
+    while isinstance(parent, exp.Order | exp.Limit | exp.Distinct | exp.IgnoreNulls) and column.arg_key == "this":
+        parent = parent.parent
+    return isinstance(parent, exp.Func)

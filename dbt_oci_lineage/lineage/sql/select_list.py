@@ -51,8 +51,12 @@ def _field(expression: exp.Expr, scope: Scope) -> Field:
 
 def _implicit_name(expression: exp.Expr, scope: Scope) -> tuple[str, str] | tuple[None, None]:
     rules = scope.rules
-    transparent = (exp.Cast,) * rules.cast_keeps_name + _NAME_KEEPERS * rules.function_names_column
-    while isinstance(expression, (exp.Paren, *transparent)):
+    transparent: tuple[type[exp.Expr], ...] = (exp.Paren,)
+    if rules.cast_keeps_name:
+        transparent += (exp.Cast,)
+    if rules.function_names_column:
+        transparent += _NAME_KEEPERS
+    while isinstance(expression, transparent):
         expression = expression.this
     if isinstance(expression, exp.Column) and not expression.is_star and rules.cast_keeps_name:
         return scope.name(expression)

@@ -1,18 +1,15 @@
 """The fields of a struct or a whole row that a query packs, so that each keeps its own origins."""
 
 from functools import reduce
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
 from dbt_oci_lineage.lineage.sql import operands
 from dbt_oci_lineage.lineage.sql.analysis import CONDITIONAL, DIRECT, TRANSFORMATION
 from dbt_oci_lineage.lineage.sql.rows import Field, Item, Rows, through
+from dbt_oci_lineage.lineage.sql.scope import Scope
 
-if TYPE_CHECKING:
-    from dbt_oci_lineage.lineage.sql.scope import Scope
-
-ACCESSES = (exp.Dot, exp.Bracket, exp.StructExtract, exp.JSONExtract, exp.JSONExtractScalar)
+_ACCESSES = (exp.Dot, exp.Bracket, exp.StructExtract, exp.JSONExtract, exp.JSONExtractScalar)
 # These return one of their operands, or an array of them, so the fields come through unmixed.
 _CARRIERS = (
     *(exp.Alias, exp.Paren, exp.Case, exp.If, exp.Coalesce, exp.Bracket, exp.Array, exp.Explode, exp.ArrayAgg),
@@ -21,15 +18,10 @@ _CARRIERS = (
 )
 
 
-def is_argument(column: exp.Column) -> bool:
-    parent = column.parent
-    while isinstance(parent, exp.Order | exp.Limit | exp.Distinct | exp.IgnoreNulls) and column.arg_key == "this":
-        parent = parent.parent
-    return isinstance(parent, exp.Func)
-
-
-def member(access: exp.Expr, scope: "Scope") -> Field | None:
+def member(access: exp.Expr, scope: Scope) -> Field | None:
     """What `s.f`, `s['f']` and the like take, if `s` was packed here."""
+    if not isinstance(access, _ACCESSES):
+        return None
     steps = [access.expression] if access.expression else access.expressions
     if len(steps) == 1 and isinstance(steps[0], exp.JSONPath):
         steps = steps[0].expressions[1:]
@@ -42,23 +34,23 @@ def member(access: exp.Expr, scope: "Scope") -> Field | None:
     return found
 
 
-def members(node: exp.Expr, scope: "Scope") -> Rows | None:
+def members(node: exp.Expr, scope: Scope) -> Rows | None:
     if isinstance(node, exp.Column):
         return scope.source(node.parts[:-1]) if node.is_star else scope.column(node).members
     if isinstance(node, exp.Struct | exp.JSONObject) or operands.function_name(node) == "NAMED_STRUCT":
         return _packed(node, scope)
-    if isinstance(node, ACCESSES) and (found := member(node, scope)):
+    if found := member(node, scope):
         return found.members
     if isinstance(node, exp.Query):
         return _of_subquery(node.unnest(), scope)
     return _carried(node, scope) if isinstance(node, _CARRIERS) else None
 
 
-def _name(key: exp.Expr, scope: "Scope") -> tuple[str, str]:
+def _name(key: exp.Expr, scope: Scope) -> tuple[str, str]:
     return scope.name(key if isinstance(key, exp.Identifier) or key.is_string else exp.Literal.string(key.name))
 
 
-def _packed(struct: exp.Expr, scope: "Scope") -> Rows | None:
+def _packed(struct: exp.Expr, scope: Scope) -> Rows | None:
     parts = struct.expressions
     if isinstance(struct, exp.Anonymous):
         parts = [(key, value) for key, value in zip(parts[::2], parts[1::2], strict=False)]
@@ -81,7 +73,7 @@ def _packed(struct: exp.Expr, scope: "Scope") -> Rows | None:
     return Rows(tuple(items))
 
 
-def _of_subquery(query: exp.Expr, scope: "Scope") -> Rows | None:
+def _of_subquery(query: exp.Expr, scope: Scope) -> Rows | None:
     if not isinstance(query, exp.Select):
         return None
     is_struct = query.args.get("kind") == "STRUCT"  # BigQuery's SELECT AS STRUCT
@@ -92,7 +84,7 @@ def _of_subquery(query: exp.Expr, scope: "Scope") -> Rows | None:
     return packed and Rows(packed.items).through(TRANSFORMATION, through(CONDITIONAL, rows.influences))
 
 
-def _carried(node: exp.Expr, scope: "Scope") -> Rows | None:
+def _carried(node: exp.Expr, scope: Scope) -> Rows | None:
     uses = list(operands.uses(node))
     packed = {id(operand): rows for operand, use in uses if use in DIRECT and (rows := members(operand, scope))}
     if not packed:

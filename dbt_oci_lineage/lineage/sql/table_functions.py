@@ -25,8 +25,9 @@ _FIXED_COLUMNS = {
 
 
 def _fixed_columns(function: exp.Expr, alias: exp.Expr | None, scope: Scope) -> list[exp.Expr]:
-    name = (isinstance(function, exp.Func) and written_name(function)) or ""
-    name = name.lower() or "generate_series" * isinstance(function, exp.GenerateSeries)
+    name = (written_name(function) or "").lower() if isinstance(function, exp.Func) else ""
+    if not name and isinstance(function, exp.GenerateSeries):
+        name = "generate_series"
     columns = _FIXED_COLUMNS.get((scope.rules.dialect or "", name), "")
     return [alias or exp.to_identifier(name) if c == _ALIAS else exp.to_identifier(c) for c in columns.split()]
 
@@ -46,7 +47,7 @@ def function_rows(function: exp.Expr, alias: exp.TableAlias | None, scope: Scope
     items: list[Item] = [Field(*scope.name(name), own) for name, own in zip(names, cycle(each))]
     if not names or (is_unnest and scope.rules.unnest_spreads_structs):
         is_collection = operands.function_name(function) in ("TABLE", "XML_TABLE")  # of Oracle's
-        items.append(Unlisted(origins=origins, claims=frozenset(["COLUMN_VALUE"] * is_collection)))
+        items.append(Unlisted(origins=origins, claims=frozenset(["COLUMN_VALUE"] if is_collection else [])))
     if isinstance(offset := function.args.get("offset"), exp.Identifier):
         items.append(Field(*scope.name(offset), origins))
     return Rows(tuple(items))

@@ -134,8 +134,11 @@ class Tables:
 
     def _parts(self, table: exp.Table) -> list[str]:
         parts = [self.rules.spell(part.name, bool(part.args.get("quoted")) or part.is_string) for part in table.parts]
-        marks = "##" if table.this.args.get("global_") else "#" * bool(table.this.args.get("temporary"))
-        return [*parts[:-1], marks + parts[-1]]
+        if table.this.args.get("global_"):
+            parts[-1] = f"##{parts[-1]}"
+        elif table.this.args.get("temporary"):
+            parts[-1] = f"#{parts[-1]}"
+        return parts
 
     def _temporary_key(self, table: exp.Table) -> TableName:
         *qualifiers, name = self._parts(table)

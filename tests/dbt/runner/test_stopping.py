@@ -56,7 +56,8 @@ def test_dbt_gets_exactly_one_sigint(site, send, number, code):
     site.wait_for(process, "ready")
     send(process.pid, number)
     run = site.finish(process)
-    assert (run.code, run.stdout) == (code, "ready\n1 SIGINT\n")
+    assert run.code == code
+    assert run.stdout == "ready\n1 SIGINT\n"
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 2), (signal.SIGTERM, 143)], ids=["Ctrl-C", "systemd"])
@@ -67,7 +68,8 @@ def test_a_stopped_job_reports_what_finished_and_aborts_the_rest(site, number, c
     wait_until(site.outbox)
     os.killpg(process.pid, number)
     run = site.finish(process)
-    assert (run.code, set(writers(run.received))) == (code, {"quick"})
+    assert run.code == code
+    assert set(writers(run.received)) == {"quick"}
     assert states(run.events, ".slow") == states(run.events, "dbt-run-shop") == ["START", "ABORT"]
 
 
@@ -121,7 +123,8 @@ def test_the_question_to_the_warehouse_cannot_fail_or_hang_dbt(site, query, said
     columns = "database_name, schema_name, table_name, column_name, column_index, data_type"
     site.sql(f"create macro duckdb_columns() as table from (select {names} from ({query}) q(answer)) t({columns})")
     run = site.run("run", "--oci-timeout", "3")
-    assert (run.code, site.sql("from one")) == (0, [(1,)])
+    assert run.code == 0
+    assert site.sql("from one") == [(1,)]
     assert said in run.stderr
     assert run.stdout.splitlines()[-1].endswith("TOTAL=1")
     assert schema(writers(run.received)["one"]["outputs"][0]) == [("id", None)]
@@ -133,7 +136,9 @@ def test_a_dbt_behind_a_script_is_stopped_and_so_is_the_script(site):
     process = start_slow(site, "--oci-dbt", "./script")
     process.terminate()
     run = site.finish(process)
-    assert (run.code, set(writers(run.received)), states(run.events, ".slow")) == (143, {"quick"}, ["START", "ABORT"])
+    assert run.code == 143
+    assert set(writers(run.received)) == {"quick"}
+    assert states(run.events, ".slow") == ["START", "ABORT"]
     wait_until(lambda: not any(in_group(other, process.pid) for other in psutil.process_iter()), seconds=10)
 
 
@@ -174,4 +179,5 @@ def test_a_first_sigterm_after_dbt_ends_leaves_time_to_send(site):
 
     site.catalog.script = script
     run = site.finish(process)
-    assert (run.code, "1 event accepted" in run.stderr) == (143, True)
+    assert run.code == 143
+    assert "1 event accepted" in run.stderr

@@ -28,7 +28,8 @@ def test_a_broken_artifact_gets_one_line(built, name, spoil, said):
     path.write_bytes(spoil(path.read_bytes()))
     run = built.run("send-events")
     (line,) = run.stderr.splitlines()
-    assert (run.code, f"{name} {said}" in line) == (2, True)
+    assert run.code == 2
+    assert f"{name} {said}" in line
 
 
 def test_an_odd_node_or_status_costs_only_itself(built):
@@ -85,7 +86,9 @@ def test_a_manifest_rewritten_for_another_target_is_refused(built):
 
     edit(built, "manifest.json", rewrite)
     run = built.run("send-events")
-    assert (run.code, run.received, "rewritten after the run" in run.stderr) == (2, [], True)
+    assert run.code == 2
+    assert run.received == []
+    assert "rewritten after the run" in run.stderr
 
 
 def test_namespace_and_rename_reach_tables_and_origins_alike(built):

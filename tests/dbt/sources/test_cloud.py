@@ -55,7 +55,8 @@ class Cloud:
         if reply := self.replies.get(path) or self.replies.get((path, query.get("step"))):
             return reply
         if path == "/api/v2/runs/":
-            assert (query["job_definition_id"], query["order_by"]) == ("3", "-finished_at")
+            assert query["job_definition_id"] == "3"
+            assert query["order_by"] == "-finished_at"
             return {
                 "data": [self.run(id) for id in reversed(self.statuses)][int(query["offset"]) :][: int(query["limit"])]
             }
@@ -110,7 +111,8 @@ def test_a_jobs_finished_runs_are_each_sent_once(site, cloud):
     assert len(of_job(site.run("send-events", "--cloud-job", "3").received, "Nightly")) == 103
     cloud.statuses[104] = 10
     run = site.run("send-events", "--cloud-job", "3")
-    assert (len(run.received), "1 run to send" in run.stderr) == (1, True)
+    assert len(run.received) == 1
+    assert "1 run to send" in run.stderr
     assert site.run("send-events", "--cloud-job", "3").code == 0
 
 
@@ -129,14 +131,17 @@ def test_a_bad_run_is_reported_and_tried_again_until_a_later_one_is_sent(cloud, 
     cloud.replies["/api/v2/runs/1/artifacts/manifest.json"] = b'{"nodes'
     report, sent = send(cloud_job=3)
     damaged, unnamed = report.problems
-    assert (sent, report.is_whole) == ([2], False)
-    assert damaged.startswith("Run 1 is passed over: manifest.json of step 3 is cut short")
-    assert re.match("Run 3 is passed over: .* has no projects/2/environments/404 .*--oci-namespace", unnamed)
+    assert sent == [2]
+    assert not report.is_whole
+    assert damaged.startswith("Run 1 is skipped: manifest.json of step 3 is cut short")
+    assert re.match("Run 3 is skipped: .* has no projects/2/environments/404 .*--oci-namespace", unnamed)
     cloud.statuses[4] = 10
     report, sent = send(cloud_job=3)
-    assert (sent, report.problems) == ([4], (unnamed,))
+    assert sent == [4]
+    assert report.problems == (unnamed,)
     report, sent = send(cloud_job=3)
-    assert (sent, report.is_whole) == ([], True)
+    assert sent == []
+    assert report.is_whole
 
 
 @pytest.mark.parametrize(
@@ -146,7 +151,8 @@ def test_an_outage_or_a_refusal_passes_nothing_over(cloud, send, path, status):
     cloud.statuses, cloud.with_steps, sound = dict.fromkeys((1, 2, 3), 10), {2}, cloud.replies
     cloud.replies = sound | {path: (status, {}, {"retry-after": "0"})}
     report, sent = send(cloud_job=3)
-    assert (sent, report.is_whole) == ([1], False)
+    assert sent == [1]
+    assert not report.is_whole
     cloud.replies = sound
     assert send(cloud_job=3)[1] == [2, 3]
 
@@ -162,7 +168,8 @@ def test_jinja_is_rendered_from_the_jobs_variables_and_columns_come_from_any_ste
     }
     send(cloud_run=1)
     (table,) = writers(site.received)["plans"]["outputs"]
-    assert (table["namespace"], schema(table)) == ("duckdb://job/environment", [("plan_code", "TEXT")])
+    assert table["namespace"] == "duckdb://job/environment"
+    assert schema(table) == [("plan_code", "TEXT")]
 
 
 @pytest.mark.parametrize(
@@ -177,14 +184,17 @@ def test_jinja_that_cannot_be_rendered_is_never_sent(cloud, send, name, variable
     cloud.connect(path="{{ env_var(" + name + ") }}")
     cloud.replies[VARIABLES] = variables
     report, sent = send(cloud_job=3)
-    assert (sent, report.accepted) == ([], 0)
+    assert sent == []
+    assert report.accepted == 0
     assert re.search("holds Jinja.*--oci-namespace", report.problems[0])
 
 
 def test_without_the_connection_it_asks_for_a_namespace(site, cloud):
     cloud.replies[CONNECTION] = REFUSED
     run = site.run("send-events", "--cloud-run", "1")
-    assert (run.code, run.received, "--oci-namespace" in run.stderr) == (2, [], True)
+    assert run.code == 2
+    assert run.received == []
+    assert "--oci-namespace" in run.stderr
     run = site.run("send-events", "--cloud-run", "1", "--oci-namespace", "duckdb://mine")
     assert writers(run.received)["plans"]["outputs"][0]["namespace"] == "duckdb://mine"
 
@@ -194,11 +204,20 @@ def test_the_token_does_not_follow_a_redirect(site, cloud):
     with serving(lambda request: seen.append(request.headers) or (403, {}, {})) as elsewhere:
         cloud.faults = [(302, {}, {"location": elsewhere})]
         run = site.run("send-events", "--cloud-run", "1")
-    assert (run.code, len(seen)) == (2, 1)
+    assert run.code == 2
+    assert len(seen) == 1
     assert "cloudtoken" not in json.dumps(seen) + run.stderr
 
 
 @pytest.mark.parametrize(("token", "said"), [(None, "Set DBT_CLOUD_API_TOKEN"), ("wrong", "answered 401")])
 def test_a_bad_token_is_named(site, cloud, token, said):
     run = site.run("send-events", "--cloud-run", "1", env={"DBT_CLOUD_API_TOKEN": token})
-    assert (run.code, said in run.stderr) == (2, True)
+    assert run.code == 2
+    assert said in run.stderr
+
+
+def test_from_python_the_account_and_host_may_be_keywords(site, cloud, send, monkeypatch):
+    monkeypatch.delenv("DBT_CLOUD_HOST")
+    monkeypatch.delenv("DBT_CLOUD_ACCOUNT_ID")
+    report, _ = send(cloud_run=1, cloud_account=9, cloud_host=site.env["DBT_CLOUD_HOST"])
+    assert report.tables == 8

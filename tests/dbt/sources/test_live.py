@@ -28,7 +28,8 @@ def test_defer_and_clone_name_what_was_read(shop):
     shutil.copytree(shop.project / "target", shop.project / "prod")
     run = shop.run("run", "-s", "top", "--target=ci", "--defer", "--state", "prod", "--empty")
     top = writers(run.received)["top"]
-    assert (top["outputs"][0]["name"], inputs(top)) == ("shop.ci.top", ["shop.main.base"])
+    assert top["outputs"][0]["name"] == "shop.ci.top"
+    assert inputs(top) == ["shop.main.base"]
     assert schema(top["inputs"][0]) == [("id", "INTEGER"), ("label", "VARCHAR")]
     assert origins(top) == {"id": ["base.id"], "label": ["base.label"]}
 
@@ -75,13 +76,15 @@ def test_a_parse_error_is_a_failed_invocation_and_old_results_are_not_sent(shop)
     assert shop.run("run", "--oci-dry-run").received == []
     shop.write({"models/bad.sql": "select * from {{ ref('nowhere') }}"})
     run = shop.run("run", "--profiles-dir", shop.project, cwd=shop.project / "models")
-    assert (run.code, run.received) == (2, [])
+    assert run.code == 2
+    assert run.received == []
     assert states(run.events, "dbt-run-shop") == ["START", "COMPLETE", "START", "FAIL"]
     assert "nowhere" in run.events[-1]["run"]["facets"]["errorMessage"]["message"]
     assert set(writers(run.events)) == {"base", "top"}
     shop.write({"profiles.yml": "shop: {outputs: {odd: {type: postgres, password: [hunter2hunter2]}}}"})
     run = shop.run("run", "--target", "odd")
-    assert (run.code, set(writers(run.events))) == (2, {"base", "top"})
+    assert run.code == 2
+    assert set(writers(run.events)) == {"base", "top"}
     assert "hunter2" not in json.dumps(run.events)
 
 
@@ -122,13 +125,16 @@ def test_a_dbt_that_cannot_load_the_observer_is_read_from_its_artifacts(shop):
     assert origins(writers(run.received)["top"]) == {"id": ["base.id"], "label": ["base.label"]}
 
     run = shop.run("run", "--no-write-json", "--oci-dbt", isolated, "--oci-strict")
-    assert (run.code, writers(run.received)) == (3, {})
+    assert run.code == 3
+    assert writers(run.received) == {}
     assert "wrote no run results" in run.stderr
 
 
 def test_bad_settings_stop_sending_but_not_dbt(shop):
     run = shop.run("run", "--oci-catalog-id", "12345", "--oci-timout=5")
-    assert (run.code, run.received, len(shop.columns())) == (0, [], 2)
+    assert run.code == 0
+    assert run.received == []
+    assert len(shop.columns()) == 2
     assert "--oci-catalog-id must be the catalog's OCID" in run.stderr
     assert "Did you mean timeout?" in run.stderr
     assert "then run `dbt-oci send-events`" in run.stderr
@@ -145,9 +151,11 @@ def test_a_run_joins_its_schedulers_run(shop):
     }
     run = shop.run("run", "-s", "base+", env=env)
     (whole,) = of_job(run.received, "dbt-run-shop-shop-base_")
-    assert (whole["job"]["namespace"], whole["run"]["facets"]["parent"]["run"]["runId"]) == ("airflow", parent)
+    assert whole["job"]["namespace"] == "airflow"
+    assert whole["run"]["facets"]["parent"]["run"]["runId"] == parent
     top = writers(run.received)["top"]
-    assert (top["job"]["namespace"], top["run"]["facets"]["parent"]["root"]["run"]["runId"]) == ("analytics", root)
+    assert top["job"]["namespace"] == "analytics"
+    assert top["run"]["facets"]["parent"]["root"]["run"]["runId"] == root
 
 
 def test_a_function_is_a_job_with_no_datasets(site):
@@ -182,7 +190,8 @@ def test_build_retry_and_freshness(site):
     assert site.run("run").code == 0  # from a partial parse
     assert writers(site.run("send-events").received) == {}
     run = site.run("source", "freshness")
-    assert (run.code, states(run.events, "log.freshness")) == (1, ["START", "FAIL"])
+    assert run.code == 1
+    assert states(run.events, "log.freshness") == ["START", "FAIL"]
     assert assertions(run.events)["log", "freshness", None]["success"] is False
 
 
@@ -222,7 +231,8 @@ def test_a_script_that_calls_dbt_several_times_keeps_its_exit_code_and_has_each_
     run = site.run("run", "--oci-dbt", "./script")
     written = [(d["namespace"], d["name"]) for event in run.received for d in event["outputs"]]
     assert sorted(written) == [("duckdb://0cc1.duckdb", f"0cc1.main.{name}") for name in ("base", "base", "codes")]
-    assert (run.code, len(of_job(run.received, "dbt-run-shop"))) == (255, 3)
+    assert run.code == 255
+    assert len(of_job(run.received, "dbt-run-shop")) == 3
     assert site.sql("from base") == [(f"{LOOPBACK} unset",)]
 
 
@@ -230,7 +240,7 @@ BREAKS_THE_JOURNAL = """
 import sys
 def model(dbt, session):
     dbt.config(materialized="table")
-    sys.modules["dbt_oci_observer"].OPTIONS["journal"] = "/dev/full"
+    sys.modules["dbt_oci_observer.options"].OPTIONS["journal"] = "/dev/full"
     return dbt.ref("base")
 """
 
@@ -238,14 +248,14 @@ def model(dbt, session):
 def test_results_that_the_journal_lost_come_from_run_results_or_are_counted(shop):
     shop.write({"models/mid.py": BREAKS_THE_JOURNAL, "models/top.sql": "select 1 as id from {{ ref('mid') }}"})
     run = shop.run("run", "--oci-strict")
-    assert (set(writers(run.received)), {e["eventType"] for e in run.events}) == (
-        {"base", "mid", "top"},
-        {"START", "COMPLETE"},
-    )
+    assert set(writers(run.received)) == {"base", "mid", "top"}
+    assert {e["eventType"] for e in run.events} == {"START", "COMPLETE"}
     assert "2 results came from run_results.json, since the observer's journal is incomplete" in run.stderr
-    assert (run.code, "The warehouse's columns are not known" in run.stderr) == (3, True)
+    assert run.code == 3
+    assert "The warehouse's columns are not known" in run.stderr
     run = shop.run("run", "--no-write-json")
-    assert (set(writers(run.received)), "ABORT" in json.dumps(run.events)) == ({"base"}, False)
+    assert set(writers(run.received)) == {"base"}
+    assert "ABORT" not in json.dumps(run.events)
     assert "The results of 2 nodes are not known" in run.stderr
 
 
@@ -254,5 +264,6 @@ def test_a_dbt_that_is_killed_after_its_last_step_is_not_a_success(shop):
     dies += " return dbt.ref('base')"
     shop.write({"models/dies.py": dies})
     run = shop.run("run")
-    assert (run.code, states(run.events, "dbt-run-shop")) == (137, ["START", "ABORT"])
+    assert run.code == 137
+    assert states(run.events, "dbt-run-shop") == ["START", "ABORT"]
     assert set(writers(run.received)) == {"base", "top", "dies"}

@@ -1,0 +1,1 @@
+"""Calls to OCI: signing in, the clients, policies and the sandbox."""

@@ -1,0 +1,40 @@
+"""IAM policy statements, for whoever signs in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from dbt_oci_lineage.catalog.oci.destination import Destination
+
+READ_CATALOGS = "read data-catalogs"
+READ_ASSETS = "read data-catalog-data-assets"
+MANAGE_ASSETS = "manage data-catalog-data-assets"
+
+_GROUP, _DYNAMIC_GROUP = ("group <your group>",), ("dynamic-group <your dynamic group>",)
+# By auth type: the statement's subject, then its conditions.
+_PRINCIPALS = {
+    "instance_principal": _DYNAMIC_GROUP,
+    "resource_principal": _DYNAMIC_GROUP,
+    "oke_workload_identity": (  # a workload cannot be in a dynamic group
+        "any-user",
+        "request.principal.type = 'workload'",
+        "request.principal.cluster_id = '<cluster OCID>'",
+        "request.principal.namespace = '<namespace>'",
+        "request.principal.service_account = '<service account>'",
+    ),
+}
+
+
+def allowing(auth_type: str, rights: str, *conditions: str) -> str:
+    subject, *own = _PRINCIPALS.get(auth_type, _GROUP)
+    where = f" where all {{{', '.join([*own, *conditions])}}}" if own or conditions else ""
+    return f"allow {subject} to {rights} in tenancy{where}"
+
+
+def to_import(auth_type: str, to: Destination) -> str:
+    ids = f"target.catalog.id = '{to.catalog_id}'", f"target.data-asset.key = '{to.data_asset_key}'"
+    return allowing(auth_type, "{CATALOG_LINEAGE_IMPORT}", *ids)
+
+
+def to_read(auth_type: str) -> Iterator[str]:
+    return (allowing(auth_type, rights) for rights in (READ_CATALOGS, READ_ASSETS))

@@ -1,0 +1,213 @@
+"""What a catalog holds, as typed values. The shapes are those of the SDK's models; no live reply has been seen."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from msgspec import Struct
+from oci.data_catalog.models import CreateDataAssetDetails, FetchEntityLineageDetails
+
+from dbt_oci_lineage.catalog.oci import policy
+from dbt_oci_lineage.catalog.oci.client import Client, Response
+from dbt_oci_lineage.catalog.oci.destination import Destination
+from dbt_oci_lineage.catalog.oci.replies import Verdict
+from dbt_oci_lineage.catalog.oci.sandbox import Sandbox
+from dbt_oci_lineage.catalog.oci.throttle import back_off
+from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.text import one_line
+
+T = TypeVar("T")
+
+PROVIDER_TYPE = "Custom Lineage Provider"
+_TRIES, _MAX_WAIT_SECONDS = 3, 10.0
+_PAGE = 1000
+_RIGHTS = dict.fromkeys(
+    ("list_data_assets", "get_data_asset", "list_folders", "list_entities", "fetch_entity_lineage"), policy.READ_ASSETS
+) | {"create_data_asset": policy.MANAGE_ASSETS}  # any other call needs READ_CATALOGS
+
+
+class CallFailed(UserError):
+    def __init__(self, text: str, response: Response) -> None:
+        super().__init__(text)
+        self.headers = response.headers
+        self.status = response.failure.status if response.failure else 200  # None: no answer
+
+    @property
+    def is_denied(self) -> bool:
+        return self.status in (403, 404)
+
+
+class _Shape(Struct, frozen=True, rename="camel"):
+    pass
+
+
+class Named(_Shape, frozen=True, kw_only=True):
+    display_name: str | None = None
+    lifecycle_state: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.display_name or ""
+
+    @property
+    def exists(self) -> bool:
+        return self.lifecycle_state not in ("DELETING", "DELETED", "FAILED")
+
+
+class Catalog(Named, frozen=True, kw_only=True):
+    id: str
+
+
+class Folder(Named, frozen=True, kw_only=True):
+    key: str
+
+
+class Entity(Named, frozen=True, kw_only=True):
+    key: str
+
+
+class DataAsset(Named, frozen=True, kw_only=True):
+    key: str
+    type_key: str | None = None
+    properties: dict[str, dict[str, Any]] | None = None  # not in a list's summaries
+
+
+class Type(_Shape, frozen=True):
+    key: str = ""
+    name: str | None = None
+    type_category: str | None = None
+
+    @property
+    def is_lineage_provider(self) -> bool:
+        """Loosely, since Oracle renames types and publishes no key."""
+        name, category = (self.name or "").lower(), (self.type_category or "asset").lower()
+        return "lineage" in name and ("custom" in name or "provider" in name) and "asset" in category
+
+
+class LineageObject(_Shape, frozen=True):
+    object_key: str
+    display_name: str | None = None
+    parent_path: str | None = None
+
+
+class Relationship(_Shape, frozen=True):
+    from_object_key: str
+    to_object_key: str
+
+
+class Lineage(_Shape, frozen=True):
+    objects: list[LineageObject] | None
+    relationships: list[Relationship] | None = None
+
+
+class Execution(_Shape, frozen=True):
+    lifecycle_state: str
+    error_code: str | None = None
+    error_message: str | None = None
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.lifecycle_state.startswith("SUCCEEDED")
+
+    @property
+    def has_failed(self) -> bool:
+        return self.lifecycle_state in ("FAILED", "CANCELED")
+
+
+class LogLine(_Shape, frozen=True):
+    severity: str | None = None
+    log_message: str | None = None
+
+
+class _Page(Struct, Generic[T]):
+    items: list[T]
+
+
+class Resources:
+    """Each method raises CallFailed, which for missing rights names the policy that grants them."""
+
+    def __init__(self, client: Client, catalog_id: str | None = None) -> None:
+        self.client = client
+        self._id = catalog_id or client.destination.catalog_id
+
+    @classmethod
+    def open(cls, to: Destination, settings: Settings) -> Resources:
+        credentials = None
+        if settings.sandbox:
+            sandbox = Sandbox()
+            to, credentials = sandbox.destination(settings.payload_encoding), sandbox.credentials()
+        return cls(Client(to, settings.concurrency, credentials, settings.timeout))
+
+    def catalogs(self, compartment: str) -> list[Catalog]:
+        pages = self._pages("list_catalogs", list[Catalog], compartment)
+        return [catalog for page in pages for catalog in page if catalog.exists]
+
+    def types(self) -> list[Type]:
+        return self._items("list_types", Type)
+
+    def type_of(self, key: str) -> Type:
+        return self._one("get_type", Type, self._id, key)[0]
+
+    def data_assets(self) -> list[DataAsset]:
+        return [asset for asset in self._items("list_data_assets", DataAsset) if asset.exists]
+
+    def data_asset(self, key: str) -> tuple[DataAsset, Response]:
+        return self._one("get_data_asset", DataAsset, self._id, key)
+
+    def create_data_asset(self, name: str, type_key: str) -> DataAsset:
+        """Tried once: a call that timed out may have created it."""
+        details = CreateDataAssetDetails(display_name=name, type_key=type_key, description="Lineage from dbt-oci")
+        return self._one("create_data_asset", DataAsset, self._id, details, tries=1)[0]
+
+    def folders(self, asset: DataAsset) -> list[Folder]:
+        return [folder for folder in self._items("list_folders", Folder, asset.key) if folder.exists]
+
+    def entities(self, asset: DataAsset, folder: Folder) -> list[Entity]:
+        return [each for each in self._items("list_entities", Entity, asset.key, folder_key=folder.key) if each.exists]
+
+    def upstream(self, asset: DataAsset, entity: Entity) -> list[Lineage]:
+        details = FetchEntityLineageDetails(direction="UPSTREAM")
+        return list(self._pages("fetch_entity_lineage", Lineage, self._id, asset.key, entity.key, details))
+
+    def execution(self, job_key: str, key: str) -> Execution:
+        return self._one("get_job_execution", Execution, self._id, job_key, key)[0]
+
+    def logs(self, job_key: str, execution_key: str) -> list[LogLine]:
+        return self._items("list_job_logs", LogLine, job_key, execution_key)
+
+    def _items(self, operation: str, shape: Any, *keys: str, **filters: str) -> list[Any]:
+        pages = self._pages(operation, _Page[shape], self._id, *keys, **filters)
+        return [item for page in pages for item in page.items]
+
+    def _pages(self, operation: str, shape: Any, *args: object, **filters: str) -> Iterator[Any]:
+        seen: set[str] = set()
+        while True:
+            content, response = self._one(operation, shape, *args, limit=_PAGE, **filters)
+            yield content
+            if not (page := response.headers.get("opc-next-page")):
+                return
+            if page in seen:
+                raise CallFailed(f"The catalog gave the same page of {operation} twice. Try again later.", response)
+            seen.add(page)
+            filters["page"] = page
+
+    def _one(
+        self, operation: str, shape: type[T], *args: object, tries: Any = _TRIES, **options: object
+    ) -> tuple[T, Response]:
+        statement = policy.allowing(self.client.credentials.kind, _RIGHTS.get(operation, policy.READ_CATALOGS))
+        for attempt in range(1, tries + 1):
+            response = self.client.call(operation, f"{operation} needs this IAM policy: {statement}", *args, **options)
+            failure = response.failure
+            if not (failure and failure.status and failure.verdict is Verdict.LATER) or attempt == tries:
+                break
+            time.sleep(min(failure.retry_after or back_off(attempt), _MAX_WAIT_SECONDS))
+        if failure:
+            raise CallFailed(failure.reason, response)
+        try:
+            return msgspec.convert(response.content, shape), response
+        except msgspec.ValidationError as error:
+            raise CallFailed(f"The answer to {operation} is not understood: {one_line(error)}.", response) from None

@@ -1,0 +1,43 @@
+"""How many calls may be in flight, and how long to wait after a failure."""
+
+import random
+import time
+
+from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
+
+_FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 0.25, 15.0
+_OUTAGE_STREAK = 32
+
+
+def back_off(failures: int) -> float:
+    return min(_LONGEST_DELAY_SECONDS, _FIRST_DELAY_SECONDS * 2.0 ** min(failures - 1, 16)) * random.uniform(0.5, 1)
+
+
+class Throttle:
+    def __init__(self, concurrency: int) -> None:
+        self.asked_to_wait_until = 0.0
+        self._most = concurrency
+        self._window = float(concurrency)
+        self._narrowed_at = 0.0
+        self._streak = 0
+        self._paused_until = 0.0
+
+    @property
+    def calls_allowed(self) -> int:
+        return 0 if time.monotonic() < max(self._paused_until, self.asked_to_wait_until) else int(self._window)
+
+    def note(self, reply: Reply, sent_at: float) -> None:
+        now = time.monotonic()
+        if reply.verdict is not Verdict.LATER:
+            self._streak, self._window = 0, min(self._most, self._window + 0.25)
+            return
+        if reply.status == 429 and sent_at > self._narrowed_at:  # once for all the calls that were out together
+            self._window, self._narrowed_at = max(1.0, self._window / 2), now
+        if reply.retry_after:
+            self.asked_to_wait_until = max(self.asked_to_wait_until, now + reply.retry_after)
+        self._streak += 1
+        if self._streak % _OUTAGE_STREAK == 0:  # the service is down, so trying the next events would fail too
+            self._paused_until = now + back_off(self._streak // _OUTAGE_STREAK + 1)
+
+    def reset(self) -> None:
+        self._streak, self._paused_until = 0, 0.0

@@ -1,0 +1,147 @@
+"""Store events, send them in the background, and say at the end what became of them."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, TypeVar
+
+from dbt_oci_lineage.catalog.oci.destination import Destination
+from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
+from dbt_oci_lineage.catalog.outbox.ledger import RunStart
+from dbt_oci_lineage.catalog.outbox.sender import Receipt, Sender, Task
+from dbt_oci_lineage.catalog.outbox.storage import LOCK_SECONDS, Put
+from dbt_oci_lineage.catalog.outbox.store import Store
+from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.util.errors import bug_message
+from dbt_oci_lineage.util.threads import Progress, start_thread
+
+if TYPE_CHECKING:
+    from dbt_oci_lineage.catalog.oci.auth import Credentials
+    from dbt_oci_lineage.catalog.oci.client import Client
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.02
+
+
+class Delivery:
+    """Its thread alone uses the sender and the outbox. Each method hands that thread a task, and waits for it."""
+
+    def __init__(self, to: Destination, settings: Settings, sandbox: "Credentials | None" = None) -> None:
+        self._settings = settings
+        self._tasks: SimpleQueue[Task] = SimpleQueue()
+        self._store = Store(to, settings.outbox_folder, min(settings.timeout, LOCK_SECONDS))
+        connect = partial(_connect, to, settings.concurrency, sandbox)
+        self._sender = Sender(self._store, connect, settings.concurrency, self._tasks.put)
+        self._is_closed = False
+        self._has_thread = start_thread(self._loop)
+
+    def start(self, foreign_target: Callable[[Payload], str | None] = lambda _: None) -> None:
+        """Send now, and not only in `wait`. `foreign_target` picks the backlog's events that are left alone."""
+
+        def start() -> None:
+            self._sender.foreign_target = foreign_target
+            self._sender.sends_own = self._sender.sends_backlog = True
+
+        self._run(start)
+
+    def note_run(self, run: RunStart) -> None:
+        """The events stored from now on are this run's."""
+        self._run(lambda: self._store.note_run(run))
+
+    def note_unchanged(self, jobs: int) -> None:
+        self._run(lambda: self._store.note_unchanged(jobs))
+
+    def has_failed_import(self, job: JobKey) -> bool:
+        return self._run(lambda: self._store.has_failed_import(job))
+
+    def store(self, payloads: Sequence[Payload], how: Put) -> None:
+        if payloads:
+            self._run(lambda: self._sender.add(payloads, how))
+
+    def unchanged(self, fingerprints: Mapping[JobKey, bytes]) -> set[JobKey]:
+        """The jobs of which the catalog already has the same."""
+        seconds = self._settings.resend_after * 86_400
+        return self._run(lambda: {job for job, each in fingerprints.items() if self._store.holds(job, each, seconds)})
+
+    def withdraw(self, events: Sequence[tuple[str, str]]) -> None:
+        """Forget the provisional events with these run ids and types."""
+        self._run(lambda: self._store.withdraw(events))
+
+    def wait(self, idle_timeout: float, progress: Progress, drains: bool = False) -> None:
+        """Our own events have for as long as one goes every `idle_timeout` seconds, and the backlog that long in all.
+
+        With `drains`, the backlog is treated as our own.
+        """
+        self._run(self._sender.retry_now)
+        backlog = left = self._run(self._sender.waiting) if drains else 0
+        backlog_deadline = deadline = time.monotonic() + idle_timeout
+        done = -1
+        while (status := self._run(self._sender.status)).has_own or status.has_backlog:
+            now = time.monotonic()
+            if done != (done := status.settled if drains else status.own_settled):
+                deadline = now + idle_timeout
+            elif drains and now > deadline and left > (left := self._run(self._sender.waiting)):
+                deadline = now + idle_timeout  # other processes are sending them
+            if now > backlog_deadline and not drains:
+                self._run(self._stop_backlog)
+            is_late = max(now, status.not_before) > (deadline if status.has_own or drains else backlog_deadline)
+            if is_late or not progress(done, backlog or status.own_total):
+                return
+            self._idle(_POLL_SECONDS)
+
+    def close(self) -> Receipt:
+        def close() -> Receipt:
+            self._is_closed = True
+            return self._sender.close(self._settings.timeout, self._settings.sandbox)
+
+        return self._run(close)
+
+    def _stop_backlog(self) -> None:
+        self._sender.sends_backlog = False
+
+    def _run(self, task: Callable[[], T]) -> T:
+        if not self._has_thread:
+            return task()
+        result: Future[T] = Future()
+
+        def work() -> None:
+            try:
+                result.set_result(task())
+            except Exception as error:
+                result.set_exception(error)
+
+        self._tasks.put(work)
+        return result.result()
+
+    def _idle(self, seconds: float) -> None:
+        if self._has_thread:
+            time.sleep(seconds)
+        else:
+            self._turn(seconds)
+
+    def _loop(self) -> None:
+        while not self._is_closed:
+            self._turn(0.1)
+
+    def _turn(self, seconds: float) -> None:
+        try:
+            self._sender.step()
+            with contextlib.suppress(Empty):
+                self._tasks.get(timeout=seconds)()
+                while not self._is_closed:
+                    self._tasks.get_nowait()()
+        except Exception as error:  # the loop must go on, since the other thread waits for its tasks
+            log.debug("Sending failed", exc_info=True)
+            self._sender.halt(bug_message(error))
+
+
+def _connect(to: Destination, connections: int, sandbox: "Credentials | None") -> "Client":
+    from dbt_oci_lineage.catalog.oci.client import Client
+
+    return Client(to, connections, sandbox)

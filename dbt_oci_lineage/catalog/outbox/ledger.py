@@ -1,0 +1,147 @@
+"""What each destination was last told of each job, and its recent runs. Losing it costs a resend, never a wrong answer.
+
+It shares the outbox's file, so that it is written in the transaction which removes an accepted event.
+"""
+
+import sqlite3
+import time
+from datetime import datetime, timezone
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from dbt_oci_lineage.catalog.oci.destination import Destination
+from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
+from dbt_oci_lineage.catalog.oci.replies import Reply
+from dbt_oci_lineage.events.facts import PublishedJob, PublishedNode
+from dbt_oci_lineage.util.enums import EventType
+
+OF_JOB = "destination = ? and job_name = ? and job_namespace = ?"
+KEPT_RUNS = 50  # for each destination and project
+
+
+class RunStart(Struct, frozen=True):
+    started_at: datetime
+    command: str
+    target: str | None = None
+    project: str | None = None
+
+
+class RecentRun(RunStart, frozen=True, kw_only=True):
+    accepted: int
+    unchanged: int
+    waiting: int
+    rejected: int
+
+
+class Import(NamedTuple):
+    """A job's latest, until it is seen to end."""
+
+    job: JobKey
+    job_key: str
+    execution_key: str
+
+
+class FailedImport(Struct, frozen=True):
+    job_name: str
+    message: str
+    job_namespace: str
+    is_resent: bool  # and that import has not been seen to end
+
+
+class Ledger:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def holds(self, to: Destination, job: JobKey, fingerprint: bytes, seconds: float) -> bool:
+        """Whether the catalog accepted this within so many seconds, and nothing else of the job is on its way."""
+        waiting = f"select 1 from events where {OF_JOB} and state = 'waiting'"
+        query = f"select accepted_at from ledger where {OF_JOB} and fingerprint = ? and not exists ({waiting})"
+        rows = self._db.execute(query, [to.key, *job, fingerprint, to.key, *job]).fetchall()
+        return any(-300 < time.time() - accepted_at < seconds for (accepted_at,) in rows)
+
+    def mark_unconfirmed(self, to: Destination, payload: Payload) -> None:
+        """The catalog may import this event and we may never hear so, and then an undoing of it must be sent."""
+        update = f"update ledger set fingerprint = null where {OF_JOB} and fingerprint is not ?"
+        self._db.execute(update, [to.key, *payload.job, payload.fingerprint])
+
+    def note_accepted(self, to: Destination, payload: Payload, reply: Reply) -> None:
+        if payload.type is EventType.START:  # the closing event says what the catalog has
+            return
+        job_key, execution_key = reply.job or (None, None)
+        self._db.execute(
+            "insert into ledger (destination, job_name, job_namespace, fingerprint, facts, accepted_at, import_job_key,"
+            " import_execution_key) values (?, ?, ?, ?, ?, ?, ?, ?)"
+            " on conflict (destination, job_name, job_namespace) do update set"
+            " fingerprint = excluded.fingerprint, accepted_at = excluded.accepted_at,"
+            # A retired job keeps its facts, in case that import fails.
+            " facts = coalesce(excluded.facts, facts), is_retired = excluded.facts is null,"
+            " import_job_key = excluded.import_job_key, import_execution_key = excluded.import_execution_key,"
+            # An import with no job key cannot be followed, so no success would ever clear the failure.
+            " import_failure = case when excluded.import_job_key is not null then import_failure end",
+            [to.key, *payload.job, payload.fingerprint, payload.facts, time.time(), job_key, execution_key],
+        )
+
+    def jobs(self, to: Destination) -> list[PublishedJob]:
+        """Those of dbt's nodes."""
+        current = "destination = ? and facts is not null and not is_retired"
+        rows = self._db.execute(
+            f"select job_name, job_namespace, facts from ledger where {current}", [to.key]
+        ).fetchall()
+        return [
+            PublishedJob(name, namespace, msgspec.json.decode(facts, type=PublishedNode))
+            for name, namespace, facts in rows
+        ]
+
+    def open_imports(self, to: Destination) -> list[Import]:
+        """Newest first."""
+        fields = "job_name, job_namespace, import_job_key, import_execution_key"
+        query = f"select {fields} from ledger where destination = ? and import_job_key is not null"
+        rows = self._db.execute(f"{query} order by accepted_at desc", [to.key]).fetchall()
+        return [Import(JobKey(name, namespace), *keys) for name, namespace, *keys in rows]
+
+    def note_import_ended(self, to: Destination, ended: Import, failure: str | None) -> None:
+        """After a failure, what the catalog has of the job is not known, so the next run sends it."""
+        fields = "import_job_key = null, import_execution_key = null, import_failure = ?"
+        fields += ", fingerprint = null, is_retired = 0, import_failures = import_failures + 1" if failure else ""
+        update = f"update ledger set {fields} where {OF_JOB} and import_execution_key = ?"
+        self._db.execute(update, [failure, to.key, *ended.job, ended.execution_key])
+
+    def failed_imports(self, to: Destination) -> list[FailedImport]:
+        fields = "job_name, import_failure, job_namespace, import_job_key"
+        query = f"select {fields} from ledger where destination = ? and import_failure is not null"
+        return [
+            FailedImport(name, why, space, bool(key)) for name, why, space, key in self._db.execute(query, [to.key])
+        ]
+
+    def has_failed_import(self, to: Destination, job: JobKey) -> bool:
+        """And nothing has been sent in its place."""
+        query = f"select 1 from ledger where {OF_JOB} and import_failure is not null and import_job_key is null"
+        return bool(self._db.execute(query, [to.key, *job]).fetchall())
+
+    def note_run(self, to: Destination, run: RunStart) -> int | None:
+        own = "destination = ? and project is ?"
+        oldest_kept = f"select id from runs where {own} order by id desc limit 1 offset {KEPT_RUNS - 2}"
+        self._db.execute(f"delete from runs where {own} and id < ({oldest_kept})", [to.key, run.project] * 2)
+        insert = "insert into runs (destination, project, started_at, command, target) values (?, ?, ?, ?, ?)"
+        values = to.key, run.project, run.started_at.timestamp(), run.command, run.target
+        return self._db.execute(insert, values).lastrowid
+
+    def runs(self, to: Destination) -> list[RecentRun]:
+        by_state = "select run, state, count(*) from events where destination = ? group by run, state"
+        left = {(run, state): events for run, state, events in self._db.execute(by_state, [to.key]).fetchall()}
+        query = "select id, started_at, accepted, unchanged, command, target, project from runs where destination = ?"
+        return [
+            RecentRun(
+                datetime.fromtimestamp(at, timezone.utc),
+                *names,
+                accepted=accepted,
+                unchanged=unchanged,
+                waiting=left.get((id, "waiting"), 0),
+                rejected=left.get((id, "rejected"), 0),
+            )
+            for id, at, accepted, unchanged, *names in self._db.execute(
+                f"{query} order by id desc", [to.key]
+            ).fetchall()
+        ]

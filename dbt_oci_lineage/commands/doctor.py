@@ -1,0 +1,106 @@
+"""What `dbt-oci doctor` checks, in order. Each failure names its fix."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from datetime import datetime, timezone
+from pathlib import Path
+
+from dbt_oci_lineage.catalog.outbox.storage import opened
+from dbt_oci_lineage.commands import doctor_catalog
+from dbt_oci_lineage.commands.doctor_catalog import Finding, fail, note, ok
+from dbt_oci_lineage.dbt import manifest, profiles
+from dbt_oci_lineage.dbt.model import Invocation, Manifest
+from dbt_oci_lineage.dbt.project import Project
+from dbt_oci_lineage.dbt.runner.executable import cannot_start, find_dbt
+from dbt_oci_lineage.dbt.sources import artifacts
+from dbt_oci_lineage.lineage.facets.dataset import declared
+from dbt_oci_lineage.lineage.naming import DatasetNamer
+from dbt_oci_lineage.pipeline.exclusion import Exclusion
+from dbt_oci_lineage.settings import openlineage
+from dbt_oci_lineage.settings.keys import Settings, unknown_targets
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.text import count, one_line
+from dbt_oci_lineage.warehouses.adapters import WAREHOUSES
+
+_EXAMPLE_NAMES = 3
+
+
+def examine(project: Project, probes: bool) -> Iterator[Finding]:
+    settings = project.settings
+    checks: dict[str, Callable[[], Iterator[Finding]]] = {
+        "dbt": lambda: _dbt(settings),
+        "project": lambda: _project(project),
+        "settings": lambda: _settings(settings),
+        "catalog": lambda: doctor_catalog.examine(settings, probes),
+        "outbox": lambda: _outbox(settings),
+    }
+    for subject, check in checks.items():
+        try:
+            yield from check()
+        except UserError as error:
+            yield fail(subject, str(error))
+    if others := openlineage.transports().others:
+        yield ok("transport", f"Events also go to OpenLineage's {others.get('type')} transport.")
+
+
+def _dbt(settings: Settings) -> Iterator[Finding]:
+    dbt = find_dbt(settings.dbt)
+    # Not `--version`, which looks up the latest release on the internet. This prints the version too, and no more.
+    command = [str(Path(dbt).absolute()), "debug", "--config-dir"]
+    env = os.environ | {"DO_NOT_TRACK": "1", "DBT_QUIET": "false"}
+    try:
+        with tempfile.TemporaryDirectory() as folder:  # for dbt's log
+            done = subprocess.run(command, cwd=folder, env=env, capture_output=True, errors="replace", timeout=60)
+    except OSError as error:
+        raise cannot_start(dbt, error) from None
+    except subprocess.TimeoutExpired:
+        raise UserError(f"`{' '.join(command)}` did not end in a minute. Try it by hand.") from None
+    version = re.search(r"(?:dbt\S*?[= ])(\d+\.\d+[\w.-]*)", done.stdout + done.stderr)
+    if done.returncode and not version:
+        raise UserError(f"`{' '.join(command)}` failed: {one_line(done.stderr[-200:] or done.stdout)}. Reinstall dbt.")
+    yield ok("dbt", f"{version[1] if version else 'an unknown version'} at {dbt}")
+
+
+def _project(found: Project) -> Iterator[Finding]:
+    settings = found.settings
+    blank = Invocation(id="", started_at=datetime.now(timezone.utc), command="doctor", project_name=found.name)
+    invocation = profiles.describe(blank, found)
+    yield ok("project", f"{found.name} in {found.folder}, target {invocation.target} ({invocation.adapter})")
+    if invocation.adapter not in WAREHOUSES:
+        yield note("project", "This adapter is not a known one. Check the names, and set `namespace` if need be.")
+    path = found.target_dir / "manifest.json"
+    nodes = manifest.parse(artifacts.read(path, manifest.RawManifest)) if path.exists() else Manifest()
+    namer = DatasetNamer(invocation, nodes, settings)
+    yield ok("namespace", namer.namespace)
+    for node in [node for node in nodes.nodes.values() if node.is_dataset][:_EXAMPLE_NAMES]:
+        yield ok("dataset", f"{namer.of(node).name}, as dbt last parsed it")
+    if unknown := [name for name in settings.routes if name and name not in invocation.profile_targets]:
+        yield note("setting", unknown_targets(unknown))
+    (exclusion := Exclusion(settings.exclude)).learn_tables(declared(nodes, namer))
+    for pattern in exclusion.unmatched if nodes.nodes else ():
+        yield note("setting", f"The exclude pattern {pattern!r} matches none of the project's tables.")
+    if not nodes.nodes:
+        yield note("dataset", "Run `dbt parse`, and doctor will show names as they will be sent.")
+
+
+def _settings(settings: Settings) -> Iterator[Finding]:
+    for name, origin in settings.origins.items():
+        if not any(problem.startswith(f"{origin} ") for problem in settings.problems):
+            value = getattr(settings, name)
+            shown = ", ".join(map(str, value)) if isinstance(value, tuple) else value
+            shown = count(len(value), "rule") if name == "rename" else shown
+            yield ok("setting", f"{name} = {shown}, from {origin}")
+    yield from (fail("setting", problem) for problem in settings.problems)
+
+
+def _outbox(settings: Settings) -> Iterator[Finding]:
+    with opened(settings.outbox_folder) as outbox:
+        states = outbox.counts()
+    if not states:
+        yield ok("outbox", f"empty, in {settings.outbox_folder}")
+        return
+    held = ", ".join(f"{number:,} {state}" for state, number in states.items())
+    yield note("outbox", f"{held}, in {settings.outbox_folder}. See `dbt-oci outbox list`, then `flush`.")

@@ -1,0 +1,129 @@
+"""The checks that call the catalog."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from enum import Enum
+from functools import partial
+from typing import NamedTuple
+
+from openlineage.client.uuid import generate_new_uuid
+
+from dbt_oci_lineage.catalog.oci import payload, replies
+from dbt_oci_lineage.catalog.oci.destination import SANDBOX, Destination
+from dbt_oci_lineage.catalog.oci.replies import Verdict
+from dbt_oci_lineage.catalog.oci.resources import PROVIDER_TYPE, CallFailed, DataAsset, Resources
+from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent
+from dbt_oci_lineage.settings.keys import HOW_TO_SET_IDS, Settings
+from dbt_oci_lineage.util.enums import EventType
+from dbt_oci_lineage.util.errors import UserError
+
+
+class Level(Enum):
+    OK = "ok"
+    NOTE = "note"
+    FAIL = "FAIL"
+
+
+class Finding(NamedTuple):
+    level: Level
+    subject: str
+    text: str
+
+
+PROBE_NAME = "dbt-oci-doctor-probe"
+_FOLLOW_SECONDS = 120
+
+
+ok, note, fail = (partial(Finding, level) for level in Level)
+
+
+def examine(settings: Settings, probes: bool) -> Iterator[Finding]:
+    resources = Resources.open(_destination(settings), settings)
+    client = resources.client
+    yield ok("credentials", "a throwaway key for the sandbox" if settings.sandbox else client.credentials.kind)
+    try:
+        asset, response = resources.data_asset(client.destination.data_asset_key)
+        finding, headers = _asset(resources, asset), response.headers
+    except CallFailed as error:
+        if error.status is None:
+            raise UserError(f"{error} Check the region, the endpoint and any proxy.") from None
+        denied = "It cannot be read, which is normal under the least policy."
+        denied += "" if probes else " `doctor --probe` tests the ids and the policy."
+        finding = note("data asset", denied) if error.is_denied else fail("data asset", str(error))
+        headers = error.headers
+    yield ok("endpoint", f"{client.endpoint} answers")
+    if (skew := replies.clock_skew(headers)) is not None:
+        is_right = abs(skew) <= replies.MAX_CLOCK_SKEW_SECONDS
+        text = f"{abs(skew):.0f} s from the server's" + ("" if is_right else ", and OCI allows 300. Set the clock.")
+        yield Finding(Level.OK if is_right else Level.FAIL, "clock", text)
+    yield finding
+    if probes and settings.dry_run:
+        raise UserError("dry_run is on, so no probe is sent. Add --oci-no-dry-run.")
+    if probes:
+        yield from _probe(resources, settings)
+
+
+def _destination(settings: Settings) -> Destination:
+    if settings.sandbox:
+        return SANDBOX
+    if not settings.is_safe_to_send:
+        raise UserError("Not tried. Fix the settings above first.")
+    if destination := Destination.of(settings):
+        return destination
+    if target := next((name for name, route in settings.routes.items() if name and route), None):
+        raise UserError(f"This target does not publish. Check one that does, with --target {target}.")
+    raise UserError(f"None is set. {HOW_TO_SET_IDS}")
+
+
+def _asset(resources: Resources, asset: DataAsset) -> Finding:
+    state, kind = asset.lifecycle_state or "ACTIVE", None
+    with contextlib.suppress(CallFailed):  # the finding says that it cannot be read
+        kind = resources.type_of(asset.type_key).name if asset.type_key else None
+    if state != "ACTIVE" or (kind and "lineage" not in kind.lower()):
+        fix = f"Give the key of an active asset of type {PROVIDER_TYPE}."
+        return fail("data asset", f"{asset.name} is {state}, of type {kind}. {fix}")
+    return ok("data asset", f"{asset.name}, of type {kind}" if kind else f"{asset.name}; its type cannot be read")
+
+
+def _probe(resources: Resources, settings: Settings) -> Iterator[Finding]:
+    reply = resources.client.send(_probe_event(settings))
+    if reply.verdict is not Verdict.ACCEPTED or not reply.job:
+        hint = (
+            " Try --oci-payload-encoding plain, or --oci-omit-facets debug." if reply.verdict is Verdict.REFUSED else ""
+        )
+        yield fail("probe", f"{reply.reason}{hint} (opc-request-id {reply.request_id})")
+        return
+    yield ok("probe", f"The event of job {PROBE_NAME} was accepted (opc-request-id {reply.request_id}).")
+    job_key, execution_key = reply.job
+    by_hand = f"Look for execution {execution_key} among the catalog's jobs."
+    try:
+        yield from _import_job(resources, job_key, execution_key) if job_key else [note("import job", by_hand)]
+    except CallFailed as error:
+        yield note("import job", f"{by_hand} {error}")
+
+
+def _import_job(resources: Resources, job_key: str, key: str) -> Iterator[Finding]:
+    deadline = time.monotonic() + _FOLLOW_SECONDS
+    while not (
+        (job := resources.execution(job_key, key)).has_succeeded or job.has_failed or time.monotonic() > deadline
+    ):
+        time.sleep(1)
+    level = Level.OK if job.has_succeeded else Level.FAIL if job.has_failed else Level.NOTE
+    yield Finding(level, "import job", f"{job.lifecycle_state} {job.error_message or ''}".strip())
+    for line in resources.logs(job_key, key):
+        yield note("import log", f"{line.severity or ''} {line.log_message or ''}".strip())
+
+
+def _probe_event(settings: Settings) -> payload.Payload:
+    namespace = settings.namespace or "oracle://dbt-oci-probe.invalid:1521"
+    event = RunEvent(
+        event_type=EventType.COMPLETE,
+        event_time=datetime.now(timezone.utc),
+        run=Run(str(generate_new_uuid())),
+        job=Job("dbt-oci", PROBE_NAME),
+        inputs=(Dataset(namespace, "PROBE.DBT_OCI.PROBE_INPUT"),),
+        outputs=(Dataset(namespace, "PROBE.DBT_OCI.PROBE_OUTPUT"),),
+    )
+    return payload.prepare(event, settings)

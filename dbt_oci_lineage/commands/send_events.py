@@ -1,0 +1,47 @@
+"""`send-events`: the lineage of a run that has ended, from dbt's artifacts or from dbt Cloud."""
+
+import dataclasses
+from datetime import date, datetime
+from typing import NamedTuple
+
+from dbt_oci_lineage.dbt.command import DbtCommand
+from dbt_oci_lineage.dbt.sources.artifacts import latest_run
+from dbt_oci_lineage.dbt.sources.cloud import CloudRuns
+from dbt_oci_lineage.dbt.sources.cloud_api import Cloud
+from dbt_oci_lineage.dbt.sources.parts import Source
+from dbt_oci_lineage.events.event import in_utc
+from dbt_oci_lineage.pipeline.publish import publish
+from dbt_oci_lineage.pipeline.report import RunReport
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.threads import Progress
+
+
+class CloudOptions(NamedTuple):
+    run: int | None
+    job: int | None
+    account: int | None
+    host: str
+    since: date | str | None = None
+
+
+def send_finished_run(command: DbtCommand, cloud: CloudOptions, progress: Progress) -> RunReport:
+    if cloud.since is not None and not cloud.job:
+        raise UserError("--since chooses among a dbt Cloud job's runs. Give --cloud-job too.")
+    if not (cloud.run or cloud.job):
+        return publish(latest_run(command), progress)
+    if cloud.run and cloud.job:
+        raise UserError("Give --cloud-run or --cloud-job, not both.")
+    if not cloud.account:
+        raise UserError("Give dbt Cloud's account as --cloud-account or DBT_CLOUD_ACCOUNT_ID.")
+    runs = CloudRuns(command, Cloud(cloud.host, cloud.account), cloud.run, cloud.job, _time(cloud.since))
+    report = publish(Source(runs.settings, runs.parts()), progress)
+    if any(receipt.is_stored for receipt in report.receipts):
+        runs.mark_sent(report.runs)
+    return dataclasses.replace(report, errors=(*runs.skipped, *report.errors))
+
+
+def _time(since: date | str | None) -> datetime | None:
+    try:
+        return None if since is None else in_utc(datetime.fromisoformat(str(since).replace("Z", "+00:00")))
+    except (ValueError, OverflowError):
+        raise UserError(f"--since {since!r} is not a time. Write it as 2026-03-01 or 2026-03-01T06:00:00Z.") from None

@@ -1,0 +1,106 @@
+"""What became of the lineage that was sent: recent runs, what waits, and imports that failed."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from dbt_oci_lineage.catalog.oci.destination import Destination
+from dbt_oci_lineage.catalog.outbox.ledger import FailedImport, Import, Ledger, RecentRun
+from dbt_oci_lineage.catalog.outbox.storage import State, opened
+from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.text import one_line
+
+if TYPE_CHECKING:  # the SDK is slow to import, and is needed only while an import is open
+    from dbt_oci_lineage.catalog.oci.resources import Resources
+
+
+class Status(Struct, frozen=True):
+    destinations: Sequence[Destination]
+    runs: Sequence[RecentRun]  # newest first
+    waiting: int
+    rejected: int
+    failed_imports: Sequence[FailedImport]
+    succeeded_imports: int  # seen to end just now
+    open_imports: int
+    problems: Sequence[str]  # why some of those could not be followed
+
+
+class _Ended(Struct, frozen=True):
+    failure: str | None
+
+
+def read(settings: Settings, project: str | None) -> Status:
+    """Of this target's destination; for a target that has none, of the project's; with no settings, of all."""
+    with opened(settings.outbox_folder) as outbox:
+        wanted = set(filter(None, settings.routes.values()))
+        known = [to.reached_by(settings) for to in outbox.destinations() if to.key in wanted or not wanted]
+        current = Destination.in_use(settings)
+        destinations, ledger = [current] if current else known, outbox.ledger
+        outcomes = [outcome for to in destinations for outcome in _follow_imports(to, ledger, settings)]
+        runs = (run for to in destinations for run in ledger.runs(to) if not project or run.project in (project, None))
+        left = sum(map(outbox.counts, destinations), Counter[State]())
+        return Status(
+            destinations,
+            sorted(runs, key=lambda run: run.started_at, reverse=True),
+            left[State.WAITING],
+            left[State.REJECTED],
+            [failed for to in destinations for failed in ledger.failed_imports(to)],
+            outcomes.count(_Ended(None)),
+            sum(len(ledger.open_imports(to)) for to in destinations),
+            list(dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, str))),
+        )
+
+
+def _follow_imports(to: Destination, ledger: Ledger, settings: Settings) -> Iterator[_Ended | str | None]:
+    """For each: how it ended, why it cannot be read, or None while it runs."""
+    if not (imports := ledger.open_imports(to)):
+        return
+    from dbt_oci_lineage.catalog.oci.resources import Resources
+
+    try:
+        resources = Resources.open(to, settings)
+    except UserError as error:
+        yield str(error)
+        return
+    deadline = time.monotonic() + settings.timeout
+    with ThreadPoolExecutor(settings.concurrency) as pool:
+        for start in range(0, len(imports), settings.concurrency):
+            batch = imports[start : start + settings.concurrency]
+            outcomes = list(pool.map(partial(_outcome, resources), batch))
+            for each, outcome in zip(batch, outcomes, strict=True):
+                if isinstance(outcome, _Ended):
+                    ledger.note_import_ended(to, each, outcome.failure)
+            yield from outcomes
+            # If none of these can be read, the policy or the network would stop the rest too.
+            if all(isinstance(outcome, str) for outcome in outcomes) or time.monotonic() > deadline:
+                return
+
+
+def _outcome(resources: Resources, each: Import) -> _Ended | str | None:
+    try:
+        execution = resources.execution(each.job_key, each.execution_key)
+    except UserError as error:
+        return str(error)
+    if not execution.has_failed:
+        return _Ended(None) if execution.has_succeeded else None
+    message = ": ".join(filter(None, (execution.error_code, execution.error_message)))
+    if not execution.error_message:
+        with contextlib.suppress(UserError):  # the execution's key is then given, to look it up by
+            lines = resources.logs(each.job_key, each.execution_key)
+            errors = (line.log_message or "" for line in lines if (line.severity or "").upper() in ("ERROR", "SEVERE"))
+            message = " ".join([message, *errors]).strip()
+    return _Ended(
+        one_line(
+            secrets.scrub_error(message or f"Execution {each.execution_key} is {execution.lifecycle_state}."), 1000
+        )
+    )

@@ -1,0 +1,205 @@
+"""Whether the published tables are attached to those that the catalog has harvested. It only reads."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from dbt_oci_lineage.catalog.oci.resources import CallFailed, DataAsset, Entity, Lineage, LineageObject, Resources
+from dbt_oci_lineage.events.event import RunEvent
+from dbt_oci_lineage.graph.model import closure
+from dbt_oci_lineage.pipeline.exit import Exit
+from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.util.enums import EventType, StrEnum
+
+_PROPERTIES = ("host", "port", "database")  # the others may be secret
+
+
+class Verdict(StrEnum):
+    LINKED = "linked"
+    NOT_LINKED = "not linked"
+    NOT_HARVESTED = "not harvested"
+    UNKNOWN = "unknown"
+
+
+class Table(NamedTuple):
+    namespace: str
+    name: str
+
+    @property
+    def place(self) -> tuple[str, str] | None:
+        """Its schema and its own name. A file has no such place."""
+        parts = self.name.split(".")
+        return (parts[-2], parts[-1]) if len(parts) > 1 and "/" not in self.name else None
+
+
+class Verified(Struct, frozen=True):
+    name: str
+    verdict: Verdict
+    namespace: str
+    reason: str | None = None
+    asset_key: str | None = None  # of the data asset that holds it
+
+
+class Suggestion(Struct, frozen=True):
+    """For the tables of one asset that are not linked."""
+
+    table: Table  # the first of them
+    asset: str
+    properties: Mapping[str, str]
+    settings: Mapping[str, object]
+    problem: str | None = None  # why the properties could not be read
+
+
+class _Harvested(NamedTuple):
+    asset: DataAsset
+    schema: str
+    entity: Entity
+
+
+def published(events: Sequence[RunEvent], settings: Settings) -> dict[Table, tuple[Table, ...]]:
+    """Each table that was written, with its inputs, as the catalog was last told."""
+    exit = Exit(settings, sinks=())
+    for event in events:
+        exit.exclusion.learn(event)
+    complete = sorted((e for e in events if e.event_type is EventType.COMPLETE), key=lambda event: event.event_time)
+    return {
+        table: tuple(read for each in event.inputs if (read := Table(each.namespace, each.name)) != table)
+        for event in exit.filtered(complete)
+        for table in (Table(output.namespace, output.name) for output in event.outputs)
+    }
+
+
+def verify(resources: Resources, tables: Mapping[Table, Sequence[Table]], concurrency: int) -> list[Verified]:
+    named = [table for output, inputs in tables.items() for table in (output, *inputs)]
+    harvest = _Harvest(resources, {table.place[0].lower() for table in named if table.place})
+    with ThreadPoolExecutor(concurrency) as pool:
+        return sorted(pool.map(partial(_verified, resources, harvest), tables, tables.values()), key=lambda t: t.name)
+
+
+def suggestions(resources: Resources, tables: Iterable[Verified], settings: Settings) -> Iterator[Suggestion]:
+    first: dict[str, Table] = {}
+    for each in tables:
+        if each.verdict is Verdict.NOT_LINKED and each.asset_key:
+            first.setdefault(each.asset_key, Table(each.namespace, each.name))
+    for key, table in first.items():
+        try:
+            asset, _ = resources.data_asset(key)
+        except CallFailed as error:
+            yield Suggestion(table, key, {}, {}, str(error))
+            continue
+        given = {name: value for group in (asset.properties or {}).values() for name, value in group.items()}
+        properties = {name: str(given[name]) for name in _PROPERTIES if given.get(name)}
+        yield Suggestion(table, asset.name, properties, _worth_trying(table, properties, settings))
+
+
+class _Harvest:
+    """The tables of some schemas in every data asset. Each schema is listed once."""
+
+    def __init__(self, resources: Resources, schemas: Collection[str]) -> None:
+        self.problem: str | None = None  # why some may be missing
+        self._tables: dict[tuple[str, str], list[_Harvested]] = defaultdict(list)
+        try:
+            assets = resources.data_assets()
+        except CallFailed as error:
+            self.problem, assets = str(error), []
+        own_key = resources.client.destination.data_asset_key
+        provider_type = next((asset.type_key for asset in assets if asset.key == own_key), None)
+        for asset in assets:
+            if asset.key != own_key and not (provider_type and asset.type_key == provider_type):
+                self._add(resources, asset, schemas)
+
+    def find(self, table: Table) -> list[_Harvested]:
+        schema, name = table.place or ("", "")
+        found = self._tables.get((schema.lower(), name.lower()), [])
+        if len({each.asset.key for each in found}) == 1:  # Oracle may have both ORDERS and "Orders"
+            return [each for each in found if (each.schema, each.entity.name) == (schema, name)] or found
+        return found
+
+    def _add(self, resources: Resources, asset: DataAsset, schemas: Collection[str]) -> None:
+        try:
+            for folder in resources.folders(asset):
+                for entity in resources.entities(asset, folder) if folder.name.lower() in schemas else ():
+                    self._tables[folder.name.lower(), entity.name.lower()].append(
+                        _Harvested(asset, folder.name, entity)
+                    )
+        except CallFailed as error:
+            self.problem = f"Data asset {asset.name} cannot be listed. {error}"
+
+
+def _verified(resources: Resources, harvest: _Harvest, table: Table, inputs: Sequence[Table]) -> Verified:
+    found = harvest.find(table)
+    verdict, reason = Verdict.UNKNOWN, harvest.problem
+    if not table.place:
+        reason = "Its name has no schema to look in."
+    elif len(found) > 1:
+        reason = f"Several harvested tables have its name, in {', '.join(sorted({each.asset.name for each in found}))}."
+    elif not found:
+        verdict = Verdict.UNKNOWN if harvest.problem else Verdict.NOT_HARVESTED
+    elif not inputs:
+        reason = "It is harvested, but has no inputs to look for."
+    else:
+        verdict, reason = _link(resources, harvest, found[0], inputs)
+    return Verified(table.name, verdict, table.namespace, reason, found[0].asset.key if len(found) == 1 else None)
+
+
+def _link(
+    resources: Resources, harvest: _Harvest, found: _Harvested, inputs: Sequence[Table]
+) -> tuple[Verdict, str | None]:
+    try:
+        upstream = _upstream(resources.upstream(found.asset, found.entity), found.entity.key)
+    except CallFailed as error:
+        return Verdict.UNKNOWN, str(error)
+    if upstream is None:
+        return Verdict.UNKNOWN, "The catalog's lineage of it is not understood."
+    missing = [table for table in inputs if not any(_is_same(table, each, harvest) for each in upstream)]
+    # The catalog may leave out an input that it has not harvested.
+    if not missing or (len(missing) < len(inputs) and not any(map(harvest.find, missing))):
+        return Verdict.LINKED, None
+    if harvest.problem:  # the table that is linked may be in the asset that could not be listed
+        return Verdict.UNKNOWN, harvest.problem
+    return Verdict.NOT_LINKED, f"Its lineage does not show {', '.join(table.name for table in missing)}."
+
+
+def _upstream(pages: Sequence[Lineage], key: str) -> list[LineageObject] | None:
+    """All that leads to this object, since processes lie between tables. None if the reply does not hold together."""
+    objects = {each.object_key: each for page in pages for each in page.objects or ()}
+    parents = defaultdict(set)
+    for edge in (edge for page in pages for edge in page.relationships or ()):
+        parents[edge.to_object_key].add(edge.from_object_key)
+    reached = closure([key], parents.__getitem__) - {key}
+    is_about_others = key not in objects and not reached and bool(objects)
+    is_named = all(each in objects and objects[each].display_name for each in reached)
+    return None if is_about_others or not is_named else [objects[each] for each in reached]
+
+
+def _is_same(table: Table, shown: LineageObject, harvest: _Harvest) -> bool:
+    name = (shown.display_name or "").lower()
+    if name == table.name.lower() or any(each.entity.key == shown.object_key for each in harvest.find(table)):
+        return True
+    schema, own_name = table.place or ("", table.name.rpartition("/")[2])
+    path = re.split(r"[/.]", (shown.parent_path or "").lower())
+    return name == own_name.lower() and (not schema or not shown.parent_path or schema.lower() in path)
+
+
+def _worth_trying(table: Table, properties: Mapping[str, str], settings: Settings) -> dict[str, object]:
+    """Our names made equal to the asset's properties. An Autonomous Database's asset has only `database`."""
+    found: dict[str, object] = {}
+    if host := properties.get("host"):
+        address = ":".join(filter(None, (host, properties.get("port"))))
+        namespace = f"{table.namespace.partition(':')[0]}://{address}"
+        found |= {"namespace": namespace} if namespace != table.namespace else {}
+    first, database = ".".join(table.name.split(".")[:-2]), properties.get("database")
+    rules = [{"from": pattern.pattern, "to": text} for pattern, text in settings.rename]
+    prefix = f"^{re.escape(first)}\\." if first else "^"
+    if database and database != first:
+        found["rename"] = [*rules, {"from": prefix, "to": database.replace("\\", "\\\\") + "."}]
+    elif first and not found:  # all else agrees, so the catalog may want SCHEMA.TABLE alone
+        found["rename"] = [*rules, {"from": prefix, "to": ""}]
+    return found

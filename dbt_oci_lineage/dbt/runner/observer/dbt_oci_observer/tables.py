@@ -1,0 +1,95 @@
+"""After dbt's last step: which tables to look up in the warehouse."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from .columns import CONNECTION_NAME, ColumnLookup
+from .options import OPTIONS
+
+WAIT_SECONDS = 30  # for the wrapper to say which other tables the SQL names
+
+
+def look_up(task: Any, results: Iterable[Any], call: str, write: Callable[..., None]) -> None:
+    from dbt.adapters.factory import get_adapter
+
+    adapter = get_adapter(task.config)
+    lookup = ColumnLookup(adapter, write)
+    with muted(), adapter.connection_named(CONNECTION_NAME):  # each such block is a new login
+        lookup.look_up(relations_used(task, results, adapter), are_declared=True)
+        request = wrappers_request(call, write)
+        exactly = dict.fromkeys(("database", "schema", "identifier"), True)
+        undeclared = [
+            adapter.Relation.create(database=database or None, schema=schema, identifier=name, quote_policy=exactly)
+            for database, schema, name in request["tables"]
+        ]
+        lookup.look_up(undeclared, are_declared=False)
+        for relation in lookup.dropped(former_relations(task, request["published"], adapter)):
+            write("dropped", relation=[relation.database, relation.schema, relation.identifier])
+
+
+def wrappers_request(call: str, write: Callable[..., None]) -> Any:
+    """Only the wrapper can parse SQL for tables that it names without `ref`. It has usually done so by now."""
+    for turn in range(WAIT_SECONDS * 200):
+        for line in Path(OPTIONS["requests"]).read_bytes().split(b"\n")[:-1]:
+            if (request := json.loads(line))["call"] in (call, None):
+                return request
+        if turn % 50 == 49:
+            write("columns", rows=[], error=None)  # so that this wait is not taken for the warehouse's
+        time.sleep(0.005)
+    return {"tables": [], "published": []}
+
+
+def former_relations(task: Any, published: list[list[str]], adapter: Any) -> list[Any]:
+    """Of the relations that the catalog knows, those which the project no longer has."""
+    current = {(node.schema, node.identifier) for node in task.manifest.nodes.values() if node.is_relational}
+    return [
+        adapter.Relation.create(database=database, schema=schema, identifier=name, quote_policy=task.config.quoting)
+        for database, schema, name in published
+        if (schema, name) not in current
+    ]
+
+
+def relations_used(task: Any, results: Iterable[Any], adapter: Any) -> list[Any]:
+    known = {**task.manifest.nodes, **task.manifest.sources}
+    ran = [result.node for result in results if result.status != "skipped"]
+    used = {node.unique_id: node for node in ran}
+    while ran:
+        for unique_id in getattr(ran.pop().depends_on, "nodes", ()):
+            if unique_id in known and unique_id not in used:
+                used[unique_id] = parent = known[unique_id]
+                ran += [parent] if parent.is_ephemeral_model else []
+    relations = {}
+    # Sources first, since nothing else can give their columns if time runs out.
+    for node in sorted(used.values(), key=lambda node: node.resource_type != "source"):
+        for place in filter(None, [node, getattr(node, "defer_relation", None)]):
+            # A file source has a path for a name; most tests have no name at all.
+            if (name := getattr(place, "relation_name", None)) and not name.endswith(("'", ")")):
+                relations[name] = adapter.Relation.create(
+                    database=place.database,
+                    schema=place.schema,
+                    identifier=place.identifier,
+                    quote_policy=task.config.quoting | getattr(node, "quoting_dict", {}),
+                )
+    return list(relations.values())
+
+
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """Keep our queries out of dbt's output and log, which are flushed first in case the wrapper must end us."""
+    from dbt_common.events.event_manager_client import get_event_manager
+
+    manager = get_event_manager()
+    manager.flush()
+    sys.stdout.flush()
+    loggers, manager.loggers = manager.loggers, []
+    try:
+        yield
+    finally:
+        manager.loggers = loggers

@@ -1,0 +1,1 @@
+"""The OpenLineage event, its facts, files of events, and secrets."""

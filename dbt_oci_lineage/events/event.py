@@ -1,0 +1,176 @@
+"""An OpenLineage run event as a typed value, and its one way to and from JSON."""
+
+from collections.abc import Callable, Collection, Iterable
+from datetime import datetime, timedelta, timezone
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.events.facets import OWN_FACET, PRODUCER, Facets, Json, listed, section
+from dbt_oci_lineage.events.facts import JobFacts, TableFacts, job_key, read_facts, tags_in
+from dbt_oci_lineage.util.enums import EventType
+from dbt_oci_lineage.util.errors import UserError
+
+SPEC_URL = "https://openlineage.io/spec/2-0-2/OpenLineage.json#/$defs/"
+
+
+class Run(Struct, frozen=True, rename="camel", omit_defaults=True):
+    run_id: str
+    facets: Facets = {}
+
+
+class Job(Struct, frozen=True, omit_defaults=True):
+    namespace: str
+    name: str
+    facets: Facets = {}
+
+
+class Dataset(Struct, frozen=True, rename="camel", omit_defaults=True):
+    namespace: str
+    name: str
+    facets: Facets = {}
+    input_facets: Facets = {}
+    output_facets: Facets = {}
+
+
+Table = TypeVar("Table", Dataset, TableFacts)
+
+
+class RunEvent(Struct, frozen=True, kw_only=True, rename="camel"):
+    event_type: EventType = EventType.OTHER
+    event_time: datetime
+    run: Run
+    job: Job
+    producer: str = PRODUCER
+    inputs: tuple[Dataset, ...] = ()
+    outputs: tuple[Dataset, ...] = ()
+    # These two are not encoded.
+    facts: JobFacts = JobFacts()
+    original: Json | None = None  # if it was parsed: its JSON, which may hold fields that we do not know
+
+    @property
+    def is_ours(self) -> bool:
+        return self.producer.startswith(PRODUCER.rpartition(":")[0])
+
+    @property
+    def job_key(self) -> str:
+        return job_key(self.job.name, self.facts.writes)
+
+
+def table_facts(datasets: Iterable[Dataset]) -> tuple[TableFacts, ...]:
+    found = []
+    for dataset in datasets:
+        node = section(dataset.facets, OWN_FACET).get("uniqueId")
+        found.append(TableFacts(dataset.namespace, dataset.name, str(node) if node else None, tags_in(dataset.facets)))
+    return tuple(found)
+
+
+def parse_event(content: Json) -> RunEvent:
+    msgspec.json.encode(content)  # raises now, and not in a sink, if it is not Unicode text
+    event = _typed(secrets.scrub_json(content))
+    facts = read_facts(event.run.facets, event.job.facets, table_facts(event.inputs), table_facts(event.outputs))
+    return replace(event, facts=facts)
+
+
+def _typed(content: Json) -> RunEvent:
+    fields = {name: _without_nulls(value) for name, value in content.items() if value is not None}
+    fields |= {"producer": str(content.get("producer")), "facts": {}, "original": content}
+    try:
+        event = msgspec.convert(fields, RunEvent)
+    except msgspec.ValidationError as error:
+        raise UserError(f"not an OpenLineage run event: {error}") from None
+    return replace(event, event_time=in_utc(event.event_time))
+
+
+def encode_event(event: RunEvent) -> bytes:
+    parts = {"run": event.run, "job": event.job, "inputs": event.inputs, "outputs": event.outputs}
+    if event.original is None:
+        head = {"eventType": event.event_type, "eventTime": event.event_time.isoformat(), "producer": event.producer}
+        content = head | {"schemaURL": f"{SPEC_URL}RunEvent"} | parts
+    else:  # what we have not changed stays as its producer wrote it
+        before = _typed(event.original)
+        content = event.original | {name: part for name, part in parts.items() if part != getattr(before, name)}
+    return msgspec.json.encode(content)
+
+
+def with_run_facet(event: RunEvent, name: str, facet: Json) -> RunEvent:
+    return replace(event, run=replace(event.run, facets={**event.run.facets, name: facet}))
+
+
+def map_facets(event: RunEvent, change: Callable[[Facets], Facets]) -> RunEvent:
+    def changed(d: Dataset) -> Dataset:
+        return Dataset(d.namespace, d.name, change(d.facets), change(d.input_facets), change(d.output_facets))
+
+    return replace(
+        event,
+        run=replace(event.run, facets=change(event.run.facets)),
+        job=replace(event.job, facets=change(event.job.facets)),
+        inputs=tuple(map(changed, event.inputs)),
+        outputs=tuple(map(changed, event.outputs)),
+    )
+
+
+def masked(event: RunEvent) -> RunEvent:
+    """For an event that we made. Its column lineage holds only names, so it is skipped."""
+
+    def scrubbed(facets: Facets) -> Facets:
+        return {name: each if name == "columnLineage" else secrets.scrub_json(each) for name, each in facets.items()}
+
+    return map_facets(event, scrubbed)
+
+
+def without_facets(event: RunEvent, names: Collection[str]) -> RunEvent:
+    """Names match in any case."""
+    if not (unwanted := {name.lower() for name in names}):
+        return event
+    return map_facets(event, lambda facets: {k: facet for k, facet in facets.items() if k.lower() not in unwanted})
+
+
+def without_datasets(event: RunEvent, is_unwanted: Callable[[str, str], bool]) -> RunEvent:
+    """Without them as inputs, outputs or origins of columns. `is_unwanted` takes a namespace and a name."""
+
+    def origins(owner: Json, name: str) -> list[Json]:
+        return [
+            each for each in listed(owner, name) if not is_unwanted(str(each.get("namespace")), str(each.get("name")))
+        ]
+
+    def cleaned(dataset: Dataset) -> Dataset:
+        if not (lineage := section(dataset.facets, "columnLineage")):
+            return dataset
+        fields = {}
+        for name, column in section(lineage, "fields").items():
+            if left := origins(section(column), "inputFields"):
+                fields[name] = column | {"inputFields": left}
+        lineage = lineage | {"fields": fields}
+        if "dataset" in lineage:
+            lineage["dataset"] = origins(lineage, "dataset")
+        return replace(dataset, facets={**dataset.facets, "columnLineage": lineage})
+
+    def kept(tables: tuple[Table, ...]) -> tuple[Table, ...]:
+        return tuple(table for table in tables if not is_unwanted(table.namespace, table.name))
+
+    return replace(
+        event,
+        inputs=tuple(map(cleaned, kept(event.inputs))),
+        outputs=tuple(map(cleaned, kept(event.outputs))),
+        facts=replace(event.facts, inputs=kept(event.facts.inputs), outputs=kept(event.facts.outputs)),
+    )
+
+
+def in_utc(time: datetime) -> datetime:
+    return time.astimezone(timezone.utc) if time.tzinfo else time.replace(tzinfo=timezone.utc)
+
+
+def is_future(time: datetime) -> bool:
+    """Whether a clock that was well ahead wrote it, so that it says nothing of what came after what."""
+    return in_utc(time) > datetime.now(timezone.utc) + timedelta(minutes=5)
+
+
+def _without_nulls(part: Any) -> Any:
+    """Some producers write null for facets that they do not have."""
+    if isinstance(part, list):
+        return list(map(_without_nulls, part))
+    return {name: value for name, value in part.items() if value is not None} if isinstance(part, dict) else part

@@ -1,0 +1,32 @@
+"""Facets as JSON, since any producer may add its own, and the names of ours. docs/facets/ has their schemas."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dbt_oci_lineage import __version__
+
+PRODUCER = f"urn:dbt-oci:{__version__}"
+OWN_FACET = "dbt_oci"
+SEMANTIC_FACET = "dbt_oci_semantic"
+PROJECT_FACET = "dbt_oci_project"
+FACTS_FACET = "dbt_oci_facts"
+
+Json = dict[str, Any]
+Facets = Mapping[str, Any]  # by name
+
+
+def own_facet(kind: str, /, **fields: Any) -> Json:
+    return {"_producer": PRODUCER, "_schemaURL": f"urn:dbt-oci:facets:1:{kind}", **fields}
+
+
+def section(owner: object, *path: str) -> Json:
+    """The object at a path in some facets, or an empty one."""
+    for name in path:
+        owner = owner.get(name) if isinstance(owner, dict) else None
+    return owner if isinstance(owner, dict) else {}
+
+
+def listed(owner: Json, name: str) -> list[Json]:
+    """The objects in one of a facet's lists."""
+    items = owner.get(name)
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []

@@ -1,0 +1,140 @@
+"""What our own code needs to know of a job. It travels beside the event, so omitting a facet changes no decision."""
+
+from typing import NamedTuple
+
+from msgspec import Struct, ValidationError, convert
+
+from dbt_oci_lineage.events.facets import FACTS_FACET, OWN_FACET, PROJECT_FACET, Facets, listed, section
+from dbt_oci_lineage.util.enums import StrEnum
+from dbt_oci_lineage.util.errors import UserError
+
+RelationParts = tuple[str | None, str | None, str]  # a node's database, schema and alias
+
+
+class JobType(StrEnum):
+    MODEL = "MODEL"
+    SEED = "SEED"
+    SNAPSHOT = "SNAPSHOT"
+    FUNCTION = "FUNCTION"
+    TEST = "TEST"
+    FRESHNESS = "FRESHNESS"
+    HOOK = "HOOK"
+    OPERATION = "OPERATION"
+    INVOCATION = "JOB"
+
+
+BUILDS = (JobType.MODEL, JobType.SEED, JobType.SNAPSHOT)
+CHECKS = (JobType.TEST, JobType.FRESHNESS)
+_JOB_TYPES = {kind.value: kind for kind in JobType}
+
+
+class Tag(NamedTuple):
+    key: str
+    value: str  # "true" for a plain dbt tag
+
+
+class TableFacts(Struct, frozen=True, omit_defaults=True):
+    namespace: str
+    name: str
+    node: str | None = None  # dbt's unique id
+    tags: tuple[Tag, ...] = ()
+
+
+class JobFacts(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    kind: JobType | None = None
+    project: str | None = None
+    target: str | None = None
+    node: str | None = None  # dbt's unique id of what it builds or checks
+    relation: RelationParts | None = None
+    tags: tuple[Tag, ...] = ()
+    writes: str | None = None  # hooks that write several tables have a run for each, and all but the first name it
+    did_run: bool = True  # False for what `sync` says, which only describes the job
+    retires: bool = False
+    parent_run: str | None = None
+    reported: tuple[str, ...] = ()  # the tests that it ran, or the nodes that an invocation skipped
+    inputs: tuple[TableFacts, ...] = ()
+    outputs: tuple[TableFacts, ...] = ()
+
+    @property
+    def builds(self) -> bool:
+        return self.kind in BUILDS
+
+    @property
+    def is_check(self) -> bool:
+        return self.kind in CHECKS
+
+    @property
+    def is_invocation(self) -> bool:
+        return self.kind is JobType.INVOCATION
+
+
+class PublishedNode(Struct, frozen=True, omit_defaults=True):
+    """What the ledger stores of a dbt node's job, so that the job can be retired."""
+
+    project: str
+    target: str | None
+    unique_id: str
+    relation: RelationParts | None = None  # if it builds one
+    table: tuple[str, str] | None = None  # that relation's namespace and name
+    job_name: str | None = None  # if it is not the ledger's key
+
+
+class PublishedJob(Struct, frozen=True):
+    """One that the catalog has accepted."""
+
+    key: str
+    namespace: str
+    node: PublishedNode
+
+    @property
+    def name(self) -> str:
+        return self.node.job_name or self.key
+
+    @property
+    def writes(self) -> str | None:
+        return self.key.removeprefix(self.name).removeprefix(" (").removesuffix(")") or None
+
+
+def job_key(name: str, writes: str | None) -> str:
+    """No run of a hook replaces its run for another table, so each has a key of its own."""
+    return f"{name} ({writes})" if writes else name
+
+
+def read_facts(
+    run: Facets, job: Facets, inputs: tuple[TableFacts, ...] = (), outputs: tuple[TableFacts, ...] = ()
+) -> JobFacts:
+    """Of an event that was parsed. One that was stored without some of its facets carries its facts whole."""
+    own, node = section(run, OWN_FACET), section(job, "dbt_node")
+    tests = [*listed(section(run, "test"), "tests"), *listed(own, "brokenTests")]
+    skipped = listed(section(run, PROJECT_FACET), "skipped")
+    reported = [test.get("name") for test in tests] + [each.get("uniqueId") for each in skipped]
+    alias = _text(node.get("alias"))
+    found = JobFacts(
+        kind=_JOB_TYPES.get(str(section(job, "jobType").get("jobType"))),
+        project=_text(section(run, "dbt_run").get("project_name")),
+        target=_text(own.get("target")),
+        node=_text(node.get("unique_id")),
+        relation=(_text(node.get("database")), _text(node.get("schema")), alias) if alias else None,
+        tags=tags_in(run),
+        writes=_text(own.get("writes")),
+        did_run=own.get("didRun") is not False,
+        retires=own.get("retires") is True,
+        parent_run=_text(section(run, "parent", "run").get("runId")),
+        reported=tuple(name for name in reported if isinstance(name, str)),
+        inputs=inputs,
+        outputs=outputs,
+    )
+    try:
+        return convert(run[FACTS_FACET], JobFacts) if FACTS_FACET in run else found
+    except ValidationError as error:
+        raise UserError(f"not as dbt-oci writes its {FACTS_FACET} facet: {error}") from None
+
+
+def tags_in(facets: Facets) -> tuple[Tag, ...]:
+    """Those of a run or a whole table, and not of its columns."""
+    tags = listed(section(facets, "tags"), "tags")
+    return tuple(Tag(str(tag.get("key")), str(tag.get("value"))) for tag in tags if not tag.get("field"))
+
+
+def _text(value: object) -> str | None:
+    return value if isinstance(value, str) else None

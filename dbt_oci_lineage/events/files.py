@@ -1,0 +1,145 @@
+"""OpenLineage events from files: JSON, a JSON array, JSON Lines, a folder of any of those, or standard input."""
+
+import contextlib
+import json
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TextIO
+
+from dbt_oci_lineage.events.event import RunEvent, parse_event
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.files import as_text, open_text, write_whole
+
+STANDARD_INPUT = Path("-")
+_DECODER = json.JSONDecoder()
+_VALUE_START = re.compile(r"[^\s,\[\]\ufeff\x00\x1a]")  # skips an array's punctuation, and what joining files leaves
+_OPENS_LINES = re.compile(r"\{[ \t\r]*\n")
+_WINDOW_CHARACTERS, _MAX_VALUE_CHARACTERS = 2**20, 2**26
+_COMPRESSED = ("\x1f\udc8b", "PK\x03\x04")
+
+OnProblem = Callable[[str], None]
+
+
+def read_events(
+    paths: Iterable[Path], on_problem: OnProblem, first_reading: Callable[[RunEvent], None] | None = None
+) -> Iterator[RunEvent]:
+    """What cannot be read is reported, and the rest still comes. `first_reading` sees every event beforehand."""
+    files = [
+        (file, "standard input" if file == STANDARD_INPUT else str(file)) for path in paths for file in _files(path)
+    ]
+    with contextlib.ExitStack() as stack:
+        if first_reading:
+            files = [(stack.enter_context(_rereadable(path)), name) for path, name in files]
+            for event in _events(files, lambda _: None):  # the second reading reports the problems
+                first_reading(event)
+        yield from _events(files, on_problem)
+
+
+def _events(files: Iterable[tuple[Path, str]], on_problem: OnProblem) -> Iterator[RunEvent]:
+    for path, name in files:
+        try:
+            if path == STANDARD_INPUT:
+                with open(sys.stdin.fileno(), "rb", closefd=False) as stream:
+                    yield from parse_events(as_text(stream, "surrogateescape"), name, on_problem)
+            else:
+                with open_text(path, "surrogateescape") as text:
+                    yield from parse_events(text, name, on_problem)
+        except UserError as error:
+            on_problem(str(error))
+
+
+@contextlib.contextmanager
+def _rereadable(path: Path) -> Iterator[Path]:
+    if path != STANDARD_INPUT and not path.is_fifo():
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="dbt-oci-") as folder:
+        with sys.stdin.buffer if path == STANDARD_INPUT else path.open("rb") as pipe:
+            write_whole(copy := Path(folder, "events"), iter(lambda: pipe.read(2**20), b""))
+        yield copy
+
+
+def parse_events(file: TextIO, name: str, on_problem: OnProblem) -> Iterator[RunEvent]:
+    window = _Window(file)
+    if window.read_more() and window.text.startswith(_COMPRESSED):
+        raise UserError(f"{name} is compressed. Unpack it first.")
+    for line, content in window.values():
+        try:
+            if not isinstance(content, dict):
+                raise UserError("not a JSON object")
+            # The spec's other two kinds of event describe no run, and Oracle documents only run events.
+            if "run" in content or not {"eventTime", "producer"} <= content.keys():
+                yield parse_event(content)
+        except UserError as error:
+            on_problem(f"{name}, line {line}, is {error}.")
+        except (UnicodeEncodeError, RecursionError):
+            on_problem(f"{name}, line {line}, is not Unicode text, or is nested too deeply. Save the file as UTF-8.")
+
+
+class _Window:
+    """A file's JSON values, with only a part of its text in memory.
+
+    The library decodes each value. Finding the next one is ours, since no decoder resumes after a broken value.
+    """
+
+    def __init__(self, file: TextIO) -> None:
+        self.text, self._file = "", file
+        self._place, self._line, self._indent = 0, 1, ""
+
+    def values(self) -> Iterator[tuple[int, object]]:
+        """Each with its line. None stands for one that is broken."""
+        while self._skip_to(_VALUE_START):
+            line, indent = self._line, self._indent
+            if (content := self._decoded()) is None:
+                # On to the next line, or for an event of many lines, to the next that opens with the same indent.
+                has_many_lines = _OPENS_LINES.match(self.text, self._place)
+                self._skip_to(re.compile(re.escape(f"\n{indent}{{" if has_many_lines else "\n")))
+            yield line, content
+
+    def read_more(self) -> bool:
+        more = self._file.read(max(_WINDOW_CHARACTERS, len(self.text) - self._place))
+        self.text, self._place = self.text[self._place :] + more, 0
+        return bool(more)
+
+    def _decoded(self) -> object:
+        while self.text[self._place] == "{":
+            try:
+                content, end = _DECODER.raw_decode(self.text, self._place)
+            except json.JSONDecodeError as error:
+                may_be_cut = (
+                    self.text.find("\n", error.pos) < 0 and len(self.text) - self._place < _MAX_VALUE_CHARACTERS
+                )
+                if not (may_be_cut and self.read_more()):
+                    break
+            except (ValueError, RecursionError):
+                break
+            else:
+                self._advance(end)
+                return content
+        return None
+
+    def _skip_to(self, pattern: re.Pattern[str]) -> bool:
+        while not (found := pattern.search(self.text, self._place)):
+            self._advance(max(self._place, len(self.text) - 100))  # the rest may be the start of a match
+            if not self.read_more():
+                self._advance(len(self.text))
+                return False
+        self._advance(found.start())
+        return True
+
+    def _advance(self, place: int) -> None:
+        self._line += self.text.count("\n", self._place, place)
+        if (last_break := self.text.rfind("\n", self._place, place)) >= 0:
+            self._indent = self.text[last_break + 1 : place][:80]
+        self._place = place
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    # Hadoop leaves _SUCCESS and .crc files beside its output.
+    found = (file for file in path.rglob("*") if file.is_file())
+    return sorted(file for file in found if not any(part[0] in "._" for part in file.relative_to(path).parts))

@@ -1,0 +1,138 @@
+"""The secret values that this process has seen, and their removal from all that it writes."""
+
+import json
+import logging
+import re
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
+
+log = logging.getLogger(__name__)
+
+MASK = "*****"
+VARIABLE_PREFIX = "DBT_ENV_SECRET"
+MIN_LENGTH = 6  # anything shorter turns up by chance inside SQL, which masking would falsify
+MIN_FRAGMENT = 8
+
+# An event's structure, which holds none of the user's text.
+_STRUCTURE = {"_producer", "_schemaURL", "producer", "schemaURL", "runId", "eventTime", "eventType", "transformations"}
+_STRUCTURE |= {"type", "jobType", "integration", "processingType", "severity", "status", "dialect", "materialized"}
+# The names of tables, columns and nodes. They are not secrets, and masking them would falsify the lineage.
+_NAMES = {"name", "field", "column", "database", "schema", "alias", "unique_id", "uniqueId", "task", "assertion"}
+_NAMES |= {"unique_key", "event_time", "project_name", "target", "columns", "node", "parents", "testedNode", "leftOut"}
+_ERRORS = {"message", "errorMessage", "stackTrace"}
+
+# A password or key in a URL or a connection string.
+_VALUE = r"""\{(?:[^}]|\}\})*\}|''(?![\s|,)])[^']+''|'(?![\s|,)'])(?:[^'\\\n]|\\.)*'|"(?![\s|,)])[^"\n]*"|[^\s;&'")]+"""
+_KEY = r"password|pwd|secret|token|sig|signature|credential|(?:account|access|api|encryption|private)_?key"
+_EMBEDDED = re.compile(
+    rf"""(://[^/\s:@'"]*:)([^/\s'"]+)(?=@)|((?:(?:^|[;?&'"])[\w-]*?(?:{_KEY})|(?<![\w.])(?:password|pwd))=)({_VALUE})""",
+    re.I,
+)
+
+
+class _Known(NamedTuple):
+    values: frozenset[str] = frozenset()
+    patterns: tuple[re.Pattern[str], ...] = ()  # the longest value's first
+    fragments: frozenset[str] = frozenset()
+
+
+_known = _Known()
+_lock = threading.Lock()  # a sign-in may learn a secret while a profile is being read
+
+
+def remember(values: Iterable[str | None]) -> None:
+    global _known
+    found = [value.strip() for value in values if value]
+    with _lock:
+        _known = _with(_known, found)
+
+
+def remember_environment(environment: Mapping[str, str]) -> None:
+    values = [value for name, value in environment.items() if name.startswith(VARIABLE_PREFIX)]
+    remember([*values, *(inner for value in values for inner in found_in(value))])
+
+
+def found_in(text: str) -> Iterator[str]:
+    """The passwords and keys within a URL or a connection string, as written and as decoded."""
+    for found in _embedded(text):
+        value = found[2] or found[4]
+        value = value[1:-1].replace("}}", "}") if value[0] == "{" else value.strip("'\"")
+        yield from (value, unquote(value))
+
+
+def are_in(text: str) -> bool:
+    return any(pattern.search(text) for pattern in _known.patterns)
+
+
+def scrub(text: str) -> str:
+    return _scrub(text, _known)
+
+
+def scrub_error(text: str, code: str = "") -> str:
+    """A warehouse may quote only a part of a secret, or decode one that is in the code which it ran."""
+    known = _with(_known, found_in(code))
+    text = _scrub(text, known)
+    parts: list[str] = []
+    shown_from = 0
+    for start in range(len(text) - MIN_FRAGMENT + 1) if known.fragments else ():
+        if text[start : start + MIN_FRAGMENT] in known.fragments:
+            parts += [text[shown_from:start], MASK] if start > shown_from or not parts else []
+            shown_from = start + MIN_FRAGMENT
+    return "".join([*parts, text[shown_from:]])
+
+
+def scrub_json(value: Any, key: str = "") -> Any:
+    """Mask the user's text in any part of an event, and leave its structure and its names whole."""
+    if isinstance(value, str):
+        if key not in _NAMES:
+            return scrub_error(value) if key in _ERRORS else scrub(value)
+        if _known.patterns and are_in(value):
+            log.warning("A secret's value is also in a table's or column's name, where it is not masked. Change it.")
+        return _scrub(value, _Known()) if "=" in value or "@" in value else value  # a name may be a URL
+    if isinstance(value, dict):
+        return {name: item if name in _STRUCTURE else scrub_json(item, name) for name, item in value.items()}
+    return [scrub_json(item, key) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _scrub(text: str, known: _Known) -> str:
+    for pattern in known.patterns:
+        text = pattern.sub(MASK, text)
+    for found in reversed(_embedded(text)):
+        text = text[: found.start()] + (found[1] or found[3]) + MASK + text[found.end() :]
+    return text
+
+
+def _embedded(text: str) -> list[re.Match[str]]:
+    # Most SQL has none of these, and they are far quicker to look for than the whole pattern.
+    lower = text.lower() if "=" in text else ""
+    may_have_key = lower and any(end in lower for end in ("d=", "t=", "n=", "g=", "e=", "l=", "y="))
+    return list(_EMBEDDED.finditer(text)) if may_have_key or ("@" in text and "://" in text) else []
+
+
+def _with(known: _Known, more: Iterable[str]) -> _Known:
+    values = known.values | {value for value in more if len(value) >= MIN_LENGTH}
+    if values == known.values:
+        return known
+    spellings = {spelling for value in values for spelling in (value, quote(value), json.dumps(value)[1:-1])}
+    return _Known(
+        values,
+        tuple(re.compile("".join(map(_any_spelling, value))) for value in sorted(values, key=len, reverse=True)),
+        frozenset(text[at : at + MIN_FRAGMENT] for text in spellings for at in range(len(text) - MIN_FRAGMENT + 1)),
+    )
+
+
+def _any_spelling(letter: str) -> str:
+    """As it is, or as SQL, a URL, JSON or HTML would escape it, once or more."""
+    if letter.isascii() and letter.isalnum():
+        return letter
+    in_url = "".join(f"%(?:25)*{byte:02x}" for byte in letter.encode(errors="replace"))
+    in_utf16 = letter.encode("utf-16-be", "surrogatepass").hex()
+    in_json = "".join(rf"\\+u{in_utf16[at : at + 4]}" for at in range(0, len(in_utf16), 4))
+    others = {" ": r"|\+", "\n": r"|\\+n", "\t": r"|\\+t", "\r": r"|\\+r"}.get(letter, "")
+    others += "|&(?:#\\d+|amp|lt|gt|quot);" if letter in "&<>\"'" else ""
+    plain = r"\\{1,4}" if letter == "\\" else rf"\\{{0,3}}{re.escape(letter)}"
+    if letter in "'\"":
+        plain += "{1,2}"
+    return f"(?:(?i:{in_url}|{in_json}){others}|{plain})"

@@ -1,0 +1,1 @@
+"""From events to tables, columns and their states, and the page that shows them."""

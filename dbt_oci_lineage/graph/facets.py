@@ -1,0 +1,132 @@
+"""The facets that the graph is made from, as typed values. Any producer may have written them."""
+
+from msgspec import Struct, convert, field
+
+from dbt_oci_lineage.events.facets import OWN_FACET, PROJECT_FACET, SEMANTIC_FACET, Json
+from dbt_oci_lineage.graph.model import Exposure, Node
+
+
+class _Shape(Struct, frozen=True, rename="camel"):
+    pass
+
+
+class Identifier(_Shape, frozen=True):
+    namespace: str
+    name: str
+
+
+class InputField(Identifier, frozen=True):
+    field: str
+    transformations: list[Json] | None = None
+
+
+class FieldLineage(_Shape, frozen=True):
+    input_fields: list[InputField] = []
+
+
+class ColumnLineage(_Shape, frozen=True):
+    fields: dict[str, FieldLineage] = {}
+    dataset: list[InputField] | None = None
+
+
+class SchemaField(_Shape, frozen=True):
+    name: str
+    type: str | None = None
+    description: str | None = None
+
+
+class Tag(_Shape, frozen=True):
+    key: str
+    value: str | None = None
+    field: str | None = None
+
+    @property
+    def text(self) -> str:
+        return f"{self.key}: {self.value[:60]}" if self.value and self.value != "true" else self.key
+
+
+class Test(_Shape, frozen=True):
+    """An assertion on a dataset, or an entry in a run's list of tests."""
+
+    name: str | None = None
+    assertion: str | None = None
+    success: bool | None = None
+    status: str | None = None
+    column: str | None = None
+    severity: str | None = None
+    actual: str | float | None = None
+
+
+class Reader(_Shape, frozen=True):
+    unique_id: str
+    name: str
+    type: str | None = None
+    url: str | None = None
+    node: str = ""
+    columns: list[str] | None = None
+    words: list[str] | None = None
+
+    @property
+    def exposure(self) -> Exposure:
+        names = self.words if self.columns is None else self.columns
+        return Exposure(
+            self.name, self.type, self.url, self.unique_id, None if names is None else (*map(str.lower, names),)
+        )
+
+
+class Skipped(_Shape, frozen=True):
+    unique_id: str
+    tested_node: str | None = None
+
+
+class ProjectFacet(_Shape, frozen=True):
+    nodes: list[Node] = []
+    readers: list[Reader] = []
+    left_out: frozenset[str] = frozenset()
+    skipped: list[Skipped] = []
+
+
+class Facet(_Shape, frozen=True):
+    """Any of the small facets."""
+
+    description: str | None = None
+    query: str | None = None
+    dialect: str | None = None
+    source_code: str | None = None
+    message: str | None = None
+    unique_id: str | None = None
+    checksum: str | None = None
+    row_count: int | None = None
+    config: Json | None = None
+    fields: list[SchemaField] | None = None
+    tags: list[Tag] | None = None
+    identifiers: list[Identifier] | None = None
+    exposures: list[Exposure] | None = None
+    readers: list[Reader] | None = None
+    assertions: list[Test] | None = None
+    tests: list[Test] | None = None
+    broken_tests: list[Test] | None = None
+
+
+class Facets(_Shape, frozen=True):
+    schema: Facet = Facet()
+    documentation: Facet = Facet()
+    tags: Facet = Facet()
+    symlinks: Facet = Facet()
+    sql: Facet = Facet()
+    source_code: Facet = Facet()
+    error_message: Facet = Facet()
+    extraction_error: Facet | None = None
+    output_statistics: Facet = Facet()
+    data_quality_assertions: Facet = Facet()
+    test: Facet = Facet()
+    column_lineage: ColumnLineage | None = None
+    dbt_model: Facet = field(default=Facet(), name="dbt_model")
+    dbt_exposures: Facet = field(default=Facet(), name="dbt_exposures")
+    own: Facet = field(default=Facet(), name=OWN_FACET)
+    semantic: Facet = field(default=Facet(), name=SEMANTIC_FACET)
+    project: ProjectFacet | None = field(default=None, name=PROJECT_FACET)
+
+
+def typed(facets: object) -> Facets:
+    return convert(facets, Facets)

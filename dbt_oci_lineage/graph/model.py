@@ -1,0 +1,231 @@
+"""Tables and columns, and what each is made from."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dbt_oci_lineage.events.facets import Json
+from dbt_oci_lineage.util.enums import StrEnum
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.text import nearest
+
+
+class Status(StrEnum):
+    BUILT = "built"
+    FAILED = "failed"
+    STOPPED = "stopped"
+    SKIPPED = "skipped"
+    RUNNING = "running"
+
+
+NOT_BUILT = (Status.FAILED, Status.STOPPED, Status.SKIPPED)
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    WARN = "warn"
+    FAIL = "fail"
+    ERROR = "error"  # its query failed
+    SKIPPED = "skipped"
+
+
+class Edge(Struct, frozen=True, array_like=True, omit_defaults=True):
+    table: str  # its id
+    column: str
+    kind: str  # OpenLineage's subtype, such as IDENTITY or JOIN
+    is_masked: bool = False
+
+    @property
+    def is_direct(self) -> bool:
+        return self.kind in ("IDENTITY", "TRANSFORMATION", "AGGREGATION", "")
+
+
+class Column(Struct, frozen=True, omit_defaults=True):
+    name: str
+    type: str | None = None
+    description: str | None = None
+    origins: tuple[Edge, ...] = ()
+    tags: tuple[str, ...] = ()
+
+
+class Check(Struct, frozen=True, omit_defaults=True):
+    name: str
+    status: Verdict
+    column: str | None = None
+    test: str | None = None  # its own name, where `name` is that of its kind
+    reason: str | None = None
+    is_shared: bool = False  # by all the tables that it reads
+
+
+class Exposure(Struct, frozen=True, omit_defaults=True):
+    """Or a metric, or any other reader that makes no table."""
+
+    name: str
+    type: str | None = None
+    url: str | None = None
+    unique_id: str | None = None
+    columns: tuple[str, ...] | None = None  # in lower case, if it reads only these
+
+
+class Definition(Struct, frozen=True):
+    """Of a dbt node, when it was last built or described."""
+
+    project: str | None
+    target: str | None
+    adapter: str | None
+    checksum: str | None
+    sql: str | None
+    python: str | None
+    incremental: Json  # its configuration
+
+
+class Node(Struct, frozen=True, rename="camel"):
+    unique_id: str
+    parents: tuple[str, ...] = ()
+    materialized: str | None = None
+    checksum: str | None = None
+    incremental_words: frozenset[str] = frozenset()
+
+
+class Project(Struct, frozen=True):
+    """As its latest invocation saw it, whether or not its nodes ran."""
+
+    name: str
+    nodes: Mapping[str, Node]
+    exposures: Mapping[str, tuple[Exposure, ...]]  # by the node that they read
+    left_out: frozenset[str]  # nodes that another target may have
+
+    def upstream(self, unique_id: str | None) -> set[str]:
+        """Its parents, and theirs for as long as they are ephemeral."""
+        node = self.nodes.get(unique_id or "")
+        found = closure(
+            node.parents if node else (), lambda id: self.nodes[id].parents if self.is_ephemeral(id) else ()
+        )
+        return found & self.nodes.keys()
+
+    def is_ephemeral(self, unique_id: str) -> bool:
+        return unique_id in self.nodes and self.nodes[unique_id].materialized == "ephemeral"
+
+    def exposures_of(self, table: "Table") -> tuple[Exposure, ...]:
+        """Today's, for a table whose events may be older. One that reads it through a source stays."""
+        packages = {self.name, *map(package, self.nodes)}
+        by_source = {e.unique_id for node, found in self.exposures.items() if node.startswith("source.") for e in found}
+        kept = (e for e in table.exposures if e.unique_id in by_source or package(e.unique_id) not in packages)
+        return tuple({e.unique_id or e: e for e in (*kept, *self.exposures.get(table.node or "", ()))}.values())
+
+
+def package(unique_id: str | None) -> str:
+    return "".join((unique_id or "").split(".")[1:2])
+
+
+def label_of(unique_id: str) -> str:
+    return unique_id.split(".", 2)[-1]
+
+
+class Table(Struct, frozen=True, omit_defaults=True):
+    id: str
+    name: str
+    label: str  # as dbt users know it
+    kind: str
+    namespace: str
+    node: str | None = None  # dbt's unique id
+    description: str | None = None
+    status: Status | None = None  # of the latest run of its job
+    stale_after: str | None = None  # the id of a table upstream whose latest run did not build it
+    error: str | None = None
+    built_at: str | None = None
+    rows: int | None = None
+    sql: str | None = None  # of the run that `status` is from
+    definition: Definition | None = None
+    tags: tuple[str, ...] = ()
+    has_other_parents: bool = False  # which `around` left out
+    has_other_children: bool = False
+    has_schema: bool = False
+    has_column_lineage: bool = False
+    columns: tuple[Column, ...] = ()
+    parents: tuple[str, ...] = ()
+    influences: tuple[Edge, ...] = ()
+    checks: tuple[Check, ...] = ()
+    exposures: tuple[Exposure, ...] = ()
+
+    @property
+    def is_broken(self) -> bool:
+        return self.status is Status.FAILED or any(c.status in (Verdict.FAIL, Verdict.ERROR) for c in self.checks)
+
+    def is_called(self, name: str) -> bool:
+        """By a dbt name, with or without its version, or by the end of the dataset's name."""
+        node = self.node or ""
+        unversioned = node.rpartition(".")[0] if node.startswith("model.") and node.count(".") == 3 else node
+        return any(
+            f".{each}".lower().endswith(f".{name}".lower())
+            for each in (self.name, node, unversioned, self.label)
+            if each
+        )
+
+
+@dataclass(frozen=True)
+class Graph:
+    tables: Mapping[str, Table]
+    projects: tuple[Project, ...] = ()  # the latest last
+    error: str | None = None  # why dbt's latest invocation failed, if it ran no node
+
+    @cached_property
+    def children(self) -> Mapping[str, list[str]]:
+        found = defaultdict(list)
+        for table in sorted(self.tables.values(), key=lambda table: table.label):
+            for parent in table.parents:
+                found[parent].append(table.id)
+        return found
+
+    def around(self, table: Table) -> "Graph":
+        kept = closure([table.id], self.children.__getitem__) | self.upstream([table.id])
+
+        def cut(found: Table) -> Table:
+            above, below = (not kept.issuperset(ids) for ids in (found.parents, self.children[found.id]))
+            return replace(found, has_other_parents=above, has_other_children=below)
+
+        return Graph({id: cut(found) for id, found in self.tables.items() if id in kept})
+
+    def upstream(self, ids: Iterable[str]) -> set[str]:
+        return closure(ids, lambda id: self.tables[id].parents)
+
+    def find(self, wanted: str) -> tuple[Table, str | None]:
+        """By `table` or `table.column`."""
+        words = wanted.strip().replace('"', "")
+        choices: list[tuple[Table, str | None]] = [(table, None) for table in self._called(words)]
+        splits = [(words[:dot], words[dot + 1 :]) for dot, letter in enumerate(words) if letter == "."]
+        holders = [(table, column) for name, column in splits for table in self._called(name)]
+        choices += [(t, c.name) for t, column in holders for c in t.columns if c.name.lower() == column.lower()]
+        if len(choices) == 1:
+            return choices[0]
+        if choices:
+            names = [".".join(filter(None, (self._full_name(table), column))) for table, column in choices]
+            raise UserError(f"{wanted!r} could be any of these. Give one of them:\n  " + "\n  ".join(sorted(names)))
+        if holders:
+            table, column = holders[-1]
+            known = ", ".join(c.name for c in table.columns) or "not known"
+            raise UserError(f"{table.name} has no column {column!r}. Its columns are: {known}.")
+        near = nearest(words, (table.label for table in self.tables.values()))
+        hint = f"Did you mean {near}?" if near else "See `dbt-oci graph`."
+        raise UserError(f"No table is called {wanted!r}. {hint}")
+
+    def _called(self, name: str) -> list[Table]:
+        exact = [table for table in self.tables.values() if name in (table.name, f"{table.namespace}/{table.name}")]
+        return exact or [table for table in self.tables.values() if table.is_called(name)]
+
+    def _full_name(self, table: Table) -> str:
+        is_shared = sum(other.name == table.name for other in self.tables.values()) > 1
+        return f"{table.namespace}/{table.name}" if is_shared else table.name
+
+
+def closure(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+    seen = set(pending := list(starts))
+    while pending:
+        found = set(neighbours(pending.pop())) - seen
+        seen |= found
+        pending += found
+    return seen

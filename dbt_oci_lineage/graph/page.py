@@ -1,0 +1,42 @@
+"""The graph as one HTML file that needs no network."""
+
+import base64
+import hashlib
+from importlib.resources import files
+from string import Template
+
+import msgspec
+from msgspec.structs import replace
+
+from dbt_oci_lineage.graph.model import Edge, Graph, Table
+
+_SCRIPTS = ("model.js", "layout.js", "elements.js", "panel.js", "search.js", "view.js")
+
+
+def html(graph: Graph) -> str:
+    assets = files("dbt_oci_lineage.graph") / "assets"
+    script = "\n".join((assets / name).read_text("utf-8") for name in _SCRIPTS)
+    # Long ids would be most of the page, so each table goes by a number.
+    numbers = {id: str(place) for place, id in enumerate(graph.tables)}
+    data = msgspec.json.encode([_numbered(table, numbers) for table in graph.tables.values()]).decode()
+    return Template((assets / "page.html").read_text("utf-8")).substitute(
+        style=(assets / "page.css").read_text("utf-8"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        data=data.replace("<", "\\u003c"),
+    )
+
+
+def _numbered(table: Table, numbers: dict[str, str]) -> Table:
+    def edges(found: tuple[Edge, ...]) -> tuple[Edge, ...]:
+        return tuple(Edge(numbers.get(edge.table, ""), edge.column, edge.kind) for edge in found)
+
+    return replace(
+        table,
+        id=numbers[table.id],
+        definition=None,
+        stale_after=numbers.get(table.stale_after or ""),
+        parents=tuple(numbers[parent] for parent in table.parents if parent in numbers),
+        influences=edges(table.influences),
+        columns=tuple(replace(column, origins=edges(column.origins)) for column in table.columns),
+    )

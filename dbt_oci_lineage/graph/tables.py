@@ -1,0 +1,91 @@
+"""What events say of a table itself. A job that only reads it may know just a part of it."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from dbt_oci_lineage.events.event import Dataset, RunEvent
+from dbt_oci_lineage.events.facets import section
+from dbt_oci_lineage.graph.facets import Facets, Identifier, typed
+from dbt_oci_lineage.graph.model import Column, Table, package
+
+
+class TableReader:
+    def __init__(self, events: Iterable[RunEvent]) -> None:
+        self.tables: dict[str, Table] = {}
+        self._from_dbt: set[str] = set()  # tables whose schema dbt's warehouse gave
+        self._names: dict[tuple[str, str], tuple[str, str]] = {}  # each leads to another name of the same table
+        datasets = [(dataset, event.is_ours) for event in events for dataset in (*event.inputs, *event.outputs)]
+        ours = {(dataset.namespace, dataset.name) for dataset, is_ours in datasets if is_ours}
+        for dataset, _ in datasets:
+            links = section(dataset.facets, "symlinks").get("identifiers")
+            for link in map(section, links if isinstance(links, list) else ()):
+                own, other = (
+                    self._name(dataset),
+                    self._name(Identifier(str(link.get("namespace")), str(link.get("name")))),
+                )
+                if own != other and not {own, other} <= ours:
+                    is_better = other in ours or (own not in ours and link.get("type") == "TABLE")
+                    self._names |= {own: other} if is_better else {other: own}
+
+    def id(self, dataset: Dataset | Identifier) -> str:
+        return " ".join(self._name(dataset))
+
+    def note(self, dataset: Dataset, is_ours: bool, is_output: bool) -> str:
+        id, facets = self.id(dataset), typed(dataset.facets)
+        namespace, name = self._name(dataset)
+        kind = "file" if namespace == "file" or "/" in name else "table"
+        table = self.tables.get(id) or Table(id, name, "", kind, namespace)
+        node = facets.own.unique_id
+        is_second_hand = bool(node and node.startswith("source.") and table.node and table.kind != "source")
+        if node and not is_second_hand:
+            table = _of_node(table, node, facets)
+        readers = (*(facets.dbt_exposures.exposures or ()), *(r.exposure for r in facets.semantic.readers or ()))
+        tags = [tag for tag in facets.tags.tags or () if tag.value != "false"]
+        is_whole = not is_second_hand and (is_ours or (is_output and id not in self._from_dbt))
+        if facets.schema.fields:
+            columns = [Column(f.name, f.type, f.description) for f in facets.schema.fields]
+            is_known = table.has_schema and not is_output
+            kept = _joined(table.columns, columns, is_whole and bool(node), is_whole, adds=not is_known)
+            table = replace(table, columns=kept, has_schema=table.has_schema or is_ours or is_output)
+            self._from_dbt.update([id] if is_ours else ())
+        if any(tag.field for tag in tags):
+            by_field = [(*c.tags, *(tag.text for tag in tags if tag.field == c.name)) for c in table.columns]
+            tagged = (replace(c, tags=(*dict.fromkeys(keys),)) for c, keys in zip(table.columns, by_field, strict=True))
+            table = replace(table, columns=tuple(tagged))
+        new, old = facets.documentation.description, table.description
+        self.tables[id] = replace(
+            table,
+            description=(new or old) if is_whole else (old or new),
+            tags=tuple(dict.fromkeys((*table.tags, *(tag.text for tag in tags if not tag.field)))),
+            exposures=tuple(dict.fromkeys((*table.exposures, *readers))),
+        )
+        return id
+
+    def _name(self, dataset: Dataset | Identifier) -> tuple[str, str]:
+        name = dataset.namespace, dataset.name
+        while name in self._names:
+            name = self._names[name]
+        return name
+
+
+def _of_node(table: Table, node: str, facets: Facets) -> Table:
+    """A dbt project says all that it knows each time, so what it said before goes. Other projects' exposures stay."""
+    kind = (facets.dbt_model.config or {}).get("materialized") or node.partition(".")[0]
+    if node != table.node:
+        return replace(table, node=node, kind=kind)
+    others = (exposure for exposure in table.exposures if package(exposure.unique_id) not in ("", package(node)))
+    return replace(table, kind=kind, tags=(), exposures=tuple(others))
+
+
+def _joined(old: Iterable[Column], new: list[Column], is_all: bool, is_whole: bool, adds: bool) -> tuple[Column, ...]:
+    """`is_whole`: the new list has every column. `is_all`: and all that is said of them."""
+    if is_all:
+        return tuple(new)
+    known = {column.name.lower(): column for column in old}
+    if not is_whole:
+        return (*old, *(column for column in new if adds and column.name.lower() not in known))
+    earlier = (known.get(column.name.lower(), column) for column in new)
+    return tuple(
+        replace(c, description=c.description or e.description, tags=e.tags) for c, e in zip(new, earlier, strict=True)
+    )

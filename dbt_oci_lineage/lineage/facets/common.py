@@ -1,0 +1,38 @@
+"""Facets as plain JSON. The library's classes give only their schemas' URLs, because building them is far slower."""
+
+import json
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+from dbt_oci_lineage.dbt.model import DocumentedColumn, Node
+from dbt_oci_lineage.events.facets import PRODUCER, Json
+
+
+def facet(kind: Any, /, **fields: Any) -> Json:
+    return {"_producer": PRODUCER, "_schemaURL": _schema_url(kind), **present(fields)}
+
+
+def present(fields: Mapping[str, Any]) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def tags_facet(kind: Any, node: Node, columns: Mapping[str, DocumentedColumn] | None = None) -> Json | None:
+    found = [*_tags(node), *(tag | {"field": name} for name, each in (columns or {}).items() for tag in _tags(each))]
+    return facet(kind, tags=found) if found else None
+
+
+def _tags(owner: Node | DocumentedColumn) -> Iterator[Json]:
+    yield from ({"key": tag, "value": "true", "source": "DBT"} for tag in owner.tags)
+    for key, value in owner.meta.items():
+        text = value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)
+        yield {"key": key, "value": text, "source": "DBT_META"}
+
+
+def ownership_facet(kind: Any, node: Node) -> Json | None:
+    return facet(kind, owners=[{"name": owner} for owner in node.owners]) if node.owners else None
+
+
+@cache
+def _schema_url(kind: Any) -> str:
+    return str(kind._get_schema())

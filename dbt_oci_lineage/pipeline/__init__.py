@@ -1,0 +1,1 @@
+"""From a source to the sinks, through one exit."""

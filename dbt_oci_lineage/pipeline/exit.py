@@ -1,0 +1,92 @@
+"""The one exit. Whoever produced an event, it reaches a sink only through here, with `exclude` and `omit_facets`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
+
+from dbt_oci_lineage.catalog.outbox.sender import Receipt
+from dbt_oci_lineage.events.event import RunEvent, with_run_facet, without_facets
+from dbt_oci_lineage.events.facets import FACTS_FACET, OWN_FACET, PROJECT_FACET, own_facet
+from dbt_oci_lineage.pipeline.exclusion import Exclusion
+from dbt_oci_lineage.pipeline.report import RunReport
+from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.sinks.catalog import CatalogSink
+from dbt_oci_lineage.sinks.jsonl import JsonlSink
+from dbt_oci_lineage.sinks.openlineage import OpenLineageSink
+from dbt_oci_lineage.sinks.results import Forwarded, Written
+from dbt_oci_lineage.sinks.sink import RunInfo, Sink
+from dbt_oci_lineage.util.threads import Progress
+
+_ONLY_FOR_US = (PROJECT_FACET, FACTS_FACET)  # they name excluded tables, and are of no use elsewhere
+
+
+class Exit:
+    def __init__(self, settings: Settings, sinks: Sequence[Sink | None]) -> None:
+        self.settings = settings
+        self.exclusion = Exclusion(settings.exclude)
+        self._sinks = [sink for sink in sinks if sink]
+
+    @classmethod
+    def to_every_sink(cls, settings: Settings) -> "Exit":
+        return cls(settings, [JsonlSink(), CatalogSink.open(settings), OpenLineageSink.open(settings)])
+
+    @classmethod
+    def to_the_catalog(cls, settings: Settings, names_every_producer: bool = False) -> "Exit":
+        """For other producers, which may spread a run's datasets over its events, so that none counts as unchanged."""
+        return cls(settings, [CatalogSink.open(replace(settings, send="all"), names_every_producer)])
+
+    def begin_run(self, run: RunInfo) -> None:
+        for sink in self._sinks:
+            sink.begin_run(run)
+
+    def store_provisional(self, events: Sequence[RunEvent]) -> None:
+        leaving = self.filtered(events)
+        for sink in self._sinks:
+            if sink.is_outside:
+                sink.store_provisional(leaving)
+
+    def send(self, events: Sequence[RunEvent]) -> None:
+        leaving = self.filtered(events)
+        for sink in self._sinks:
+            sink.send(leaving if sink.is_outside else list(map(self._for_our_records, events)))
+
+    def flush(self, seconds: float) -> None:
+        for sink in self._sinks:
+            sink.flush(seconds)
+
+    def end_run(self, run: RunInfo) -> None:
+        for sink in self._sinks:
+            sink.end_run(run)
+
+    def close(self, progress: Progress, report: RunReport | None = None) -> RunReport:
+        """Adds what became of the events to the report so far."""
+        report = report or RunReport(self.settings)
+        for sink in self._sinks:
+            match result := sink.close(progress):
+                case Receipt():
+                    report = replace(report, receipts=(*report.receipts, result))
+                case Forwarded():
+                    report = replace(report, forwarded=(*report.forwarded, result))
+                case Written(path, problem):
+                    errors = (*report.errors, problem) if problem else report.errors
+                    report = replace(report, events_file=report.events_file or path, errors=errors)
+        excluded, unmatched = len(self.exclusion.tables_met), self.exclusion.unmatched
+        return replace(report, settings=self.settings, excluded_tables=excluded, unmatched_patterns=unmatched)
+
+    def filtered(self, events: Sequence[RunEvent]) -> list[RunEvent]:
+        """As they leave."""
+        leaving = []
+        for event in events:
+            unwanted = [*self.settings.omit_facets, *(name for name in _ONLY_FOR_US if name in event.run.facets)]
+            if allowed := self.exclusion.apply(without_facets(event, unwanted)):
+                leaving.append(allowed)
+        return leaving
+
+    def _for_our_records(self, event: RunEvent) -> RunEvent:
+        """Our own facets stay, and the facts go into one, since they could no longer be read from the others."""
+        omitted = [name for name in self.settings.omit_facets if not name.lower().startswith(OWN_FACET)]
+        if not omitted:
+            return event
+        facts = own_facet("facts", **msgspec.to_builtins(event.facts))
+        return with_run_facet(without_facets(event, omitted), FACTS_FACET, facts)

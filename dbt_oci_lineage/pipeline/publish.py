@@ -1,0 +1,180 @@
+"""From a source of dbt's results, through events, to the exit."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+from dbt_oci_lineage.dbt.model import Ending, Outcome
+from dbt_oci_lineage.dbt.sources.parts import NodeResults, OpenConnection, Part, RunContext, Source
+from dbt_oci_lineage.events.event import RunEvent
+from dbt_oci_lineage.events.facts import CHECKS
+from dbt_oci_lineage.lineage.cache import Cache
+from dbt_oci_lineage.lineage.event_builder import JobEvents
+from dbt_oci_lineage.lineage.jobs import JobRun
+from dbt_oci_lineage.lineage.run_lineage import RunLineage
+from dbt_oci_lineage.lineage.sql.pool import AnalysisPool
+from dbt_oci_lineage.pipeline.exit import Exit
+from dbt_oci_lineage.pipeline.report import Counts, RunReport
+from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.sinks.sink import RunInfo
+from dbt_oci_lineage.util.enums import EventType
+from dbt_oci_lineage.util.errors import STOPPED, UserError, bug_message
+from dbt_oci_lineage.util.threads import Progress, carry_on
+
+log = logging.getLogger(__name__)
+
+_JOBS_AT_ONCE = 16
+
+
+def publish(source: Source, progress: Progress = carry_on) -> RunReport:
+    """It raises UserError if no invocation could begin. Any later fault is in the report."""
+    return Publication(source, progress).run()
+
+
+class Publication:
+    """Of what dbt ran. `sync` has a subclass."""
+
+    lineage_type = RunLineage
+
+    def __init__(self, source: Source, progress: Progress) -> None:
+        self._source, self._progress = source, progress
+        self._cache = Cache(source.settings.state_folder)
+        self._pool = AnalysisPool(self._cache)
+        self._exits: list[Exit] = []  # a script may call dbt under several targets, each with its own settings
+        self._invocations: list[RunLineage] = []  # those not yet ended, each the parent of the next
+        self._runs = 0
+        self._counts: Counter[str] = Counter()
+        self._not_run: Counter[str] = Counter()
+        self._gaps: dict[str, str] = {}
+        self._faults: list[str] = []
+        self._unknown_targets: tuple[str, ...] = ()
+
+    @property
+    def exit(self) -> Exit:
+        return self._exits[-1]
+
+    def run(self) -> RunReport:
+        errors = []
+        try:
+            if self._source.is_settled:  # so the backlog is sent even if the source is empty
+                self._open(self._source.settings)
+            for part in self._source.parts:
+                self._add(part)
+        except UserError as error:
+            if not (self._runs or self._invocations):
+                self._close([], lambda *_: False)
+                raise
+            errors.append(str(error))
+        except Exception as error:
+            log.debug("Lineage failed", exc_info=True)
+            errors.append(bug_message(error))
+        return self._close(errors, self._progress)
+
+    def while_running(self, lineage: RunLineage, runs: Sequence[JobRun]) -> None:
+        if self.exit.settings.live:
+            self._send_jobs(lineage.early_jobs(runs, are_final=True))
+        else:
+            self.exit.store_provisional(_events(lineage.early_jobs(runs, are_final=False)))
+
+    def look_up(self, lineage: RunLineage, connection: OpenConnection) -> None:
+        connection.ask(lineage.undeclared_tables(), ())
+
+    def end(self, lineage: RunLineage, ending: Ending) -> None:
+        self.exit.send([lineage.end(ending)])
+        self._not_run += lineage.not_run
+        if not self._invocations:
+            self._runs += 1
+            self.exit.end_run(_run_info(lineage.context))
+
+    def _open(self, settings: Settings) -> None:
+        if not self._exits or settings != self.exit.settings:
+            self._exits.append(Exit.to_every_sink(settings))
+
+    def _add(self, part: Part) -> None:
+        if isinstance(part, RunContext):
+            self._begin(part)
+        elif isinstance(part, NodeResults):
+            self._add_results(self._invocations[-1], part)
+        elif isinstance(part, OpenConnection):
+            self.look_up(self._invocations[-1], part)
+        else:
+            self.end(self._invocations.pop(), part)
+
+    def _begin(self, context: RunContext) -> None:
+        parent = self._invocations[-1].identity if self._invocations else None
+        lineage = self.lineage_type(context, parent, self._pool, self._cache)
+        self._open(context.settings)
+        if context.settings.exclude:
+            self.exit.exclusion.learn_tables(lineage.tables())
+        if not parent:
+            self.exit.begin_run(_run_info(context))
+        self._invocations.append(lineage)
+        self._faults += context.manifest.faults
+        if known := context.invocation.profile_targets:
+            self._unknown_targets = tuple(name for name in context.settings.routes if name and name not in known)
+        self.exit.send([lineage.start()])
+
+    def _add_results(self, lineage: RunLineage, part: NodeResults) -> None:
+        runs = lineage.collect(part.results)
+        self._faults += part.faults
+        if part.columns is None:
+            self.while_running(lineage, runs)
+            return
+        if part.columns.fault:
+            self._faults.append(part.columns.fault)
+        self._send_jobs(lineage.final_jobs(part.columns))
+
+    def _send_jobs(self, jobs: Iterator[JobEvents]) -> None:
+        while batch := list(islice(jobs, _JOBS_AT_ONCE)):
+            self.exit.send(_events(batch))
+            for each in batch:
+                self._counts.update(_counts(each), absent=each.absent, unread=each.unread, untraced=each.untraced)
+                if each.gap:
+                    job = each.run.job
+                    self._gaps[job.name if job.runs_statements else job.node.unique_id] = each.gap
+            if not self._progress(0, 0):
+                raise UserError(STOPPED)
+
+    def _close(self, errors: Sequence[str], progress: Progress) -> RunReport:
+        self._pool.close()
+        self._cache.close()
+        report = RunReport(
+            settings=self._source.settings,
+            counts=Counts(**self._counts),
+            unknown_targets=self._unknown_targets,
+            runs=self._runs,
+            not_run=dict(self._not_run),
+            gaps=self._gaps,
+            faults=tuple(dict.fromkeys(self._faults)),
+            errors=tuple(errors),
+        )
+        for each in self._exits:
+            report = each.close(progress, report)
+        return report
+
+
+def _run_info(context: RunContext) -> RunInfo:
+    run = context.invocation
+    return RunInfo(
+        run.started_at, run.command, run.target, run.project_name or None, context.target_dir, context.manifest.nodes
+    )
+
+
+def _events(jobs: Iterable[JobEvents]) -> list[RunEvent]:
+    return [event for job in jobs for event in job.events]
+
+
+def _counts(job: JobEvents) -> dict[str, int]:
+    if job.run.job.kind in CHECKS:
+        return {
+            "checks": len(job.run.results),
+            "failed_checks": sum(r.outcome is Outcome.FAIL for r in job.run.results),
+        }
+    if job.run.outcome is not Outcome.COMPLETE:
+        return {"failed": 1}
+    if not job.run.job.builds:
+        return {"tables": sum(len(event.outputs) for event in job.events if event.event_type is EventType.COMPLETE)}
+    columns = {"columns": job.columns or job.traced, "traced": job.traced}
+    inferred = {} if job.untyped is None else {"inferred": 1, "untyped": job.untyped}
+    return {"tables": 1, "tables_without_columns": int(job.columns is None)} | columns | inferred

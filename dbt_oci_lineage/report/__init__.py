@@ -1,1 +1,0 @@
-"""The graph and the impact of a change, from events alone."""

@@ -1,0 +1,23 @@
+"""What each kind of sink says when it is closed."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from dbt_oci_lineage.catalog.outbox.sender import Receipt
+
+
+@dataclass(frozen=True)
+class Written:
+    path: Path | None = None
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Forwarded:
+    kind: str
+    sent: int
+    left: int
+    problem: str | None
+
+
+SinkResult = Written | Forwarded | Receipt

@@ -1,0 +1,44 @@
+"""What every sink does. A sink only takes events, and tells the lineage code nothing."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from dbt_oci_lineage.catalog.outbox.ledger import RunStart
+from dbt_oci_lineage.events.event import RunEvent
+from dbt_oci_lineage.sinks.results import SinkResult
+from dbt_oci_lineage.util.threads import Progress
+
+
+class RunInfo(RunStart, frozen=True):
+    target_dir: Path | None = None
+    nodes: Collection[str] = ()  # all of the project's, by unique id
+    is_in_order: bool = True  # False for events from files: none may leave until all are stored
+
+
+class Sink(ABC):
+    """Opened, used and closed by one thread."""
+
+    is_outside = True  # False for our own records, which hold excluded tables too
+
+    def begin_run(self, run: RunInfo) -> None:
+        """An invocation with no parent in the source is about to send its first event."""
+        return
+
+    def store_provisional(self, events: Sequence[RunEvent]) -> None:
+        """These count only if this process dies before their final forms come."""
+        return
+
+    @abstractmethod
+    def send(self, events: Sequence[RunEvent]) -> None: ...
+
+    def flush(self, seconds: float) -> None:
+        """Start sending, and wait for so long at most."""
+        return
+
+    def end_run(self, run: RunInfo) -> None:
+        """That invocation has sent its last event."""
+        return
+
+    @abstractmethod
+    def close(self, progress: Progress) -> SinkResult: ...

@@ -1,0 +1,133 @@
+"""`send: changes`, from node results to the catalog."""
+
+import pytest
+from msgspec.structs import replace
+from support.catalog import Answer
+from support.events import schema, writers
+from support.nodes import node, result
+from support.runs import run
+
+from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_ID, DATA_ASSET_KEY
+from dbt_oci_lineage.catalog.outbox.storage import opened
+from dbt_oci_lineage.cli import summary
+from dbt_oci_lineage.dbt.model import Outcome
+from dbt_oci_lineage.settings.layers import resolve
+
+FEED = node("feed", kind="source")
+BASE, OTHER = node("base", FEED), node("other")
+TEST = node("unique_id", BASE, kind="test", tested_node=BASE.unique_id)
+NODES = [FEED, BASE, OTHER, TEST]
+RESULTS = [result(BASE), result(OTHER), result(TEST, "warn", failures=1)]
+WHOLE = "dbt-run-shop"
+
+
+@pytest.fixture
+def send(site):
+    site.env["DBT_OCI_SEND"] = "changes"
+
+    def sent(nodes=NODES, results=RESULTS, columns=None, is_killed=False, **changes):
+        return run(site, nodes, results, columns, settings=site.settings(**changes), is_killed=is_killed)[1]
+
+    assert sent() == ["base", "base.test", WHOLE, "other"]
+    return sent
+
+
+def stored(site):
+    with opened(site.root / "state") as outbox:
+        return sorted((entry.job_name.rpartition(".")[2], entry.state) for entry in outbox.entries())
+
+
+def test_ids_times_and_counts_are_no_change_and_the_file_still_gets_all(site, send, capsys):
+    results = [result(BASE, rows=9), result(OTHER), result(TEST, "warn", failures=7)]
+    report, sent = run(site, NODES, results)
+    assert sent == []
+    assert report.is_whole
+    assert stored(site) == []
+    assert '"rowCount":9' in site.events_file.read_text()
+    summary.show(report)
+    assert "3 jobs unchanged, so not sent" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"description": "New"}, {"tags": ("a",)}, {"owners": ("me",)}, {"checksum": "b"}, {"parents": (FEED.unique_id,)}],
+)
+def test_what_the_project_says_of_a_model_is_a_change(send, change):
+    assert send([FEED, BASE, replace(OTHER, **change), TEST]) == [WHOLE, "other"]
+
+
+def test_a_column_that_only_the_warehouse_knows_of_is_a_change(site, send):
+    assert send(columns={"feed": ["id", "late"]}) == ["base", WHOLE]
+    assert [name for name, _ in schema(writers(site.received)["base"]["inputs"][0])] == ["id", "late"]
+
+
+def test_a_verdict_is_a_change_and_so_are_age_and_what_settings_do_to_the_event(send):
+    assert send(results=[result(TEST, "pass", failures=0)]) == ["base.test", WHOLE]
+    assert send(results=RESULTS[:1], resend_after=0) == ["base", WHOLE]
+    assert send(results=RESULTS[:1], application_name="New") == ["base", WHOLE]
+
+
+def test_in_an_outage_a_job_keeps_one_event_and_an_undone_change_is_sent(site, send):
+    site.catalog.script = lambda *_: Answer.error(404, "NotFound")
+    for description in "ab":
+        send([FEED, BASE, replace(OTHER, description=description), TEST])
+    send()
+    assert stored(site) == [(WHOLE, "waiting"), ("other", "waiting")]
+    site.catalog.script = lambda *_: None
+    assert set(send()) == {WHOLE, "other"}
+    assert send() == []
+    assert "documentation" not in writers(site.received)["other"]["outputs"][0]["facets"]
+
+
+def test_what_was_rejected_is_not_known_to_the_catalog(site, send):
+    changed = [FEED, BASE, replace(OTHER, description="New"), TEST]
+    site.catalog.script = lambda *_: Answer.error(400, "InvalidParameter")
+    send(changed)
+    site.catalog.script = lambda *_: None
+    assert send(changed) == [WHOLE, "other"]
+    assert stored(site) == []
+
+
+def test_a_run_that_never_ends_keeps_its_jobs_and_no_guess_at_a_source(site, send):
+    assert send([FEED, replace(BASE, checksum="new"), OTHER, TEST], RESULTS[:2], is_killed=True) == ["base", "other"]
+    assert schema(writers(site.received)["base"]["inputs"][0]) == []
+
+
+def test_a_start_goes_only_with_its_changed_job(send):
+    changed = [FEED, BASE, replace(OTHER, description="New"), TEST]
+    assert send(changed, event_types="START,COMPLETE") == [WHOLE, WHOLE, "other", "other"]
+
+
+def test_the_summary_counts_earlier_runs_apart_and_says_what_event_types_withheld(site, capsys):
+    site.catalog.script = lambda *_: Answer.error(404, "NotFound")
+    run(site, NODES, RESULTS[:1])
+    site.catalog.script = lambda *_: None
+    summary.show(run(site, NODES, [result(OTHER), result(TEST, "fail", Outcome.FAIL)], {"other": []})[0])
+    said = capsys.readouterr().err
+    assert "2 events, and 2 of earlier runs, accepted" in said
+    assert "1 failed test not sent to the catalog. Add FAIL to event_types" in said
+    assert "Columns were inferred for 1 table. `dbt-oci sync` gives them exactly." in said
+
+
+def test_only_the_named_target_publishes_even_what_another_left(site, capsys):
+    site.catalog.script = lambda *_: Answer.error(404, "NotFound")
+    run(site, [BASE])
+    site.catalog.script = lambda *_: None
+    ids = f"{{catalog_id: {CATALOG_ID}, data_asset_key: {DATA_ASSET_KEY}}}"
+    site.write({"dbt_oci.yml": f"targets: {{prod: {ids}, develop: {{dry_run: true}}}}"})
+    access = {name: value for name, value in site.env.items() if name.endswith(("ENDPOINT", "FILE", "DIR"))}
+
+    def under(target):
+        found = resolve(access, site.project, lambda: target)
+        report, sent = run(site, [OTHER], settings=found, target=target, profile_targets=("dev", "prod"))
+        summary.show(report)
+        return sent, capsys.readouterr().err
+
+    sent, said = under("dev")
+    assert sent == []
+    assert "Nothing was sent. Only target prod publishes." in said
+    assert "has settings for develop, but the profile has no such target" in said
+    sent, said = under("prod")
+    assert sent == [WHOLE, "other"]
+    assert "2 events of target dev left in the outbox" in said
+    assert stored(site) == [("base", "waiting"), (WHOLE, "waiting")]
