@@ -20,7 +20,8 @@ from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.threads import carry_on
 
 # With no handler at all, logging would print our warnings.
-logging.getLogger("dbt_oci_lineage").addHandler(logging.NullHandler())
+log = logging.getLogger("dbt_oci_lineage")
+log.addHandler(logging.NullHandler())
 
 PathLike = str | os.PathLike[str]
 
@@ -120,6 +121,8 @@ def _reported(operation: Callable[[], RunReport]) -> Report:
         report = operation()
     except UserError as error:
         return Report(is_whole=False, problems=(secrets.scrub(str(error)),))
+    for warning in report.warnings:
+        log.warning("%s", secrets.scrub(warning))
     receipts = report.receipts
     problems = [
         *report.errors,

@@ -12,7 +12,8 @@ from openlineage.client.serde import Serde
 from openlineage.client.transport import Config, Transport
 
 from dbt_oci_lineage.events import secrets
-from dbt_oci_lineage.events.event import parse_event
+from dbt_oci_lineage.events.event import RunEvent, parse_event
+from dbt_oci_lineage.events.runs import with_all_of
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.settings.layers import resolve
 from dbt_oci_lineage.util.text import count
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _FIRST_EVENT_SECONDS = 3.0
+_OPEN_RUNS = 1000
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,10 @@ class OciTransport(Transport):
         self._lock = threading.Lock()
         # By process: Airflow forks for each event, and a fork can use neither our threads nor our SQLite connection.
         self._exits: dict[int, Exit] = {}
+        self._unwanted: dict[str, RunEvent] = {}  # by run
         secrets.remember_environment(os.environ)
         settings = config.settings
-        for problem in settings.problems:
+        for problem in (*settings.problems, *settings.warnings):
             log.warning("%s", secrets.scrub(problem))
         if not (settings.catalog_id or settings.sandbox or settings.dry_run or settings.problems):
             log.warning("No lineage is sent to OCI: the transport needs catalog_id and data_asset_key.")
@@ -61,13 +64,15 @@ class OciTransport(Transport):
         from dbt_oci_lineage.pipeline.exit import Exit
 
         content = json.loads(Serde.to_json(event))
-        if "run" not in content or content.get("eventType", "OTHER") not in self.config.settings.event_types:
+        if "run" not in content:
             return
         with self._lock:
+            if not (whole := self._merged(parse_event(content))):
+                return
             if is_first := os.getpid() not in self._exits:
                 self._exits[os.getpid()] = Exit.to_the_catalog(self.config.settings, names_every_producer=True)
             exit = self._exits[os.getpid()]
-            exit.send([parse_event(content)])
+            exit.send([whole])
             if is_first:  # a process that emits once may end without closing, as Airflow's forks do
                 exit.flush(_FIRST_EVENT_SECONDS)
 
@@ -84,6 +89,17 @@ class OciTransport(Transport):
         for entry in receipt.rejected:
             log.warning("The event of %s was rejected; see `dbt-oci outbox list`. %s", entry.job_name, entry.reason)
         return not left and not receipt.rejected
+
+    def _merged(self, event: RunEvent) -> RunEvent | None:
+        """With what the run's unwanted events have said. None if it is unwanted itself."""
+        earlier = self._unwanted.pop(event.run.run_id, None)
+        whole = with_all_of(event, [earlier, event]) if earlier else event
+        if event.event_type in self.config.settings.event_types:
+            return whole
+        self._unwanted[event.run.run_id] = whole
+        if len(self._unwanted) > _OPEN_RUNS:
+            del self._unwanted[next(iter(self._unwanted))]
+        return None
 
     def _forked(self) -> None:
         self._lock = threading.Lock()

@@ -76,7 +76,7 @@ def send_events(
 @dbt_oci.command(cls=SettingsCommand, context_settings={"ignore_unknown_options": True})
 @click.argument("options", nargs=-1, type=click.UNPROCESSED, metavar="[DBT OPTIONS]")
 @click.option("--all", "sends_all", is_flag=True, help="Send unchanged jobs too.")
-@click.option("--retire", is_flag=True, help="Retire the catalog's jobs of deleted and moved models.")
+@click.option("--retire", is_flag=True, help="Retire the catalog's jobs of deleted, moved and excluded models.")
 def sync(options: tuple[str, ...], sends_all: bool, retire: bool) -> None:
     """Publish the project as it stands, building nothing.
 
@@ -107,9 +107,9 @@ def publish(settings: Settings, files: tuple[Path, ...]) -> None:
     with messages.progress_bar() as progress:
         published = publish_files(files, settings, progress)
     summary.show_problems(published.problems)
-    if published.read:
-        summary.say(summary.of_files(published.read, published.report))
-    elif not published.problems:
+    if published.read or published.without_a_run:
+        summary.say(summary.of_files(published))
+    if not (published.read or published.problems):
         raise UserError(f"There are no run events in {', '.join(map(str, files))}.")
     sys.exit(INCOMPLETE if not published.report.is_delivered else BAD_INPUT if published.problems else 0)
 

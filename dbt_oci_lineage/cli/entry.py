@@ -9,7 +9,8 @@ from pathlib import Path
 from dbt_oci_lineage.dbt.command import DbtCommand, parse
 from dbt_oci_lineage.dbt.project import Project, find_project
 from dbt_oci_lineage.dbt.runner.executable import exec_dbt, find_dbt
-from dbt_oci_lineage.settings.layers import file_in, resolve
+from dbt_oci_lineage.settings.file import file_in
+from dbt_oci_lineage.settings.layers import resolve
 from dbt_oci_lineage.settings.openlineage import configuration_text
 from dbt_oci_lineage.util.errors import BAD_INPUT, UserError
 from dbt_oci_lineage.util.files import read_text

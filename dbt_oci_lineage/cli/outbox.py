@@ -2,6 +2,7 @@
 
 import sys
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -56,8 +57,10 @@ def list_(settings: Settings, as_json: bool) -> None:
 @with_settings
 def flush(settings: Settings, rejected: bool, adopt: bool, origin: str | None) -> None:
     """Send what is waiting, now."""
+    from dbt_oci_lineage.catalog.outbox.backlog import review
     from dbt_oci_lineage.catalog.outbox.delivery import Delivery
     from dbt_oci_lineage.catalog.outbox.storage import State, opened
+    from dbt_oci_lineage.pipeline.exclusion import Exclusion
 
     if origin and not adopt:
         raise UserError("--from says whose events to adopt, so add --adopt.")
@@ -72,6 +75,8 @@ def flush(settings: Settings, rejected: bool, adopt: bool, origin: str | None) -
     with messages.progress_bar() as progress:
         for backlog in backlogs:
             delivery = Delivery(backlog.to.reached_by(settings), settings)
+            exclude = Exclusion(settings.exclude).apply if settings.exclude else None
+            delivery.review_backlog(partial(review, settings, None, None, exclude))
             delivery.wait(settings.timeout, progress, drains=True)
             receipts.append(delivery.close())
     summary.say(line for receipt in receipts for line in summary.delivered(receipt, counts_apart=False))

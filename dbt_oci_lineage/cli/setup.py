@@ -18,10 +18,10 @@ from dbt_oci_lineage.cli import messages
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.settings import values
+from dbt_oci_lineage.settings.file import file_in, read_file
 from dbt_oci_lineage.settings.keys import FILE_NAME, Settings, flag, lacks_partner
-from dbt_oci_lineage.settings.layers import file_in
 from dbt_oci_lineage.util.errors import UserError
-from dbt_oci_lineage.util.files import read_yaml, write_whole
+from dbt_oci_lineage.util.files import write_whole
 
 if TYPE_CHECKING:
     from dbt_oci_lineage.catalog.oci.destination import Destination
@@ -149,13 +149,24 @@ def _write(folder: Path, target: str, keys: dict[str, str], settings: Settings) 
     if path and all(getattr(settings, name) == keys[name] and path.name in settings.origins[name] for name in ids):
         messages.say(f"{path} has these ids already.")
     elif path:
-        has_targets = any(values.plain(key) == "targets" for key in read_yaml(path, was_pasted=True))
-        where = f"under its `targets:`, in place of any ids for {target}" if has_targets else "to it"
+        where, lines = _advice(path, target, text)
         click.echo(messages.printable(f"\n{path} exists, and is left as it is. Add these lines {where}:\n"))
-        click.echo(text.partition("\n")[2] if has_targets else text, nl=False)
+        click.echo(lines, nl=False)
     elif settings.dry_run or settings.sandbox:
         click.echo(f"\n{FILE_NAME} is not written while dry_run or sandbox is on. It would hold:\n")
         click.echo(textwrap.indent(text, "    "), nl=False)
     else:
         write_whole(folder / FILE_NAME, [(_HEADING + text).encode()])
         messages.say(f"Wrote {folder / FILE_NAME}. Commit it: it holds no secret.")
+
+
+def _advice(path: Path, target: str, text: str) -> tuple[str, str]:
+    """Where the lines go, and those that the file lacks. A second `targets:` or block of this target is an error."""
+    lines, new = read_file(path).lines, text.splitlines(keepends=True)
+    if line := lines.get(("targets", target)):
+        return f"to the `{target}:` block that starts on line {line}, in place of any of the same keys", "".join(
+            new[2:]
+        )
+    if line := lines.get(("targets",)):
+        return f"under the `targets:` on line {line}", "".join(new[1:])
+    return "to it", text

@@ -93,6 +93,9 @@ def _runs(found: Status, settings: Settings) -> Iterator[str]:
         yield f"{count(found.waiting, 'event')} waiting. `dbt-oci outbox list` says why, and `flush` sends them."
     if found.rejected:
         yield f"{count(found.rejected, 'event')} rejected. `dbt-oci outbox list` says why."
+    if found.outdated:
+        events = count(found.outdated, "older rejected event")
+        yield f"{events} replaced by newer lineage. `dbt-oci outbox drop --rejected` deletes rejected events."
 
 
 def _table(runs: Sequence[RecentRun]) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,10 +10,11 @@ from dbt_oci_lineage.cli import messages
 from dbt_oci_lineage.pipeline.report import RunReport
 from dbt_oci_lineage.settings.keys import HOW_TO_SET_IDS, Settings, unknown_targets
 from dbt_oci_lineage.util.enums import EventType
-from dbt_oci_lineage.util.text import count, markdown
+from dbt_oci_lineage.util.text import count, markdown, some
 
 if TYPE_CHECKING:
     from dbt_oci_lineage.catalog.outbox.sender import Receipt
+    from dbt_oci_lineage.commands.publish import Published
 
 Line = tuple[str, bool]  # its text, and whether it is trouble
 _MAX_NAMED = 5
@@ -27,6 +27,7 @@ def show(report: RunReport, more: Iterable[Line] = ()) -> None:
         *_capped(report.faults),
         *_built(report),
         *_sent(report),
+        *((text, True) for text in report.warnings),
         *more,
     ]
     say(lines)
@@ -80,12 +81,17 @@ def delivered(receipt: "Receipt", counts_apart: bool = True) -> Iterator[Line]:
         yield f"{count(len(receipt.rejected), 'rejected event')} set aside; see `dbt-oci outbox list`.", True
 
 
-def of_files(read: Counter[EventType], report: RunReport) -> Iterator[Line]:
+def of_files(published: "Published") -> Iterator[Line]:
+    read, report = published.read, published.report
     wanted = report.settings.event_types
     text = f"{count(read.total(), 'event')} read"
     if left_out := sum(number for kind, number in read.items() if kind not in wanted):
         text += f"; {left_out:,} left out, as event_types is {', '.join(wanted)}"
     yield f"{text}.", False
+    if published.without_a_run:
+        kinds = " and ".join(count(number, kind) for kind, number in published.without_a_run.items())
+        yield f"{kinds} skipped, since only run events are sent.", False
+    yield from ((warning, True) for warning in report.warnings)
     yield from _excluded(report)
     for receipt in report.receipts:
         yield from delivered(receipt)
@@ -99,19 +105,15 @@ def _excluded(report: RunReport) -> Iterator[Line]:
 
 
 def synced(report: RunReport, retires: bool) -> Iterator[Line]:
-    yield from ((f"The exclude pattern {pattern!r} matches nothing.", True) for pattern in report.unmatched_patterns)
+    if withdrawn := report.withdrawn_jobs:
+        yield f"Retiring {count(len(withdrawn), 'job')} that named excluded tables: {some(withdrawn)}.", False
     if not report.stale_jobs:
         return
-    jobs = f"{count(len(report.stale_jobs), 'job')} that the project no longer has: {_some(report.stale_jobs)}"
+    jobs = f"{count(len(report.stale_jobs), 'job')} that the project no longer has: {some(report.stale_jobs)}"
     if retires:
         yield f"Retiring {jobs}.", False
     else:
         yield f"The catalog holds {jobs}. `dbt-oci sync --retire` retires them.", False
-
-
-def _some(names: Sequence[str]) -> str:
-    shown = ", ".join(names[:_MAX_PROBLEMS])
-    return f"{shown}, ..." if len(names) > _MAX_PROBLEMS else shown
 
 
 def how_to_publish(settings: Settings) -> str:

@@ -80,8 +80,8 @@ def _project(found: Project) -> Iterator[Finding]:
     if unknown := [name for name in settings.routes if name and name not in invocation.profile_targets]:
         yield note("setting", unknown_targets(unknown))
     (exclusion := Exclusion(settings.exclude)).learn_tables(declared(nodes, namer))
-    for pattern in exclusion.unmatched if nodes.nodes else ():
-        yield note("setting", f"The exclude pattern {pattern!r} matches none of the project's tables.")
+    for pattern in exclusion.unmatched:
+        yield note("setting", f"The exclude pattern {str(pattern)!r} matches none of the project's tables.")
     if not nodes.nodes:
         yield note("dataset", "Run `dbt parse`, and doctor will show names as they will be sent.")
 
@@ -94,6 +94,7 @@ def _settings(settings: Settings) -> Iterator[Finding]:
             shown = count(len(value), "rule") if name == "rename" else shown
             yield ok("setting", f"{name} = {shown}, from {origin}")
     yield from (fail("setting", problem) for problem in settings.problems)
+    yield from (note("setting", warning) for warning in settings.warnings)
 
 
 def _outbox(settings: Settings) -> Iterator[Finding]:

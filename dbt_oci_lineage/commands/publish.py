@@ -1,13 +1,19 @@
 """`publish`: any producer's events, from files to the catalog."""
 
+import sqlite3
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from itertools import islice
 from pathlib import Path
 
+import msgspec
+
+from dbt_oci_lineage.events.event import RunEvent, parse_event
 from dbt_oci_lineage.events.files import read_events
+from dbt_oci_lineage.events.runs import merge_run
 from dbt_oci_lineage.pipeline.exit import Exit
 from dbt_oci_lineage.pipeline.report import RunReport
 from dbt_oci_lineage.settings.keys import Settings
@@ -20,19 +26,38 @@ from dbt_oci_lineage.util.threads import Progress
 class Published:
     report: RunReport
     read: Counter[EventType]
+    without_a_run: Counter[str]  # JobEvents and DatasetEvents
     problems: Sequence[str]  # with the files
 
 
 def publish_files(files: Sequence[Path], settings: Settings, progress: Progress) -> Published:
     exit = Exit.to_the_catalog(settings)
     run = RunInfo(datetime.now(timezone.utc), "publish", settings.target or None, is_in_order=False)
-    exit.begin_run(run)
     problems: list[str] = []
-    read = Counter[EventType]()
-    # An event may name a table before the one that gives its tags, so `exclude` needs a first reading.
-    events = read_events(files, problems.append, first_reading=exit.exclusion.learn if settings.exclude else None)
-    while batch := list(islice(events, 100)):
-        read.update(event.event_type for event in batch)
-        exit.send(batch)
+    read, without_a_run = Counter[EventType](), Counter[str]()
+    try:
+        # All are read before any is sent: a run's events may be far apart, and so may a table and its tags.
+        with closing(sqlite3.connect("")) as spool:  # a temporary file, so that memory stays small
+            spool.execute("create table events (run_id, content)")
+            for event in read_events(files, problems.append, without_a_run):
+                read[event.event_type] += 1
+                exit.exclusion.learn_event(event)
+                spool.execute(
+                    "insert into events values (?, ?)", [event.run.run_id, msgspec.json.encode(event.original)]
+                )
+            exit.begin_run(run)
+            events = _merged_by_run(spool, settings.event_types)
+            while batch := list(islice(events, 100)):
+                exit.send(batch)
+    except sqlite3.OperationalError as error:
+        problems.append(f"Not all events were sent: a temporary file failed ({error}). Make room, or set TMPDIR.")
     exit.end_run(run)
-    return Published(exit.close(progress), read, problems)
+    return Published(exit.close(progress), read, without_a_run, problems)
+
+
+def _merged_by_run(spool: sqlite3.Connection, wanted: Collection[EventType]) -> Iterator[RunEvent]:
+    """In the order in which the runs were first named."""
+    spool.execute("create index by_run on events (run_id)")
+    for (run_id,) in spool.execute("select run_id from events group by run_id order by min(rowid)"):
+        rows = spool.execute("select content from events where run_id = ? order by rowid", [run_id])
+        yield from merge_run([parse_event(msgspec.json.decode(content)) for (content,) in rows], wanted)

@@ -29,6 +29,7 @@ class Status(Struct, frozen=True):
     runs: Sequence[RecentRun]  # newest first
     waiting: int
     rejected: int
+    outdated: int  # other rejected events, whose jobs have had a newer one accepted
     failed_imports: Sequence[FailedImport]
     succeeded_imports: int  # seen to end just now
     open_imports: int
@@ -49,11 +50,13 @@ def read(settings: Settings, project: str | None) -> Status:
         outcomes = [outcome for to in destinations for outcome in _follow_imports(to, ledger, settings)]
         runs = (run for to in destinations for run in ledger.runs(to) if not project or run.project in (project, None))
         left = sum(map(outbox.counts, destinations), Counter[State]())
+        outdated = sum(map(outbox.count_outdated, destinations))
         return Status(
             destinations,
             sorted(runs, key=lambda run: run.started_at, reverse=True),
             left[State.WAITING],
-            left[State.REJECTED],
+            left[State.REJECTED] - outdated,
+            outdated,
             [failed for to in destinations for failed in ledger.failed_imports(to)],
             outcomes.count(_Ended(None)),
             sum(len(ledger.open_imports(to)) for to in destinations),

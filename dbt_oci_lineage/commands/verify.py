@@ -67,7 +67,7 @@ def published(events: Sequence[RunEvent], settings: Settings) -> dict[Table, tup
     """Each table that was written, with its inputs, as the catalog was last told."""
     exit = Exit(settings, sinks=())
     for event in events:
-        exit.exclusion.learn(event)
+        exit.exclusion.learn_event(event)
     complete = sorted((e for e in events if e.event_type is EventType.COMPLETE), key=lambda event: event.event_time)
     return {
         table: tuple(read for each in event.inputs if (read := Table(each.namespace, each.name)) != table)

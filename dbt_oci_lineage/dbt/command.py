@@ -106,7 +106,10 @@ def parse(argv: Sequence[str]) -> DbtCommand:
         if arg == LIVE_FLAG:
             flags[flag("live")] = True
         elif name == JOB_NAME_FLAG or name.startswith(FLAG_PREFIX):
-            flags |= {name: value} if equals else _take_value(name, rest)
+            for written, given in ({name: value} if equals else _take_value(name, rest)).items():
+                earlier = flags.get(written)
+                adds = key_named(written) in ("exclude", "omit_facets") and earlier and given is not values.MISSING
+                flags[written] = f"{earlier},{given}" if adds and isinstance(earlier, str) else given
         else:
             args.append(arg)
             if arg in _TAKE_A_VALUE and rest:

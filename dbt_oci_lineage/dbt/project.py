@@ -35,7 +35,9 @@ class Project:
 
     @cached_property
     def settings(self) -> Settings:
-        return resolve(self.command.flags, self.folder_if_found, self.target_if_known)
+        return resolve(
+            self.command.flags, self.folder_if_found, self.target_if_known, find_targets=self.targets_if_known
+        )
 
     @cached_property
     def folder_if_found(self) -> Path | None:
@@ -110,6 +112,11 @@ class Project:
         with contextlib.suppress(UserError):  # whatever needs the profile reports what is wrong with it
             return self.target()
         return None
+
+    def targets_if_known(self) -> list[str]:
+        with contextlib.suppress(UserError):  # as above
+            return list(self.outputs())
+        return []
 
     def under(self, target: str | None) -> "Project":
         return replace(self, known_target=target)

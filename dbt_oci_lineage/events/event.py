@@ -70,12 +70,13 @@ def table_facts(datasets: Iterable[Dataset]) -> tuple[TableFacts, ...]:
 
 def parse_event(content: Json) -> RunEvent:
     msgspec.json.encode(content)  # raises now, and not in a sink, if it is not Unicode text
-    event = _typed(secrets.scrub_json(content))
+    event = typed_event(secrets.scrub_json(content))
     facts = read_facts(event.run.facets, event.job.facets, table_facts(event.inputs), table_facts(event.outputs))
     return replace(event, facts=facts)
 
 
-def _typed(content: Json) -> RunEvent:
+def typed_event(content: Json) -> RunEvent:
+    """Without its facts."""
     fields = {name: _without_nulls(value) for name, value in content.items() if value is not None}
     fields |= {"producer": str(content.get("producer")), "facts": {}, "original": content}
     try:
@@ -91,7 +92,7 @@ def encode_event(event: RunEvent) -> bytes:
         head = {"eventType": event.event_type, "eventTime": event.event_time.isoformat(), "producer": event.producer}
         content = head | {"schemaURL": f"{SPEC_URL}RunEvent"} | parts
     else:  # what we have not changed stays as its producer wrote it
-        before = _typed(event.original)
+        before = typed_event(event.original)
         content = event.original | {name: part for name, part in parts.items() if part != getattr(before, name)}
     return msgspec.json.encode(content)
 

@@ -40,6 +40,12 @@ class TableFacts(Struct, frozen=True, omit_defaults=True):
     tags: tuple[Tag, ...] = ()
 
 
+class NodeFacts(Struct, frozen=True, omit_defaults=True):
+    node: str
+    parents: tuple[str, ...] = ()
+    tags: tuple[Tag, ...] = ()  # only of an ephemeral model, which has no table to carry them
+
+
 class JobFacts(Struct, frozen=True, omit_defaults=True, rename="camel"):
     kind: JobType | None = None
     project: str | None = None
@@ -54,6 +60,10 @@ class JobFacts(Struct, frozen=True, omit_defaults=True, rename="camel"):
     reported: tuple[str, ...] = ()  # the tests that it ran, or the nodes that an invocation skipped
     inputs: tuple[TableFacts, ...] = ()
     outputs: tuple[TableFacts, ...] = ()
+    project_nodes: tuple[NodeFacts, ...] = ()  # of an invocation's closing event
+    # These two are in no other facet.
+    warehouse: str | None = None  # the target's namespace and database
+    declared_tests: tuple[str, ...] = ()  # all of the table's, whichever ran
 
     @property
     def builds(self) -> bool:
@@ -77,6 +87,8 @@ class PublishedNode(Struct, frozen=True, omit_defaults=True):
     relation: RelationParts | None = None  # if it builds one
     table: tuple[str, str] | None = None  # that relation's namespace and name
     job_name: str | None = None  # if it is not the ledger's key
+    tables: tuple[tuple[str, str], ...] = ()  # all that it reads and writes
+    warehouse: str | None = None
 
 
 class PublishedJob(Struct, frozen=True):
@@ -123,11 +135,21 @@ def read_facts(
         reported=tuple(name for name in reported if isinstance(name, str)),
         inputs=inputs,
         outputs=outputs,
+        project_nodes=nodes_in(run),
     )
     try:
         return convert(run[FACTS_FACET], JobFacts) if FACTS_FACET in run else found
     except ValidationError as error:
         raise UserError(f"not as dbt-oci writes its {FACTS_FACET} facet: {error}") from None
+
+
+def nodes_in(run: Facets) -> tuple[NodeFacts, ...]:
+    found = []
+    for node in listed(section(run, PROJECT_FACET), "nodes"):
+        parents = node.get("parents")
+        ids = tuple(map(str, parents)) if isinstance(parents, list | tuple) else ()
+        found.append(NodeFacts(str(node.get("uniqueId")), ids, tags_in({"tags": node})))
+    return tuple(found)
 
 
 def tags_in(facets: Facets) -> tuple[Tag, ...]:

@@ -1,78 +1,64 @@
 """OpenLineage events from files: JSON, a JSON array, JSON Lines, a folder of any of those, or standard input."""
 
-import contextlib
 import json
 import re
 import sys
-import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
 
 from dbt_oci_lineage.events.event import RunEvent, parse_event
 from dbt_oci_lineage.util.errors import UserError
-from dbt_oci_lineage.util.files import as_text, open_text, write_whole
+from dbt_oci_lineage.util.files import as_text, open_text
 
 STANDARD_INPUT = Path("-")
 _DECODER = json.JSONDecoder()
 _VALUE_START = re.compile(r"[^\s,\[\]\ufeff\x00\x1a]")  # skips an array's punctuation, and what joining files leaves
 _OPENS_LINES = re.compile(r"\{[ \t\r]*\n")
-_WINDOW_CHARACTERS, _MAX_VALUE_CHARACTERS = 2**20, 2**26
+MAX_EVENT_CHARACTERS = 20_000_000
+_WINDOW_CHARACTERS = 2**20
+_TOO_LONG = UserError(f"longer than the limit of {MAX_EVENT_CHARACTERS // 10**6} million characters for one event")
+_TOO_LARGE = UserError("too large for the memory that this process may use")
 _COMPRESSED = ("\x1f\udc8b", "PK\x03\x04")
 
 OnProblem = Callable[[str], None]
 
 
 def read_events(
-    paths: Iterable[Path], on_problem: OnProblem, first_reading: Callable[[RunEvent], None] | None = None
+    paths: Iterable[Path], on_problem: OnProblem, without_a_run: Counter[str] | None = None
 ) -> Iterator[RunEvent]:
-    """What cannot be read is reported, and the rest still comes. `first_reading` sees every event beforehand."""
-    files = [
-        (file, "standard input" if file == STANDARD_INPUT else str(file)) for path in paths for file in _files(path)
-    ]
-    with contextlib.ExitStack() as stack:
-        if first_reading:
-            files = [(stack.enter_context(_rereadable(path)), name) for path, name in files]
-            for event in _events(files, lambda _: None):  # the second reading reports the problems
-                first_reading(event)
-        yield from _events(files, on_problem)
-
-
-def _events(files: Iterable[tuple[Path, str]], on_problem: OnProblem) -> Iterator[RunEvent]:
-    for path, name in files:
+    """What cannot be read is reported, and the rest still comes. The spec's other kinds of event are only counted."""
+    for file in (file for path in paths for file in _files(path)):
         try:
-            if path == STANDARD_INPUT:
+            if file == STANDARD_INPUT:
                 with open(sys.stdin.fileno(), "rb", closefd=False) as stream:
-                    yield from parse_events(as_text(stream, "surrogateescape"), name, on_problem)
+                    yield from parse_events(
+                        as_text(stream, "surrogateescape"), "standard input", on_problem, without_a_run
+                    )
             else:
-                with open_text(path, "surrogateescape") as text:
-                    yield from parse_events(text, name, on_problem)
+                with open_text(file, "surrogateescape") as text:
+                    yield from parse_events(text, str(file), on_problem, without_a_run)
         except UserError as error:
             on_problem(str(error))
 
 
-@contextlib.contextmanager
-def _rereadable(path: Path) -> Iterator[Path]:
-    if path != STANDARD_INPUT and not path.is_fifo():
-        yield path
-        return
-    with tempfile.TemporaryDirectory(prefix="dbt-oci-") as folder:
-        with sys.stdin.buffer if path == STANDARD_INPUT else path.open("rb") as pipe:
-            write_whole(copy := Path(folder, "events"), iter(lambda: pipe.read(2**20), b""))
-        yield copy
-
-
-def parse_events(file: TextIO, name: str, on_problem: OnProblem) -> Iterator[RunEvent]:
+def parse_events(
+    file: TextIO, name: str, on_problem: OnProblem, without_a_run: Counter[str] | None = None
+) -> Iterator[RunEvent]:
     window = _Window(file)
     if window.read_more() and window.text.startswith(_COMPRESSED):
         raise UserError(f"{name} is compressed. Unpack it first.")
     for line, content in window.values():
         try:
+            if isinstance(content, UserError):
+                raise UserError(str(content))
             if not isinstance(content, dict):
                 raise UserError("not a JSON object")
-            # The spec's other two kinds of event describe no run, and Oracle documents only run events.
             if "run" in content or not {"eventTime", "producer"} <= content.keys():
                 yield parse_event(content)
+            elif without_a_run is not None:  # Oracle documents only run events
+                without_a_run["JobEvent" if "job" in content else "DatasetEvent"] += 1
         except UserError as error:
             on_problem(f"{name}, line {line}, is {error}.")
         except (UnicodeEncodeError, RecursionError):
@@ -90,17 +76,19 @@ class _Window:
         self._place, self._line, self._indent = 0, 1, ""
 
     def values(self) -> Iterator[tuple[int, object]]:
-        """Each with its line. None stands for one that is broken."""
+        """Each with its line. None stands for one that is broken, and an error for one that is too large."""
         while self._skip_to(_VALUE_START):
             line, indent = self._line, self._indent
-            if (content := self._decoded()) is None:
+            content = self._decoded()
+            if not isinstance(content, dict):
                 # On to the next line, or for an event of many lines, to the next that opens with the same indent.
                 has_many_lines = _OPENS_LINES.match(self.text, self._place)
                 self._skip_to(re.compile(re.escape(f"\n{indent}{{" if has_many_lines else "\n")))
             yield line, content
 
     def read_more(self) -> bool:
-        more = self._file.read(max(_WINDOW_CHARACTERS, len(self.text) - self._place))
+        unused = len(self.text) - self._place
+        more = self._file.read(max(_WINDOW_CHARACTERS, min(unused, MAX_EVENT_CHARACTERS - unused)))
         self.text, self._place = self.text[self._place :] + more, 0
         return bool(more)
 
@@ -109,11 +97,13 @@ class _Window:
             try:
                 content, end = _DECODER.raw_decode(self.text, self._place)
             except json.JSONDecodeError as error:
-                may_be_cut = (
-                    self.text.find("\n", error.pos) < 0 and len(self.text) - self._place < _MAX_VALUE_CHARACTERS
-                )
+                may_be_cut = self.text.find("\n", error.pos) < 0
+                if may_be_cut and len(self.text) - self._place >= MAX_EVENT_CHARACTERS:
+                    return _TOO_LONG
                 if not (may_be_cut and self.read_more()):
                     break
+            except MemoryError:
+                return _TOO_LARGE
             except (ValueError, RecursionError):
                 break
             else:

@@ -1,5 +1,6 @@
 """The OpenLineage events of one dbt invocation and of its jobs."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
@@ -10,7 +11,7 @@ from openlineage.client.facet_v2 import tags_run
 from dbt_oci_lineage.dbt.model import Manifest, Node, NodeResult, Outcome, ResourceType
 from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent, masked, table_facts, without_datasets
 from dbt_oci_lineage.events.facets import OWN_FACET, Json, section
-from dbt_oci_lineage.events.facts import JobFacts, JobType, PublishedJob, tags_in
+from dbt_oci_lineage.events.facts import JobFacts, JobType, PublishedJob, nodes_in, tags_in
 from dbt_oci_lineage.lineage.analyzer import Model
 from dbt_oci_lineage.lineage.builds import Build
 from dbt_oci_lineage.lineage.facets import dataset
@@ -55,8 +56,15 @@ class EventBuilder:
         self._run_facets = of_invocation(invocation, did_run)
         self._parent = identity.as_parent()
         self._facts = JobFacts(
-            project=invocation.project_name, target=invocation.target, did_run=did_run, parent_run=identity.run_id()
+            project=invocation.project_name,
+            target=invocation.target,
+            did_run=did_run,
+            parent_run=identity.run_id(),
+            warehouse=namer.warehouse_name,
         )
+        self._tests: dict[str | None, list[str]] = defaultdict(list)  # by the node that they test
+        for unique_id in sorted(manifest.nodes):
+            self._tests[manifest.nodes[unique_id].tested_node].append(unique_id)
 
     def of_invocation(self, kind: EventType, at: datetime, facets: Json, skipped: Iterable[str] = ()) -> RunEvent:
         identity = self._identity
@@ -142,6 +150,8 @@ class EventBuilder:
         ended = replace(started, facets=present(of_run | results))
         job = replace(job, facets=of_job | job_facets.of_code(run, self._invocation))
         written = [] if run.job.builds and run.outcome is not Outcome.COMPLETE else outputs
+        if run.job.kind is JobType.TEST:
+            facts = replace(facts, declared_tests=tuple(self._tests[node.unique_id]))
         if facts.is_check:
             facts = replace(facts, reported=tuple(r.unique_id for r in run.results if r.outcome is not Outcome.ABORT))
         return start, _event(EventType(run.outcome), ended_at, ended, job, facts, inputs, written)
@@ -153,7 +163,9 @@ def _event(
     event = masked(RunEvent(event_type=kind, event_time=at, run=run, job=job, inputs=(*inputs,), outputs=(*outputs,)))
     # Tags are taken after masking, since a meta value may hold a secret.
     tags, read, written = tags_in(event.run.facets), table_facts(event.inputs), table_facts(event.outputs)
-    return replace(event, facts=replace(facts, tags=tags, inputs=read, outputs=written))
+    return replace(
+        event, facts=replace(facts, tags=tags, inputs=read, outputs=written, project_nodes=nodes_in(event.run.facets))
+    )
 
 
 def _names(datasets: Datasets) -> list[Dataset]:

@@ -67,13 +67,11 @@ def job_of(unique_id: str, manifest: Manifest) -> NodeJob | None:
     return NodeJob(_stem(node) + suffix, kind, node) if kind else None
 
 
-def is_stale(job: PublishedJob, identity: "Identity", manifest: Manifest) -> bool:
+def is_stale(job: PublishedJob, manifest: Manifest) -> bool:
     """Whether the job's node has been deleted from this project, or has moved and so has a job of another name."""
-    published, invocation = job.node, identity.invocation
-    ours = invocation.project_name, invocation.target, identity.namespace
-    if (published.project, published.target, job.namespace) != ours or published.unique_id in manifest.left_out:
+    if job.node.unique_id in manifest.left_out:
         return False
-    node = manifest.nodes.get(published.unique_id)
+    node = manifest.nodes.get(job.node.unique_id)
     if not node or node.is_ephemeral:
         return True
     is_named_by_place = node.kind is not ResourceType.OPERATION and job.key != node.unique_id

@@ -61,6 +61,11 @@ class DatasetNamer:
         except UserError:
             self._service = ""  # `namespace` is set, so the tables can still be named
 
+    @property
+    def warehouse_name(self) -> str:
+        """One target's name may lead to several warehouses, as through `env_var`."""
+        return f"{self.namespace}/{self._service or self.default_database}"
+
     def of(self, node: Node) -> Table:
         """A source that points at a model is that model's table."""
         if node.unique_id not in self._declared:

@@ -11,7 +11,7 @@ from dbt_oci_lineage.dbt.model import Ending, NodeResult, Outcome, RelationName,
 from dbt_oci_lineage.dbt.sources.parts import RunContext
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facets import PROJECT_FACET
-from dbt_oci_lineage.events.facts import TableFacts
+from dbt_oci_lineage.events.facts import NodeFacts, PublishedJob, PublishedNode, TableFacts
 from dbt_oci_lineage.lineage.analyzer import ModelAnalyzer
 from dbt_oci_lineage.lineage.builds import Build, BuildTracer, Untraceable
 from dbt_oci_lineage.lineage.cache import Cache
@@ -54,6 +54,25 @@ class RunLineage:
 
     def tables(self) -> Iterator[TableFacts]:
         return dataset.declared(self.context.manifest, self._namer)
+
+    def nodes(self) -> Iterator[NodeFacts]:
+        nodes = self.context.manifest.nodes.values()
+        return (NodeFacts(node.unique_id, node.parents) for node in nodes if node.is_dataset or node.is_ephemeral)
+
+    def own_jobs(self, published: Iterable[PublishedJob]) -> list[PublishedJob]:
+        """Those of this project, target and warehouse."""
+        invocation, namer = self.context.invocation, self._namer
+        ours = invocation.project_name, invocation.target, self.identity.namespace
+        jobs = [job for job in published if (job.node.project, job.node.target, job.namespace) == ours]
+        namespaces = {job.node.table[0] for job in jobs if job.node.table}
+
+        def is_of_this_warehouse(node: PublishedNode) -> bool:
+            if node.warehouse:
+                return node.warehouse == namer.warehouse_name
+            # Earlier releases stored only a built table's namespace.
+            return node.table[0] == namer.namespace if node.table else namespaces <= {namer.namespace}
+
+        return [job for job in jobs if is_of_this_warehouse(job.node)]
 
     def start(self) -> RunEvent:
         return self._events.of_invocation(EventType.START, self.context.invocation.started_at, {})

@@ -1,113 +1,183 @@
-"""The `exclude` setting: keeping tables out of the events that leave this machine."""
+"""The `exclude` setting: which tables and jobs it covers."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import NamedTuple
 
-from dbt_oci_lineage.events.event import RunEvent, map_facets, without_datasets
-from dbt_oci_lineage.events.facets import OWN_FACET, Facets, section
-from dbt_oci_lineage.events.facts import TableFacts, Tag
+from dbt_oci_lineage.events.event import RunEvent, without_datasets
+from dbt_oci_lineage.events.facts import JobFacts, NodeFacts, TableFacts, Tag
+from dbt_oci_lineage.graph.model import closure
+from dbt_oci_lineage.pipeline.mentions import Mentions
+from dbt_oci_lineage.pipeline.pruning import without_mentions
+from dbt_oci_lineage.settings.patterns import Pattern
 
-_TEXT_FACETS = ("sql", "sourceCode", "errorMessage", "extractionError")
-_LISTS_OF_TESTS = {"dataQualityAssertions": "assertions", "test": "tests", OWN_FACET: "brokenTests"}
-_WORD = re.compile(r"[\w$#]+")
-_EPHEMERAL = re.compile(r"_*dbt__cte__(\w+?)(?:__)?")
-# dbt names a generic test after its arguments, as in relationships_a_id__id__ref_b_.
-_TEST_ARGUMENT = re.compile(r"(?=_(?:ref|source)_(\w+))")
+
+class _Flow(NamedTuple):
+    """What a job or a node reads and writes."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
 
 
 class Exclusion:
-    """An event may name a table without its tags, so each table that matches is remembered for later events."""
+    """An event may name a table without its tags, so what is learned of each table holds for all later events.
 
-    def __init__(self, patterns: Sequence[str]) -> None:
-        self.tables_met: set[tuple[str, str]] = set()  # excluded tables that were in some event
-        self._patterns, self._matched = patterns, set[str]()
-        self._tables: set[tuple[str, str]] = set()
-        self._nodes: set[str] = set()
-        self._jobs: set[tuple[str, str]] = set()
-        self._words: set[str] = set()  # by which SQL would name them
+    Tables and dbt's nodes are both known by an id. A node and its table are excluded together.
+    """
+
+    def __init__(self, patterns: Sequence[Pattern]) -> None:
+        self.tables_met: set[str] = set()  # excluded tables that were in some event
+        self.follows_data = any(pattern.has_downstream for pattern in patterns)
+        self._matched: dict[Pattern, set[str]] = {pattern: set() for pattern in patterns}
+        self._names: dict[str, str] = {}  # of every table
+        self._same: dict[str, set[str]] = defaultdict(set)  # a node's tables, and a table's nodes
+        self._flows: dict[str, _Flow] = {}  # by job or node
+        self._of_tests: set[str] = set()  # tables of failures, whose names hold those of other tables
+        self._excluded: set[str] = set()
+        self._mentions = Mentions((), (), ())
+        self._is_current = False
 
     @property
-    def unmatched(self) -> tuple[str, ...]:
-        return tuple(pattern for pattern in self._patterns if pattern not in self._matched)
+    def unmatched(self) -> tuple[Pattern, ...]:
+        """None before any table is known, as when dbt could not parse the project."""
+        return tuple(pattern for pattern, found in self._matched.items() if self._names and not found)
 
     def learn_tables(self, tables: Iterable[TableFacts]) -> None:
-        for table in tables if self._patterns else ():
-            if self._matches(table.tags, table.node, table.name) or _key(table.namespace, table.name) in self._tables:
-                self._tables.add(_key(table.namespace, table.name))
-                self._words.add(table.name.rpartition("/" if "/" in table.name else ".")[2].lower())
+        for table in tables if self._matched else ():
+            id = _id(table.namespace, table.name)
+            self._match(id, table.tags, table.node, table.name)
+            if id not in self._names or (table.node and table.node not in self._same[id]):
+                self._names[id], self._is_current = table.name, False
                 if table.node:
-                    self._nodes.add(table.node)
-                    self._words.add(re.sub(r"\.v\d+$", "", table.node).rpartition(".")[2].lower())
+                    self._same[id].add(table.node)
+                    self._same[table.node].add(id)
 
-    def learn(self, event: RunEvent) -> None:
-        self.learn_tables((*event.facts.inputs, *event.facts.outputs))
-        written = [self._is_excluded(dataset.namespace, dataset.name) for dataset in event.outputs]
-        if written and (written[0] if event.is_ours and not event.facts.is_check else all(written)):
-            self._jobs.add((event.job.namespace, event.job_key))
+    def learn_nodes(self, nodes: Iterable[NodeFacts]) -> None:
+        for each in nodes if self._matched else ():
+            self._match(each.node, each.tags, each.node)
+            self._note_flow(each.node, _Flow(each.parents, (each.node,)))
+
+    def learn(self, job: str, facts: JobFacts) -> None:
+        if not self._matched:
+            return
+        self.learn_tables((*facts.inputs, *facts.outputs))
+        self.learn_nodes(facts.project_nodes)
+        if facts.node:
+            self._match(facts.node, facts.tags, facts.node)
+        if facts.is_check:
+            self._of_tests.update(_ids(facts.outputs))
+        if facts.outputs:
+            self._note_flow(job, _Flow(_ids(facts.inputs), _ids(facts.outputs)))
+
+    def learn_event(self, event: RunEvent) -> None:
+        self.learn(_job(event), event.facts)
+
+    def learn_earlier_event(self, event: RunEvent) -> None:
+        """Only what it read and wrote, since its tags may have been removed."""
+        inputs, outputs = (
+            [TableFacts(t.namespace, t.name) for t in side] for side in (event.facts.inputs, event.facts.outputs)
+        )
+        self.learn(_job(event), JobFacts(kind=event.facts.kind, inputs=tuple(inputs), outputs=tuple(outputs)))
+
+    def has_node(self, unique_id: str) -> bool:
+        self._update()
+        return unique_id in self._excluded
+
+    def has_table(self, namespace: str, name: str) -> bool:
+        self._update()
+        globs = (pattern.name for pattern in self._matched if not pattern.kind)
+        return _id(namespace, name) in self._excluded or any(_matches_name(name, glob) for glob in globs)
 
     def apply(self, event: RunEvent) -> RunEvent | None:
         """None if the job itself is excluded."""
-        if not self._patterns:
+        if not self._matched:
             return event
-        self.learn(event)
-        met = {_key(dataset.namespace, dataset.name) for dataset in (*event.inputs, *event.outputs)} & self._tables
-        self.tables_met |= met
+        self.learn_event(event)
+        self._update()
+        self.tables_met |= self._excluded.intersection(_ids((*event.facts.inputs, *event.facts.outputs)))
         if self._is_excluded_job(event):
             return None
-        of_tests = {(table.namespace, table.name) for table in event.facts.outputs if self._names_in_test(table.node)}
-        event = without_datasets(event, lambda *key: key in of_tests or self._is_excluded(*key))
-        return map_facets(event, self._without_mentions)
+        return without_mentions(without_datasets(event, self.has_table), self._mentions)
 
-    def _matches(self, tags: Iterable[Tag], node: str | None, name: str | None = None) -> bool:
-        own = {f"tag:{tag.key.lower()}" for tag in tags if tag.value != "false"}
-        own |= {f"package:{part.lower()}" for part in (node or "").split(".")[1:2]}
-        found = {p for p in self._patterns if p.lower() in own or (name and _matches_glob(name, p))}
-        self._matched |= found
-        return bool(found)
+    def _match(self, id: str, tags: Sequence[Tag], node: str | None, name: str | None = None) -> None:
+        for pattern, found in self._matched.items():
+            if id not in found and _matches(pattern, tags, node, name):
+                found.add(id)
+                self._is_current = False
 
-    def _is_excluded(self, namespace: str, name: str) -> bool:
-        return _key(namespace, name) in self._tables or any(_matches_glob(name, glob) for glob in self._patterns)
+    def _note_flow(self, owner: str, flow: _Flow) -> None:
+        if self._flows.get(owner) != flow:
+            self._flows[owner] = flow
+            self._is_current &= not self.follows_data
+
+    def _update(self) -> None:
+        if self._is_current:
+            return
+        readers: dict[str, list[str]] = defaultdict(list)
+        for flow in self._flows.values() if self.follows_data else ():
+            for id in flow.inputs:
+                readers[id] += flow.outputs
+        self._excluded = closure((id for found in self._matched.values() for id in found), self._same.__getitem__)
+        followed = (id for pattern, found in self._matched.items() if pattern.has_downstream for id in found)
+        self._excluded |= closure(followed, lambda id: [*self._same[id], *readers[id]])
+        excluded = [name for id in self._excluded for name in self._names_of(id)]
+        others = [name for id in self._names.keys() - self._excluded - self._of_tests for name in self._names_of(id)]
+        self._mentions = Mentions(excluded, [pattern.name for pattern in self._matched if not pattern.kind], others)
+        self._is_current = True
+
+    def _names_of(self, id: str) -> list[str]:
+        """A table's own name, and dbt's names for it."""
+        if id in self._names:
+            return [self._names[id], *(name for node in self._same[id] for name in self._names_of(node))]
+        is_table = id.startswith(("model.", "seed.", "snapshot.", "source."))
+        return [re.sub(r"\.v\d+$", "", id).rpartition(".")[2]] if is_table else []
 
     def _is_excluded_job(self, event: RunEvent) -> bool:
-        node = event.facts.node or ""
-        if node in self._nodes or (event.job.namespace, event.job_key) in self._jobs:
+        facts = event.facts
+        if facts.retires:
+            return False
+        if facts.node in self._excluded:
             return True
-        if node and self._matches(event.facts.tags, node):
+        # A failed run has no outputs, so they are those that the job is known to write.
+        written = self._flows[_job(event)].outputs if _job(event) in self._flows else ()
+        if written and self._excluded.issuperset(written[:1] if event.is_ours and not facts.is_check else written):
             return True
-        if node.startswith("unit_test."):  # it has no inputs, and its model's name is in its own
-            return self._names_in_text(node.split(".", 2)[2])
         # The tests on one table have it first, and only lose the others.
-        tested = event.inputs[:1] if node and not node.startswith("test.") else event.inputs
-        return event.facts.is_check and any(self._is_excluded(d.namespace, d.name) for d in tested)
-
-    def _without_mentions(self, facets: Facets) -> Facets:
-        kept = {k: facet for k, facet in facets.items() if k not in _TEXT_FACETS or not self._names_in_text(facet)}
-        for name, field in _LISTS_OF_TESTS.items():
-            if isinstance(tests := section(kept, name).get(field), list):
-                others = [test for test in tests if not self._names_in_test(section(test).get("name"))]
-                kept[name] = kept[name] | {field: others}
-        return kept
-
-    def _names_in_text(self, value: Any) -> bool:
-        if isinstance(value, dict | list):
-            items = [item for key, item in value.items() if key[:1] != "_"] if isinstance(value, dict) else value
-            return any(map(self._names_in_text, items))
-        words = set(_WORD.findall(text := str(value).lower()))
-        words |= {found[1] for word in words if "__cte__" in word and (found := _EPHEMERAL.fullmatch(word))}
-        unusual = (word for word in self._words if not word.isidentifier())
-        return bool(words & self._words) or any(word in text for word in unusual) or self._names_in_test(text)
-
-    def _names_in_test(self, name: object) -> bool:
-        arguments = _TEST_ARGUMENT.findall(str(name or "").lower())
-        return any(f"_{word}_" in f"_{argument}_" for argument in arguments for word in self._words)
+        tested = facts.inputs[:1] if facts.node and not facts.node.startswith("test.") else facts.inputs
+        return facts.is_check and not self._excluded.isdisjoint(_ids(tested))
 
 
-def _matches_glob(name: str, glob: str) -> bool:
+def _matches(pattern: Pattern, tags: Sequence[Tag], node: str | None, name: str | None) -> bool:
+    if pattern.kind == "package":
+        return bool(node) and _is_like("".join(str(node).split(".")[1:2]), pattern.name)
+    if pattern.kind == "tag":
+        values = [tag.value for tag in tags if _is_like(tag.key, pattern.name)]
+        if pattern.value is None:
+            return any(value != "false" for value in values)
+        # A meta value may be a list, which an event holds as JSON.
+        items = [item for value in values if value.startswith("[") for item in re.findall(r'"([^"]*)"', value)]
+        return any(_is_like(value, pattern.value) for value in (*values, *items))
+    return name is not None and _matches_name(name, pattern.name)
+
+
+def _matches_name(name: str, glob: str) -> bool:
     """A glob may leave out the first parts of a name, as SQL may."""
-    return fnmatchcase(name.lower(), glob.lower()) or fnmatchcase(name.lower(), f"*.{glob.lower()}")
+    return _is_like(name, glob) or _is_like(name, f"*.{glob}")
 
 
-def _key(namespace: str, name: str) -> tuple[str, str]:
-    return namespace, name.lower()
+def _is_like(text: str, glob: str) -> bool:
+    return text.lower() == glob.lower() or fnmatchcase(text.lower(), glob.lower())
+
+
+def _id(namespace: str, name: str) -> str:
+    return f" {namespace} {name.lower()}"  # the first space keeps it apart from a node's id
+
+
+def _ids(tables: Iterable[TableFacts]) -> tuple[str, ...]:
+    return tuple(_id(table.namespace, table.name) for table in tables)
+
+
+def _job(event: RunEvent) -> str:
+    return f"{event.job.namespace} {event.job_key}"

@@ -1,13 +1,18 @@
 """The one exit. Whoever produced an event, it reaches a sink only through here, with `exclude` and `omit_facets`."""
 
+import logging
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 
 import msgspec
+from msgspec import structs
 
 from dbt_oci_lineage.catalog.outbox.sender import Receipt
 from dbt_oci_lineage.events.event import RunEvent, with_run_facet, without_facets
 from dbt_oci_lineage.events.facets import FACTS_FACET, OWN_FACET, PROJECT_FACET, own_facet
+from dbt_oci_lineage.events.facts import PublishedJob
+from dbt_oci_lineage.events.files import read_events
 from dbt_oci_lineage.pipeline.exclusion import Exclusion
 from dbt_oci_lineage.pipeline.report import RunReport
 from dbt_oci_lineage.settings.keys import Settings
@@ -16,7 +21,10 @@ from dbt_oci_lineage.sinks.jsonl import JsonlSink
 from dbt_oci_lineage.sinks.openlineage import OpenLineageSink
 from dbt_oci_lineage.sinks.results import Forwarded, Written
 from dbt_oci_lineage.sinks.sink import RunInfo, Sink
+from dbt_oci_lineage.util.files import EVENTS_FILE
 from dbt_oci_lineage.util.threads import Progress
+
+log = logging.getLogger(__name__)
 
 _ONLY_FOR_US = (PROJECT_FACET, FACTS_FACET)  # they name excluded tables, and are of no use elsewhere
 
@@ -37,6 +45,12 @@ class Exit:
         return cls(settings, [CatalogSink.open(replace(settings, send="all"), names_every_producer)])
 
     def begin_run(self, run: RunInfo) -> None:
+        if self.exclusion.follows_data and run.target_dir and (run.target_dir / EVENTS_FILE).exists():
+            # Only SQL shows what reads a table without `ref`, and this run may not include that model.
+            for event in read_events([run.target_dir / EVENTS_FILE], log.warning):
+                self.exclusion.learn_earlier_event(event)
+        if self.settings.exclude:
+            run = structs.replace(run, exclude=deepcopy(self.exclusion).apply)  # a copy, for the sender's thread
         for sink in self._sinks:
             sink.begin_run(run)
 
@@ -46,10 +60,16 @@ class Exit:
             if sink.is_outside:
                 sink.store_provisional(leaving)
 
-    def send(self, events: Sequence[RunEvent]) -> None:
+    def send(self, events: Sequence[RunEvent]) -> list[RunEvent]:
+        """Gives those that left."""
         leaving = self.filtered(events)
         for sink in self._sinks:
             sink.send(leaving if sink.is_outside else list(map(self._for_our_records, events)))
+        return leaving
+
+    def published_jobs(self) -> list[PublishedJob]:
+        """From the ledger."""
+        return [job for sink in self._sinks if isinstance(sink, CatalogSink) for job in sink.delivery.published_jobs()]
 
     def flush(self, seconds: float) -> None:
         for sink in self._sinks:
@@ -71,11 +91,13 @@ class Exit:
                 case Written(path, problem):
                     errors = (*report.errors, problem) if problem else report.errors
                     report = replace(report, events_file=report.events_file or path, errors=errors)
-        excluded, unmatched = len(self.exclusion.tables_met), self.exclusion.unmatched
+        excluded, unmatched = len(self.exclusion.tables_met), tuple(map(str, self.exclusion.unmatched))
         return replace(report, settings=self.settings, excluded_tables=excluded, unmatched_patterns=unmatched)
 
     def filtered(self, events: Sequence[RunEvent]) -> list[RunEvent]:
         """As they leave."""
+        for event in events:
+            self.exclusion.learn_event(event)
         leaving = []
         for event in events:
             unwanted = [*self.settings.omit_facets, *(name for name in _ONLY_FOR_US if name in event.run.facets)]

@@ -8,7 +8,7 @@ from itertools import islice
 from dbt_oci_lineage.dbt.model import Ending, Outcome
 from dbt_oci_lineage.dbt.sources.parts import NodeResults, OpenConnection, Part, RunContext, Source
 from dbt_oci_lineage.events.event import RunEvent
-from dbt_oci_lineage.events.facts import CHECKS
+from dbt_oci_lineage.events.facts import CHECKS, PublishedJob
 from dbt_oci_lineage.lineage.cache import Cache
 from dbt_oci_lineage.lineage.event_builder import JobEvents
 from dbt_oci_lineage.lineage.jobs import JobRun
@@ -49,6 +49,8 @@ class Publication:
         self._gaps: dict[str, str] = {}
         self._faults: list[str] = []
         self._unknown_targets: tuple[str, ...] = ()
+        self._resent: set[str] = set()  # the keys of jobs
+        self._still_published: set[str] = set()  # excluded tables
 
     @property
     def exit(self) -> Exit:
@@ -81,11 +83,26 @@ class Publication:
         connection.ask(lineage.undeclared_tables(), ())
 
     def end(self, lineage: RunLineage, ending: Ending) -> None:
+        if self.exit.settings.exclude:
+            self._still_published.update(*self.jobs_with_excluded_tables(lineage).values())
         self.exit.send([lineage.end(ending)])
         self._not_run += lineage.not_run
         if not self._invocations:
             self._runs += 1
             self.exit.end_run(_run_info(lineage.context))
+
+    def send(self, events: Sequence[RunEvent]) -> None:
+        self._resent.update(event.job_key for event in self.exit.send(events) if event.event_type is EventType.COMPLETE)
+
+    def jobs_with_excluded_tables(self, lineage: RunLineage) -> dict[PublishedJob, list[str]]:
+        """Those that the catalog was sent before the tables were excluded, and has not been sent again."""
+        exclusion, found = self.exit.exclusion, {}
+        for job in lineage.own_jobs(self.exit.published_jobs()):
+            tables = job.node.tables or filter(None, [job.node.table])  # earlier releases stored only that one
+            names = [name for namespace, name in tables if exclusion.has_table(namespace, name)]
+            if job.key not in self._resent and (names or exclusion.has_node(job.node.unique_id)):
+                found[job] = names
+        return found
 
     def _open(self, settings: Settings) -> None:
         if not self._exits or settings != self.exit.settings:
@@ -107,6 +124,7 @@ class Publication:
         self._open(context.settings)
         if context.settings.exclude:
             self.exit.exclusion.learn_tables(lineage.tables())
+            self.exit.exclusion.learn_nodes(lineage.nodes())
         if not parent:
             self.exit.begin_run(_run_info(context))
         self._invocations.append(lineage)
@@ -123,11 +141,16 @@ class Publication:
             return
         if part.columns.fault:
             self._faults.append(part.columns.fault)
-        self._send_jobs(lineage.final_jobs(part.columns))
+        jobs = lineage.final_jobs(part.columns)
+        if self.exit.exclusion.follows_data:  # a later job may show that an earlier one is downstream
+            for event in _events(all_jobs := list(jobs)):
+                self.exit.exclusion.learn_event(event)
+            jobs = iter(all_jobs)
+        self._send_jobs(jobs)
 
     def _send_jobs(self, jobs: Iterator[JobEvents]) -> None:
         while batch := list(islice(jobs, _JOBS_AT_ONCE)):
-            self.exit.send(_events(batch))
+            self.send(_events(batch))
             for each in batch:
                 self._counts.update(_counts(each), absent=each.absent, unread=each.unread, untraced=each.untraced)
                 if each.gap:
@@ -143,6 +166,7 @@ class Publication:
             settings=self._source.settings,
             counts=Counts(**self._counts),
             unknown_targets=self._unknown_targets,
+            still_published=tuple(sorted(self._still_published)),
             runs=self._runs,
             not_run=dict(self._not_run),
             gaps=self._gaps,

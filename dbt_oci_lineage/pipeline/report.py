@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.util.text import count, some
 
 if TYPE_CHECKING:  # slow to import, and this module is needed before dbt starts
     from dbt_oci_lineage.catalog.outbox.sender import Receipt
@@ -41,9 +42,23 @@ class RunReport:
     unmatched_patterns: tuple[str, ...] = ()  # of `exclude`
     unknown_targets: tuple[str, ...] = ()  # in dbt_oci.yml, and not in the profile
     stale_jobs: tuple[str, ...] = ()  # in the catalog, though their models were deleted or moved
+    withdrawn_jobs: tuple[str, ...] = ()  # retired, since they named tables that are now excluded
+    still_published: tuple[str, ...] = ()  # tables that are excluded, and in the catalog from before
     events_file: Path | None = None
     receipts: "tuple[Receipt, ...]" = ()
     forwarded: "tuple[Forwarded, ...]" = ()
+
+    @property
+    def warnings(self) -> list[str]:
+        """About `exclude`. They do not make a run fail."""
+        found = [*self.settings.warnings]
+        found += [f"The exclude pattern {pattern!r} matches nothing." for pattern in self.unmatched_patterns]
+        if tables := self.still_published:
+            found.append(
+                f"The catalog still holds {count(len(tables), 'excluded table')} from earlier runs: {some(tables)}. "
+                "Run `dbt-oci sync --retire` to withdraw them."
+            )
+        return found
 
     @property
     def is_delivered(self) -> bool:

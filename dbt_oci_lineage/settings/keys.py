@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dbt_oci_lineage.settings import values
+from dbt_oci_lineage.settings.patterns import Pattern, patterns
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import nearest
@@ -68,7 +69,7 @@ class Settings:
     rename: tuple[values.Rename, ...] = _key(values.renames, "Rules for dataset names", (), guards=True)
     send: str = _key(values.one_of("all", "changes"), "all, or changes to send only jobs that differ", "all")
     resend_after: float = _key(values.days, "Days after which an unchanged job is sent again", 7.0)
-    exclude: tuple[str, ...] = _key(values.patterns, "tag:NAME, package:NAME or globs to keep out", (), guards=True)
+    exclude: tuple[Pattern, ...] = _key(patterns, "tag:NAME, package:NAME or globs to keep out", (), guards=True)
     live: bool = _key(values.switch, "Send each node as it finishes", False)
     timeout: float = _key(values.seconds, "Give up after this many seconds with no event accepted", 30.0)
     concurrency: int = _key(values.concurrency, "Calls in flight, at most", 16)
@@ -83,6 +84,7 @@ class Settings:
     routes: Mapping[str, str | None] = field(default_factory=dict)
     origins: Mapping[str, str] = field(default_factory=dict)
     problems: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()  # these stop nothing
     is_safe_to_send: bool = True
 
     @property

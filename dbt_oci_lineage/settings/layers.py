@@ -1,12 +1,13 @@
 """The order in which flags, variables and files decide each setting."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from dbt_oci_lineage.settings import openlineage, values
+from dbt_oci_lineage.settings.file import SettingsFile, file_in, read_file
 from dbt_oci_lineage.settings.keys import (
     FILE_NAME,
     KEYS,
@@ -16,11 +17,12 @@ from dbt_oci_lineage.settings.keys import (
     lacks_partner,
     nearest_key,
 )
+from dbt_oci_lineage.settings.patterns import Pattern, patterns
 from dbt_oci_lineage.util.errors import UserError
-from dbt_oci_lineage.util.files import read_yaml
-from dbt_oci_lineage.util.text import one_line
+from dbt_oci_lineage.util.text import nearest, one_line
 
 _TRANSPORT_KEYS = ("type", "name", "priority", "transports")  # the OpenLineage client's, not ours
+_HOLD_BACK = ("exclude", "omit_facets", "dry_run", "sandbox")
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,14 @@ class _Layer:
     values: Mapping[Any, object]
     place: str
     folder: Path | None = None  # a file's relative paths start here
+    lines: Mapping[str, int] = field(default_factory=dict)
 
     def origin(self, written: object) -> str:
         return f"{written} in {self.place}" if self.place else str(written)
 
-
-def file_in(project_dir: Path) -> Path | None:
-    return next((path for path in (project_dir / FILE_NAME, project_dir / "dbt_oci.yaml") if path.exists()), None)
+    def origin_and_line(self, written: object) -> str:
+        line = self.lines.get(str(written))
+        return f"{self.origin(written)} (line {line})" if line else self.origin(written)
 
 
 def resolve(
@@ -44,19 +47,24 @@ def resolve(
     project_dir: Path | None = None,
     find_target: Callable[[], str | None] = lambda: None,
     transports: Sequence[openlineage.Config] | None = None,
+    find_targets: Callable[[], Collection[str]] = tuple,
 ) -> Settings:
     """From flags, variables, the project's file and our transport's configuration, in that order.
 
-    It never raises: what is wrong is listed in `problems`. `find_target` is slow, so it is called only if it matters.
+    It never raises: what is wrong is listed in `problems`. Reading the profile for its target, or for all its targets,
+    is slow, so it is done only if it matters.
     """
     variables = {name: value for name, value in os.environ.items() if name.startswith(VARIABLE_PREFIX) and value}
     common, of_targets, target, unread = [], {}, None, None
     try:
         if project_dir and (path := file_in(project_dir)):
-            keys, targets = _read_file(path)
-            common = [_Layer(keys, path.name, project_dir)]
-            of_targets = {name: [_Layer(k, f"{path.name}, target {name}", project_dir)] for name, k in targets.items()}
-            target = (find_target() or "") if targets else None
+            file = read_file(path)
+            common = [_Layer(file.keys, path.name, project_dir, file.lines_of(None))]
+            for name, keys in file.targets.items():
+                of_targets[name] = [_Layer(keys, f"{path.name}, target {name}", project_dir, file.lines_of(name))]
+            if file.targets:
+                target = find_target() or ""
+                _check_spelling(target, file, find_targets)
     except Exception as error:
         unread = str(error) if isinstance(error, UserError) else f"{FILE_NAME} could not be read: {one_line(error)}."
     for config in openlineage.own_transports() if transports is None else transports:
@@ -71,36 +79,73 @@ def resolve(
     return replace(of(target), routes={name: of(name).route for name in (*of_targets, "") if of_targets})
 
 
+def _check_spelling(target: str, file: SettingsFile, find_targets: Callable[[], Collection[str]]) -> None:
+    """A block that holds lineage back must not be ignored for a slip in its target's name."""
+    for name, keys in file.targets.items() if target not in file.targets else ():
+        holds_back = any(key_named(key) in _HOLD_BACK for key in keys)
+        if holds_back and nearest(target.lower(), [name.lower()], 0.65) and name not in find_targets():
+            raise UserError(
+                f"{file.path}, line {file.lines.get(('targets', name), 1)}, has settings for {name}, but the profile "
+                f"has no such target. Did you mean {target}? If not, add `{target}: {{}}` under `targets`."
+            )
+
+
 def _merge(layers: Sequence[_Layer], target: str | None, unread: str | None) -> Settings:
     """The first layer that names a key decides it. An empty value asks for the default."""
     chosen: dict[str, Any] = {}
     origins: dict[str, str] = {}
     named = {key_named(written) for layer in layers for written in layer.values}
     problems, is_safe = ([unread], False) if unread else ([], True)
+    warnings = []
     for layer in layers:
         for written, value in layer.values.items():
             name = key_named(written)
-            if (
-                name is None
-                and str(written).startswith(VARIABLE_PREFIX)
-                and nearest_key(written, 0.8) in (None, *named)
-            ):
-                continue  # the user's own, such as DBT_OCI_DATABASE for a profile
-            if name is None:
-                hint = f"Did you mean {near}?" if (near := nearest_key(written)) else "See `dbt-oci run --help`."
-                problems.append(f"{layer.origin(written)} is not a setting. {hint}")
-                is_safe &= not (near and KEYS[near].guards)
-            elif name not in origins:
+            if name is None and not _is_the_users_own(written, named):
+                hint, may_guard = _guess(written, value)
+                problems.append(f"{layer.origin_and_line(written)} is not a setting. {hint}")
+                is_safe &= not may_guard
+            elif name and name not in origins:
                 origins[name] = layer.origin(written)
                 try:
                     chosen |= {} if value in (None, "") else {name: _parse(name, value, layer)}
                 except ValueError as error:
-                    problems.append(f"{origins[name]} {error}.")
+                    problems.append(f"{layer.origin_and_line(written)} {error}.")
                     is_safe &= not KEYS[name].guards
+            elif name == "exclude" and (lost := _lost_patterns(value, chosen.get(name, ()))):
+                replaced = f"{origins[name]} replaces {layer.origin_and_line(written)}"
+                warnings.append(f"{replaced}, so these are not excluded: {lost}. Repeat them if they should be.")
     for name, partner in (("catalog_id", "data_asset_key"), ("data_asset_key", "catalog_id")):
         if name in chosen and partner not in origins:
             problems.append(lacks_partner(name, partner))
-    return Settings(**chosen, target=target, origins=origins, problems=tuple(problems), is_safe_to_send=is_safe)
+    return Settings(
+        **chosen,
+        target=target,
+        origins=origins,
+        problems=tuple(problems),
+        warnings=tuple(warnings),
+        is_safe_to_send=is_safe,
+    )
+
+
+def _is_the_users_own(written: object, named: Collection[str | None]) -> bool:
+    """A variable such as DBT_OCI_DATABASE, for a profile."""
+    return str(written).startswith(VARIABLE_PREFIX) and nearest_key(written, 0.8) in (None, *named)
+
+
+def _guess(written: object, value: object) -> tuple[str, bool]:
+    """A hint for an unknown key, and whether it may have been meant to hold something back."""
+    if nearest(values.plain(written), ["targets"], 0.8):
+        return "Did you mean targets, at the top of the file?", True
+    near = nearest_key(written)
+    hint = f"Did you mean {near}?" if near else "See `dbt-oci run --help`."
+    return hint, isinstance(value, dict | list) or bool(near and KEYS[near].guards)
+
+
+def _lost_patterns(replaced: object, chosen: Collection[Pattern]) -> str:
+    try:
+        return ", ".join(str(pattern) for pattern in patterns(replaced or "") if pattern not in chosen)
+    except ValueError:
+        return "patterns that cannot be read"
 
 
 def _parse(name: str, value: object, layer: _Layer) -> object:
@@ -109,12 +154,3 @@ def _parse(name: str, value: object, layer: _Layer) -> object:
     if isinstance(parsed, Path) and not is_command_name:
         return (layer.folder or Path.cwd()) / parsed
     return parsed
-
-
-def _read_file(path: Path) -> tuple[dict[Any, object], dict[str, dict[Any, object]]]:
-    """The keys for every target, and those of each target."""
-    content = read_yaml(path, was_pasted=True)
-    targets = content.pop(next((key for key in content if values.plain(key) == "targets"), None), None) or {}
-    if not isinstance(targets, dict) or not all(isinstance(keys or {}, dict) for keys in targets.values()):
-        raise UserError(f"targets in {path} must give each target's settings, as in `ci: {{dry_run: true}}`.")
-    return content, {str(name): keys or {} for name, keys in targets.items()}

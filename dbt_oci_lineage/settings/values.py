@@ -59,21 +59,6 @@ def days(value: object) -> float:
     return float(found[1])
 
 
-def patterns(value: object) -> tuple[str, ...]:
-    found = []
-    for item in value if isinstance(value, list) else [value]:
-        # YAML reads `tag: pii`, with its space, as a mapping.
-        written = [f"{k}:{text(v)}" for k, v in item.items()] if isinstance(item, dict) else [text(item)]
-        for pattern in (
-            written if isinstance(value, list | dict) else re.split(r"[,;]|(?<!:)\s+", written[0].strip("[]"))
-        ):
-            kind, colon, name = map(text, pattern.partition(":"))
-            if colon and kind.isalpha() and not (name and kind.lower() in ("tag", "package")):
-                raise ValueError(f"must hold tag:NAME, package:NAME or globs of dataset names, not {pattern!r}")
-            found.append(f"{kind.lower()}:{name}" if colon and kind.isalpha() else text(pattern))
-    return tuple(filter(None, found))
-
-
 def concurrency(value: object) -> int:
     if not text(value).isdecimal() or not 1 <= int(text(value)) <= 128:
         raise ValueError(f"must be a whole number from 1 to 128, not {text(value)!r}")

@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from functools import partial
 
-import msgspec
 from msgspec.structs import replace
 
 from dbt_oci_lineage.catalog.oci import payload
 from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
+from dbt_oci_lineage.catalog.oci.payload import JobKey
+from dbt_oci_lineage.catalog.outbox.backlog import review
 from dbt_oci_lineage.catalog.outbox.delivery import Delivery
-from dbt_oci_lineage.catalog.outbox.ledger import RunStart
 from dbt_oci_lineage.catalog.outbox.sender import Receipt
 from dbt_oci_lineage.catalog.outbox.storage import Put
-from dbt_oci_lineage.events.event import RunEvent, parse_event
+from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.sinks.sink import RunInfo, Sink
 from dbt_oci_lineage.util.threads import Progress, for_at_most
@@ -42,8 +41,9 @@ class CatalogSink(Sink):
     def begin_run(self, run: RunInfo) -> None:
         self._has_news, self._unchanged_before = False, self._unchanged
         self.delivery.note_run(run)
+        self.delivery.review_backlog(partial(review, self._settings, run.project, run.target, run.exclude))
         if run.is_in_order:
-            self.delivery.start(partial(_foreign_target, self._settings, run))
+            self.delivery.start()
 
     def store_provisional(self, events: Sequence[RunEvent]) -> None:
         self._store(self._wanted(events), Put.PROVISIONAL)
@@ -94,13 +94,3 @@ class CatalogSink(Sink):
 
     def _store(self, events: Sequence[RunEvent], how: Put) -> None:
         self.delivery.store([payload.prepare(e, self._settings, self._names_every_producer) for e in events], how)
-
-
-def _foreign_target(settings: Settings, run: RunStart, event: Payload) -> str | None:
-    """The target of an earlier run of this project, if it does not publish to this destination any more."""
-    if not (routes := settings.routes):
-        return None
-    facts = parse_event(msgspec.json.decode(event.body)).facts
-    if facts.project != run.project or facts.target in (None, run.target):
-        return None
-    return None if routes.get(facts.target or "", routes[""]) == settings.route else facts.target

@@ -9,6 +9,7 @@ import msgspec
 from filelock import FileLock
 
 from dbt_oci_lineage.events.event import RunEvent
+from dbt_oci_lineage.events.files import MAX_EVENT_CHARACTERS
 from dbt_oci_lineage.events.latest import Line, line_of, merged, read_line
 from dbt_oci_lineage.sinks.results import Written
 from dbt_oci_lineage.sinks.sink import RunInfo, Sink
@@ -66,7 +67,7 @@ class JsonlSink(Sink):
 def _read(path: Path) -> Iterator[Line]:
     try:
         with open_text(path) as file:
-            for text in file:
+            while text := file.readline(MAX_EVENT_CHARACTERS):
                 try:
                     yield read_line(text)
                 except (msgspec.MsgspecError, RecursionError, UserError) as error:

@@ -1,7 +1,7 @@
 """What every sink does. A sink only takes events, and tells the lineage code nothing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from dbt_oci_lineage.catalog.outbox.ledger import RunStart
@@ -14,6 +14,7 @@ class RunInfo(RunStart, frozen=True):
     target_dir: Path | None = None
     nodes: Collection[str] = ()  # all of the project's, by unique id
     is_in_order: bool = True  # False for events from files: none may leave until all are stored
+    exclude: Callable[[RunEvent], RunEvent | None] | None = None  # the exit's, for events that were stored earlier
 
 
 class Sink(ABC):

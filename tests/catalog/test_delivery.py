@@ -283,3 +283,12 @@ def test_with_no_thread_to_be_had_events_still_go(site, monkeypatch, caplog):
     monkeypatch.setattr(threading.Thread, "start", refuse)
     assert deliver(site, [event(f"job{number}") for number in range(20)]).accepted == 20
     assert "A thread could not be started" in caplog.text
+
+
+def test_an_event_that_another_process_delivers_counts_for_the_one_that_stored_it(site):
+    sink = CatalogSink.open(site.settings())
+    sink.send([event("mine")])
+    assert deliver(site, []).earlier == 1
+    receipt = sink.close(lambda *_: True)
+    assert receipt.accepted == 1
+    assert receipt.earlier == 0

@@ -5,10 +5,14 @@ import sqlite3
 from pathlib import Path
 
 import pytest
+from support import runs
 from support.catalog import Answer
 from support.events import content, payload
+from support.nodes import node
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
+from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
+from dbt_oci_lineage.catalog.outbox import ledger
 from dbt_oci_lineage.catalog.outbox.storage import Outbox, Put, opened
 from dbt_oci_lineage.util.errors import UserError
 
@@ -167,3 +171,26 @@ def test_a_large_file_is_checked_after_a_sign_of_damage(open_outbox, tmp_path, m
         outbox.entries()
     assert open_outbox().entries() == []
     assert len(list(path.parent.glob("outbox-damaged-*.sqlite"))) == 1
+
+
+def test_format_2_opens_whole(site):
+    (site.root / "state").mkdir()
+    (site.root / "state/outbox.lock").touch()
+    with contextlib.closing(sqlite3.connect(site.root / "state/outbox.sqlite")) as database:
+        database.executescript(Path(__file__).with_name("outbox_format_2.sql").read_text())
+    report, sent = runs.run(
+        site, [node("kept")], settings=site.settings(send="changes", resend_after=99_999), sync="report"
+    )
+    assert sent == ["dbt-run-shop", "waiting"]
+    assert "db.main.shop.deleted" in report.stale_jobs
+    assert [each["accepted"] for each in json.loads(site.run("status", "--json").stdout)["runs"]] == [0, 2, 3]
+
+
+def test_the_ledger_is_bounded(tmp_path, monkeypatch):
+    monkeypatch.setattr(ledger, "KEPT_OTHER_JOBS", 3)
+    with opened(tmp_path) as outbox:
+        outbox.address(TO)
+        for each in [payload(f"job{number}") for number in range(9)]:
+            outbox.accept(TO, *outbox.put(TO, [each]), each, Reply(Verdict.ACCEPTED, job=("job", "execution")))
+    with opened(tmp_path) as outbox:
+        assert [each.job.name for each in outbox.ledger.open_imports(TO)] == ["job8", "job7", "job6"]

@@ -101,3 +101,10 @@ def test_the_sandbox_answers_and_no_file_is_written(tenancy):
     assert "It would hold" in run.stdout
     assert not tenancy.file.exists()
     assert tenancy.catalog.calls == []
+
+
+def test_for_a_target_that_has_a_block_it_gives_only_the_keys(tenancy):
+    tenancy.file.write_text(before := "targets:\n  ci:\n    exclude: [hr.*]\n")
+    advice, lines = tenancy.run("setup", "-t", "ci", "--yes").stdout.split("\n\n")[:2]
+    assert "to the `ci:` block that starts on line 2" in advice
+    assert yaml.safe_load(before + lines)["targets"]["ci"] == {"exclude": ["hr.*"]} | WRITTEN["targets"]["ci"]

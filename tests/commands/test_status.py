@@ -114,3 +114,25 @@ def test_the_list_of_runs_is_bounded(site):
         for number in range(KEPT_RUNS + 5):
             outbox.note_run(to, RunStart(payload().time, str(number)))
         assert [each.command for each in outbox.ledger.runs(to)] == [str(n) for n in range(KEPT_RUNS + 4, 4, -1)]
+
+
+def test_an_import_that_failed_at_once_no_longer_counts_after_a_later_one_succeeds(site):
+    failed = {"importJobKey": "job", "importJobExecutionKey": "one", "importJobExecutionStatus": "FAILED"}
+    site.catalog.script = lambda *_: Answer(200, failed)
+    run(site, [BASE])
+    assert site.run("status").code == 3
+    site.catalog.script = lambda *_: None
+    run(site, [BASE])
+    shown = site.run("status")
+    assert shown.code == 0
+    assert "2 older rejected events replaced by newer lineage" in shown.stdout
+
+
+def test_an_answer_that_says_the_import_succeeded_clears_the_failure(site, failing):
+    failing.add("base")
+    run(site, [BASE])
+    assert len(failures(site)) == 1
+    done = {"importJobKey": "job", "importJobExecutionKey": "unreadable", "importJobExecutionStatus": "SUCCEEDED"}
+    site.catalog.script = lambda *_: Answer(200, done, keeps_event=True)
+    run(site, [BASE])
+    assert failures(site) == []

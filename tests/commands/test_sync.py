@@ -101,3 +101,14 @@ def test_a_parent_that_was_never_built_is_no_input(site):
     assert inputs(event) == []
     assert schema(event["outputs"][0]) == [("id", "INT")]
     assert event["outputs"][0]["facets"]["columnLineage"]["fields"] == {}
+
+
+def test_retiring_spares_another_warehouse_under_the_same_target(site):
+    def project_in(database):
+        fleet = node("fleet")
+        fleet = replace(fleet, relation=replace(fleet.relation, database=database))
+        return [fleet, node("unique", fleet, kind="test", tested_node=fleet.unique_id)]
+
+    run(site, project_in("us"), connection={"path": "us.duckdb"})
+    assert run(site, project_in("db"), sync="retire")[0].stale_jobs == ()
+    assert len(run(site, [node("other")], connection={"path": "us.duckdb"}, sync="report")[0].stale_jobs) == 2

@@ -88,3 +88,14 @@ def test_a_file_is_read_only_as_far_as_its_events_are_used(layout):
     file = io.StringIO(LAYOUTS[layout](EVENTS * 10_000))
     assert next(parse_events(file, "file", pytest.fail)).original == EVENTS[0]
     assert file.tell() < len(file.getvalue()) / 4
+
+
+@pytest.mark.parametrize("filling", ['"' + "x" * 3000 + '"', str([1] * 1000)])
+def test_an_event_past_the_limit_is_refused_and_the_rest_are_read(monkeypatch, filling):
+    monkeypatch.setattr(files, "MAX_EVENT_CHARACTERS", 1000)
+    monkeypatch.setattr(files, "_WINDOW_CHARACTERS", 100)
+    complaints = []
+    text = io.StringIO(f'{{"huge": {filling}}}\n{json.dumps(EVENTS[1])}')
+    assert [event.original for event in parse_events(text, "file", complaints.append)] == EVENTS[1:]
+    assert len(complaints) == 1
+    assert complaints[0].startswith("file, line 1, is longer than the limit of")

@@ -131,3 +131,28 @@ def test_only_the_named_target_publishes_even_what_another_left(site, capsys):
     assert sent == [WHOLE, "other"]
     assert "2 events of target dev left in the outbox" in said
     assert stored(site) == [("base", "waiting"), (WHOLE, "waiting")]
+
+
+def test_some_of_a_tables_tests_are_no_change_until_a_verdict_or_the_tests_differ(site, send):
+    related = node("related", BASE, OTHER, kind="test", tested_node=BASE.unique_id)
+    nodes, hourly, nightly = [*NODES, related], [result(TEST, "pass")], [result(related, "pass")]
+    assert [send(nodes, results) for results in (hourly, nightly)] == [["base.test", WHOLE]] * 2
+    assert [send(nodes, results) for results in (hourly, nightly, hourly + nightly)] == [[]] * 3
+    assert send(nodes, [result(related, "warn")]) == ["base.test", WHOLE]
+    assert send(nodes, hourly) == []
+    assert send(nodes, nightly) == ["base.test", WHOLE]
+    assert send(NODES, hourly) == ["base.test", WHOLE]
+
+
+def test_after_an_old_run_is_sent_again_the_catalog_is_not_believed_to_hold_it(site, send):
+    old = site.events_file.read_bytes()
+    send([FEED, BASE, replace(OTHER, description="New"), TEST])
+    assert site.run("publish", "-", stdin=old).received == []  # it remembers their retry tokens
+    assert "other" in send()
+    assert send() == []
+
+
+def test_after_an_earlier_release_has_run_the_ledger_is_not_believed(site, send):
+    (site.root / "state/outbox.lock").touch()  # all that it leaves, since it refuses a newer outbox
+    assert send() == ["base", "base.test", WHOLE, "other"]
+    assert send() == []

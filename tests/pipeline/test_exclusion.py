@@ -1,10 +1,13 @@
 import json
 
 import pytest
-from support.events import assert_valid, content, inputs, origins, writers
+from msgspec.structs import replace
+from support.catalog import Answer
+from support.events import assert_valid, content, inputs, of_job, origins, writers
 from support.nodes import node, result
 from support.runs import run
 
+from dbt_oci_lineage.cli import summary
 from dbt_oci_lineage.settings.layers import resolve
 
 FEED = node("feed", kind="source")
@@ -77,7 +80,7 @@ def test_a_package_and_an_ephemeral_model_and_a_pattern_that_matches_nothing(sit
 )
 def test_patterns_as_people_write_them(tmp_path, written):
     (tmp_path / "dbt_oci.yml").write_text(f"exclude: {written}")
-    assert resolve({}, tmp_path).exclude == ("tag:a", "b.*")
+    assert list(map(str, resolve({}, tmp_path).exclude)) == ["tag:a", "b.*"]
 
 
 def test_a_selector_that_we_do_not_know_stops_all_sending():
@@ -90,3 +93,75 @@ def test_the_list_of_the_projects_nodes_never_leaves(site):
     assert "dbt_oci_project" not in str(site.received)
     assert site.run("publish", site.events_file).code == 0
     assert "dbt_oci_project" not in str(site.received)
+
+
+def excluding(site, patterns, nodes, results=None, **options):
+    results = results or [result(each) for each in nodes if each.kind != "source"]
+    return run(site, nodes, results, settings=site.settings(exclude=patterns, send="changes"), **options)
+
+
+def test_a_pattern_that_matches_nothing_is_named_in_every_run(site, capsys):
+    summary.show(excluding(site, "tag:privat", NODES)[0])
+    assert "The exclude pattern 'tag:privat' matches nothing." in capsys.readouterr().err
+
+
+def test_a_tags_value(site):
+    classes = {"a": "Secret", "b": "public", "c": ["internal", "secret"]}
+    nodes = [node(name, meta={"class": value}) for name, value in classes.items()]
+    assert excluding(site, "tag:class=secret", nodes)[1] == ["b", "dbt-run-shop"]
+
+
+def test_a_plus_follows_refs_ephemeral_models_and_sql_that_names_the_table(site):
+    between = node("between", SECRET, config={"materialized": "ephemeral"})
+    by_name = node("by_name", code="select id from db.main.write_offs")
+    below = node("below", by_name, code="select id from db.main.by_name")
+    nodes = [FEED, below, by_name, SECRET, between, node("by_ref", between), OTHER]
+    assert excluding(site, "tag:private+", nodes)[1] == ["dbt-run-shop", "my_write_offs"]
+    assert excluding(site, "tag:private+", nodes, [result(below)])[1] == []
+    nodes[2] = replace(by_name, code="select 1 as id")
+    assert excluding(site, "tag:private+", nodes)[1] == ["below", "by_name", "dbt-run-shop"]
+
+
+def test_publish_knows_an_ephemeral_models_tags(site):
+    reader = node("reader", INLINE, code="with __dbt__cte__inline as (select 1 as id) from __dbt__cte__inline")
+    run(site, [INLINE, reader], settings=site.settings(dry_run=True))
+    assert list(writers(site.run("publish", site.events_file, "--oci-exclude=tag:private").received)) == ["reader"]
+    assert "inline" not in json.dumps(site.received)
+    assert writers(site.run("publish", site.events_file, "--oci-exclude=tag:private+").received) == {}
+
+
+def test_the_extended_job_name_and_its_childrens_parent_do_not_name_it(site, monkeypatch):
+    monkeypatch.setenv("OPENLINEAGE_DBT_JOB_NAME", "dbt-run-shop-main_write_offs_")
+    assert excluding(site, "tag:private", [FEED, SECRET, OTHER])[1] == ["dbt-run-shop-excluded_", "my_write_offs"]
+    assert writers(site.received)["my_write_offs"]["run"]["facets"]["parent"]["job"]["name"] == "dbt-run-shop-excluded_"
+
+
+def test_a_table_that_is_excluded_late_is_named_in_each_run_and_withdrawn_once(site):
+    run(site, NODES, list(map(result, NODES[1:])), COLUMNS)
+    for _ in range(2):
+        assert excluding(site, "tag:private", NODES, [result(OTHER)])[0].still_published == ("db.main.write_offs",)
+    before, models = len(site.received), [result(each) for each in (SECRET, LOSSES, OTHER)]
+    report, _ = excluding(site, "tag:private", NODES, models, sync="retire")
+    assert report.still_published == ()
+    assert {"db.main.shop.write_offs", "db.main.shop.losses.test", "test.shop.both"} < set(report.withdrawn_jobs)
+    assert {event["job"]["name"] for event in site.received[before:]} > set(report.withdrawn_jobs)
+    assert {name for event in site.received[before:] for name in inputs(event)} == {"db.main.feed"}
+    assert excluding(site, "tag:private", NODES, models, sync="retire")[1] == []
+
+
+def test_what_waits_in_the_outbox_obeys_a_later_exclude(site):
+    site.catalog.script = lambda *_: Answer.error(404, "NotFound")
+    run(site, NODES, [result(SECRET), result(LOSSES)], COLUMNS)
+    site.catalog.script = lambda *_: None
+    report, sent = excluding(site, "tag:private", NODES, [result(OTHER)])
+    assert "losses" in sent
+    assert "write_offs" not in json.dumps(site.received).replace("my_write_offs", "")
+    assert [entry.job_name for entry in report.receipts[0].rejected] == ["db.main.shop.write_offs"]
+
+
+def test_a_tests_table_of_failures_is_not_named_even_in_its_start(site):
+    results = [result(TESTS[2], "warn", failures=1), result(TESTS[3], "pass", failures=0)]
+    run(site, NODES, results, settings=site.settings(exclude="tag:private", event_types="START,COMPLETE"))
+    written = [[table["name"] for table in event["outputs"]] for event in of_job(site.received, "losses.test")]
+    assert written == [["db.main.unique_losses_id"]] * 2
+    assert "write_offs" not in json.dumps(site.received)

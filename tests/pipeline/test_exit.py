@@ -69,7 +69,9 @@ def test_the_facts_that_are_read_back_are_those_that_were_made(site, monkeypatch
     results = [*RESULTS, replace(result(skipped, "skipped"), outcome=None)]
     run(site, [*NODES, skipped], results, settings=site.settings(omit_facets=omitted))
     assert len(made) == 12
-    assert [event.facts for event in read_events([site.events_file], pytest.fail)] == [event.facts for event in made]
+    in_no_facet = {} if omitted else {"warehouse": None, "declared_tests": ()}
+    read = [event.facts for event in read_events([site.events_file], pytest.fail)]
+    assert read == [replace(event.facts, **in_no_facet) for event in made]
 
 
 def test_another_producers_facets_are_omitted_too(site):

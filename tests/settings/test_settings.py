@@ -67,11 +67,22 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, saved):
         (f"catalog_id: {CATALOG_ID}/../x", "must be the catalog's OCID", False),
         (f"catalog_id: {CATALOG_ID}", "data_asset_key is not. Set `data_asset_key`", True),
         ("dry_rnu: true", "Did you mean dry_run?", False),
-        ("timeout: soon", "timeout in dbt_oci.yml must be a number of seconds", True),
+        ("timeout: soon", "timeout in dbt_oci.yml (line 1) must be a number of seconds", True),
         ("concurrency: 0", "from 1 to 128", True),
         ("event_types: [DONE]", "must be one of START", False),
         ("rename: [{from: '(', to: x}]", "has a bad rule", False),
         ("namespace: \"{{ env_var('X') }}\"", "cannot hold Jinja", False),
+        ("exclude: [a]\nexclude: [b]", "line 2, repeats `exclude` from line 1", False),
+        ("dry_run: true\ndryRun: false", "line 2, repeats `dryRun`", False),
+        ("targets:\n  prod: {exclude: a}\n  prod: {send: all}", "line 3, repeats `prod` from line 2", False),
+        ("send: all\ntarget:\n  prod: {exclude: a}", "(line 2) is not a setting. Did you mean targets", False),
+        ("prod:\n  exclude: [a]", "prod in dbt_oci.yml (line 1) is not a setting", False),
+        ("send: all\nexclude:\n  - tag:a, b.*", "(line 2) must have one pattern in each item", False),
+        ("exclude: ['hr.* pay.*']", "one pattern in each item", False),
+        *(
+            (f"exclude: ['{pattern}']", "must hold tag:NAME, tag:KEY=VALUE", False)
+            for pattern in ("+a", "a+2", "@a", "tag:", "tag:a=", "tag=a", "resource_type:seed", "hr.%", "^hr", "a[b")
+        ),
         ("a: b\n\tc: d", "line 2, is not valid YAML", False),
         ("- a list", "`key: value`", False),
         ("targets: [ci]", "each target's settings", False),
@@ -147,3 +158,34 @@ def test_a_name_that_jinja_does_not_know_is_an_error_and_not_empty(site, monkeyp
     assert found.render("{{ local_md5('a') }}") == "0cc175b9c0f1b6a831c399e269772661"
     with pytest.raises(UserError, match="'dbt_version' is undefined"):
         found.render("/data/{{ dbt_version }}/shop.duckdb")
+
+
+def test_a_targets_exclude_replaces_the_general_one_with_a_warning(tmp_path):
+    text = "exclude: [a, b]\ntargets: {prod: {exclude: [b, c]}, ci: {exclude: [a, b, c]}}"
+    found = load(tmp_path, text, target="prod")
+    assert list(map(str, found.exclude)) == ["b", "c"]
+    assert "these are not excluded: a." in found.warnings[0]
+    assert found.is_safe_to_send
+    assert load(tmp_path, text, target="ci").warnings == ()
+
+
+def test_a_repeated_flag_adds_its_patterns():
+    flags = parse(["run", "--oci-exclude", "a", "--oci-exclude=b"]).flags
+    assert list(map(str, resolve_layers(flags).exclude)) == ["a", "b"]
+
+
+def test_a_misspelt_target_that_holds_tables_back_stops_sending_and_a_real_one_does_not(tmp_path):
+    (tmp_path / "dbt_oci.yml").write_text("targets:\n  prd: {exclude: [a]}")
+    slip = resolve_layers({}, tmp_path, lambda: "prod", find_targets=lambda: ["prod"])
+    assert not slip.is_safe_to_send
+    assert "line 2, has settings for prd" in slip.problems[0]
+    assert resolve_layers({}, tmp_path, lambda: "prod", find_targets=lambda: ["prod", "prd"]).is_safe_to_send
+
+
+@pytest.mark.parametrize("names", [["dbt_oci.yml", "dbt_oci.yaml"], ["dbt-oci.yml"]])
+def test_a_file_that_would_be_ignored_stops_sending(tmp_path, names):
+    for name in names:
+        (tmp_path / name).write_text("exclude: [a]")
+    found = resolve_layers({}, tmp_path)
+    assert not found.is_safe_to_send
+    assert f"{names[-1]} is not read" in found.problems[0]

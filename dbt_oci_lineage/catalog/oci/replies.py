@@ -29,6 +29,7 @@ class Reply(Struct, frozen=True):
     request_id: str | None = None
     retry_after: float | None = None
     job: tuple[str | None, str] | None = None  # the keys of the import job and of its execution
+    has_succeeded: bool = False  # that job, already
 
 
 def from_job(job: object, headers: Mapping[str, str]) -> Reply:
@@ -38,7 +39,8 @@ def from_job(job: object, headers: Mapping[str, str]) -> Reply:
         return Reply(Verdict.REFUSED, f"Its import job {execution} ended as {state}.", request_id=request_id)
     if not execution:
         return Reply(Verdict.LATER, "The answer was not an import job. Is a proxy or a sign-in page in the way?")
-    return Reply(Verdict.ACCEPTED, request_id=request_id, job=(fields.get("importJobKey"), execution))
+    keys = fields.get("importJobKey"), execution
+    return Reply(Verdict.ACCEPTED, request_id=request_id, job=keys, has_succeeded=str(state).startswith("SUCCEEDED"))
 
 
 def from_status(

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, TypeVar
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
+from dbt_oci_lineage.catalog.outbox.backlog import Review
 from dbt_oci_lineage.catalog.outbox.ledger import RunStart
 from dbt_oci_lineage.catalog.outbox.sender import Receipt, Sender, Task
 from dbt_oci_lineage.catalog.outbox.storage import LOCK_SECONDS, Put
 from dbt_oci_lineage.catalog.outbox.store import Store
+from dbt_oci_lineage.events.facts import PublishedJob
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.errors import bug_message
 from dbt_oci_lineage.util.threads import Progress, start_thread
@@ -41,14 +43,16 @@ class Delivery:
         self._is_closed = False
         self._has_thread = start_thread(self._loop)
 
-    def start(self, foreign_target: Callable[[Payload], str | None] = lambda _: None) -> None:
-        """Send now, and not only in `wait`. `foreign_target` picks the backlog's events that are left alone."""
+    def start(self) -> None:
+        """Send now, and not only in `wait`."""
 
         def start() -> None:
-            self._sender.foreign_target = foreign_target
             self._sender.sends_own = self._sender.sends_backlog = True
 
         self._run(start)
+
+    def review_backlog(self, review: Review) -> None:
+        self._run(lambda: setattr(self._sender, "review", review))
 
     def note_run(self, run: RunStart) -> None:
         """The events stored from now on are this run's."""
@@ -56,6 +60,9 @@ class Delivery:
 
     def note_unchanged(self, jobs: int) -> None:
         self._run(lambda: self._store.note_unchanged(jobs))
+
+    def published_jobs(self) -> list[PublishedJob]:
+        return self._run(self._store.published_jobs)
 
     def has_failed_import(self, job: JobKey) -> bool:
         return self._run(lambda: self._store.has_failed_import(job))

@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 
 FILE_NAME = "outbox.sqlite"
 _SUSPECT, _STALE_LEDGER = "outbox.suspect", "ledger.stale"
+# Earlier releases refuse a newer outbox, and send without telling its ledger. They leave this file, and we do not.
+_EARLIER_RELEASES_LOCK = "outbox.lock"
 _CHECKED_BYTES = 2**22  # checking reads the whole file, so a larger one is checked only after a sign of damage
 
 # One script for each version of the format, which `user_version` counts. Add to these; never change one.
@@ -76,6 +78,11 @@ MIGRATIONS = (
     create index events_by_job on events (destination, state, job_name, job_namespace, time);
     create index events_by_owner on events (owner) where owner is not null;
     """,
+    """
+    alter table ledger add newest_at real not null default 0;  -- the time of the job's newest event that was sent
+    update ledger set newest_at = accepted_at where facts is not null;
+    create table accepted (id integer primary key);  -- events, so that the process which stored one can tell
+    """,
 )
 
 
@@ -83,14 +90,15 @@ def connect(folder: Path | None, lock_seconds: float) -> sqlite3.Connection:
     if folder is None:
         return _prepared(":memory:", 0)
     path = private_file(folder / FILE_NAME)
-    with FileLock(folder / "outbox.lock", timeout=lock_seconds, mode=0o600):
+    with FileLock(folder / "opening.lock", timeout=lock_seconds, mode=0o600):
         try:
             is_suspect = (folder / _SUSPECT).exists()
             (folder / _SUSPECT).unlink(missing_ok=True)
             db = _prepared(path, lock_seconds, checks=is_suspect or path.stat().st_size < _CHECKED_BYTES)
-            if (folder / _STALE_LEDGER).exists():
-                db.execute("update ledger set fingerprint = null")
-                (folder / _STALE_LEDGER).unlink()
+            for sign in (folder / _STALE_LEDGER, folder / _EARLIER_RELEASES_LOCK):
+                if sign.exists():
+                    db.execute("update ledger set fingerprint = null")
+                    sign.unlink()
             return db
         except sqlite3.DatabaseError as error:
             if not is_damage(error):
@@ -130,6 +138,8 @@ def _prepared(path: Path | str, lock_seconds: float, checks: bool = False) -> sq
         if version == 0:
             db.executescript("pragma auto_vacuum = incremental; pragma journal_mode = wal;")
         db.executescript("pragma synchronous = normal; pragma foreign_keys = on;")
+        if version < 3 and isinstance(path, Path):  # until now, those releases did tell the ledger
+            path.with_name(_EARLIER_RELEASES_LOCK).unlink(missing_ok=True)
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
             db.executescript(f"begin immediate; {script} pragma user_version = {number}; commit;")
     except sqlite3.Error:

@@ -14,11 +14,15 @@ from msgspec import Struct
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
 from dbt_oci_lineage.catalog.oci.replies import Reply
+from dbt_oci_lineage.catalog.outbox import changes
 from dbt_oci_lineage.events.facts import PublishedJob, PublishedNode
 from dbt_oci_lineage.util.enums import EventType
 
 OF_JOB = "destination = ? and job_name = ? and job_namespace = ?"
 KEPT_RUNS = 50  # for each destination and project
+KEPT_NODE_JOBS, KEPT_OTHER_JOBS = 100_000, 2_000  # for each destination: the jobs of dbt's nodes, and all others
+_OF_NODE = "facts is not null and not is_retired"
+_INSTANT = 1e-5  # seconds
 
 
 class RunStart(Struct, frozen=True):
@@ -57,35 +61,57 @@ class Ledger:
     def holds(self, to: Destination, job: JobKey, fingerprint: bytes, seconds: float) -> bool:
         """Whether the catalog accepted this within so many seconds, and nothing else of the job is on its way."""
         waiting = f"select 1 from events where {OF_JOB} and state = 'waiting'"
-        query = f"select accepted_at from ledger where {OF_JOB} and fingerprint = ? and not exists ({waiting})"
-        rows = self._db.execute(query, [to.key, *job, fingerprint, to.key, *job]).fetchall()
-        return any(-300 < time.time() - accepted_at < seconds for (accepted_at,) in rows)
+        query = f"select fingerprint, accepted_at from ledger where {OF_JOB} and not exists ({waiting})"
+        for known, accepted_at in self._db.execute(query, [to.key, *job] * 2).fetchall():
+            return changes.says_nothing_new(fingerprint, known) and -300 < time.time() - accepted_at < seconds
+        return False
 
     def mark_unconfirmed(self, to: Destination, payload: Payload) -> None:
         """The catalog may import this event and we may never hear so, and then an undoing of it must be sent."""
-        update = f"update ledger set fingerprint = null where {OF_JOB} and fingerprint is not ?"
-        self._db.execute(update, [to.key, *payload.job, payload.fingerprint])
+        known, newest = self._known(to, payload.job)
+        if payload.type is not EventType.START:  # the closing event says what the catalog has
+            values = changes.still_certain(known, payload.fingerprint), max(newest, payload.time.timestamp() - _INSTANT)
+            self._db.execute(
+                f"update ledger set fingerprint = ?, newest_at = ? where {OF_JOB}", [*values, to.key, *payload.job]
+            )
 
     def note_accepted(self, to: Destination, payload: Payload, reply: Reply) -> None:
-        if payload.type is EventType.START:  # the closing event says what the catalog has
+        if payload.type is EventType.START:
             return
+        known, newest = self._known(to, payload.job)
+        at = payload.time.timestamp()
+        # The catalog ignores an event whose retry token it remembers, so an older one may not have replaced the newer.
+        confirmed = changes.after_accepting if at >= newest else changes.still_certain
+        newest = at + _INSTANT if at == newest else max(at, newest)  # a second form of one run, and the first is older
         job_key, execution_key = reply.job or (None, None)
+        values = confirmed(known, payload.fingerprint), payload.facts, time.time(), job_key, execution_key, newest
         self._db.execute(
             "insert into ledger (destination, job_name, job_namespace, fingerprint, facts, accepted_at, import_job_key,"
-            " import_execution_key) values (?, ?, ?, ?, ?, ?, ?, ?)"
+            " import_execution_key, newest_at) values (?, ?, ?, ?, ?, ?, ?, ?, ?)"
             " on conflict (destination, job_name, job_namespace) do update set"
-            " fingerprint = excluded.fingerprint, accepted_at = excluded.accepted_at,"
+            " fingerprint = excluded.fingerprint, accepted_at = excluded.accepted_at, newest_at = excluded.newest_at,"
             # A retired job keeps its facts, in case that import fails.
             " facts = coalesce(excluded.facts, facts), is_retired = excluded.facts is null,"
             " import_job_key = excluded.import_job_key, import_execution_key = excluded.import_execution_key,"
             # An import with no job key cannot be followed, so no success would ever clear the failure.
             " import_failure = case when excluded.import_job_key is not null then import_failure end",
-            [to.key, *payload.job, payload.fingerprint, payload.facts, time.time(), job_key, execution_key],
+            [to.key, *payload.job, *values],
         )
+        if reply.has_succeeded and reply.job:
+            self.note_import_ended(to, Import(payload.job, job_key or "", reply.job[1]), None)
+
+    def forget_oldest_jobs(self, to: Destination) -> None:
+        """A producer may give every job a new name. A job whose import failed goes last."""
+        for kind, kept in ((_OF_NODE, KEPT_NODE_JOBS), (f"not ({_OF_NODE})", KEPT_OTHER_JOBS)):
+            jobs = f"select job_name, job_namespace from ledger where destination = ?1 and {kind}"
+            oldest = f"{jobs} order by import_failure is null, accepted_at desc limit -1 offset {kept}"
+            self._db.execute(
+                f"delete from ledger where destination = ?1 and (job_name, job_namespace) in ({oldest})", [to.key]
+            )
 
     def jobs(self, to: Destination) -> list[PublishedJob]:
         """Those of dbt's nodes."""
-        current = "destination = ? and facts is not null and not is_retired"
+        current = f"destination = ? and {_OF_NODE}"
         rows = self._db.execute(
             f"select job_name, job_namespace, facts from ledger where {current}", [to.key]
         ).fetchall()
@@ -95,16 +121,20 @@ class Ledger:
         ]
 
     def open_imports(self, to: Destination) -> list[Import]:
-        """Newest first."""
+        """Newest first, after those that would clear a failure."""
         fields = "job_name, job_namespace, import_job_key, import_execution_key"
         query = f"select {fields} from ledger where destination = ? and import_job_key is not null"
-        rows = self._db.execute(f"{query} order by accepted_at desc", [to.key]).fetchall()
+        rows = self._db.execute(f"{query} order by import_failure is null, accepted_at desc", [to.key]).fetchall()
         return [Import(JobKey(name, namespace), *keys) for name, namespace, *keys in rows]
 
     def note_import_ended(self, to: Destination, ended: Import, failure: str | None) -> None:
         """After a failure, what the catalog has of the job is not known, so the next run sends it."""
         fields = "import_job_key = null, import_execution_key = null, import_failure = ?"
-        fields += ", fingerprint = null, is_retired = 0, import_failures = import_failures + 1" if failure else ""
+        fields += (
+            ", fingerprint = null, newest_at = 0, is_retired = 0, import_failures = import_failures + 1"
+            if failure
+            else ""
+        )
         update = f"update ledger set {fields} where {OF_JOB} and import_execution_key = ?"
         self._db.execute(update, [failure, to.key, *ended.job, ended.execution_key])
 
@@ -145,3 +175,9 @@ class Ledger:
                 f"{query} order by id desc", [to.key]
             ).fetchall()
         ]
+
+    def _known(self, to: Destination, job: JobKey) -> tuple[bytes | None, float]:
+        """Its fingerprint, and the time of the newest event that the catalog may have."""
+        query = f"select fingerprint, newest_at from ledger where {OF_JOB}"
+        fingerprint, newest = self._db.execute(query, [to.key, *job]).fetchone() or (None, 0.0)
+        return fingerprint, 0.0 if newest > time.time() + 300 else newest  # a clock was ahead

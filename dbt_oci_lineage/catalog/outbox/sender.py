@@ -18,6 +18,7 @@ from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
 from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
 from dbt_oci_lineage.catalog.oci.throttle import Throttle, back_off
+from dbt_oci_lineage.catalog.outbox.backlog import Review
 from dbt_oci_lineage.catalog.outbox.storage import Entry, Place, Put, State
 from dbt_oci_lineage.catalog.outbox.store import Store
 from dbt_oci_lineage.events import secrets
@@ -40,7 +41,7 @@ class Receipt(Struct, frozen=True):
     to: Destination
     is_sandbox: bool
     is_stored: bool  # every event reached the outbox on disk
-    accepted: int
+    accepted: int  # this process's own events count whichever process sent them
     earlier: int  # of those, the ones that earlier runs left
     skipped: Mapping[str, int]  # events of targets that no longer publish, by target
     waiting: int  # in the outbox, earlier runs' too
@@ -70,7 +71,7 @@ class _Failure(NamedTuple):
 class Sender:
     def __init__(self, store: Store, connect: "Callable[[], Client]", limit: int, post: Callable[[Task], None]) -> None:
         self.sends_own = self.sends_backlog = False
-        self.foreign_target: Callable[[Payload], str | None] = lambda _: None  # of an event that we must not send
+        self.review: Review = lambda payload: payload
         self._skipped: Counter[str] = Counter()
         self._store, self._connect, self._post = store, connect, post
         self._throttle = Throttle(limit)
@@ -137,13 +138,9 @@ class Sender:
                 self._cursor = None
             elif not (payload := self._store.claim(job, place.id)):
                 self._queue(job, now + _RECHECK_SECONDS)
-            elif place.id not in self._own_ids and (target := self.foreign_target(payload)):
-                self._store.skip(job, place.id)
-                self._skipped[target] += 1
-                self._queue(job)
-            else:
+            elif allowed := self._reviewed(place.id, payload):
                 self._in_flight[job] = now
-                if not self._start(self._call, self._client, place.id, payload):
+                if not self._start(self._call, self._client, place.id, allowed):
                     return
 
     def status(self) -> Status:
@@ -160,13 +157,14 @@ class Sender:
         self._set_aside_persistent_failures()
         self._store.keep_alive()
         entries = self._store.entries(self._own_ids | self._rejected)
+        by_others = self._store.count_accepted(self._own_ids)
         is_stored = not (is_sandbox or self._store.has_faulted)
         waiting, unsaved = self._store.close()
         return Receipt(
             to=self._store.to,
             is_sandbox=is_sandbox,
             is_stored=is_stored,
-            accepted=self._accepted,
+            accepted=self._accepted + by_others,
             earlier=self._earlier,
             skipped=dict(self._skipped),
             waiting=waiting,
@@ -179,6 +177,19 @@ class Sender:
     def halt(self, why: str) -> None:
         self._wrong_setup, self._halted_at = Reply(Verdict.WRONG_SETUP, secrets.scrub(why)), time.monotonic()
         self._client = None
+
+    def _reviewed(self, id: int, payload: Payload) -> Payload | None:
+        found = payload if id in self._own_ids else self.review(payload)
+        if isinstance(found, Payload):
+            return found
+        if found:
+            self._store.skip(payload.job, id)
+            self._skipped[found.target] += 1
+        else:
+            self._store.reject(payload.job, id, "It was not sent, since `exclude` now covers its job.", None)
+            self._rejected.add(id)
+        self._queue(payload.job)
+        return None
 
     def _queue(self, job: JobKey, due_at: float = 0.0) -> None:
         if job in self._own_jobs and job not in self._own_queued and job not in self._in_flight:

@@ -89,6 +89,7 @@ class Outbox:
         self.lease = ProcessLease(folder) if folder else None
         self._me = self.lease.name if self.lease else "me"
         self._run: int | None = None  # in the ledger
+        self._accepted: Counter[Destination] = Counter()
         self._provisional: dict[tuple[str, str], int] = {}
         if folder is None:
             self._write("insert into sqlite_sequence values ('events', ?)", FIRST_ID_IN_MEMORY)
@@ -184,6 +185,10 @@ class Outbox:
             own_run = self._run if id >= FIRST_ID_IN_MEMORY else None
             db.execute(f"update runs set accepted = accepted + 1 where id = {run}", [id, own_run])
             db.execute("delete from events where id = ?", [id])
+            db.execute("insert or ignore into accepted values (?)", [id])
+            self._accepted[to] += 1
+            if self._accepted[to] % 1000 == 0:  # a transport may never be closed
+                self._forget_oldest()
             db.execute("update destinations set has_accepted = 1 where key = ? and not has_accepted", [to.key])
             older = f"{OF_JOB} and state = 'rejected' and time <= ? and not is_outdated"
             db.execute(
@@ -220,6 +225,15 @@ class Outbox:
         rows = self._read(f"select state, count(*) from events {where} group by state", *values)
         return Counter({State(state): number for state, number in rows})
 
+    def count_accepted(self, ids: Iterable[int]) -> int:
+        return int(self._read(f"select count(*) from accepted where {_AMONG}", json.dumps(list(ids)))[0][0])
+
+    def count_outdated(self, to: Destination) -> int:
+        """Rejected events whose jobs have had a newer event accepted."""
+        return len(
+            self._read("select 1 from events where destination = ? and state = 'rejected' and is_outdated", to.key)
+        )
+
     def entries(self, ids: Iterable[int] | None = None) -> list[Entry]:
         fields = "id, destination, job_namespace, job_name, run_id, type, time, state, reason, request_id"
         where, values = ("", []) if ids is None else (f"where {_AMONG}", [json.dumps(list(ids))])
@@ -239,6 +253,7 @@ class Outbox:
         with contextlib.suppress(*FAULTS):  # the next process releases what a dead one holds
             if not is_superseded:
                 self._release("owner = ?", self._me)
+                self._forget_oldest()
                 self._db.executescript("pragma incremental_vacuum")
         self._db.close()
         if self.lease:
@@ -276,6 +291,13 @@ class Outbox:
         db.execute("update events set run = ? where id = ?", [self._run, id])
         db.execute("replace into bodies values (?, ?)", [id, packed])
         return id
+
+    def _forget_oldest(self) -> None:
+        for to in self._accepted:
+            self.ledger.forget_oldest_jobs(to)
+            self._db.execute(
+                "delete from accepted where id < (select id from accepted order by id desc limit 1 offset 20000)"
+            )
 
     def _release(self, condition: str, owner: str) -> None:
         if self._read(f"select 1 from events where {condition} limit 1", owner):  # a read needs no lock

@@ -28,6 +28,7 @@ from dbt_oci_lineage.catalog.outbox.storage import (
     Put,
     State,
 )
+from dbt_oci_lineage.events.facts import PublishedJob
 from dbt_oci_lineage.settings.keys import how_to_set
 from dbt_oci_lineage.util.errors import reason
 
@@ -79,6 +80,15 @@ class Store:
                 self._disk and self._is_writable and self._disk.ledger.holds(self.to, job, fingerprint, seconds)
             )
         return False
+
+    def published_jobs(self) -> list[PublishedJob]:
+        with self._noting_faults():
+            if self._disk:
+                return self._disk.ledger.jobs(self.to)
+        log.warning(
+            "Without the outbox's ledger, it is not known whether the catalog holds deleted or excluded models."
+        )
+        return []
 
     def has_failed_import(self, job: JobKey) -> bool:
         with self._noting_faults():
@@ -158,6 +168,9 @@ class Store:
         """Without provisional events that have been replaced, though the disk may still hold them."""
         stored = (entry for found in self._from_each(lambda outbox: outbox.entries(ids)) for entry in found)
         return [e for e in stored if e.state is not State.PROVISIONAL or (e.run_id, e.type) in self._provisional]
+
+    def count_accepted(self, ids: Collection[int]) -> int:
+        return sum(self._from_each(lambda outbox: outbox.count_accepted(ids)))
 
     def waiting(self) -> int:
         counts = self._from_each(lambda outbox: outbox.counts(self.to))

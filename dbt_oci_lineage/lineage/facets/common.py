@@ -18,11 +18,14 @@ def present(fields: Mapping[str, Any]) -> Json:
 
 
 def tags_facet(kind: Any, node: Node, columns: Mapping[str, DocumentedColumn] | None = None) -> Json | None:
-    found = [*_tags(node), *(tag | {"field": name} for name, each in (columns or {}).items() for tag in _tags(each))]
+    found = [
+        *tags_of(node),
+        *(tag | {"field": name} for name, each in (columns or {}).items() for tag in tags_of(each)),
+    ]
     return facet(kind, tags=found) if found else None
 
 
-def _tags(owner: Node | DocumentedColumn) -> Iterator[Json]:
+def tags_of(owner: Node | DocumentedColumn) -> Iterator[Json]:
     yield from ({"key": tag, "value": "true", "source": "DBT"} for tag in owner.tags)
     for key, value in owner.meta.items():
         text = value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)

@@ -55,7 +55,7 @@ def declared(manifest: Manifest, namer: DatasetNamer) -> Iterator[TableFacts]:
     """Every table and file of the project, and each ephemeral model as if it were one."""
     for node in (node for node in manifest.nodes.values() if node.is_dataset or node.is_ephemeral):
         (own,) = table_facts([describe(namer.of(node), None, manifest, namer)])
-        yield own
+        yield (own := replace(own, node=node.unique_id))
         for table in filter(None, (namer.deferred(node) if node.deferred else None, namer.external_file(node))):
             yield replace(own, namespace=table.namespace, name=table.name)
 

@@ -6,7 +6,7 @@ import msgspec
 
 from dbt_oci_lineage.dbt.model import Manifest, Node, ResourceType
 from dbt_oci_lineage.events.facets import Json, own_facet
-from dbt_oci_lineage.lineage.facets.common import present
+from dbt_oci_lineage.lineage.facets.common import present, tags_of
 
 
 def project(manifest: Manifest, skipped: Iterable[str]) -> Json | None:
@@ -35,6 +35,7 @@ def _node(node: Node) -> Json:
         "materialized": node.materialized,
         "checksum": node.checksum,
         "incrementalWords": node.incremental_words,
+        "tags": list(tags_of(node)) if node.is_ephemeral else None,
     }
     return {name: value for name, value in fields.items() if value}
 

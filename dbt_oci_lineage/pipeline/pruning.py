@@ -1,0 +1,115 @@
+"""Taking every mention of an excluded table out of an event.
+
+It walks the event's JSON, so it also covers facets and fields that it has never heard of. A text that names such a
+table goes, and takes with it the object that it is a field of, since that object may need it.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from dbt_oci_lineage.events.event import RunEvent, encode_event, typed_event, without_datasets
+from dbt_oci_lineage.events.facets import listed, section
+from dbt_oci_lineage.events.facts import TableFacts
+from dbt_oci_lineage.pipeline.mentions import Mentions
+
+REPLACEMENT = "excluded"
+
+_GONE = object()
+_OWNERS = ("", "run", "job", "inputs", "outputs")  # the event and its parts stay, whatever field they lose
+_OPTIONAL = ("description", "type", "url")
+# An event is not valid without these, so the name is replaced within them. So it is in a job's name and namespace.
+_IDENTIFIERS = ("producer", "_producer", "schemaURL", "_schemaURL", "runId")
+# OpenLineage's own words, which are no mention even if an excluded table is called `fields` or `event`.
+_STRUCTURE = {*_OWNERS, *_OPTIONAL, *_IDENTIFIERS, "eventType", "eventTime", "namespace", "name", "facets", "field"}
+_STRUCTURE |= {"inputFacets", "outputFacets", "schema", "fields", "columnLineage", "inputFields", "dataset"}
+
+
+def without_mentions(event: RunEvent, mentions: Mentions) -> RunEvent | None:
+    """None for a test that is named after an excluded table."""
+    tables = [table for table in (*event.facts.inputs, *event.facts.outputs) if _is_named_after_one(table, mentions)]
+    if event.facts.is_check:  # a table of failures is named after its test
+        tables += [
+            table for table in event.facts.outputs if mentions.spans(table.name) or mentions.spans(table.node or "")
+        ]
+    if unwanted := {(table.namespace, table.name) for table in tables}:
+        event = without_datasets(event, lambda *name: name in unwanted)
+    pruner = _Pruner(mentions, set(_own_names(event)))
+    if _is_test(event.facts.node) and pruner.spans(event.facts.node or ""):
+        return None
+    content = msgspec.json.decode(encode_event(event))
+    pruned = pruner.pruned(content, "", "")
+    return event if pruned == content else replace(typed_event(pruned), facts=event.facts)
+
+
+def _is_named_after_one(table: TableFacts, mentions: Mentions) -> bool:
+    """A producer may name a dataset by its query, or with a database link."""
+    texts = () if table.node else (table.namespace, table.name)
+    return any(mentions.has_full_name(text) or (" " in text and mentions.spans(text)) for text in texts)
+
+
+def _own_names(event: RunEvent) -> Iterator[str]:
+    """Of the tables and columns that stay. They may hold an excluded table's name, and are not that table."""
+    facts = event.facts
+    yield from filter(None, (facts.project, facts.target, facts.project and f"-{facts.project}"))
+    if facts.retires:  # the catalog has this name already, and nothing else can withdraw the job
+        yield event.job.name
+    if facts.node and not _is_test(facts.node) and not facts.node.startswith("operation."):
+        yield from (event.job.name, facts.node)
+    for table in (*facts.inputs, *facts.outputs):
+        yield from filter(None, (table.namespace, table.name, table.node, table.name.rpartition(".")[2]))
+    for dataset in (*event.inputs, *event.outputs):
+        lineage = section(dataset.facets, "columnLineage")
+        origins = [
+            each for field in section(lineage, "fields").values() for each in listed(section(field), "inputFields")
+        ]
+        columns = [field.get("name") for field in listed(section(dataset.facets, "schema"), "fields")]
+        columns += [
+            *section(lineage, "fields"),
+            *(each.get("field") for each in (*origins, *listed(lineage, "dataset"))),
+        ]
+        yield from (name for name in map(str, columns) if re.fullmatch(r"[\w$#]+", name))
+
+
+def _is_test(node: str | None) -> bool:
+    return node is not None and node.startswith(("test.", "unit_test."))
+
+
+class _Pruner:
+    def __init__(self, mentions: Mentions, allowed: set[str]) -> None:
+        self._mentions, self._allowed = mentions, allowed
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        return self._mentions.spans(text, self._allowed)
+
+    def pruned(self, value: Any, key: str, owner: str) -> Any:
+        if isinstance(value, dict):
+            return self._object(value, key)
+        if isinstance(value, list):
+            items = (self.pruned(item, key, "") for item in value)
+            return [item for item in items if item is not _GONE]
+        if not isinstance(value, str) or (not owner and key in ("eventType", "eventTime")) or not self.spans(value):
+            return value
+        is_needed = key in _IDENTIFIERS or (owner == "job" and key in ("name", "namespace"))
+        return self._replaced(value) if is_needed else _GONE
+
+    def _object(self, fields: dict[str, Any], key: str) -> Any:
+        kept = {}
+        for name, value in fields.items():
+            is_named = name not in _STRUCTURE and self.spans(name)
+            if (left := _GONE if is_named else self.pruned(value, name, key)) is not _GONE:
+                kept[name] = left
+            elif not (key in _OWNERS or name in _OPTIONAL or isinstance(value, dict)):
+                return _GONE
+        return kept
+
+    def _replaced(self, text: str) -> str:
+        parts, shown_from = [], 0
+        for start, end in self.spans(text):
+            if start >= shown_from:
+                parts += [text[shown_from:start], REPLACEMENT]
+            shown_from = max(shown_from, end)
+        return "".join([*parts, text[shown_from:]])
