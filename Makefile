@@ -27,6 +27,7 @@ compat: .venv/installed
 benchmark: .venv/installed
 	PATH="$(CURDIR)/.venv/bin:$$PATH" python benchmarks/overhead.py
 	PATH="$(CURDIR)/.venv/bin:$$PATH" python benchmarks/backlog.py
+	PATH="$(CURDIR)/.venv/bin:$$PATH" python benchmarks/shared_state.py
 
 .venv-demo/installed: EXTRAS = demo
 .venv/installed: EXTRAS = test,lint

@@ -84,6 +84,8 @@ class OciTransport(Transport):
         if not receipts:
             return True
         (receipt,) = receipts
+        for warning in receipt.warnings:
+            log.warning("%s", warning)
         if left := receipt.waiting + receipt.unsaved:
             log.warning("%s not delivered; see `dbt-oci outbox list`. %s", count(left, "event"), receipt.problem or "")
         for entry in receipt.rejected:

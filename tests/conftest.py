@@ -8,6 +8,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("support")
 
+from support.bucket import shared_bucket  # noqa: E402
 from support.site import LOOPBACK, Site  # noqa: E402
 
 from dbt_oci_lineage.events import secrets  # noqa: E402
@@ -63,6 +64,13 @@ def no_secrets_from_other_tests(monkeypatch):
 @pytest.fixture
 def site(tmp_path):
     with Site(tmp_path) as made:
+        yield made
+
+
+@pytest.fixture
+def bucket(site):
+    """The site then has `shared_state`, and sends only changes."""
+    with shared_bucket(site) as made:
         yield made
 
 

@@ -12,7 +12,7 @@ from dbt_oci_lineage import __version__
 from dbt_oci_lineage.cli import messages, summary
 from dbt_oci_lineage.cli.graph import graph
 from dbt_oci_lineage.cli.impact import impact
-from dbt_oci_lineage.cli.options import ARGUMENTS, SettingsCommand, in_project, with_settings
+from dbt_oci_lineage.cli.options import ARGUMENTS, SettingsCommand, in_project
 from dbt_oci_lineage.cli.outbox import outbox
 from dbt_oci_lineage.cli.setup import setup
 from dbt_oci_lineage.cli.status import status
@@ -20,7 +20,6 @@ from dbt_oci_lineage.dbt.command import CLOUD_HOST, WRAPPED_COMMANDS
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
 from dbt_oci_lineage.events import secrets
-from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.errors import BAD_INPUT, CHECK_FAILED, INCOMPLETE, UserError
 
 
@@ -94,18 +93,19 @@ def sync(options: tuple[str, ...], sends_all: bool, retire: bool) -> None:
 
 @dbt_oci.command(cls=SettingsCommand)
 @click.argument("files", nargs=-1, required=True, type=click.Path(allow_dash=True, path_type=Path))
-@with_settings
-def publish(settings: Settings, files: tuple[Path, ...]) -> None:
+@in_project
+def publish(project: Project, files: tuple[Path, ...]) -> None:
     """Send any producer's OpenLineage events to the catalog.
 
     FILES hold JSON, a JSON array or JSON Lines. A folder stands for its files, and - for standard input.
     """
     from dbt_oci_lineage.commands.publish import publish_files
 
+    settings = project.settings.checked()
     if not (settings.catalog_id or settings.sandbox or settings.dry_run):
         raise UserError(f"There is nowhere to publish to. {summary.how_to_publish(settings)}")
     with messages.progress_bar() as progress:
-        published = publish_files(files, settings, progress)
+        published = publish_files(files, project, progress)
     summary.show_problems(published.problems)
     if published.read or published.without_a_run:
         summary.say(summary.of_files(published))

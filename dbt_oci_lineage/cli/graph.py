@@ -1,7 +1,7 @@
-"""`dbt-oci graph`, and the reading of events that it shares with `impact`."""
+"""`dbt-oci graph`, and the options and reading that it shares with `impact`."""
 
-import gc
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,13 +11,24 @@ from dbt_oci_lineage.cli import messages, summary
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.util.errors import UserError
-from dbt_oci_lineage.util.files import EVENTS_FILE, write_whole
+from dbt_oci_lineage.util.files import write_whole
 from dbt_oci_lineage.util.text import count
 
 if TYPE_CHECKING:
+    from dbt_oci_lineage.commands.lineage import Events
     from dbt_oci_lineage.graph.model import Graph
 
+
+def _as_of(context: object, option: object, given: str | None) -> datetime | None:
+    from dbt_oci_lineage.events.event import parse_time
+
+    return parse_time("--as-of", given)
+
+
 PATH = click.Path(allow_dash=True, path_type=Path)
+AS_OF = click.option(
+    "--as-of", metavar="TIME", callback=_as_of, help="Answer from shared state as it was at this ISO time."
+)
 
 
 @click.command(cls=SettingsCommand)
@@ -26,23 +37,29 @@ PATH = click.Path(allow_dash=True, path_type=Path)
 @click.option("--output", "-o", type=PATH, help="Default: lineage.html beside the events; for mermaid, stdout.")
 @click.option("--around", metavar="TABLE", help="Keep only this table, and what is upstream and downstream of it.")
 @click.option("--open", "opens", is_flag=True, help="Open the page in a browser.")
+@AS_OF
 @in_project
 def graph(
-    project: Project, files: tuple[Path, ...], form: str, output: Path | None, around: str | None, opens: bool
+    project: Project,
+    files: tuple[Path, ...],
+    form: str,
+    output: Path | None,
+    around: str | None,
+    opens: bool,
+    as_of: datetime | None,
 ) -> None:
     """Write the lineage as one self-contained page.
 
-    FILES hold OpenLineage events. The default is the project's openlineage.jsonl.
+    FILES hold OpenLineage events. The default is the project's openlineage.jsonl, or the target's shared state.
     """
     from dbt_oci_lineage.graph import mermaid, page
 
-    paths = files or (events_file(project),)
-    lineage = read_graph(paths)
+    lineage = read_graph(events_in(files, project, as_of))
     lineage = lineage.around(lineage.find(around)[0]) if around else lineage
     text = page.html(lineage) if form == "html" else mermaid.mermaid(lineage)
     if form == "mermaid" and (warning := mermaid.mermaid_warning(text)):
         messages.say(warning, is_trouble=True)
-    output = output or (Path("-") if form == "mermaid" else (Path() if files else paths[0].parent) / "lineage.html")
+    output = output or (Path("-") if form == "mermaid" else (Path() if files else project.target_dir) / "lineage.html")
     if output == Path("-"):
         click.echo(text.encode(), nl=False)
         return
@@ -52,25 +69,15 @@ def graph(
         click.launch(output.absolute().as_uri())
 
 
-def events_file(project: Project) -> Path:
-    path = project.target_dir / EVENTS_FILE
-    if not path.exists():
-        raise UserError(f"There is no {path}. Run `dbt-oci sync` or `dbt-oci build` first.")
-    return path
+def events_in(files: Sequence[Path], project: Project, as_of: datetime | None, is_alone: bool = False) -> "Events":
+    from dbt_oci_lineage.commands import lineage
+
+    if files and as_of:
+        raise UserError("--as-of answers from shared state, so it cannot go with files of events.")
+    return lineage.in_files(files) if files else lineage.of_project(project, as_of, is_alone)
 
 
-def read_graph(paths: Sequence[Path], needs_tables: bool = True) -> "Graph":
-    from dbt_oci_lineage.events.files import read_events
-    from dbt_oci_lineage.graph.reading import graph_of
-
-    problems: list[str] = []
-    gc.disable()  # every event is kept, so collecting would only cost time
-    try:
-        lineage = graph_of(events := list(read_events(paths, problems.append)), problems.append)
-    finally:
-        gc.freeze()
-        gc.enable()
-    if not lineage.tables and (needs_tables or problems or not events):
-        raise UserError(problems[0] if problems else f"The events in {', '.join(map(str, paths))} name no table.")
+def read_graph(events: "Events", needs_tables: bool = True) -> "Graph":
+    graph, problems = events.graph(needs_tables)
     summary.show_problems(problems)
-    return lineage
+    return graph

@@ -5,13 +5,14 @@ from __future__ import annotations
 import dataclasses
 import sys
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from dbt_oci_lineage.cli import messages, summary
-from dbt_oci_lineage.cli.graph import PATH, events_file, read_graph
+from dbt_oci_lineage.cli.graph import AS_OF, PATH, events_in, read_graph
 from dbt_oci_lineage.cli.options import SettingsCommand, dbt_options, in_project
 from dbt_oci_lineage.dbt.command import DbtCommand
 from dbt_oci_lineage.dbt.project import Project
@@ -21,6 +22,7 @@ from dbt_oci_lineage.util.text import one_line
 from dbt_oci_lineage.util.threads import carry_on
 
 if TYPE_CHECKING:
+    from dbt_oci_lineage.commands.lineage import Events
     from dbt_oci_lineage.dbt.sources.parts import Source
     from dbt_oci_lineage.graph.model import Graph
     from dbt_oci_lineage.impact.compare import Comparison
@@ -31,7 +33,14 @@ if TYPE_CHECKING:
 
 @click.command(cls=SettingsCommand)
 @click.argument("names", nargs=-1, metavar="[NAME]")
-@click.option("--baseline", "baselines", multiple=True, type=PATH, metavar="FILE...", help="Production's events.")
+@click.option(
+    "--baseline",
+    "baselines",
+    multiple=True,
+    type=PATH,
+    metavar="FILE...",
+    help="Production's events, or target:NAME for those in shared state.",
+)
 @click.option("--events", "files", multiple=True, type=PATH, help="This build's events. Default: openlineage.jsonl.")
 @click.option("--compile", "compiles", is_flag=True, help="Compare `dbt compile` in place of a build.")
 @click.option("--defer", "defers", is_flag=True, help="With --compile: dbt's --defer.")
@@ -39,6 +48,7 @@ if TYPE_CHECKING:
 @click.option("--accept", multiple=True, metavar="NAME", help="Let the breaks of this table or table.column through.")
 @click.option("--format", "form", type=click.Choice(["text", "markdown", "json"]), default="text", show_default=True)
 @click.option("--fail-on-breaking", "fails", is_flag=True, help="Exit 1 if something downstream would break.")
+@AS_OF
 @in_project
 def impact(
     project: Project,
@@ -51,32 +61,43 @@ def impact(
     accept: tuple[str, ...],
     form: str,
     fails: bool,
+    as_of: datetime | None,
 ) -> None:
     """Show what a change breaks.
 
     NAME is a table, table.column, an exposure, a metric or tag:NAME. A table goes by its dbt name, or by the end of its
     dataset's name. With --baseline in place of NAME, this build is compared with production.
     """
-    if not (all(Path(name).exists() for name in names) if baselines else len(names) == 1):
+    from dbt_oci_lineage.commands import lineage
+
+    if not (
+        all(Path(name).exists() or lineage.target_in(Path(name)) for name in names) if baselines else len(names) == 1
+    ):
         raise UserError("Give either one table or table.column, or --baseline with files of production's events.")
     if (compiles or accept) and not baselines:
         raise UserError("--compile and --accept are for a comparison. Give --baseline in place of a name.")
     if (compiles and files) or ((defers or state) and not compiles):
         raise UserError("--defer and --state go with --compile, and --events without it.")
     baselines = (*baselines, *map(Path, names)) if baselines else ()
+    targets = list(filter(None, map(lineage.target_in, baselines)))
+    if as_of and baselines and not targets:
+        raise UserError("In a comparison, --as-of chooses the baseline's time. Give --baseline target:NAME.")
     found: Impact | Spread | Comparison
     if not baselines:
-        found = _of_name(read_graph(files or [events_file(project)]), names[0])
+        found = _of_name(read_graph(events_in(files, project, as_of)), names[0])
     elif compiles:
         options = dbt_options(project.command)
         if defers:
             options.append("--defer")
         if state:
             options.append(f"--state={state}")
-        found = _of_compile(baselines, dataclasses.replace(project.command, args=tuple(options)), accept)
+        baseline = lineage.of_baselines(baselines, project, as_of)
+        if not all(path.exists() or lineage.target_in(path) for path in baselines):
+            read_graph(baseline)  # which says so at once, and not after the compile
+        found = _of_compile(baseline, dataclasses.replace(project.command, args=tuple(options)), accept)
     else:
-        current = read_graph(files or [events_file(project)], needs_tables=False)
-        found = _compared(read_graph(baselines), current, accept)
+        current = read_graph(events_in(files, project, None, is_alone=True), needs_tables=False)
+        found = _compared(read_graph(lineage.of_baselines(baselines, project, as_of)), current, accept)
     click.echo(messages.without_controls(_rendered(found, form)))
     sys.exit(CHECK_FAILED if fails and found.is_breaking else 0)
 
@@ -93,7 +114,7 @@ def _of_name(graph: Graph, name: str) -> Impact | Spread:
     return tags.spread(graph, name.removeprefix("tag:")) if name.startswith("tag:") else reach.of_name(graph, name)
 
 
-def _of_compile(baselines: Sequence[Path], options: DbtCommand, accept: Sequence[str]) -> Comparison:
+def _of_compile(baseline: Events, options: DbtCommand, accept: Sequence[str]) -> Comparison:
     from dbt_oci_lineage.commands.compile import compile_project
 
     def trace(source: Source, _: object) -> Compiled:
@@ -101,10 +122,8 @@ def _of_compile(baselines: Sequence[Path], options: DbtCommand, accept: Sequence
             trace_changes,  # slow, as is reading the baseline, so done while dbt starts
         )
 
-        return trace_changes(source, read_graph(baselines))
+        return trace_changes(source, read_graph(baseline))
 
-    if not all(path.exists() for path in baselines):
-        read_graph(baselines)  # which says so at once, and not after the compile
     signals = StopSignals().listening()
     try:
         compiled = compile_project(options, signals, trace, carry_on, queries_columns=False)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from dbt_oci_lineage.dbt.command import JOB_NAME_FLAG, LIVE_FLAG, DbtCommand, parse
-from dbt_oci_lineage.dbt.project import Project, find_project
+from dbt_oci_lineage.dbt.project import find_project
 from dbt_oci_lineage.dbt.runner.executable import cannot_start
 from dbt_oci_lineage.settings import values
 from dbt_oci_lineage.settings.keys import FILE_ONLY, KEYS, flag
@@ -57,16 +57,6 @@ def dbt_options(command: DbtCommand) -> list[str]:
     """Of those that `in_project` adds, the ones that were given."""
     given = ((name, command.option(name, "-t" if name == "--target" else None)) for name in _DBT_OPTIONS)
     return [f"{name}={value}" for name, value in given if value is not None]
-
-
-def with_settings(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a command that needs dbt's options only to find its `settings`."""
-
-    @wraps(function)
-    def resolved(project: Project, **options: Any) -> Any:
-        return function(project.settings.checked(), **options)
-
-    return in_project(resolved)
 
 
 def show_help_after_dbts(dbt: str, args: Sequence[str]) -> int:

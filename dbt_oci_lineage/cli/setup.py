@@ -28,7 +28,16 @@ if TYPE_CHECKING:
     from dbt_oci_lineage.catalog.oci.resources import DataAsset, Resources
 
 _DEFAULT_ASSET = "dbt lineage"
-_KEPT_FLAGS = ("auth_type", "auth_profile", "config_file", "region", "endpoint")  # the next command needs them too
+_KEPT_FLAGS = (
+    "auth_type",
+    "auth_profile",
+    "config_file",
+    "region",
+    "endpoint",
+    "shared_state",
+    "shared_state_endpoint",
+)  # the next command needs them too
+_IDS = "catalog_id", "data_asset_key"
 _HEADING = "# Where dbt-oci sends this project's lineage. Only the targets named here publish.\n"
 
 
@@ -60,6 +69,14 @@ def setup(project: Project, compartment: str | None, asset: str | None, yes: boo
     click.echo(f"\nWhoever runs dbt needs this IAM policy:\n\n    {policy.to_import(kind, to)}")
     click.echo("\nWith these too, `dbt-oci status` can follow imports and verify tables:\n")
     click.echo("".join(f"    {statement}\n" for statement in policy.to_read(kind)))
+    if isinstance(place := settings.shared_state, values.BucketAddress):
+        click.echo(f"For shared state, create the bucket {place.bucket}. Whoever runs dbt for {target} needs:\n")
+        click.echo(f"    {policy.to_write_shared_state(kind, place.bucket)}\n")
+        click.echo("Pull requests, and anyone else who only asks questions, need:\n")
+        click.echo(f"    {policy.to_read_shared_state(kind, place.bucket)}\n")
+    elif not place:
+        click.echo("If dbt runs in containers or in CI, which keep nothing between runs, give them shared_state: run")
+        click.echo(f"this command again with {flag('shared_state')} oci://BUCKET@NAMESPACE/dbt\n")
     sandbox = " --oci-sandbox" if settings.sandbox else ""
     click.echo(messages.printable(f"Next: dbt-oci sync --target {shlex.quote(target)}{sandbox}"))
 
@@ -145,8 +162,10 @@ def _write(folder: Path, target: str, keys: dict[str, str], settings: Settings) 
     text = yaml.safe_dump({"targets": {target: keys}}, sort_keys=False, allow_unicode=True, width=1000)
     text = f"{text.rstrip()}  # a job is sent only when its lineage differs from what the catalog has\n"
     path = file_in(folder)
-    ids = "catalog_id", "data_asset_key"
-    if path and all(getattr(settings, name) == keys[name] and path.name in settings.origins[name] for name in ids):
+    has_ids = path and all(
+        getattr(settings, name) == keys[name] and path.name in settings.origins[name] for name in _IDS
+    )
+    if has_ids and "shared_state" not in keys:
         messages.say(f"{path} has these ids already.")
     elif path:
         where, lines = _advice(path, target, text)

@@ -12,7 +12,6 @@ import click
 import msgspec
 
 from dbt_oci_lineage.cli import messages, summary
-from dbt_oci_lineage.cli.graph import events_file
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.settings.keys import FILE_NAME, Settings
@@ -39,7 +38,7 @@ def status(project: Project, as_json: bool, verify: bool) -> None:
     from dbt_oci_lineage.commands.status import read
 
     settings = project.settings.checked()
-    found = read(settings, project.name if project.folder_if_found else None)
+    found = read(settings, project.name_if_found)
     tables, suggestions = _verified(project, settings) if verify else ([], [])
     if as_json:
         content = {
@@ -61,23 +60,30 @@ def _verified(project: Project, settings: Settings) -> tuple[list[Verified], lis
     from dbt_oci_lineage.catalog.oci.destination import Destination
     from dbt_oci_lineage.catalog.oci.resources import Resources
     from dbt_oci_lineage.commands import verify
-    from dbt_oci_lineage.events.files import read_events
+    from dbt_oci_lineage.commands.lineage import of_project
 
     problems: list[str] = []
-    events = list(read_events([path := events_file(project)], problems.append))
+    latest = of_project(project)
+    events = latest.read(problems)
     summary.show_problems(problems)
     target = events[-1].facts.target if events else None
-    if settings.routes and not settings.sandbox:  # the file's names are those of the target that wrote it
+    if settings.routes and not (
+        settings.sandbox or settings.shares_state
+    ):  # the file's names are those of the target that wrote it
         given = settings.target if settings.route else None
         settings = project.under(target).settings.checked()
         if not settings.route or given not in (None, target):
             raise UserError(
-                f"{path} is from target {target}. Run `dbt-oci sync` with the --target to verify, then try again."
+                f"{latest.place} is from target {target}. Run `dbt-oci sync` with the --target to verify first."
             )
     if (to := Destination.in_use(settings)) is None:
         raise UserError(f"Nothing has been published to verify. {summary.how_to_publish(settings)}")
     resources = Resources.open(to, settings)
-    tables = verify.verify(resources, verify.published(events, settings), settings.concurrency)
+    tables = verify.verify(
+        resources,
+        verify.published(events, settings, project.name if settings.shares_state else None),
+        settings.concurrency,
+    )
     return tables, list(verify.suggestions(resources, tables, settings))
 
 
@@ -88,7 +94,10 @@ def _runs(found: Status, settings: Settings) -> Iterator[str]:
         yield f"Recent runs, for {where}:"
         yield from _table(found.runs[:_SHOWN_RUNS])
     else:
-        yield f"No run is recorded{f' for {where}' if where else ''} in {settings.outbox_folder}."
+        place = f"shared state {settings.shared_state}" if settings.shares_state else settings.outbox_folder
+        yield f"No run is recorded{f' for {where}' if where else ''} in {place}."
+    if settings.shared_state and not (settings.shares_state or settings.sandbox):
+        yield "This target does not publish, so shared state was not read. Give the --target that does."
     if found.waiting:
         yield f"{count(found.waiting, 'event')} waiting. `dbt-oci outbox list` says why, and `flush` sends them."
     if found.rejected:

@@ -71,7 +71,8 @@ def delivered(receipt: "Receipt", counts_apart: bool = True) -> Iterator[Line]:
     if receipt.problem:
         yield receipt.problem, True
     if receipt.waiting:
-        yield f"{count(receipt.waiting, 'event')} kept in the outbox, for the next run or `dbt-oci outbox flush`.", True
+        outbox = f"shared state {receipt.shared_state}" if receipt.shared_state else "the outbox"
+        yield f"{count(receipt.waiting, 'event')} kept in {outbox}, for the next run or `dbt-oci outbox flush`.", True
     if receipt.unsaved:
         yield f"{count(receipt.unsaved, 'event')} neither accepted nor stored. Send again with `dbt-oci publish`.", True
     for entry in receipt.rejected[:_MAX_NAMED]:

@@ -21,6 +21,7 @@ from dbt_oci_lineage.lineage.naming import DatasetNamer
 from dbt_oci_lineage.pipeline.exclusion import Exclusion
 from dbt_oci_lineage.settings import openlineage
 from dbt_oci_lineage.settings.keys import Settings, unknown_targets
+from dbt_oci_lineage.shared.state import SharedState
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import count, one_line
 from dbt_oci_lineage.warehouses.adapters import WAREHOUSES
@@ -35,6 +36,7 @@ def examine(project: Project, probes: bool) -> Iterator[Finding]:
         "project": lambda: _project(project),
         "settings": lambda: _settings(settings),
         "catalog": lambda: doctor_catalog.examine(settings, probes),
+        "shared": lambda: _shared_state(settings),
         "outbox": lambda: _outbox(settings),
     }
     for subject, check in checks.items():
@@ -90,11 +92,26 @@ def _settings(settings: Settings) -> Iterator[Finding]:
     for name, origin in settings.origins.items():
         if not any(problem.startswith(f"{origin} ") for problem in settings.problems):
             value = getattr(settings, name)
-            shown = ", ".join(map(str, value)) if isinstance(value, tuple) else value
+            shown = ", ".join(map(str, value)) if type(value) is tuple else value
             shown = count(len(value), "rule") if name == "rename" else shown
             yield ok("setting", f"{name} = {shown}, from {origin}")
     yield from (fail("setting", problem) for problem in settings.problems)
     yield from (note("setting", warning) for warning in settings.warnings)
+
+
+def _shared_state(settings: Settings) -> Iterator[Finding]:
+    """Under a target that publishes, it writes one empty record."""
+    if not settings.shared_state or not settings.is_safe_to_send:
+        return
+    if settings.sandbox:
+        yield note("shared", f"{settings.shared_state} is not used under the sandbox.")
+        return
+    history = (state := SharedState(settings)).read()
+    yield ok("shared", f"{state} can be read" + ("" if history.names else ", and is empty"))
+    yield from (note("shared", warning) for warning in state.warnings)
+    if settings.shares_state:
+        state.check_writing()
+        yield ok("shared", f"{state} can be written")
 
 
 def _outbox(settings: Settings) -> Iterator[Finding]:

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import msgspec
 
+from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.event import RunEvent, parse_event
 from dbt_oci_lineage.events.files import read_events
 from dbt_oci_lineage.events.runs import merge_run
 from dbt_oci_lineage.pipeline.exit import Exit
 from dbt_oci_lineage.pipeline.report import RunReport
-from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.sinks.sink import RunInfo
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.threads import Progress
@@ -30,9 +30,11 @@ class Published:
     problems: Sequence[str]  # with the files
 
 
-def publish_files(files: Sequence[Path], settings: Settings, progress: Progress) -> Published:
+def publish_files(files: Sequence[Path], project: Project, progress: Progress) -> Published:
+    settings = project.settings
     exit = Exit.to_the_catalog(settings)
-    run = RunInfo(datetime.now(timezone.utc), "publish", settings.target or None, is_in_order=False)
+    target = project.target_if_known() if settings.shares_state else settings.target or None
+    run = RunInfo(datetime.now(timezone.utc), "publish", target, is_in_order=False)
     problems: list[str] = []
     read, without_a_run = Counter[EventType](), Counter[str]()
     try:

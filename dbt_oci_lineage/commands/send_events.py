@@ -1,19 +1,25 @@
 """`send-events`: the lineage of a run that has ended, from dbt's artifacts or from dbt Cloud."""
 
 import dataclasses
-from datetime import date, datetime
+import logging
+from datetime import date
 from typing import NamedTuple
 
 from dbt_oci_lineage.dbt.command import DbtCommand
+from dbt_oci_lineage.dbt.project import find_project
 from dbt_oci_lineage.dbt.sources.artifacts import latest_run
 from dbt_oci_lineage.dbt.sources.cloud import CloudRuns
 from dbt_oci_lineage.dbt.sources.cloud_api import Cloud
 from dbt_oci_lineage.dbt.sources.parts import Source
-from dbt_oci_lineage.events.event import in_utc
+from dbt_oci_lineage.events.event import parse_time
 from dbt_oci_lineage.pipeline.publish import publish
 from dbt_oci_lineage.pipeline.report import RunReport
+from dbt_oci_lineage.shared.replay import cloud_runs_in
+from dbt_oci_lineage.shared.state import SharedState, Unavailable
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.threads import Progress
+
+log = logging.getLogger(__name__)
 
 
 class CloudOptions(NamedTuple):
@@ -33,15 +39,20 @@ def send_finished_run(command: DbtCommand, cloud: CloudOptions, progress: Progre
         raise UserError("Give --cloud-run or --cloud-job, not both.")
     if not cloud.account:
         raise UserError("Give dbt Cloud's account as --cloud-account or DBT_CLOUD_ACCOUNT_ID.")
-    runs = CloudRuns(command, Cloud(cloud.host, cloud.account), cloud.run, cloud.job, _time(cloud.since))
+    project, since = find_project(command), parse_time("--since", cloud.since)
+    shared = SharedState(project.settings) if cloud.job and project.settings.checked().shares_state else None
+    try:
+        sent = cloud_runs_in(shared.read()) if shared else []
+    except Unavailable as error:
+        log.warning("%s So runs that other machines have sent may be sent again.", error)
+        sent, shared = [], None
+    runs = CloudRuns(project, Cloud(cloud.host, cloud.account), cloud.run, cloud.job, since, sent)
     report = publish(Source(runs.settings, runs.parts()), progress)
     if any(receipt.is_stored for receipt in report.receipts):
-        runs.mark_sent(report.runs)
+        marks = runs.mark_sent(report.runs)
+        try:
+            if shared and marks:
+                shared.note_cloud_runs(marks)
+        except Unavailable as error:
+            log.warning("%s So another machine may send these runs again.", error)
     return dataclasses.replace(report, errors=(*runs.skipped, *report.errors))
-
-
-def _time(since: date | str | None) -> datetime | None:
-    try:
-        return None if since is None else in_utc(datetime.fromisoformat(str(since).replace("Z", "+00:00")))
-    except (ValueError, OverflowError):
-        raise UserError(f"--since {since!r} is not a time. Write it as 2026-03-01 or 2026-03-01T06:00:00Z.") from None

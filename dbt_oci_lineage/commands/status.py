@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.catalog.outbox.ledger import FailedImport, Import, Ledger, RecentRun
-from dbt_oci_lineage.catalog.outbox.storage import State, opened
+from dbt_oci_lineage.catalog.outbox.ledger import FailedImport, Import, RecentRun
+from dbt_oci_lineage.catalog.outbox.storage import Outbox, State
+from dbt_oci_lineage.commands.outbox import outbox_of
 from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.errors import UserError
@@ -42,12 +43,12 @@ class _Ended(Struct, frozen=True):
 
 def read(settings: Settings, project: str | None) -> Status:
     """Of this target's destination; for a target that has none, of the project's; with no settings, of all."""
-    with opened(settings.outbox_folder) as outbox:
+    with outbox_of(settings, project) as outbox:
         wanted = set(filter(None, settings.routes.values()))
         known = [to.reached_by(settings) for to in outbox.destinations() if to.key in wanted or not wanted]
         current = Destination.in_use(settings)
         destinations, ledger = [current] if current else known, outbox.ledger
-        outcomes = [outcome for to in destinations for outcome in _follow_imports(to, ledger, settings)]
+        outcomes = [outcome for to in destinations for outcome in _follow_imports(to, outbox, settings)]
         runs = (run for to in destinations for run in ledger.runs(to) if not project or run.project in (project, None))
         left = sum(map(outbox.counts, destinations), Counter[State]())
         outdated = sum(map(outbox.count_outdated, destinations))
@@ -64,9 +65,9 @@ def read(settings: Settings, project: str | None) -> Status:
         )
 
 
-def _follow_imports(to: Destination, ledger: Ledger, settings: Settings) -> Iterator[_Ended | str | None]:
+def _follow_imports(to: Destination, outbox: Outbox, settings: Settings) -> Iterator[_Ended | str | None]:
     """For each: how it ended, why it cannot be read, or None while it runs."""
-    if not (imports := ledger.open_imports(to)):
+    if not (imports := outbox.ledger.open_imports(to)):
         return
     from dbt_oci_lineage.catalog.oci.resources import Resources
 
@@ -82,7 +83,7 @@ def _follow_imports(to: Destination, ledger: Ledger, settings: Settings) -> Iter
             outcomes = list(pool.map(partial(_outcome, resources), batch))
             for each, outcome in zip(batch, outcomes, strict=True):
                 if isinstance(outcome, _Ended):
-                    ledger.note_import_ended(to, each, outcome.failure)
+                    outbox.note_import_ended(to, each, outcome.failure)
             yield from outcomes
             # If none of these can be read, the policy or the network would stop the rest too.
             if all(isinstance(outcome, str) for outcome in outcomes) or time.monotonic() > deadline:

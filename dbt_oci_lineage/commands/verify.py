@@ -63,12 +63,15 @@ class _Harvested(NamedTuple):
     entity: Entity
 
 
-def published(events: Sequence[RunEvent], settings: Settings) -> dict[Table, tuple[Table, ...]]:
+def published(
+    events: Sequence[RunEvent], settings: Settings, project: str | None = None
+) -> dict[Table, tuple[Table, ...]]:
     """Each table that was written, with its inputs, as the catalog was last told."""
     exit = Exit(settings, sinks=())
     for event in events:
         exit.exclusion.learn_event(event)
-    complete = sorted((e for e in events if e.event_type is EventType.COMPLETE), key=lambda event: event.event_time)
+    own = [event for event in events if project in (None, event.facts.project)]
+    complete = sorted((e for e in own if e.event_type is EventType.COMPLETE), key=lambda event: event.event_time)
     return {
         table: tuple(read for each in event.inputs if (read := Table(each.namespace, each.name)) != table)
         for event in exit.filtered(complete)

@@ -56,6 +56,13 @@ class Project:
         return self._value("name") or self.folder.name
 
     @property
+    def name_if_found(self) -> str | None:
+        """Some commands work outside a project, or in one whose file dbt cannot read."""
+        with contextlib.suppress(UserError):
+            return self.name
+        return None
+
+    @property
     def version(self) -> str | None:
         return self._value("version")
 

@@ -1,7 +1,7 @@
 """An OpenLineage run event as a typed value, and its one way to and from JSON."""
 
 from collections.abc import Callable, Collection, Iterable
-from datetime import datetime, timedelta, timezone
+from datetime import date, datetime, timedelta, timezone
 from typing import Any, TypeVar
 
 import msgspec
@@ -163,6 +163,13 @@ def without_datasets(event: RunEvent, is_unwanted: Callable[[str, str], bool]) -
 
 def in_utc(time: datetime) -> datetime:
     return time.astimezone(timezone.utc) if time.tzinfo else time.replace(tzinfo=timezone.utc)
+
+
+def parse_time(option: str, given: date | str | None) -> datetime | None:
+    try:
+        return None if given is None else in_utc(datetime.fromisoformat(str(given).strip().replace("Z", "+00:00")))
+    except (ValueError, OverflowError):
+        raise UserError(f"{option} {given!r} is not a time. Write it as 2026-03-01 or 2026-03-01T06:00:00Z.") from None
 
 
 def is_future(time: datetime) -> bool:

@@ -6,8 +6,9 @@ from datetime import datetime
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
-from dbt_oci_lineage.events.event import Job, Run, RunEvent, encode_event, in_utc, is_future
+from dbt_oci_lineage.events.event import Job, Run, RunEvent, encode_event, in_utc, is_future, typed_event
 from dbt_oci_lineage.events.facts import JobFacts, job_key, read_facts
 from dbt_oci_lineage.util.enums import EventType
 
@@ -18,6 +19,7 @@ class Line(Struct, frozen=True):
     run_id: str
     type: EventType
     time: datetime
+    job_namespace: str
     job_name: str
     facts: JobFacts
     body: Raw
@@ -34,14 +36,27 @@ class _Header(Struct, kw_only=True, rename="camel"):
 
 def line_of(event: RunEvent) -> Line:
     body = Raw(encode_event(event))
-    return Line(event.run.run_id, event.event_type, event.event_time, event.job.name, event.facts, body)
+    return Line(
+        event.run.run_id, event.event_type, event.event_time, event.job.namespace, event.job.name, event.facts, body
+    )
+
+
+def event_of(line: Line) -> RunEvent:
+    """Its secrets were masked when it was written. Its time is the line's, which allows for its writer's clock."""
+    return replace(typed_event(msgspec.json.decode(line.body)), event_time=line.time, facts=line.facts, original=None)
 
 
 def read_line(text: str) -> Line:
     event = msgspec.json.decode(text, type=_Header)
     facts = read_facts(event.run.facets, event.job.facets)
     return Line(
-        event.run.run_id, event.event_type, in_utc(event.event_time), event.job.name, facts, Raw(text.rstrip().encode())
+        event.run.run_id,
+        event.event_type,
+        in_utc(event.event_time),
+        event.job.namespace,
+        event.job.name,
+        facts,
+        Raw(text.rstrip().encode()),
     )
 
 

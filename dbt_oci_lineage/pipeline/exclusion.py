@@ -4,10 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import NamedTuple
 
 from dbt_oci_lineage.events.event import RunEvent, without_datasets
-from dbt_oci_lineage.events.facts import JobFacts, NodeFacts, TableFacts, Tag
+from dbt_oci_lineage.events.facts import JobFacts, NodeFacts, TableFacts, Tag, job_key
+from dbt_oci_lineage.events.latest import Line
 from dbt_oci_lineage.graph.model import closure
 from dbt_oci_lineage.pipeline.mentions import Mentions
 from dbt_oci_lineage.pipeline.pruning import without_mentions
@@ -30,6 +32,8 @@ class Exclusion:
     def __init__(self, patterns: Sequence[Pattern]) -> None:
         self.tables_met: set[str] = set()  # excluded tables that were in some event
         self.follows_data = any(pattern.has_downstream for pattern in patterns)
+        self.needs_only_names = not (self.follows_data or any(pattern.kind for pattern in patterns))
+        self._excludes_others = False
         self._matched: dict[Pattern, set[str]] = {pattern: set() for pattern in patterns}
         self._names: dict[str, str] = {}  # of every table
         self._same: dict[str, set[str]] = defaultdict(set)  # a node's tables, and a table's nodes
@@ -42,7 +46,9 @@ class Exclusion:
     @property
     def unmatched(self) -> tuple[Pattern, ...]:
         """None before any table is known, as when dbt could not parse the project."""
-        return tuple(pattern for pattern, found in self._matched.items() if self._names and not found)
+        return tuple(
+            pattern for pattern, found in self._matched.items() if self._names and not (found or self._excludes_others)
+        )
 
     def learn_tables(self, tables: Iterable[TableFacts]) -> None:
         for table in tables if self._matched else ():
@@ -74,12 +80,17 @@ class Exclusion:
     def learn_event(self, event: RunEvent) -> None:
         self.learn(_job(event), event.facts)
 
-    def learn_earlier_event(self, event: RunEvent) -> None:
-        """Only what it read and wrote, since its tags may have been removed."""
-        inputs, outputs = (
-            [TableFacts(t.namespace, t.name) for t in side] for side in (event.facts.inputs, event.facts.outputs)
-        )
-        self.learn(_job(event), JobFacts(kind=event.facts.kind, inputs=tuple(inputs), outputs=tuple(outputs)))
+    def learn_line(self, line: Line, with_tags: bool) -> None:
+        facts = line.facts
+        if not with_tags:
+            inputs = tuple(TableFacts(table.namespace, table.name) for table in facts.inputs)
+            outputs = tuple(TableFacts(table.namespace, table.name) for table in facts.outputs)
+            facts = JobFacts(kind=facts.kind, inputs=inputs, outputs=outputs)
+        self.learn(f"{line.job_namespace} {job_key(line.job_name, line.facts.writes)}", facts)
+
+    def exclude_what_others_build(self) -> None:
+        """For when other projects' tags are not known, so that any of their tables might match."""
+        self._excludes_others, self._is_current = True, False
 
     def has_node(self, unique_id: str) -> bool:
         self._update()
@@ -119,13 +130,17 @@ class Exclusion:
         for flow in self._flows.values() if self.follows_data else ():
             for id in flow.inputs:
                 readers[id] += flow.outputs
-        self._excluded = closure((id for found in self._matched.values() for id in found), self._same.__getitem__)
-        followed = (id for pattern, found in self._matched.items() if pattern.has_downstream for id in found)
-        self._excluded |= closure(followed, lambda id: [*self._same[id], *readers[id]])
+        unknown = [id for id in self._names if not self._is_built_here(id)] if self._excludes_others else []
+        self._excluded = closure(chain(unknown, *self._matched.values()), self._same.__getitem__)
+        followed = [found for pattern, found in self._matched.items() if pattern.has_downstream]
+        self._excluded |= closure(chain(unknown, *followed), lambda id: [*self._same[id], *readers[id]])
         excluded = [name for id in self._excluded for name in self._names_of(id)]
         others = [name for id in self._names.keys() - self._excluded - self._of_tests for name in self._names_of(id)]
         self._mentions = Mentions(excluded, [pattern.name for pattern in self._matched if not pattern.kind], others)
         self._is_current = True
+
+    def _is_built_here(self, id: str) -> bool:
+        return id in self._of_tests or any(not node.startswith("source.") for node in self._same[id])
 
     def _names_of(self, id: str) -> list[str]:
         """A table's own name, and dbt's names for it."""

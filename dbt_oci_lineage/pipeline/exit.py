@@ -8,11 +8,13 @@ from dataclasses import replace
 import msgspec
 from msgspec import structs
 
+from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.outbox.sender import Receipt
 from dbt_oci_lineage.events.event import RunEvent, with_run_facet, without_facets
 from dbt_oci_lineage.events.facets import FACTS_FACET, OWN_FACET, PROJECT_FACET, own_facet
 from dbt_oci_lineage.events.facts import PublishedJob
 from dbt_oci_lineage.events.files import read_events
+from dbt_oci_lineage.events.latest import Line, line_of
 from dbt_oci_lineage.pipeline.exclusion import Exclusion
 from dbt_oci_lineage.pipeline.report import RunReport
 from dbt_oci_lineage.settings.keys import Settings
@@ -20,7 +22,9 @@ from dbt_oci_lineage.sinks.catalog import CatalogSink
 from dbt_oci_lineage.sinks.jsonl import JsonlSink
 from dbt_oci_lineage.sinks.openlineage import OpenLineageSink
 from dbt_oci_lineage.sinks.results import Forwarded, Written
+from dbt_oci_lineage.sinks.shared import SharedCatalogSink
 from dbt_oci_lineage.sinks.sink import RunInfo, Sink
+from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.files import EVENTS_FILE
 from dbt_oci_lineage.util.threads import Progress
 
@@ -37,20 +41,22 @@ class Exit:
 
     @classmethod
     def to_every_sink(cls, settings: Settings) -> "Exit":
-        return cls(settings, [JsonlSink(), CatalogSink.open(settings), OpenLineageSink.open(settings)])
+        return cls(settings, [JsonlSink(), *_catalog_sinks(settings), OpenLineageSink.open(settings)])
 
     @classmethod
     def to_the_catalog(cls, settings: Settings, names_every_producer: bool = False) -> "Exit":
         """For other producers, which may spread a run's datasets over its events, so that none counts as unchanged."""
-        return cls(settings, [CatalogSink.open(replace(settings, send="all"), names_every_producer)])
+        return cls(settings, _catalog_sinks(replace(settings, send="all", live=False), names_every_producer))
 
     def begin_run(self, run: RunInfo) -> None:
-        if self.exclusion.follows_data and run.target_dir and (run.target_dir / EVENTS_FILE).exists():
-            # Only SQL shows what reads a table without `ref`, and this run may not include that model.
-            for event in read_events([run.target_dir / EVENTS_FILE], log.warning):
-                self.exclusion.learn_earlier_event(event)
         if self.settings.exclude:
+            knows_all = self._learn_from_earlier_runs(run)
             run = structs.replace(run, exclude=deepcopy(self.exclusion).apply)  # a copy, for the sender's thread
+            if not knows_all and not run.project:
+                cause = f"Shared state {self.settings.shared_state} cannot be used, and `exclude` needs its tags"
+                raise UserError(f"{cause}, so nothing was sent. `dbt-oci doctor` says why.")
+            if not knows_all:
+                self.exclusion.exclude_what_others_build()
         for sink in self._sinks:
             sink.begin_run(run)
 
@@ -69,7 +75,8 @@ class Exit:
 
     def published_jobs(self) -> list[PublishedJob]:
         """From the ledger."""
-        return [job for sink in self._sinks if isinstance(sink, CatalogSink) for job in sink.delivery.published_jobs()]
+        catalogs = [sink for sink in self._sinks if isinstance(sink, CatalogSink | SharedCatalogSink)]
+        return [job for sink in catalogs for job in sink.published_jobs()]
 
     def flush(self, seconds: float) -> None:
         for sink in self._sinks:
@@ -105,6 +112,20 @@ class Exit:
                 leaving.append(allowed)
         return leaving
 
+    def _learn_from_earlier_runs(self, run: RunInfo) -> bool:
+        """False if other projects' tags matter, and cannot be read."""
+        lines: list[Line] | None = []
+        shared = next((sink for sink in self._sinks if isinstance(sink, SharedCatalogSink)), None)
+        if shared and not self.exclusion.needs_only_names:
+            lines = shared.lines_of_all_projects(run.target)
+        elif self.exclusion.follows_data and run.target_dir and (run.target_dir / EVENTS_FILE).exists():
+            # Only SQL shows what reads a table without `ref`, and this run may not include that model.
+            lines = list(map(line_of, read_events([run.target_dir / EVENTS_FILE], log.warning)))
+        for line in lines or ():
+            # This project's tags are in its manifest, and those in its earlier events may have been removed.
+            self.exclusion.learn_line(line, with_tags=not run.project or line.facts.project != run.project)
+        return lines is not None
+
     def _for_our_records(self, event: RunEvent) -> RunEvent:
         """Our own facets stay, and the facts go into one, since they could no longer be read from the others."""
         omitted = [name for name in self.settings.omit_facets if not name.lower().startswith(OWN_FACET)]
@@ -112,3 +133,10 @@ class Exit:
             return event
         facts = own_facet("facts", **msgspec.to_builtins(event.facts))
         return with_run_facet(without_facets(event, omitted), FACTS_FACET, facts)
+
+
+def _catalog_sinks(settings: Settings, names_every_producer: bool = False) -> list[Sink | None]:
+    if settings.shares_state and (to := Destination.of(settings)):
+        shared = SharedCatalogSink(settings, to, names_every_producer)
+        return [shared.lineage, shared]  # in this order, so that one record holds an event for both
+    return [CatalogSink.open(settings, names_every_producer)]

@@ -50,8 +50,8 @@ class RunReport:
 
     @property
     def warnings(self) -> list[str]:
-        """About `exclude`. They do not make a run fail."""
-        found = [*self.settings.warnings]
+        """About `exclude` and shared state. They do not make a run fail."""
+        found = [*self.settings.warnings, *(text for receipt in self.receipts for text in receipt.warnings)]
         found += [f"The exclude pattern {pattern!r} matches nothing." for pattern in self.unmatched_patterns]
         if tables := self.still_published:
             found.append(

@@ -75,6 +75,10 @@ class Settings:
     concurrency: int = _key(values.concurrency, "Calls in flight, at most", 16)
     strict: bool = _key(values.switch, "Exit 3 if dbt succeeded but some lineage was not delivered", False)
     state_dir: Path | None = _key(values.path, "Folder of the outbox and caches")
+    shared_state: values.BucketAddress | Path | None = _key(
+        values.bucket_or_folder, "oci://BUCKET@NAMESPACE/PREFIX, or a folder that every machine sees", guards=True
+    )
+    shared_state_endpoint: str | None = _key(values.url, "URL of Object Storage, if not the region's", guards=True)
     dry_run: bool = _key(values.switch, "Send nothing", False, guards=True)
     sandbox: bool = _key(values.switch, "Send to a built-in stand-in on this machine", False, guards=True)
     dbt: Path | None = _key(values.path, "The dbt executable")
@@ -105,6 +109,11 @@ class Settings:
     def route(self) -> str | None:
         sends = self.catalog_id and self.data_asset_key and not (self.dry_run or self.sandbox)
         return f"{self.catalog_id}/{self.data_asset_key}" if sends else None
+
+    @property
+    def shares_state(self) -> bool:
+        """Only a target that publishes writes shared state, and answers from it."""
+        return bool(self.shared_state and self.route and self.is_safe_to_send)
 
     def checked(self) -> "Settings":
         """For our own commands, which a bad setting stops since they have no dbt run to protect."""

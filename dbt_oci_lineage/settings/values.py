@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from dbt_oci_lineage.util.enums import EventType
@@ -16,6 +17,15 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _PASTED_AROUND = " \t\r\n\"'`\u00a0\u200b\ufeff\u2018\u2019\u201c\u201d"
 
 Rename = tuple[re.Pattern[str], str]
+
+
+class BucketAddress(NamedTuple):
+    bucket: str
+    namespace: str
+    prefix: str  # with no slash at either end
+
+    def __str__(self) -> str:
+        return f"oci://{self.bucket}@{self.namespace}/{self.prefix}".rstrip("/")
 
 
 def plain(word: object) -> str:
@@ -38,6 +48,14 @@ def path(value: object) -> Path:
         return Path(text(value)).expanduser()
     except RuntimeError:
         raise ValueError("names a home folder that does not exist") from None
+
+
+def bucket_or_folder(value: object) -> BucketAddress | Path:
+    if found := re.fullmatch(r"oci://([\w.-]+)@([\w-]+)(/[^\x00-\x1f]{0,800})?", text(value), re.I | re.A):
+        return BucketAddress(found[1], found[2], (found[3] or "").strip("/"))
+    if re.match(r"\w{2,}:|[\w.-]+@", text(value)):
+        raise ValueError(f"must be oci://BUCKET@NAMESPACE/PREFIX or a folder, not {text(value)!r}")
+    return path(value)
 
 
 def switch(value: object) -> bool:

@@ -1,6 +1,7 @@
 """The sink for OCI Data Catalog."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from functools import partial
 
 from msgspec.structs import replace
@@ -13,14 +14,19 @@ from dbt_oci_lineage.catalog.outbox.delivery import Delivery
 from dbt_oci_lineage.catalog.outbox.sender import Receipt
 from dbt_oci_lineage.catalog.outbox.storage import Put
 from dbt_oci_lineage.events.event import RunEvent
+from dbt_oci_lineage.events.facts import PublishedJob
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.sinks.sink import RunInfo, Sink
 from dbt_oci_lineage.util.threads import Progress, for_at_most
 
 
 class CatalogSink(Sink):
-    def __init__(self, delivery: Delivery, settings: Settings, names_every_producer: bool) -> None:
-        self.delivery = delivery
+    def __init__(
+        self, delivery: Delivery, settings: Settings, names_every_producer: bool, clock_offset: timedelta = timedelta()
+    ) -> None:
+        """`clock_offset` turns this machine's times into those by which the outbox orders events."""
+        self.delivery, self._clock_offset = delivery, clock_offset
+        self.stored = 0  # events
         self._settings, self._names_every_producer = settings, names_every_producer
         self._unsent: list[RunEvent] = []
         self._has_news, self._unchanged, self._unchanged_before = False, 0, 0
@@ -37,6 +43,9 @@ class CatalogSink(Sink):
             sandbox = Sandbox()
             to, credentials = sandbox.destination(settings.payload_encoding), sandbox.credentials()
         return cls(Delivery(to, settings, credentials), settings, names_every_producer) if to else None
+
+    def published_jobs(self) -> list[PublishedJob]:
+        return self.delivery.published_jobs()
 
     def begin_run(self, run: RunInfo) -> None:
         self._has_news, self._unchanged_before = False, self._unchanged
@@ -93,4 +102,6 @@ class CatalogSink(Sink):
         return self.delivery.unchanged(fingerprints) if fingerprints else set()
 
     def _store(self, events: Sequence[RunEvent], how: Put) -> None:
-        self.delivery.store([payload.prepare(e, self._settings, self._names_every_producer) for e in events], how)
+        payloads = [payload.prepare(event, self._settings, self._names_every_producer) for event in events]
+        self.delivery.store([replace(each, time=each.time + self._clock_offset) for each in payloads], how)
+        self.stored += len(payloads)

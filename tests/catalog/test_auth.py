@@ -15,7 +15,7 @@ from support.servers import certificate, serving
 from support.site import key
 
 from dbt_oci_lineage.catalog.oci import policy
-from dbt_oci_lineage.catalog.oci.client import Client, endpoint_of
+from dbt_oci_lineage.catalog.oci.client import Client
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.replies import Verdict
 from dbt_oci_lineage.catalog.oci.sandbox import IDENTITY
@@ -220,20 +220,20 @@ def test_a_proxy(site, set_env):
 )
 def test_the_region_is_the_catalogs_before_the_profiles(in_ocid, setting, host):
     destination = Destination(f"ocid1.datacatalog.oc1.{in_ocid}.a", "key", region=setting)
-    assert endpoint_of(destination, "uk-london-1") == f"https://datacatalog.{host}"
+    assert Client.regional_endpoint(destination, "uk-london-1") == f"https://datacatalog.{host}"
 
 
 @pytest.mark.parametrize(("realm", "domain"), [("oc1", "oraclecloud.com"), ("oc19", "oraclecloud.eu")])
 def test_a_region_that_the_sdk_does_not_know_is_in_the_ocids_realm(realm, domain):
     destination = Destination(f"ocid1.datacatalog.{realm}.xx-newtown-1.a", "key")
-    assert endpoint_of(destination, None) == f"https://datacatalog.xx-newtown-1.oci.{domain}"
-    before_setup = endpoint_of(Destination("", ""), "xx-newtown-1", f"ocid1.tenancy.{realm}..a")
-    assert before_setup == endpoint_of(destination, None)
+    assert Client.regional_endpoint(destination, None) == f"https://datacatalog.xx-newtown-1.oci.{domain}"
+    before_setup = Client.regional_endpoint(Destination("", ""), "xx-newtown-1", f"ocid1.tenancy.{realm}..a")
+    assert before_setup == Client.regional_endpoint(destination, None)
 
 
 def test_an_unknown_realm_is_not_taken_for_the_commercial_one():
     with pytest.raises(UserError, match="Set `endpoint`"):
-        endpoint_of(Destination("ocid1.datacatalog.oc999.xx-newtown-1.a", "key"), None)
+        Client.regional_endpoint(Destination("ocid1.datacatalog.oc999.xx-newtown-1.a", "key"), None)
 
 
 def test_a_profile_is_judged_by_its_own_keys(site):

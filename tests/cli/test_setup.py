@@ -108,3 +108,12 @@ def test_for_a_target_that_has_a_block_it_gives_only_the_keys(tenancy):
     advice, lines = tenancy.run("setup", "-t", "ci", "--yes").stdout.split("\n\n")[:2]
     assert "to the `ci:` block that starts on line 2" in advice
     assert yaml.safe_load(before + lines)["targets"]["ci"] == {"exclude": ["hr.*"]} | WRITTEN["targets"]["ci"]
+
+
+def test_it_offers_shared_state_and_prints_a_writers_and_a_readers_policy(tenancy):
+    assert "--oci-shared-state oci://BUCKET@NAMESPACE" in tenancy.run("setup", "-t", "ci", "--yes").stdout
+    tenancy.file.unlink()
+    said = tenancy.run("setup", "-t", "ci", "--oci-shared-state", "oci://lineage@acme/dbt").stdout
+    assert yaml.safe_load(tenancy.file.read_text())["targets"]["ci"]["shared_state"] == "oci://lineage@acme/dbt"
+    assert "to read objects in tenancy where all {target.bucket.name = 'lineage'}" in said
+    assert "request.permission = 'OBJECT_CREATE'" in said

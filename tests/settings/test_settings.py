@@ -83,6 +83,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, saved):
             (f"exclude: ['{pattern}']", "must hold tag:NAME, tag:KEY=VALUE", False)
             for pattern in ("+a", "a+2", "@a", "tag:", "tag:a=", "tag=a", "resource_type:seed", "hr.%", "^hr", "a[b")
         ),
+        ("shared_state: oci://lineage/dbt", "must be oci://BUCKET@NAMESPACE/PREFIX or a folder", False),
         ("a: b\n\tc: d", "line 2, is not valid YAML", False),
         ("- a list", "`key: value`", False),
         ("targets: [ci]", "each target's settings", False),

@@ -93,6 +93,12 @@ class Site:
         variables = {name: value for name, value in self.env.items() if name.startswith("DBT_OCI_")}
         return resolve(changes, transports=[variables])
 
+    def forget(self):
+        """As a new container has: no `state_dir` and no `target/`."""
+        shutil.rmtree(self.root / "state", ignore_errors=True)
+        shutil.rmtree(self.events_file.parent, ignore_errors=True)
+        return self
+
     def write(self, files):
         for name, text in files.items():
             (self.project / name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,71 +1,29 @@
-"""Calls to Data Catalog through the OCI SDK, with its retries and circuit breaker turned off."""
+"""Calls to Data Catalog."""
 
-import contextlib
 import hashlib
-import json
 import os
-import re
-import threading
-from collections.abc import Mapping
-from typing import Any
 
-import oci
-from msgspec import Struct
 from oci.data_catalog import DataCatalogClient
 from oci.data_catalog.models import ImportLineageDetails
 
-from dbt_oci_lineage import __version__
-from dbt_oci_lineage.catalog.oci import auth, payload, policy, replies
+from dbt_oci_lineage.catalog.oci import payload, policy, replies
+from dbt_oci_lineage.catalog.oci.auth import Credentials
+from dbt_oci_lineage.catalog.oci.connection import Connection
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.payload import Payload
 from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
-from dbt_oci_lineage.settings.keys import how_to_set
-from dbt_oci_lineage.util.errors import UserError
-
-_ENDPOINT = "https://datacatalog.{region}.oci.{secondLevelDomain}"
-_CONNECT_SECONDS, _READ_SECONDS = 10, 60
-_NETWORK_ERRORS = (oci.exceptions.RequestException, oci.exceptions.ConnectTimeout, OSError)
-# The SDK demands a well-formed API key in the config even when it is given a signer, which is all that it uses.
-_PLACEHOLDERS = {"user": "ocid1.user.oc1..a", "tenancy": "ocid1.tenancy.oc1..a", "key_content": "-", "region": "-"}
-_CONFIG = _PLACEHOLDERS | {"fingerprint": ":".join(["00"] * 16), "additional_user_agent": f"dbt-oci/{__version__}"}
 
 
-class Response(Struct, frozen=True):
-    content: object = None  # None if it is not JSON
-    headers: Mapping[str, str] = {}
-    failure: Reply | None = None
+class Client(Connection):
+    sdk_type = DataCatalogClient
+    service = "The catalog"
+    url_template = "https://datacatalog.{region}.oci.{secondLevelDomain}"
+    endpoint_key = "endpoint"
 
-
-class Client:
     def __init__(
-        self,
-        destination: Destination,
-        connections: int = 1,
-        sandbox: auth.Credentials | None = None,
-        seconds: float = _READ_SECONDS,
+        self, to: Destination, connections: int = 1, sandbox: Credentials | None = None, seconds: float = 60
     ) -> None:
-        self.destination = destination
-        self.credentials = sandbox or auth.sign_in(destination)
-        self.endpoint = endpoint_of(destination, self.credentials.region, self.credentials.tenancy)
-        self._token_version = self._current_token_version()
-        self._lock = threading.Lock()
-        self._sdk = DataCatalogClient(
-            dict(_CONFIG),
-            signer=self.credentials.signer,
-            service_endpoint=self.endpoint,
-            timeout=(min(_CONNECT_SECONDS, seconds), seconds),
-            retry_strategy=oci.retry.NoneRetryStrategy(),
-            circuit_breaker_strategy=oci.circuit_breaker.NoCircuitBreakerStrategy(),
-        )
-        # The SDK's models would hide the difference between a proxy's page and an import job.
-        self._sdk.base_client.deserialize_response_data = lambda content, *_: _json(content)
-        session = self._sdk.base_client.session
-        if not sandbox:
-            session.proxies = session.merge_environment_settings(self.endpoint, {}, None, None, None)["proxies"]
-            session.verify = auth.ca_bundle() or True
-        session.trust_env = False  # or it reads the whole environment again for each call
-        for scheme, adapter in list(session.adapters.items()):
-            session.mount(scheme, type(adapter)(pool_maxsize=connections))
+        super().__init__(to, connections, sandbox, seconds, to.endpoint or os.getenv("OCI_CLI_ENDPOINT"))
 
     def send(self, event: Payload) -> Reply:
         reply = self._import(event.body, event)
@@ -88,53 +46,3 @@ class Client:
         fix += policy.to_import(self.credentials.kind, to)
         answer = self.call("import_lineage", fix, to.catalog_id, to.data_asset_key, details, opc_retry_token=token)
         return answer.failure or replies.from_job(answer.content, answer.headers)
-
-    def call(self, operation: str, if_denied: str, *args: object, **options: object) -> Response:
-        """One of the SDK's methods. `if_denied` is the fix for a 403 or 404."""
-        try:
-            self._renew_if_replaced()
-            response = getattr(self._sdk, operation)(*args, **options)
-        except UserError as error:
-            return Response(failure=Reply(Verdict.WRONG_SETUP, str(error)))
-        except oci.exceptions.ServiceError as error:
-            failure = replies.from_status(error.status, error.code, error.message, error.headers, if_denied)
-            return Response(headers=error.headers, failure=failure)
-        except _NETWORK_ERRORS as error:
-            return Response(failure=replies.from_network(error, self.endpoint))
-        return Response(response.data, response.headers)
-
-    def _renew_if_replaced(self) -> None:
-        with self._lock:
-            if (version := self._current_token_version()) != self._token_version:
-                self.credentials = auth.sign_in(self.destination)
-                self._sdk.base_client.signer, self._token_version = self.credentials.signer, version
-
-    def _current_token_version(self) -> bytes | None:
-        with contextlib.suppress(OSError):
-            return self.credentials.token_file.read_bytes() if self.credentials.token_file else None
-        return None
-
-
-def endpoint_of(destination: Destination, profile_region: str | None, tenancy: str | None = None) -> str:
-    if given := destination.endpoint or os.getenv("OCI_CLI_ENDPOINT"):
-        return given
-    # The catalog's own region comes before the profile's: any other answers 404.
-    _, _, realm, in_ocid, *_ = f"{destination.catalog_id or tenancy or ''}...".split(".")
-    region = (destination.region or in_ocid or profile_region or "").lower()
-    if not re.fullmatch(r"[a-z0-9-]+", region):
-        raise UserError(f"The catalog's region must be a name like us-ashburn-1. Set {how_to_set('region')}.")
-    endpoint = str(oci.regions.endpoint_for("data_catalog", region=region, service_endpoint_template=_ENDPOINT))
-    if oci.regions.is_region(oci.regions.REGIONS_SHORT_NAMES.get(region, region)):
-        return endpoint
-    # The SDK puts a region that it does not know in the commercial realm.
-    if realm in oci.regions.REALMS:
-        return _ENDPOINT.format(region=region, secondLevelDomain=oci.regions.REALMS[realm])
-    if realm and not os.getenv("OCI_DEFAULT_REALM"):
-        raise UserError(f"The OCI SDK knows neither region {region} nor realm {realm}. Set {how_to_set('endpoint')}.")
-    return endpoint
-
-
-def _json(content: bytes) -> Any:
-    with contextlib.suppress(ValueError):
-        return json.loads(content)
-    return None

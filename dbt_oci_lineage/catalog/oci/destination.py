@@ -27,6 +27,11 @@ class Destination(Struct, frozen=True, omit_defaults=True):
         return SANDBOX if settings.sandbox else cls.of(settings)
 
     @classmethod
+    def with_key(cls, key: str) -> "Destination":
+        catalog_id, _, data_asset_key = key.partition("/")
+        return cls(catalog_id, data_asset_key)
+
+    @classmethod
     def partial(cls, settings: Settings) -> "Destination":
         """For `setup`, which has yet to find the ids."""
         return cls(

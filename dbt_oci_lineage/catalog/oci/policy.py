@@ -36,5 +36,15 @@ def to_import(auth_type: str, to: Destination) -> str:
     return allowing(auth_type, "{CATALOG_LINEAGE_IMPORT}", *ids)
 
 
+def to_read_shared_state(auth_type: str, bucket: str) -> str:
+    return allowing(auth_type, "read objects", f"target.bucket.name = '{bucket}'")
+
+
+def to_write_shared_state(auth_type: str, bucket: str) -> str:
+    """It can neither replace nor delete an object."""
+    rights = ", ".join(f"request.permission = 'OBJECT_{right}'" for right in ("INSPECT", "READ", "CREATE"))
+    return allowing(auth_type, "manage objects", f"target.bucket.name = '{bucket}'", f"any {{{rights}}}")
+
+
 def to_read(auth_type: str) -> Iterator[str]:
     return (allowing(auth_type, rights) for rights in (READ_CATALOGS, READ_ASSETS))

@@ -44,7 +44,7 @@ def from_job(job: object, headers: Mapping[str, str]) -> Reply:
 
 
 def from_status(
-    status: int, code: str | None, message: str | None, headers: Mapping[str, str], if_denied: str
+    status: int, code: str | None, message: str | None, headers: Mapping[str, str], if_denied: str, service: str
 ) -> Reply:
     """`if_denied` is the fix for a 403 or 404, which does not say whether a resource or a right is missing."""
     said = f"{status} {code}" if code else str(status)
@@ -55,7 +55,7 @@ def from_status(
         verdict, fix = Verdict.REFUSED, ""
     else:
         verdict, fix = Verdict.WRONG_SETUP, _fix(status, headers, if_denied)
-    reason = secrets.scrub(f"The catalog answered {said}. {fix}".strip())
+    reason = secrets.scrub(f"{service} answered {said}. {fix}".strip())
     return Reply(verdict, reason, status, headers.get("opc-request-id"), _retry_after(headers))
 
 
@@ -84,7 +84,7 @@ def _fix(status: int, headers: Mapping[str, str], if_denied: str) -> str:
         return "Check that the key belongs to that user and fingerprint, or renew the session token."
     if status in (403, 404):
         return if_denied
-    return "Check the catalog's service limits." if status == 400 else "Check the endpoint and any proxy."
+    return "Check the service limits." if status == 400 else "Check the endpoint and any proxy."
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

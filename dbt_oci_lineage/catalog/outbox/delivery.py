@@ -14,12 +14,12 @@ from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
 from dbt_oci_lineage.catalog.outbox.backlog import Review
 from dbt_oci_lineage.catalog.outbox.ledger import RunStart
 from dbt_oci_lineage.catalog.outbox.sender import Receipt, Sender, Task
-from dbt_oci_lineage.catalog.outbox.storage import LOCK_SECONDS, Put
+from dbt_oci_lineage.catalog.outbox.storage import LOCK_SECONDS, Outbox, Put
 from dbt_oci_lineage.catalog.outbox.store import Store
 from dbt_oci_lineage.events.facts import PublishedJob
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.errors import bug_message
-from dbt_oci_lineage.util.threads import Progress, start_thread
+from dbt_oci_lineage.util.threads import Progress, settling, start_thread
 
 if TYPE_CHECKING:
     from dbt_oci_lineage.catalog.oci.auth import Credentials
@@ -34,10 +34,13 @@ _POLL_SECONDS = 0.02
 class Delivery:
     """Its thread alone uses the sender and the outbox. Each method hands that thread a task, and waits for it."""
 
-    def __init__(self, to: Destination, settings: Settings, sandbox: "Credentials | None" = None) -> None:
+    def __init__(
+        self, to: Destination, settings: Settings, sandbox: "Credentials | None" = None, outbox: Outbox | None = None
+    ) -> None:
+        """`outbox` is in place of the one in `state_dir`."""
         self._settings = settings
         self._tasks: SimpleQueue[Task] = SimpleQueue()
-        self._store = Store(to, settings.outbox_folder, min(settings.timeout, LOCK_SECONDS))
+        self._store = Store(to, settings.outbox_folder, min(settings.timeout, LOCK_SECONDS), outbox)
         connect = partial(_connect, to, settings.concurrency, sandbox)
         self._sender = Sender(self._store, connect, settings.concurrency, self._tasks.put)
         self._is_closed = False
@@ -45,58 +48,59 @@ class Delivery:
 
     def start(self) -> None:
         """Send now, and not only in `wait`."""
+        self.on_its_thread(partial(self._set_sending, True))
 
-        def start() -> None:
-            self._sender.sends_own = self._sender.sends_backlog = True
-
-        self._run(start)
+    def pause(self) -> None:
+        self.on_its_thread(partial(self._set_sending, False))
 
     def review_backlog(self, review: Review) -> None:
-        self._run(lambda: setattr(self._sender, "review", review))
+        self.on_its_thread(lambda: setattr(self._sender, "review", review))
 
     def note_run(self, run: RunStart) -> None:
         """The events stored from now on are this run's."""
-        self._run(lambda: self._store.note_run(run))
+        self.on_its_thread(lambda: self._store.note_run(run))
 
     def note_unchanged(self, jobs: int) -> None:
-        self._run(lambda: self._store.note_unchanged(jobs))
+        self.on_its_thread(lambda: self._store.note_unchanged(jobs))
 
     def published_jobs(self) -> list[PublishedJob]:
-        return self._run(self._store.published_jobs)
+        return self.on_its_thread(self._store.published_jobs)
 
     def has_failed_import(self, job: JobKey) -> bool:
-        return self._run(lambda: self._store.has_failed_import(job))
+        return self.on_its_thread(lambda: self._store.has_failed_import(job))
 
     def store(self, payloads: Sequence[Payload], how: Put) -> None:
         if payloads:
-            self._run(lambda: self._sender.add(payloads, how))
+            self.on_its_thread(lambda: self._sender.add(payloads, how))
 
     def unchanged(self, fingerprints: Mapping[JobKey, bytes]) -> set[JobKey]:
         """The jobs of which the catalog already has the same."""
         seconds = self._settings.resend_after * 86_400
-        return self._run(lambda: {job for job, each in fingerprints.items() if self._store.holds(job, each, seconds)})
+        return self.on_its_thread(
+            lambda: {job for job, each in fingerprints.items() if self._store.holds(job, each, seconds)}
+        )
 
     def withdraw(self, events: Sequence[tuple[str, str]]) -> None:
         """Forget the provisional events with these run ids and types."""
-        self._run(lambda: self._store.withdraw(events))
+        self.on_its_thread(lambda: self._store.withdraw(events))
 
     def wait(self, idle_timeout: float, progress: Progress, drains: bool = False) -> None:
         """Our own events have for as long as one goes every `idle_timeout` seconds, and the backlog that long in all.
 
         With `drains`, the backlog is treated as our own.
         """
-        self._run(self._sender.retry_now)
-        backlog = left = self._run(self._sender.waiting) if drains else 0
+        self.on_its_thread(self._sender.retry_now)
+        backlog = left = self.on_its_thread(self._sender.waiting) if drains else 0
         backlog_deadline = deadline = time.monotonic() + idle_timeout
         done = -1
-        while (status := self._run(self._sender.status)).has_own or status.has_backlog:
+        while (status := self.on_its_thread(self._sender.status)).has_own or status.has_backlog:
             now = time.monotonic()
             if done != (done := status.settled if drains else status.own_settled):
                 deadline = now + idle_timeout
-            elif drains and now > deadline and left > (left := self._run(self._sender.waiting)):
+            elif drains and now > deadline and left > (left := self.on_its_thread(self._sender.waiting)):
                 deadline = now + idle_timeout  # other processes are sending them
             if now > backlog_deadline and not drains:
-                self._run(self._stop_backlog)
+                self.on_its_thread(self._stop_backlog)
             is_late = max(now, status.not_before) > (deadline if status.has_own or drains else backlog_deadline)
             if is_late or not progress(done, backlog or status.own_total):
                 return
@@ -107,23 +111,19 @@ class Delivery:
             self._is_closed = True
             return self._sender.close(self._settings.timeout, self._settings.sandbox)
 
-        return self._run(close)
+        return self.on_its_thread(close)
+
+    def _set_sending(self, is_sending: bool) -> None:
+        self._sender.sends_own = self._sender.sends_backlog = is_sending
 
     def _stop_backlog(self) -> None:
         self._sender.sends_backlog = False
 
-    def _run(self, task: Callable[[], T]) -> T:
-        if not self._has_thread:
+    def on_its_thread(self, task: Callable[[], T]) -> T:
+        if self._is_closed or not self._has_thread:
             return task()
         result: Future[T] = Future()
-
-        def work() -> None:
-            try:
-                result.set_result(task())
-            except Exception as error:
-                result.set_exception(error)
-
-        self._tasks.put(work)
+        self._tasks.put(settling(result, task))
         return result.result()
 
     def _idle(self, seconds: float) -> None:

@@ -4,7 +4,7 @@ It shares the outbox's file, so that it is written in the transaction which remo
 """
 
 import sqlite3
-import time
+from collections.abc import Callable
 from datetime import datetime, timezone
 from typing import NamedTuple
 
@@ -55,15 +55,15 @@ class FailedImport(Struct, frozen=True):
 
 
 class Ledger:
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+    def __init__(self, db: sqlite3.Connection, now: Callable[[], float]) -> None:
+        self._db, self._now = db, now
 
     def holds(self, to: Destination, job: JobKey, fingerprint: bytes, seconds: float) -> bool:
         """Whether the catalog accepted this within so many seconds, and nothing else of the job is on its way."""
         waiting = f"select 1 from events where {OF_JOB} and state = 'waiting'"
         query = f"select fingerprint, accepted_at from ledger where {OF_JOB} and not exists ({waiting})"
         for known, accepted_at in self._db.execute(query, [to.key, *job] * 2).fetchall():
-            return changes.says_nothing_new(fingerprint, known) and -300 < time.time() - accepted_at < seconds
+            return changes.says_nothing_new(fingerprint, known) and -300 < self._now() - accepted_at < seconds
         return False
 
     def mark_unconfirmed(self, to: Destination, payload: Payload) -> None:
@@ -84,7 +84,7 @@ class Ledger:
         confirmed = changes.after_accepting if at >= newest else changes.still_certain
         newest = at + _INSTANT if at == newest else max(at, newest)  # a second form of one run, and the first is older
         job_key, execution_key = reply.job or (None, None)
-        values = confirmed(known, payload.fingerprint), payload.facts, time.time(), job_key, execution_key, newest
+        values = confirmed(known, payload.fingerprint), payload.facts, self._now(), job_key, execution_key, newest
         self._db.execute(
             "insert into ledger (destination, job_name, job_namespace, fingerprint, facts, accepted_at, import_job_key,"
             " import_execution_key, newest_at) values (?, ?, ?, ?, ?, ?, ?, ?, ?)"
@@ -180,4 +180,4 @@ class Ledger:
         """Its fingerprint, and the time of the newest event that the catalog may have."""
         query = f"select fingerprint, newest_at from ledger where {OF_JOB}"
         fingerprint, newest = self._db.execute(query, [to.key, *job]).fetchone() or (None, 0.0)
-        return fingerprint, 0.0 if newest > time.time() + 300 else newest  # a clock was ahead
+        return fingerprint, 0.0 if newest > self._now() + 300 else newest  # a clock was ahead

@@ -50,6 +50,8 @@ class Receipt(Struct, frozen=True):
     problem: str | None
     has_own_left: bool
     unchanged: int = 0  # jobs
+    shared_state: str | None = None  # where the waiting events are, if not in `state_dir`
+    warnings: tuple[str, ...] = ()  # about shared state
 
 
 class Status(NamedTuple):
@@ -104,7 +106,8 @@ class Sender:
             if not is_provisional:
                 self._provisional_jobs.pop(payload.job, None)
                 self._queue(payload.job)
-        self._sign_in()  # while dbt runs, rather than after it
+        if self.sends_own:
+            self._sign_in()  # while dbt runs, rather than after it
 
     def retry_now(self) -> None:
         """Nothing more will be added soon. Forget back-offs, and try again a set-up that may have been fixed."""

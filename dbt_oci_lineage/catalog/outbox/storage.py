@@ -27,7 +27,8 @@ from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
 from dbt_oci_lineage.catalog.oci.replies import Reply
 from dbt_oci_lineage.catalog.outbox.file import check_next_time, connect, is_damage
 from dbt_oci_lineage.catalog.outbox.lease import Liveness, ProcessLease
-from dbt_oci_lineage.catalog.outbox.ledger import OF_JOB, Ledger, RunStart
+from dbt_oci_lineage.catalog.outbox.ledger import OF_JOB, Import, Ledger, RunStart
+from dbt_oci_lineage.catalog.outbox.tables import Tables
 from dbt_oci_lineage.util.enums import EventType, StrEnum
 from dbt_oci_lineage.util.errors import UserError, reason
 
@@ -82,17 +83,22 @@ class Backlog(NamedTuple):
 
 
 class Outbox:
-    def __init__(self, folder: Path | None, lock_seconds: float = LOCK_SECONDS) -> None:
+    def __init__(self, folder: Path | None, lock_seconds: float = LOCK_SECONDS, first_id: int = 0) -> None:
         """With no folder, it lasts only as long as this process."""
         self._db = connect(folder, lock_seconds)
-        self.ledger = Ledger(self._db)
+        self.ledger = Ledger(self._db, self.now)
+        self.tables = Tables(self._db)
         self.lease = ProcessLease(folder) if folder else None
+        self.max_bytes = MAX_BYTES if folder else None
         self._me = self.lease.name if self.lease else "me"
-        self._run: int | None = None  # in the ledger
+        self.run_id: int | None = None  # in the ledger
         self._accepted: Counter[Destination] = Counter()
         self._provisional: dict[tuple[str, str], int] = {}
-        if folder is None:
-            self._write("insert into sqlite_sequence values ('events', ?)", FIRST_ID_IN_MEMORY)
+        if first_id:
+            self._write("insert into sqlite_sequence values ('events', ?)", first_id)
+
+    def now(self) -> float:
+        return time.time()
 
     def wait_for_lock(self, seconds: float) -> None:
         self._read(f"pragma busy_timeout = {int(seconds * 1000)}")
@@ -104,16 +110,16 @@ class Outbox:
 
     def note_run(self, to: Destination, run: RunStart) -> None:
         with self._transaction():
-            self._run = self.ledger.note_run(to, run)
+            self.run_id = self.ledger.note_run(to, run)
 
     def note_unchanged(self, jobs: int) -> None:
-        self._write("update runs set unchanged = ? where id = ?", jobs, self._run)
+        self._write("update runs set unchanged = ? where id = ?", jobs, self.run_id)
 
     def put(self, to: Destination, payloads: Sequence[Payload], how: Put = Put.FINAL) -> list[int]:
         packed = [zlib.compress(payload.body, 1) for payload in payloads]
         with self._transaction():
-            if self.lease and self._size() + sum(map(len, packed)) > MAX_BYTES:
-                raise OutboxFull(f"it has reached its limit of {MAX_BYTES >> 20} MiB")
+            if self.max_bytes and self._size() + sum(map(len, packed)) > self.max_bytes:
+                raise OutboxFull(f"it has reached its limit of {self.max_bytes >> 20} MiB")
             ids = [self._put(to, *each, how) for each in zip(payloads, packed, strict=True)]
         if how is Put.PROVISIONAL:
             self._provisional |= {(each.run_id, each.type): id for each, id in zip(payloads, ids, strict=True)}
@@ -182,7 +188,7 @@ class Outbox:
         with self._transaction() as db:
             self.ledger.note_accepted(to, payload, reply)
             run = "coalesce((select run from events where id = ?), ?)"
-            own_run = self._run if id >= FIRST_ID_IN_MEMORY else None
+            own_run = self.run_id if id >= FIRST_ID_IN_MEMORY else None
             db.execute(f"update runs set accepted = accepted + 1 where id = {run}", [id, own_run])
             db.execute("delete from events where id = ?", [id])
             db.execute("insert or ignore into accepted values (?)", [id])
@@ -194,6 +200,9 @@ class Outbox:
             db.execute(
                 f"update events set is_outdated = 1 where {older}", [to.key, *payload.job, payload.time.timestamp()]
             )
+
+    def note_import_ended(self, to: Destination, ended: Import, failure: str | None) -> None:
+        self.ledger.note_import_ended(to, ended, failure)
 
     def postpone(self, id: int, why: str, request_id: str | None) -> None:
         self._end_call("id = ?", id, "reason = ?, request_id = ?, owner = nullif(owner, ?)", why, request_id, self._me)
@@ -269,7 +278,7 @@ class Outbox:
             self.ledger.mark_unconfirmed(to, payload)
             older = f"{OF_JOB} and state = 'provisional' and run_id != ? and time <= ?"
             db.execute(f"update events set state = 'waiting', owner = null where {older}", [*job, payload.run_id, at])
-        if at < (future := time.time() + 300):  # what was stored while the clock was ahead must not go after this
+        if at < (future := self.now() + 300):  # what was stored while the clock was ahead must not go after this
             ahead = f"{OF_JOB} and state in ('waiting', 'rejected') and time > ?"
             db.execute(f"update events set time = ? where {ahead}", [at - 1, *job, future])
         if how is Put.REPLACING:
@@ -288,7 +297,7 @@ class Outbox:
             [*job, *values],
         )
         id: int = self._read("select id from events where destination = ? and digest = ?", to.key, digest)[0][0]
-        db.execute("update events set run = ? where id = ?", [self._run, id])
+        db.execute("update events set run = ? where id = ?", [self.run_id, id])
         db.execute("replace into bodies values (?, ?)", [id, packed])
         return id
 

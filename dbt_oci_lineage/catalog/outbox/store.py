@@ -37,20 +37,21 @@ T = TypeVar("T")
 
 
 class Store:
-    def __init__(self, to: Destination, folder: Path, lock_seconds: float) -> None:
+    def __init__(self, to: Destination, folder: Path, lock_seconds: float, outbox: Outbox | None = None) -> None:
         self.to = to
         self.has_faulted = False
         self._folder, self._lock_seconds = folder, lock_seconds
-        self._memory = Outbox(None)
+        self._memory = Outbox(None, first_id=FIRST_ID_IN_MEMORY)
         self._memory.address(to)
-        self._disk: Outbox | None = None
+        self._disk = outbox
+        self._place = "shared state" if outbox else folder
         self._is_writable = True
         self._deferred: list[Callable[[], object]] = []
         self._settled: dict[JobKey, set[int]] = defaultdict(set)  # accepted or rejected, which the disk does not know
         self._skipped: dict[JobKey, set[int]] = defaultdict(set)
         self._provisional: set[tuple[str, str]] = set()  # runs and types that have no final form yet
         with self._noting_faults():
-            self._disk = Outbox(folder, lock_seconds)
+            self._disk = outbox or Outbox(folder, lock_seconds)
         if self._disk:
             self._write_or_defer(self._disk, partial(self._disk.address, to))
 
@@ -228,14 +229,13 @@ class Store:
             yield
         except FAULTS as error:
             if not self.has_faulted:
-                is_locked = isinstance(error, TimeoutError) or "locked" in str(error)
-                fix = (
-                    "Another process is holding it"
-                    if is_locked
-                    else f"Check its disk, or set {how_to_set('state_dir')}"
-                )
+                fix = f"Check its disk, or set {how_to_set('state_dir')}"
+                if isinstance(error, OutboxFull):
+                    fix = "Run `dbt-oci outbox flush` or `drop`"
+                elif isinstance(error, TimeoutError) or "locked" in str(error):
+                    fix = "Another process is holding it"
                 text = "The outbox in %s cannot be used (%s), so events are sent without being stored. %s."
-                log.warning(text, self._folder, reason(error), fix)
+                log.warning(text, self._place, reason(error), fix)
             self.has_faulted = True
             if is_damage(error):
                 check_next_time(self._folder)

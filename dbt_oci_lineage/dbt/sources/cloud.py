@@ -13,11 +13,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from dbt_oci_lineage.dbt import jinja
-from dbt_oci_lineage.dbt.command import FRESHNESS, LINEAGE_COMMANDS, DbtCommand
+from dbt_oci_lineage.dbt.command import FRESHNESS, LINEAGE_COMMANDS
 from dbt_oci_lineage.dbt.manifest import RawManifest
 from dbt_oci_lineage.dbt.model import Ending, Invocation, Manifest, Outcome, WarehouseColumns
 from dbt_oci_lineage.dbt.profiles import Connection
-from dbt_oci_lineage.dbt.project import find_project
+from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.sources import artifacts
 from dbt_oci_lineage.dbt.sources.cloud_api import Cloud, CloudRun, Forbidden, Step, Unreadable
 from dbt_oci_lineage.dbt.sources.parts import FinishedRun, Part, RunContext
@@ -38,9 +38,16 @@ _NOT_IN_THE_API = re.compile(r"DBT_ENV_SECRET|DBT_CLOUD_|\bvar\s*\(")
 
 class CloudRuns:
     def __init__(
-        self, command: DbtCommand, cloud: Cloud, run_id: int | None, job_id: int | None, since: datetime | None
+        self,
+        project: Project,
+        cloud: Cloud,
+        run_id: int | None,
+        job_id: int | None,
+        since: datetime | None,
+        marks: Sequence[str],
     ) -> None:
-        project = find_project(command)
+        """`marks` are those that `mark_sent` has given on any machine."""
+        command = project.command
         self.settings = settings = project.settings.checked()
         self.skipped: list[str] = []  # why, for each such run
         self._cloud, self._job_name, self._job_id = cloud, command.job_name, job_id
@@ -48,8 +55,10 @@ class CloudRuns:
         given = Path(command.setting("--target-path") or "target")
         self._target_dir = project.target_dir if project.folder_if_found else given
         key = f"{cloud.origin} {cloud.account} {settings.catalog_id} {settings.data_asset_key}"
-        self._sent_file = settings.state_folder / f"cloud-runs-{hashlib.sha256(key.encode()).hexdigest()[:16]}.txt"
+        self._key = hashlib.sha256(key.encode()).hexdigest()[:16]
+        self._sent_file = settings.state_folder / f"cloud-runs-{self._key}.txt"
         sent = set(self._sent_file.read_text().split() if self._sent_file.exists() else ())
+        sent |= {mark.partition(" ")[2] for mark in marks if mark.startswith(self._key)}
         try:
             self._run_ids = cloud.finished_runs(job_id, sent, since) if job_id else [run_id or 0]
         except Unreadable as error:
@@ -69,15 +78,17 @@ class CloudRuns:
                 self._reached.append(place)
                 yield from parts
 
-    def mark_sent(self, runs: int) -> None:
+    def mark_sent(self, runs: int) -> list[str]:
         """Leave the first so many runs that were read out of the job's later listings, and the bad runs before them.
 
         A bad run with no good one after it is tried again, since its fault may be one that all runs share.
         """
-        if self._job_id:
+        sent = self._run_ids[: self._reached[runs]] if self._job_id else []
+        if sent:
             # If this fails they are sent again, under the same retry tokens.
             with contextlib.suppress(OSError), private_file(self._sent_file).open("a") as file:
-                file.writelines(f"{run_id}\n" for run_id in self._run_ids[: self._reached[runs]])
+                file.writelines(f"{run_id}\n" for run_id in sent)
+        return [f"{self._key} {run_id}" for run_id in sent]
 
     def _invocations(self, run: CloudRun) -> Iterator[Part]:
         if run.outcome is None:

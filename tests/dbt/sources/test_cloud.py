@@ -221,3 +221,11 @@ def test_from_python_the_account_and_host_may_be_keywords(site, cloud, send, mon
     monkeypatch.delenv("DBT_CLOUD_ACCOUNT_ID")
     report, _ = send(cloud_run=1, cloud_account=9, cloud_host=site.env["DBT_CLOUD_HOST"])
     assert report.tables == 8
+
+
+def test_with_shared_state_a_new_machine_knows_which_runs_were_sent(site, cloud, send):
+    cloud.statuses, cloud.with_steps = {1: 10}, ()
+    assert send(cloud_job=3, shared_state=site.root / "shared")[1] == [1]
+    cloud.statuses[2] = 10
+    site.forget()
+    assert send(cloud_job=3, shared_state=site.root / "shared")[0].accepted == 1

@@ -1,0 +1,122 @@
+"""The outbox's rows as values, for copying them to and from shared state. Each field is the column of its name."""
+
+import sqlite3
+import zlib
+from collections.abc import Iterable
+from datetime import datetime, timezone
+from typing import ClassVar, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
+from dbt_oci_lineage.util.enums import EventType
+
+
+class Row(Struct, frozen=True, omit_defaults=True):
+    table: ClassVar[str]
+    destination: str
+
+
+class JobRow(Row, frozen=True):
+    job_name: str
+    job_namespace: str
+
+    @property
+    def job(self) -> JobKey:
+        return JobKey(self.job_name, self.job_namespace)
+
+
+class EventRow(JobRow, frozen=True):
+    table = "events"
+    id: int
+    digest: bytes
+    run_id: str
+    type: EventType
+    time: float
+    fingerprint: bytes | None = None
+    facts: str | None = None
+    run: int | None = None
+    state: str = "waiting"
+    reason: str | None = None
+    request_id: str | None = None
+    retries: int = 0
+    failed_runs: int = 0
+    is_outdated: int = 0
+
+    def payload(self, body: bytes = b"") -> Payload:
+        at = datetime.fromtimestamp(self.time, timezone.utc)
+        return Payload(self.job, self.run_id, self.type, at, body, fingerprint=self.fingerprint, facts=self.facts)
+
+
+class LedgerRow(JobRow, frozen=True):
+    table = "ledger"
+    accepted_at: float
+    newest_at: float = 0.0
+    fingerprint: bytes | None = None
+    facts: str | None = None
+    is_retired: int = 0
+    import_job_key: str | None = None
+    import_execution_key: str | None = None
+    import_failure: str | None = None
+    import_failures: int = 0
+
+
+class RunRow(Row, frozen=True):
+    table = "runs"
+    id: int | None
+    started_at: float
+    command: str
+    target: str | None = None
+    project: str | None = None
+    accepted: int = 0
+    unchanged: int = 0
+
+
+R = TypeVar("R", bound=Row)
+
+
+class Tables:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def rows(self, shape: type[R], **equal: object) -> list[R]:
+        names = shape.__struct_fields__
+        conditions = " and ".join(["1", *(f"{name} is ?" for name in equal)])
+        found = self._db.execute(f"select {', '.join(names)} from {shape.table} where {conditions}", [*equal.values()])
+        return [msgspec.convert(dict(zip(names, values, strict=True)), shape) for values in found.fetchall()]
+
+    def body(self, event: EventRow) -> bytes:
+        """Raises zlib.error if it is damaged."""
+        packed = self._db.execute("select zlib_json from bodies where id = ?", [event.id]).fetchone()
+        return zlib.decompress(packed[0] if packed else b"")
+
+    def write(self, row: Row, body: bytes | None = None) -> None:
+        """In place of any with the same key."""
+        names = row.__struct_fields__
+        marks = ", ".join("?" for _ in names)
+        updates = ", ".join(f"{name} = excluded.{name}" for name in names)
+        key = "destination, job_name, job_namespace" if isinstance(row, LedgerRow) else "id"
+        insert = (
+            f"insert into {row.table} ({', '.join(names)}) values ({marks}) on conflict ({key}) do update set {updates}"
+        )
+        id = self._db.execute(
+            insert, msgspec.to_builtins(msgspec.structs.astuple(row), builtin_types=[bytes])
+        ).lastrowid
+        if body:
+            self._db.execute("replace into bodies values (?, ?)", [id, zlib.compress(body, 1)])
+
+    def delete(self, rows: Iterable[Row]) -> None:
+        """Each unless it has changed since it was read."""
+        with self._db:
+            self._db.execute("begin immediate")
+            for row in rows:
+                conditions = " and ".join(f"{name} is ?" for name in row.__struct_fields__)
+                values = msgspec.to_builtins(msgspec.structs.astuple(row), builtin_types=[bytes])
+                self._db.execute(f"delete from {row.table} where {conditions}", values)
+
+    def last_event_id(self) -> int:
+        return sum(id for (id,) in self._db.execute("select seq from sqlite_sequence where name = 'events'"))
+
+    def forget_fingerprints(self) -> None:
+        self._db.execute("update ledger set fingerprint = null")

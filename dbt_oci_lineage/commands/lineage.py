@@ -1,0 +1,105 @@
+"""The events that questions are answered from: files, `openlineage.jsonl`, or shared state."""
+
+import gc
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+
+from dbt_oci_lineage.dbt.project import Project
+from dbt_oci_lineage.events.event import RunEvent
+from dbt_oci_lineage.events.files import read_events
+from dbt_oci_lineage.events.latest import event_of
+from dbt_oci_lineage.graph.model import Graph
+from dbt_oci_lineage.graph.reading import graph_of
+from dbt_oci_lineage.settings.keys import Settings, how_to_set
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.files import EVENTS_FILE
+
+log = logging.getLogger(__name__)
+
+TARGET_PREFIX = "target:"
+
+
+@dataclass(frozen=True)
+class Events:
+    place: str  # for messages
+    read: Callable[[list[str]], list[RunEvent]]  # it adds to a list of problems
+
+    def graph(self, needs_tables: bool = True) -> tuple[Graph, list[str]]:
+        """With the problems that it met."""
+        problems: list[str] = []
+        gc.disable()  # every event is kept, so collecting would only cost time
+        try:
+            graph = graph_of(events := self.read(problems), problems.append)
+        finally:
+            gc.freeze()
+            gc.enable()
+        if not graph.tables and (needs_tables or problems or not events):
+            raise UserError(problems[0] if problems else f"The events in {self.place} name no table.")
+        return graph, problems
+
+
+def in_files(paths: Sequence[Path]) -> Events:
+    return Events(", ".join(map(str, paths)), lambda problems: list(read_events(paths, problems.append)))
+
+
+def of_project(project: Project, as_of: datetime | None = None, is_alone: bool = False) -> Events:
+    """The target's latest. `is_alone` leaves out the other projects in shared state."""
+    if project.settings.shared_state:
+        project.settings.checked()
+    for problem in project.settings.problems:  # it may hide a `shared_state`
+        log.warning("%s", problem)
+    if project.settings.shares_state:
+        return _in_shared_state(project.settings, project.target_if_known(), as_of, project.name if is_alone else None)
+    if as_of:
+        raise UserError(
+            f"--as-of answers from shared state. Set {how_to_set('shared_state')}, and give a --target that publishes."
+        )
+    if not (path := project.target_dir / EVENTS_FILE).exists():
+        raise UserError(f"There is no {path}. Run `dbt-oci sync` or `dbt-oci build` first.")
+    return in_files([path])
+
+
+def of_baselines(baselines: Sequence[Path], project: Project, as_of: datetime | None) -> Events:
+    """Each is a file, or `target:NAME`."""
+    parts = [
+        _of_target(project, target, as_of) if (target := target_in(each)) else in_files([each]) for each in baselines
+    ]
+    return Events(
+        ", ".join(part.place for part in parts), lambda problems: [e for part in parts for e in part.read(problems)]
+    )
+
+
+def target_in(baseline: Path) -> str | None:
+    return str(baseline).removeprefix(TARGET_PREFIX) if str(baseline).startswith(TARGET_PREFIX) else None
+
+
+def _of_target(project: Project, target: str, as_of: datetime | None) -> Events:
+    """That target's settings say where shared state is, and this target's how to sign in."""
+    own, theirs = project.settings.checked(), project.under(target).settings.checked()
+    if not theirs.shared_state:
+        raise UserError(f"Target {target} has no shared state. Set {how_to_set('shared_state')}.")
+    settings = replace(theirs, auth_type=own.auth_type, auth_profile=own.auth_profile, config_file=own.config_file)
+    return _in_shared_state(settings, target, as_of, None)
+
+
+def _in_shared_state(settings: Settings, target: str | None, as_of: datetime | None, project: str | None) -> Events:
+    from dbt_oci_lineage.shared.state import SharedState
+
+    def read(problems: list[str]) -> list[RunEvent]:
+        lines = (state := SharedState(settings)).lines(target, as_of)
+        problems += state.warnings
+        if not (lines := [line for line in lines if project in (None, line.facts.project)]):
+            if not target:
+                raise UserError(
+                    f"The profile's target is not known. Give the --target to read from shared state {state}."
+                )
+            fix = " by then. Give a later --as-of" if as_of else ". Run `dbt-oci sync` with that --target first"
+            raise UserError(
+                problems[0] if problems else f"Shared state {state} has no lineage of target {target}{fix}."
+            )
+        return list(map(event_of, lines))
+
+    return Events(f"shared state {settings.shared_state}", read)

@@ -1,0 +1,101 @@
+"""Shared state in OCI Object Storage. The calls follow the SDK; no real bucket has answered them."""
+
+import base64
+import hashlib
+import time
+
+import msgspec
+from msgspec import Struct
+from oci.object_storage import ObjectStorageClient
+
+from dbt_oci_lineage.catalog.oci import policy, replies
+from dbt_oci_lineage.catalog.oci.connection import Connection, Response
+from dbt_oci_lineage.catalog.oci.destination import Destination
+from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
+from dbt_oci_lineage.catalog.oci.throttle import back_off
+from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.settings.values import BucketAddress
+from dbt_oci_lineage.shared.storage import PAGE, Storage
+from dbt_oci_lineage.util.errors import UserError
+
+_TRIES = 3
+
+
+class _Object(Struct):
+    name: str
+
+
+class _Listing(Struct, rename="camel"):
+    objects: list[_Object]
+    next_start_with: str | None = None
+
+
+class _ObjectStorage(Connection):
+    sdk_type = ObjectStorageClient
+    service = "Object Storage"
+    url_template = "https://objectstorage.{region}.{secondLevelDomain}"
+    endpoint_key = "shared_state_endpoint"
+
+
+class Bucket(Storage):
+    def __init__(self, address: BucketAddress, settings: Settings) -> None:
+        self._address = address
+        self._prefix = f"{address.prefix}/log/".lstrip("/")
+        self._offset = 0.0
+        self._connection = _ObjectStorage(
+            Destination.partial(settings), 16, None, settings.timeout, settings.shared_state_endpoint
+        )
+
+    def create(self, name: str, content: bytes) -> None:
+        md5 = base64.b64encode(hashlib.md5(content, usedforsecurity=False).digest()).decode()
+        options = {"if_none_match": "*", "content_md5": md5, "content_type": "application/gzip"}
+        response = self._call("put_object", self._prefix + name, content, **options)
+        # An attempt whose answer was lost may have created it, and the next is then refused.
+        if response.failure and not (response.failure.status in (404, 412) and self.list(name)[:1] == [name]):
+            raise UserError(response.failure.reason)
+
+    def read(self, name: str) -> bytes | None:
+        response = self._call("get_object", self._prefix + name)
+        if response.failure and response.error_code != "ObjectNotFound":
+            raise UserError(response.failure.reason)
+        return response.content if isinstance(response.content, bytes) else None
+
+    def list(self, start: str = "") -> list[str]:
+        names: list[str] = []
+        following: str | None = self._prefix + start
+        while following and len(names) < PAGE:  # the service may give less than it is asked for
+            response = self._call("list_objects", prefix=self._prefix, start=following, limit=PAGE)
+            if response.failure:
+                raise UserError(response.failure.reason)
+            try:
+                listing = msgspec.convert(response.content, _Listing)
+            except msgspec.ValidationError:
+                raise UserError(
+                    "The answer was not a list of objects. Check shared_state_endpoint and any proxy."
+                ) from None
+            names += [each.name.removeprefix(self._prefix) for each in listing.objects]
+            following = listing.next_start_with
+            if (skew := replies.clock_skew(response.headers)) is not None:
+                self._offset = 0.5 - skew  # the header leaves out the fraction of its second
+        return names
+
+    def clock_offset(self) -> float:
+        return self._offset
+
+    def _call(self, operation: str, *args: object, **options: object) -> Response:
+        needed = policy.to_write_shared_state if operation == "put_object" else policy.to_read_shared_state
+        statement = needed(self._connection.credentials.kind, self._address.bucket)
+        fix = f"Check that the bucket exists in this region, and that this IAM policy does: {statement}"
+        for attempt in range(1, _TRIES + 1):
+            response = self._connection.call(
+                operation, fix, self._address.namespace, self._address.bucket, *args, **options
+            )
+            # An object that was cut short on its way must not be taken for a damaged one.
+            if isinstance(body := response.content, bytes) and len(body) < int(
+                response.headers.get("content-length", 0)
+            ):
+                response = Response(failure=Reply(Verdict.LATER, "The connection broke while an object was read."))
+            if not response.failure or response.failure.verdict is not Verdict.LATER or attempt == _TRIES:
+                break
+            time.sleep(response.failure.retry_after or back_off(attempt))
+        return response

@@ -1,0 +1,163 @@
+"""The stored format of shared state, which docs/shared-state.md describes. Only add fields, each with a default."""
+
+import gzip
+import re
+import uuid
+import zlib
+from datetime import datetime, timezone
+from typing import NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from dbt_oci_lineage.catalog.oci.payload import JobKey
+from dbt_oci_lineage.catalog.outbox.ledger import Import, RunStart
+from dbt_oci_lineage.catalog.outbox.tables import EventRow, LedgerRow, RunRow
+from dbt_oci_lineage.events.latest import Line
+from dbt_oci_lineage.util.errors import UserError
+
+FORMAT = 1
+RECORD, SUMMARY = "record", "summary"
+
+_HIGHEST = 10**10 - 1
+_TIME = "%Y%m%dT%H%M%S.%fZ"
+_NAME = re.compile(rf"(\d{{7}})/(\d{{3}})-(2\d{{7}}T\d{{6}}\.\d{{6}}Z)-\w+\.({RECORD}|{SUMMARY})\.json\.gz")
+
+
+class Name(NamedTuple):
+    """Names are compared in the order in which their objects apply. As text they sort the other way, newest first."""
+
+    number: int  # one more than the highest that its writer had seen
+    time: str
+    kind: str
+    text: str
+
+    @classmethod
+    def new(cls, number: int, at: float, kind: str) -> "Name":
+        time = time_in_name(datetime.fromtimestamp(at, timezone.utc))
+        return cls(number, time, kind, f"{start_of(number)}-{time}-{uuid.uuid4().hex[:16]}.{kind}.json.gz")
+
+    @classmethod
+    def parse(cls, text: str) -> "Name | None":
+        """None for a file that is not ours, such as a draft."""
+        found = _NAME.fullmatch(text)
+        return cls(_HIGHEST - int(found[1] + found[2]), found[3], found[4], text) if found else None
+
+
+def start_of(number: int) -> str:
+    """A thousand numbers share a folder, so that listing the newest never reads a large one."""
+    digits = f"{_HIGHEST - number:010d}"
+    return f"{digits[:7]}/{digits[7:]}"
+
+
+def time_in_name(time: datetime) -> str:
+    return time.astimezone(timezone.utc).strftime(_TIME)
+
+
+class StoredEvent(Struct, frozen=True, omit_defaults=True):
+    row: EventRow
+    body: Raw
+    replaces: bool = False  # its job's older events, as under `send: changes`
+
+
+class Accepted(Struct, frozen=True, omit_defaults=True):
+    row: EventRow
+    import_keys: tuple[str | None, str] | None = None
+    has_succeeded: bool = False
+
+
+class ImportEnded(Struct, frozen=True):
+    destination: str
+    keys: Import
+    failure: str | None
+
+
+class Sending(NamedTuple):
+    destination: str
+    job: JobKey
+    fingerprint: bytes | None
+
+
+class Lineage(Struct, frozen=True, omit_defaults=True):
+    """Events for `graph` and `impact`, with excluded tables too."""
+
+    project: str | None
+    target: str | None
+    lines: list[Line]
+    nodes: tuple[str, ...] = ()  # all of the project's, if they are known
+
+
+class Content(Struct, frozen=True, omit_defaults=True):
+    format: int
+
+
+class Record(Content, frozen=True):
+    """What a process has done since its last record. One comes before its events are sent, and a receipt after."""
+
+    writer: str
+    at: float  # by the storage's clock, as all times here are
+    runs: list[tuple[str, RunStart]] = []  # with their destinations
+    unchanged: int = 0  # jobs of the writer's latest run
+    stored: list[StoredEvent] = []
+    accepted: list[Accepted] = []
+    changed: list[EventRow] = []
+    removed: list[tuple[str, bytes]] = []  # destinations and digests
+    imports: list[ImportEnded] = []
+    sending: list[Sending] = []  # all that the writer may send before its next record
+    lineage: Lineage | None = None
+    cloud_runs: list[str] = []  # dbt Cloud's, which have been sent
+    # From the writer's `state_dir`.
+    local_ledger: list[LedgerRow] = []
+    local_runs: list[RunRow] = []
+
+    @property
+    def is_empty(self) -> bool:
+        return self == Record(self.format, self.writer, self.at)
+
+
+class Writer(Struct, omit_defaults=True):
+    """One that may still be sending."""
+
+    at: float  # of its latest record
+    run: int | None = None  # in the ledger
+    sending: set[Sending] = set()
+    contested: set[tuple[str, JobKey]] = set()  # jobs of which another writer was sending something else
+
+
+class Summary(Content, frozen=True):
+    """All that some objects come to."""
+
+    covers: list[str] = []  # their names. It also covers every object whose number is far below its own.
+    last_event_id: int = 0
+    events: list[StoredEvent] = []
+    ledger: list[LedgerRow] = []
+    runs: list[RunRow] = []
+    writers: dict[str, Writer] = {}
+    lineage: list[Lineage] = []
+    cloud_runs: list[str] = []
+
+
+C = TypeVar("C", bound=Content)
+
+
+def encode(content: Content) -> bytes:
+    return gzip.compress(msgspec.json.encode(content), 1)
+
+
+def decode(name: Name, stored: bytes | None) -> Record | Summary | None:
+    """None if it is damaged."""
+    try:
+        text = gzip.decompress(stored or b"")
+    except (OSError, EOFError, zlib.error):
+        return None
+    content = _decoded(text, Summary) if name.kind == SUMMARY else _decoded(text, Record)
+    if (header := content or _decoded(text, Content)) and header.format > FORMAT:
+        raise UserError(f"A newer dbt-oci wrote {name.text}, in format {header.format}. Upgrade this one.")
+    return content
+
+
+def _decoded(text: bytes, shape: type[C]) -> C | None:
+    try:
+        return msgspec.json.decode(text, type=shape)
+    except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
+        return None

@@ -1,0 +1,120 @@
+"""One process's working copy of the shared outbox. What the process does to it becomes that process's next record."""
+
+import time
+import uuid
+from collections.abc import Sequence
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from dbt_oci_lineage.catalog.oci.destination import Destination
+from dbt_oci_lineage.catalog.oci.payload import Payload
+from dbt_oci_lineage.catalog.oci.replies import Reply
+from dbt_oci_lineage.catalog.outbox.ledger import Import, RunStart
+from dbt_oci_lineage.catalog.outbox.storage import Put, State
+from dbt_oci_lineage.catalog.outbox.tables import EventRow, LedgerRow, RunRow
+from dbt_oci_lineage.shared.log import History
+from dbt_oci_lineage.shared.objects import FORMAT, Accepted, ImportEnded, Record, Sending, StoredEvent
+from dbt_oci_lineage.shared.replay import ReplayedOutbox
+from dbt_oci_lineage.util.enums import EventType
+
+MAX_BYTES = 64 * 2**20  # every run reads all that waits
+
+
+class SharedOutbox(ReplayedOutbox):
+    def __init__(self, history: History, clock_offset: float) -> None:
+        self.clock_offset: float | None = None
+        self._record = Record(FORMAT, uuid.uuid4().hex, 0.0)
+        self._replacing: set[int] = set()
+        super().__init__(history)
+        self._begin_record()  # what was replayed is no news
+        self.clock_offset, self.max_bytes = clock_offset, MAX_BYTES
+        self._saved = self._events()
+
+    def now(self) -> float:
+        return super().now() if self.clock_offset is None else time.time() + self.clock_offset
+
+    def next_record(self, sends_to: Destination | None) -> Record:
+        """All that has changed since the last one."""
+        before, after, record = self._saved, self._events(), self._record
+        accepted = {(each.row.destination, each.row.digest) for each in record.accepted}
+        new = [row for key, row in after.items() if key not in before or key in accepted]
+        waiting = [row for row in after.values() if row.state == State.WAITING and row.type is not EventType.START]
+        in_flight = {
+            id for (id,) in self._read("select id from events where owner is not null")
+        }  # these may yet arrive
+        record = replace(
+            record,
+            at=self.now(),
+            stored=[StoredEvent(row, Raw(self.tables.body(row)), row.id in self._replacing) for row in new],
+            changed=[row for key, row in after.items() if row != before.get(key, _as_first_stored(row))],
+            removed=[key for key in before if key not in after and key not in accepted],
+            sending=[
+                Sending(row.destination, row.job, row.fingerprint)
+                for row in waiting
+                if row.id in in_flight or (sends_to and row.destination == sends_to.key)
+            ],
+        )
+        self._saved = after
+        self._begin_record()
+        return record
+
+    def put(self, to: Destination, payloads: Sequence[Payload], how: Put = Put.FINAL) -> list[int]:
+        ids = super().put(to, payloads, how)
+        if how is Put.REPLACING:
+            self._replacing.update(ids)
+        return ids
+
+    def accept(self, to: Destination, id: int, payload: Payload, reply: Reply) -> None:
+        if self.clock_offset is not None:
+            # An event for which there was no room has no row.
+            stored = self.tables.rows(EventRow, id=id)
+            row = EventRow(
+                to.key,
+                *payload.job,
+                0,
+                stored[0].digest if stored else b"",
+                payload.run_id,
+                payload.type,
+                payload.time.timestamp(),
+                payload.fingerprint,
+                payload.facts,
+            )
+            self._record.accepted.append(Accepted(row, reply.job, reply.has_succeeded))
+        super().accept(to, id, payload, reply)
+
+    def note_run(self, to: Destination, run: RunStart) -> None:
+        self._record.runs.append((to.key, RunStart(run.started_at, run.command, run.target, run.project)))
+        super().note_run(to, run)
+
+    def note_unchanged(self, jobs: int) -> None:
+        self._record = replace(self._record, unchanged=jobs)
+        super().note_unchanged(jobs)
+
+    def note_import_ended(self, to: Destination, ended: Import, failure: str | None) -> None:
+        self._record.imports.append(ImportEnded(to.key, ended, failure))
+        super().note_import_ended(to, ended, failure)
+
+    def learn(self, local: LedgerRow) -> None:
+        self._record.local_ledger.append(local)
+        super().learn(local)
+
+    def learn_run(self, local: RunRow) -> None:
+        self._record.local_runs.append(local)
+        super().learn_run(local)
+
+    def close(self, is_superseded: bool = False) -> None:
+        """It stays open, since its last record is written after sending has ended."""
+
+    def _begin_record(self) -> None:
+        self._record = Record(FORMAT, self._record.writer, 0.0)
+        self._replacing.clear()
+
+    def _events(self) -> dict[tuple[str, bytes], EventRow]:
+        return {
+            (row.destination, row.digest): row for row in sorted(self.tables.rows(EventRow), key=lambda row: row.id)
+        }
+
+
+def _as_first_stored(row: EventRow) -> EventRow:
+    return replace(row, state=State.WAITING, reason=None, request_id=None, retries=0, failed_runs=0, is_outdated=0)

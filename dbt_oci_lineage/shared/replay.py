@@ -1,0 +1,150 @@
+"""From the log to an outbox in memory. Each record goes through the outbox's own methods, so its rules are the same.
+
+One rule is added. Where two writers were sending different events of a job at once, nobody knows which the catalog
+imported last, so the job counts as changed.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from dbt_oci_lineage.catalog.oci.destination import Destination
+from dbt_oci_lineage.catalog.oci.payload import JobKey
+from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
+from dbt_oci_lineage.catalog.outbox.storage import Outbox, Put
+from dbt_oci_lineage.catalog.outbox.tables import EventRow, LedgerRow, RunRow
+from dbt_oci_lineage.shared.lineage import latest_lineage
+from dbt_oci_lineage.shared.log import History
+from dbt_oci_lineage.shared.objects import FORMAT, Accepted, Record, Sending, StoredEvent, Summary, Writer
+
+SENDING_SECONDS = 15 * 60  # after its last record, a writer with no receipt is taken to be dead
+KEPT_CLOUD_RUNS = 10_000
+
+
+class ReplayedOutbox(Outbox):
+    def __init__(self, history: History) -> None:
+        summary = history.summary
+        super().__init__(None, first_id=summary.last_event_id)
+        self._history, self._at = history, 0.0
+        self._writers = {name: replace(each, contested=set(each.contested)) for name, each in summary.writers.items()}
+        for row in (*summary.ledger, *summary.runs):
+            self.tables.write(row)
+        for key in {
+            row.destination for row in (*summary.ledger, *summary.runs, *(each.row for each in summary.events))
+        }:
+            self.address(Destination.with_key(key))
+        for event in summary.events:
+            self.tables.write(event.row, bytes(event.body))
+        for record in history.records:
+            if record:
+                self._apply(record)
+            else:  # it may have told of anything being sent
+                self.tables.forget_fingerprints()
+                self._writers.clear()
+        self._write("update destinations set has_accepted = key in (select destination from ledger)")
+        self.run_id = None
+
+    def now(self) -> float:
+        return self._at
+
+    def summary(self, covers: list[str]) -> Summary:
+        self._forget_oldest()
+        return Summary(
+            FORMAT,
+            covers=covers,
+            last_event_id=self.tables.last_event_id(),
+            events=[StoredEvent(row, Raw(self.tables.body(row))) for row in self.tables.rows(EventRow)],
+            ledger=self.tables.rows(LedgerRow),
+            runs=self.tables.rows(RunRow),
+            writers=self._writers,
+            lineage=latest_lineage(self._history),
+            cloud_runs=cloud_runs_in(self._history),
+        )
+
+    def learn(self, local: LedgerRow) -> None:
+        """What a machine sent without shared state. If the ledgers differ, which was sent last is not known."""
+        known = self.tables.rows(
+            LedgerRow, destination=local.destination, job_name=local.job_name, job_namespace=local.job_namespace
+        )
+        row = max((*known, local), key=lambda each: each.accepted_at)
+        if known and known[0].fingerprint != local.fingerprint:
+            row = replace(row, fingerprint=None)
+        self.tables.write(replace(row, newest_at=max(each.newest_at for each in (*known, local))))
+        for writer in self._writers.values():
+            if writer.sending:
+                writer.contested.add((local.destination, local.job))
+
+    def learn_run(self, local: RunRow) -> None:
+        self._addressed(local.destination)
+        run, known = replace(local, id=None), self.tables.rows(RunRow, started_at=local.started_at)
+        if run not in [replace(each, id=None) for each in known]:
+            self.tables.write(run)
+
+    def set_state(self, changed: EventRow) -> None:
+        for row in self.tables.rows(EventRow, destination=changed.destination, digest=changed.digest):
+            self.tables.write(replace(changed, id=row.id, time=row.time, run=row.run))
+
+    def _apply(self, record: Record) -> None:
+        self._at = record.at
+        writer = self._writers.pop(record.writer, None) or Writer(record.at)
+        self._writers = {name: each for name, each in self._writers.items() if each.at > record.at - SENDING_SECONDS}
+        for ledger_row in record.local_ledger:
+            self.learn(ledger_row)
+        for run_row in record.local_runs:
+            self.learn_run(run_row)
+        self.run_id = writer.run
+        for key, run in record.runs:
+            self.note_run(self._addressed(key), run)
+        if record.unchanged:
+            self.note_unchanged(record.unchanged)
+        for accepted in record.accepted:
+            self._accept(accepted, writer)
+        for key, digest in record.removed:
+            self.tables.delete(self.tables.rows(EventRow, destination=key, digest=digest))
+        for event in record.stored:
+            how = Put.REPLACING if event.replaces else Put.FINAL
+            self.put(self._addressed(event.row.destination), [event.row.payload(bytes(event.body))], how)
+        for row in record.changed:
+            self.set_state(row)
+        for ended in record.imports:
+            self.note_import_ended(Destination.with_key(ended.destination), ended.keys, ended.failure)
+        self._note_sending(record, writer)
+
+    def _accept(self, accepted: Accepted, writer: Writer) -> None:
+        row = accepted.row
+        was_declared = Sending(row.destination, row.job, row.fingerprint) in writer.sending
+        if not was_declared or (row.destination, row.job) in writer.contested:
+            row = replace(row, fingerprint=None)
+        waiting = self.tables.rows(EventRow, destination=row.destination, digest=row.digest)
+        reply = Reply(Verdict.ACCEPTED, job=accepted.import_keys, has_succeeded=accepted.has_succeeded)
+        self.accept(self._addressed(row.destination), waiting[0].id if waiting else 0, row.payload(), reply)
+
+    def _note_sending(self, record: Record, before: Writer) -> None:
+        own = _jobs(record.sending)
+        writer = Writer(record.at, self.run_id, set(record.sending), before.contested & own.keys())
+        for other in self._writers.values():
+            theirs = _jobs(other.sending)
+            contested = {job for job in own.keys() & theirs.keys() if len(own[job] | theirs[job]) > 1}
+            writer.contested |= contested
+            other.contested |= contested
+        self._writers[record.writer] = writer
+
+    def _addressed(self, key: str) -> Destination:
+        """Only the ids are shared. How to reach them is each machine's own business."""
+        self.address(to := Destination.with_key(key))
+        return to
+
+
+def cloud_runs_in(history: History) -> list[str]:
+    later = [run for record in history.records if record for run in record.cloud_runs]
+    return [*history.summary.cloud_runs, *later][-KEPT_CLOUD_RUNS:]
+
+
+def _jobs(sending: Iterable[Sending]) -> dict[tuple[str, JobKey], set[bytes | None]]:
+    """The fingerprints of each."""
+    found = defaultdict(set)
+    for each in sending:
+        found[each.destination, each.job].add(each.fingerprint)
+    return found

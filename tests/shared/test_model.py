@@ -1,0 +1,254 @@
+"""Seeded histories of several machines, against a model of the catalog.
+
+Each run is the real pipeline on a thread of its own. Only one moves at a time, and it stops before and after each call
+to the bucket or the catalog, where it may be overtaken, killed or failed. TEST_MODEL_STEPS=10000 runs longer.
+"""
+
+import contextlib
+import json
+import os
+import random
+import sqlite3
+import threading
+import time
+import uuid
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
+from pathlib import Path
+
+import pytest
+from support.events import content
+
+from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
+from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_ID, DATA_ASSET_KEY
+from dbt_oci_lineage.catalog.outbox import delivery, sender
+from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent, parse_event
+from dbt_oci_lineage.events.facts import JobFacts, JobType
+from dbt_oci_lineage.pipeline import exit as exits
+from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.shared import objects, timed
+from dbt_oci_lineage.shared.replay import SENDING_SECONDS
+from dbt_oci_lineage.shared.storage import PAGE, Storage
+from dbt_oci_lineage.sinks.sink import RunInfo
+from dbt_oci_lineage.util import threads
+from dbt_oci_lineage.util.enums import EventType
+from dbt_oci_lineage.util.errors import UserError
+
+STEPS_IN_A_HISTORY = 250
+HISTORIES = int(os.getenv("TEST_MODEL_STEPS", "2000")) // STEPS_IN_A_HISTORY
+JOBS = "abc"
+SETTINGS = Settings(CATALOG_ID, DATA_ASSET_KEY, send="changes", shared_state=Path("model"), concurrency=1)
+
+
+class Killed(BaseException):
+    pass
+
+
+@dataclass
+class Machine:
+    folder: Path
+    skew: float
+    is_container: bool
+
+    def holds_unshared_work(self):
+        if not (self.folder / "outbox.sqlite").exists():
+            return False
+        with contextlib.closing(sqlite3.connect(self.folder / "outbox.sqlite")) as db:
+            left = "select 1 from events where state = 'waiting'" if self.is_container else "select 1 from events"
+            return bool(db.execute(f"select 1 from ledger union {left}").fetchall())
+
+
+class Process(threading.Thread):
+    def __init__(self, world, machine, jobs, foreign):
+        super().__init__(daemon=True)
+        self.world, self.machine, self.foreign = world, machine, foreign
+        self.versions = {job: world.project[job] for job in jobs}
+        self.turn, self.fate, self.error, self.has_ended, self.sinks = threading.Semaphore(0), None, None, False, []
+
+    def pause(self):
+        """True if the call that it is in fails."""
+        if self.fate != "kill":
+            self.world.paused.release()
+            self.turn.acquire()
+        if self.fate == "kill":
+            raise Killed
+        return self.fate == "fault"
+
+    def run(self):
+        try:
+            self.pause()
+            self.publish()
+            self.world.owed.update(self.foreign)
+        except Killed:
+            for disk in [sink._local.delivery._store._disk for sink in self.sinks[1:]]:
+                disk._db.close()
+                disk.lease._lock.release()
+        except BaseException as error:
+            self.error = error
+        self.has_ended = True
+        self.world.paused.release()
+
+    def publish(self):
+        settings = replace(SETTINGS, state_dir=self.machine.folder, send="all" if self.foreign else "changes")
+        self.sinks = exits._catalog_sinks(settings)
+        exit, now = exits.Exit(settings, self.sinks), datetime.fromtimestamp(time.time(), timezone.utc)
+        run = RunInfo(now, "run", "prod", None if self.foreign else "shop", nodes=[f"model.shop.{job}" for job in JOBS])
+        events = [parse_event(content(name)) for name in self.foreign]
+        events = events or [built(job, version, now) for job, version in self.versions.items()]
+        exit.begin_run(run)
+        exit.store_provisional([] if self.foreign else events)
+        self.pause()
+        exit.send(events)
+        exit.end_run(run)
+        exit.close(threads.carry_on)
+
+
+def built(job, version, at):
+    facts = JobFacts(JobType.MODEL, "shop", "prod", f"model.shop.{job}")
+    table = Dataset("db", job, {"version": {"number": version}})
+    return RunEvent(
+        event_type=EventType.COMPLETE,
+        event_time=at,
+        run=Run(str(uuid.uuid4())),
+        job=Job("dbt", job),
+        outputs=(table,),
+        facts=facts,
+    )
+
+
+class World(Storage):
+    """The bucket, the catalog, the clock and the project."""
+
+    def __init__(self, seed, folder):
+        self.random, self.folder, self.now = random.Random(seed), folder, 1_700_000_000.0
+        self.project, self.catalog, self.tokens, self.objects = dict.fromkeys(JOBS, 0), {}, set(), {}
+        self.owed, self.imports = set(), 0  # other producers' jobs, which must arrive
+        self.machines, self.running, self.paused = [], [], threading.Semaphore(0)
+        for _ in range(2):
+            self.new_machine(is_container=False)
+
+    def time(self):
+        process = threading.current_thread()
+        return self.now + (process.machine.skew if isinstance(process, Process) else 0)
+
+    @contextlib.contextmanager
+    def call(self):
+        """It may fail before it takes effect, or after."""
+        if threading.current_thread().pause():
+            raise UserError("It is down.")
+        yield
+        if threading.current_thread().pause():
+            raise UserError("The answer was lost.")
+
+    def create(self, name, content):
+        with self.call():
+            assert self.objects.setdefault(name, content) is content
+            self.owed.update(foreign_jobs_in(name, content))
+
+    def read(self, name):
+        if threading.current_thread().fate == "fault":
+            raise UserError("It is down.")
+        return self.objects[name]
+
+    def list(self, start=""):
+        with self.call():
+            return sorted(name for name in self.objects if name >= start)[:PAGE]
+
+    def clock_offset(self):
+        return self.now - self.time()
+
+    def send(self, payload):
+        try:
+            with self.call():
+                if payload.body not in self.tokens:
+                    self.tokens.add(payload.body)
+                    self.imports += 1
+                    outputs = json.loads(payload.body).get("outputs")
+                    self.catalog[payload.job.name] = outputs and outputs[0]["facets"]["version"]["number"]
+        except UserError as error:
+            return Reply(Verdict.WRONG_SETUP, str(error))
+        return Reply(Verdict.ACCEPTED)
+
+    def new_machine(self, is_container=True):
+        skew = self.random.choice([0, 0, 120, -120, 7200, -7200])
+        self.machines.append(Machine(self.folder / uuid.uuid4().hex, skew, is_container))
+        return self.machines[-1]
+
+    def start(self, machine, jobs=JOBS, foreign=()):
+        self.running.append(process := Process(self, machine, jobs, foreign))
+        process.start()
+        self.paused.acquire()
+        return process
+
+    def move(self, process, fate=None):
+        self.now += 1
+        process.fate = fate
+        process.turn.release()
+        self.paused.acquire()
+        if process.error:
+            raise process.error
+        if process.has_ended:
+            self.running.remove(process)
+            # A container that sends while the bucket is down, and then vanishes, is beyond what can be known.
+            machine = process.machine
+            if machine.is_container and not machine.holds_unshared_work():
+                self.machines.remove(machine)
+            machine.is_container = False
+
+    def clean_run(self, machine, jobs=JOBS):
+        process = self.start(machine, jobs)
+        while not process.has_ended:
+            self.move(process)
+
+    def step(self):
+        chance, choose = self.random.random(), self.random.choice
+        if chance < 0.1:
+            self.project = {job: self.random.randrange(2) for job in JOBS}
+        elif not self.running and chance < 0.2 and self.objects:
+            name = choose(sorted(self.objects)[:6])
+            self.owed -= set(foreign_jobs_in(name, self.objects[name])) - self.catalog.keys()
+            self.objects[name] = self.objects[name][:-9]
+        elif not self.running and chance < 0.4:
+            self.now += 2 * SENDING_SECONDS
+        elif not self.running or (chance < 0.2 and len(self.running) < 3):
+            machine = choose([None, choose([each for each in self.machines if not each.is_container])])
+            foreign = [f"spark {self.now} {len(self.running)}"] if self.random.random() < 0.15 else []
+            self.start(machine or self.new_machine(), self.random.sample(JOBS, choose([1, 3])), foreign)
+        else:
+            self.move(choose(self.running), self.random.choices([None, "fault", "kill"], [94, 4, 2])[0])
+
+
+def foreign_jobs_in(name, stored):
+    record = objects.decode(objects.Name.parse(name), stored)
+    return [each.row.job_name for each in getattr(record, "stored", ()) if each.row.job_name not in JOBS]
+
+
+@pytest.mark.parametrize("seed", range(HISTORIES))
+def test_after_a_last_clean_run_the_catalog_equals_the_project_and_no_event_is_lost(seed, tmp_path, monkeypatch):
+    world = World(seed, tmp_path)
+    monkeypatch.setattr(time, "time", world.time)
+    monkeypatch.setattr(timed, "Folder", lambda _: world)
+    monkeypatch.setattr(delivery, "_connect", lambda *_: world)
+    monkeypatch.setattr(delivery, "_POLL_SECONDS", 0)
+    monkeypatch.setattr(sender, "_RECHECK_SECONDS", 0.002)
+    for module in (threads, delivery, sender):
+        monkeypatch.setattr(module, "start_thread", lambda _: False)
+    for step in range(1, STEPS_IN_A_HISTORY + 1):
+        world.step()
+        if step % 50:
+            continue
+        while world.running:
+            world.move(world.random.choice(world.running), world.random.choices([None, "fault", "kill"], [90, 4, 6])[0])
+        for machine in [each for each in world.machines if each.holds_unshared_work()]:
+            world.clean_run(machine, jobs="")  # it hands over what it sent or kept while the bucket was down
+        # The hardest project for a ledger that is wrong is the one that the catalog does not hold.
+        world.project = {job: 1 - world.catalog.get(job, 0) for job in JOBS}
+        world.clean_run(world.new_machine())
+        assert {job: world.catalog.get(job) for job in JOBS} == world.project
+        assert world.owed - world.catalog.keys() == set()
+
+    world.now += 2 * SENDING_SECONDS
+    world.clean_run(world.new_machine())
+    imports = world.imports
+    world.clean_run(world.new_machine())
+    assert world.imports == imports
