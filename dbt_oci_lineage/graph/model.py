@@ -91,7 +91,8 @@ class Node(Struct, frozen=True, rename="camel"):
     incremental_words: frozenset[str] = frozenset()
 
 
-class Project(Struct, frozen=True):
+@dataclass(frozen=True)
+class Project:
     """As its latest invocation saw it, whether or not its nodes ran."""
 
     name: str
@@ -112,10 +113,18 @@ class Project(Struct, frozen=True):
 
     def exposures_of(self, table: "Table") -> tuple[Exposure, ...]:
         """Today's, for a table whose events may be older. One that reads it through a source stays."""
-        packages = {self.name, *map(package, self.nodes)}
-        by_source = {e.unique_id for node, found in self.exposures.items() if node.startswith("source.") for e in found}
-        kept = (e for e in table.exposures if e.unique_id in by_source or package(e.unique_id) not in packages)
+        kept = (
+            e for e in table.exposures if e.unique_id in self._by_source or package(e.unique_id) not in self._packages
+        )
         return tuple({e.unique_id or e: e for e in (*kept, *self.exposures.get(table.node or "", ()))}.values())
+
+    @cached_property
+    def _packages(self) -> set[str]:
+        return {self.name, *map(package, self.nodes)}
+
+    @cached_property
+    def _by_source(self) -> set[str | None]:
+        return {e.unique_id for node, found in self.exposures.items() if node.startswith("source.") for e in found}
 
 
 def package(unique_id: str | None) -> str:
