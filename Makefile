@@ -28,6 +28,7 @@ benchmark: .venv/installed
 	PATH="$(CURDIR)/.venv/bin:$$PATH" python benchmarks/overhead.py
 	PATH="$(CURDIR)/.venv/bin:$$PATH" python benchmarks/backlog.py
 	PATH="$(CURDIR)/.venv/bin:$$PATH" python benchmarks/shared_state.py
+	PATH="$(CURDIR)/.venv/bin:$$PATH" python benchmarks/gate.py
 
 .venv-demo/installed: EXTRAS = demo
 .venv/installed: EXTRAS = test,lint

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import sys
 from collections.abc import Sequence
 from datetime import datetime
@@ -17,7 +18,7 @@ from dbt_oci_lineage.cli.options import SettingsCommand, dbt_options, in_project
 from dbt_oci_lineage.dbt.command import DbtCommand
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
-from dbt_oci_lineage.util.errors import CHECK_FAILED, UserError
+from dbt_oci_lineage.util.errors import CHECK_FAILED, INCOMPLETE, UserError
 from dbt_oci_lineage.util.text import one_line
 from dbt_oci_lineage.util.threads import carry_on
 
@@ -25,13 +26,25 @@ if TYPE_CHECKING:
     from dbt_oci_lineage.commands.lineage import Events
     from dbt_oci_lineage.dbt.sources.parts import Source
     from dbt_oci_lineage.graph.model import Graph
-    from dbt_oci_lineage.impact.compare import Comparison
+    from dbt_oci_lineage.impact.changes import Comparison
     from dbt_oci_lineage.impact.compiled import Compiled
     from dbt_oci_lineage.impact.reach import Impact
     from dbt_oci_lineage.impact.tags import Spread
 
 
-@click.command(cls=SettingsCommand)
+class _TakesFiles(SettingsCommand):
+    """A shell's glob gives several files after one option."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spelled: list[str] = []
+        for arg in args:
+            earlier = spelled[-2] if len(spelled) > 1 else None
+            is_file = os.path.isfile(arg) and not arg.endswith((".sql", ".py", ".csv"))  # noqa: PTH113
+            spelled += [earlier, arg] if earlier in ("--events", "--baseline") and earlier and is_file else [arg]
+        return super().parse_args(ctx, spelled)
+
+
+@click.command(cls=_TakesFiles)
 @click.argument("names", nargs=-1, metavar="[NAME]")
 @click.option(
     "--baseline",
@@ -41,13 +54,23 @@ if TYPE_CHECKING:
     metavar="FILE...",
     help="Production's events, or target:NAME for those in shared state.",
 )
-@click.option("--events", "files", multiple=True, type=PATH, help="This build's events. Default: openlineage.jsonl.")
+@click.option(
+    "--events",
+    "files",
+    multiple=True,
+    type=PATH,
+    metavar="FILE...",
+    help="This build's events. Default: openlineage.jsonl.",
+)
 @click.option("--compile", "compiles", is_flag=True, help="Compare `dbt compile` in place of a build.")
 @click.option("--defer", "defers", is_flag=True, help="With --compile: dbt's --defer.")
 @click.option("--state", metavar="DIR", help="With --compile: dbt's --state.")
 @click.option("--accept", multiple=True, metavar="NAME", help="Let the breaks of this table or table.column through.")
 @click.option("--format", "form", type=click.Choice(["text", "markdown", "json"]), default="text", show_default=True)
 @click.option("--fail-on-breaking", "fails", is_flag=True, help="Exit 1 if something downstream would break.")
+@click.option(
+    "--fail-on-spread", "spreads", multiple=True, metavar="tag:NAME", help="Exit 1 if its data reaches a new column."
+)
 @AS_OF
 @in_project
 def impact(
@@ -61,12 +84,13 @@ def impact(
     accept: tuple[str, ...],
     form: str,
     fails: bool,
+    spreads: tuple[str, ...],
     as_of: datetime | None,
 ) -> None:
     """Show what a change breaks.
 
-    NAME is a table, table.column, an exposure, a metric or tag:NAME. A table goes by its dbt name, or by the end of its
-    dataset's name. With --baseline in place of NAME, this build is compared with production.
+    NAME is a table, table.column, an exposure, a metric or tag:NAME. A table goes by any of dbt's selectors for it,
+    or by the end of its dataset's name. With --baseline in place of NAME, this build is compared with production.
     """
     from dbt_oci_lineage.commands import lineage
 
@@ -74,32 +98,35 @@ def impact(
         all(Path(name).exists() or lineage.target_in(Path(name)) for name in names) if baselines else len(names) == 1
     ):
         raise UserError("Give either one table or table.column, or --baseline with files of production's events.")
-    if (compiles or accept) and not baselines:
-        raise UserError("--compile and --accept are for a comparison. Give --baseline in place of a name.")
+    if (compiles or accept or spreads) and not baselines:
+        raise UserError(
+            "--compile, --accept and --fail-on-spread are for a comparison. Give --baseline in place of a name."
+        )
+    tags = [each.removeprefix("tag:") for each in spreads]
     if (compiles and files) or ((defers or state) and not compiles):
         raise UserError("--defer and --state go with --compile, and --events without it.")
     baselines = (*baselines, *map(Path, names)) if baselines else ()
     targets = list(filter(None, map(lineage.target_in, baselines)))
     if as_of and baselines and not targets:
         raise UserError("In a comparison, --as-of chooses the baseline's time. Give --baseline target:NAME.")
-    found: Impact | Spread | Comparison
     if not baselines:
-        found = _of_name(read_graph(events_in(files, project, as_of)), names[0])
-    elif compiles:
-        options = dbt_options(project.command)
-        if defers:
-            options.append("--defer")
-        if state:
-            options.append(f"--state={state}")
-        baseline = lineage.of_baselines(baselines, project, as_of)
+        answer = _of_name(read_graph(events_in(files, project, as_of)), names[0])
+        click.echo(messages.without_controls(_rendered(answer, form)))
+        sys.exit(CHECK_FAILED if fails and answer.is_breaking else 0)
+    baseline = lineage.of_baselines(baselines, project, as_of)
+    if compiles:
         if not all(path.exists() or lineage.target_in(path) for path in baselines):
             read_graph(baseline)  # which says so at once, and not after the compile
-        found = _of_compile(baseline, dataclasses.replace(project.command, args=tuple(options)), accept)
+        compiled = _compiled(baseline, project.command, defers, state)
+        found = _compared(compiled.baseline, compiled.graph, accept, compiled, tags)
     else:
         current = read_graph(events_in(files, project, None, is_alone=True), needs_tables=False)
-        found = _compared(read_graph(lineage.of_baselines(baselines, project, as_of)), current, accept)
+        found = _compared(read_graph(baseline), current, accept, None, tags)
     click.echo(messages.without_controls(_rendered(found, form)))
-    sys.exit(CHECK_FAILED if fails and found.is_breaking else 0)
+    if (fails and found.is_breaking) or found.has_spread:
+        sys.exit(CHECK_FAILED)
+    is_unsure = bool(found.not_compared or found.blind_spots) and not found.is_breaking
+    sys.exit(INCOMPLETE if is_unsure and project.settings.strict else 0)
 
 
 def _rendered(found: Impact | Spread | Comparison, form: str) -> str:
@@ -109,38 +136,53 @@ def _rendered(found: Impact | Spread | Comparison, form: str) -> str:
 
 
 def _of_name(graph: Graph, name: str) -> Impact | Spread:
+    from dbt_oci_lineage.graph.not_run import with_every_node
     from dbt_oci_lineage.impact import reach, tags
 
+    graph = with_every_node(graph)
     return tags.spread(graph, name.removeprefix("tag:")) if name.startswith("tag:") else reach.of_name(graph, name)
 
 
-def _of_compile(baseline: Events, options: DbtCommand, accept: Sequence[str]) -> Comparison:
+def _compiled(baseline: Events, command: DbtCommand, defers: bool, state: str | None) -> Compiled:
     from dbt_oci_lineage.commands.compile import compile_project
 
     def trace(source: Source, _: object) -> Compiled:
-        from dbt_oci_lineage.impact.compiled import (
-            trace_changes,  # slow, as is reading the baseline, so done while dbt starts
-        )
+        # These imports are slow, as is reading the baseline, so both are done while dbt starts.
+        from dbt_oci_lineage.impact import compare, compiled  # noqa: F401
 
-        return trace_changes(source, read_graph(baseline))
+        return compiled.trace_changes(source, read_graph(baseline))
 
+    options = dbt_options(command)
+    if defers:
+        options.append("--defer")
+    if state:
+        options.append(f"--state={state}")
     signals = StopSignals().listening()
     try:
-        compiled = compile_project(options, signals, trace, carry_on, queries_columns=False)
+        found = compile_project(
+            dataclasses.replace(command, args=tuple(options)), signals, trace, carry_on, queries_columns=False
+        )
     finally:
         if signals.received:
             sys.exit(128 + signals.received[0])
-    summary.show_problems(compiled.problems)
-    return _compared(compiled.baseline, compiled.graph, accept, compiled.unchanged)
+    summary.show_problems(found.problems)
+    return found
 
 
-def _compared(baseline: Graph, current: Graph, accept: Sequence[str], unchanged: set[str] | None = None) -> Comparison:
+def _compared(
+    baseline: Graph, current: Graph, accept: Sequence[str], compiled: Compiled | None, tags: Sequence[str]
+) -> Comparison:
+    from dbt_oci_lineage.impact.changes import is_called
     from dbt_oci_lineage.impact.compare import compare
+    from dbt_oci_lineage.impact.selectors import plain_name
 
     if current.error:
         raise UserError(f"Nothing is compared, since dbt's last run failed before any node: {one_line(current.error)}")
-    found = compare(baseline, current, accept, unchanged)
-    for name in accept:
-        if not any(change.is_breaking and change.is_called(name) for change in found.changes):
-            messages.say(f"--accept {name} matches no breaking change.", is_trouble=True)
+    both = dataclasses.replace(baseline, projects=(*baseline.projects, *current.projects))
+    names = {given: plain_name(both, given) for given in accept}
+    found = compare(baseline, current, list(names.values()), compiled, tags)
+    for given, name in names.items():
+        is_spread = any(is_called(each.table, each.column, name) for each in found.spread or ())
+        if not (is_spread or any(change.is_breaking and change.is_called(name) for change in found.changes)):
+            messages.say(f"--accept {given} matches no breaking change.", is_trouble=True)
     return found

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
+from dbt_oci_lineage.dbt.code_readers import code_readers, code_words
 from dbt_oci_lineage.dbt.model import MAKES_TEMPORARY, Exposure, Manifest, Node, SemanticReader
 from dbt_oci_lineage.dbt.semantic_layer import SemanticLayer, words
 from dbt_oci_lineage.events.facets import Json
@@ -27,11 +28,23 @@ _CONFIG_KEYS = frozenset(
         *("materialized", "access", "group", "owner", "contract", "full_refresh", "incremental_strategy", "unique_key"),
         *("incremental_predicates", "on_schema_change", "partition_by"),
         *("event_time", "batch_size", "begin", "lookback"),
-        *("strategy", "updated_at", "hard_deletes", "snapshot_meta_column_names", "location", "format", "sql_header"),
+        *(
+            "strategy",
+            "updated_at",
+            "check_cols",
+            "hard_deletes",
+            "snapshot_meta_column_names",
+            "location",
+            "format",
+            "sql_header",
+        ),
         *("column_types", "delimiter", "quote_columns", "severity", "warn_if", "error_if", "where"),
     }
 )
 _INCREMENTAL_BLOCK = re.compile(r"\{%-?\s*if\b[^%]*\bis_incremental\(\)[^%]*%\}(.*?)\{%-?\s*endif", re.S)
+_FROM_THIS = re.compile(
+    r"\bselect\b((?:(?!\bselect\b).)*?)\bfrom\s*\{\{-?\s*this\s*-?\}\}(?!\s*(?:as\b|\w+\s+where))", re.S | re.I
+)
 _ENABLED_BY_JINJA = re.compile(r"""\benabled['"]?\s*[=:]\s*(?!\s|false\b)""", re.I)
 _MALFORMED = (msgspec.MsgspecError, LookupError, TypeError, AttributeError, ValueError)
 
@@ -91,10 +104,17 @@ def parse(raw: RawManifest) -> Manifest:
         log.warning("The manifest is v%s, newer than v%d, so some lineage may be missing.", version[1], NEWEST_VERSION)
     group_owners = {group.get("name"): group.get("owner") or {} for group in raw.groups.values()}
     nodes: dict[str, Node] = {}
+    contents: dict[str, Json] = {}
     faults: list[str] = []
     for unique_id, entry in (raw.nodes | raw.sources | raw.unit_tests | raw.functions).items():
         with _noting(unique_id, faults):
-            nodes[unique_id] = msgspec.convert(_reshape(msgspec.json.decode(entry), group_owners), Node)
+            contents[unique_id] = msgspec.json.decode(entry)
+            nodes[unique_id] = msgspec.convert(_reshape(contents[unique_id], group_owners), Node)
+    of_code: dict[str, tuple[SemanticReader, ...]] = defaultdict(tuple)
+    for unique_id, reading in nodes.items():
+        with _noting(unique_id, faults):
+            for read, reader in code_readers(reading, contents[unique_id], nodes):
+                of_code[read] += (reader,)
     graph, readers = Manifest(nodes), raw.semantic_models | raw.metrics | raw.saved_queries
     exposures: dict[str, tuple[Exposure, ...]] = defaultdict(tuple)
     for unique_id, entry in raw.exposures.items():
@@ -112,7 +132,7 @@ def parse(raw: RawManifest) -> Manifest:
     disabled = raw.disabled if isinstance(raw.disabled, dict) else {}
     left_out = frozenset({*raw.nodes, *raw.sources, *raw.unit_tests, *disabled} - nodes.keys())
     turned_off = frozenset(unique_id for unique_id in left_out & disabled.keys() if _is_turned_off(disabled[unique_id]))
-    return Manifest(nodes, dict(exposures), left_out, tuple(faults), dict(semantic), turned_off)
+    return Manifest(nodes, dict(exposures), left_out, tuple(faults), dict(semantic), turned_off, dict(of_code))
 
 
 @contextlib.contextmanager
@@ -145,6 +165,8 @@ def _reshape(node: Json, group_owners: dict[Any, Json]) -> Json:
     meta = (node.get("source_meta") or {}) | (node.get("meta") or {}) | (config.get("meta") or {})
     group = group_owners.get(node.get("group") or config.get("group") or "", {})
     column = node.get("column_name") or (test.get("kwargs") or {}).get("column_name")
+    blocks = " ".join(_INCREMENTAL_BLOCK.findall(node.get("raw_code") or ""))
+    written = config | (node.get("unrendered_config") or {})
     fields = {
         "unique_id": node["unique_id"],
         "name": node["name"],
@@ -160,7 +182,10 @@ def _reshape(node: Json, group_owners: dict[Any, Json]) -> Json:
         "code": node.get("compiled_code") or node.get("compiled_sql"),
         "description": node.get("description"),
         "preamble": _preamble(config),
-        "incremental_words": sorted(words(" ".join(_INCREMENTAL_BLOCK.findall(node.get("raw_code") or "")))),
+        "incremental_words": sorted(words(blocks)),
+        "own_words": sorted(code_words(" ".join(_FROM_THIS.findall(blocks)))),
+        "raw_code": node.get("raw_code"),
+        "place": {key: str(written[key]) for key in ("database", "schema", "alias") if written.get(key)},
         "columns": list(map(_column, (node.get("columns") or {}).values())),
         "config": {key: value for key, value in config.items() if key in _CONFIG_KEYS and value is not None},
         "tags": node.get("tags"),

@@ -66,7 +66,7 @@ class Exposure(Struct, frozen=True):
 
 
 class SemanticReader(Struct, frozen=True):
-    """A semantic model, a metric, a saved query, or an exposure of a metric."""
+    """A semantic model, a metric, a saved query or an exposure of a metric; or a test, a hook or a function."""
 
     unique_id: str
     name: str
@@ -87,8 +87,11 @@ class Node(Struct, frozen=True, kw_only=True):
     changed_at: float = 0.0
     language: str = "sql"
     code: str | None = None
+    raw_code: str = ""
+    place: Mapping[str, str] = {}  # its database, schema and alias where they are set, as written for every target
     preamble: tuple[str, ...] = ()  # its pre-hooks and sql_header as written, if they may make temporary tables
     incremental_words: tuple[str, ...] = ()  # of its `is_incremental()` blocks, in lower case
+    own_words: tuple[str, ...] = ()  # of those, the ones that it selects from its own table
     description: str = ""
     columns: tuple[DocumentedColumn, ...] = ()
     config: Mapping[str, Any] = {}
@@ -123,6 +126,9 @@ class Manifest(Struct, frozen=True):
     faults: tuple[str, ...] = ()  # why entries were left out
     semantic_readers: Mapping[str, tuple[SemanticReader, ...]] = {}  # by the node that they read
     turned_off: frozenset[str] = frozenset()  # of those left out, the ones that are disabled under every target
+    code_readers: Mapping[
+        str, tuple[SemanticReader, ...]
+    ] = {}  # tests, hooks and functions, by the node that they read
 
     def ancestors(self, node: Node) -> Iterator[Node]:
         return self.datasets(node.parents)
@@ -154,6 +160,9 @@ class NodeResult(Struct, frozen=True, kw_only=True):
     query_id: str | None = None
     age_seconds: float | None = None  # of a source's newest row
     statements: tuple[str, ...] = ()  # of its hooks, those that succeeded and may be lineage
+    # From a compile for `impact`.
+    asks_warehouse: bool = False  # its Jinja ran a query
+    incremental_code: str | None = None  # as it is once its table exists
 
 
 class Invocation(Struct, frozen=True, kw_only=True):

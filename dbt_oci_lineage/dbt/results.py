@@ -32,6 +32,8 @@ class _Row(Struct):
     compiled_code: str | None = None
     adapter_response: dict[str, Any] | None = None
     max_loaded_at_time_ago_in_s: float | None = None
+    asks_warehouse: bool = False
+    incremental_code: str | None = None
 
 
 def parse_all(rows: Iterable[msgspec.Raw], default_time: datetime) -> tuple[tuple[NodeResult, ...], tuple[str, ...]]:
@@ -63,6 +65,8 @@ def _result(row: _Row, default_time: datetime) -> NodeResult:
         rows=_rows(response),
         query_id=_query_id(response),
         age_seconds=row.max_loaded_at_time_ago_in_s,
+        asks_warehouse=row.asks_warehouse,
+        incremental_code=row.incremental_code,
     )
 
 

@@ -21,6 +21,7 @@ _STRUCTURE |= {"type", "jobType", "integration", "processingType", "severity", "
 # The names of tables, columns and nodes. They are not secrets, and masking them would falsify the lineage.
 _NAMES = {"name", "field", "column", "database", "schema", "alias", "unique_id", "uniqueId", "task", "assertion"}
 _NAMES |= {"unique_key", "event_time", "project_name", "target", "columns", "node", "parents", "testedNode", "leftOut"}
+_NAMES |= {"relation"}
 _ERRORS = {"message", "errorMessage", "stackTrace"}
 
 # A password or key in a URL or a connection string.

@@ -82,6 +82,8 @@ class Skipped(_Shape, frozen=True):
 class ProjectFacet(_Shape, frozen=True):
     nodes: list[Node] = []
     readers: list[Reader] = []
+    code_readers: list[Reader] = []
+    version: int = 1
     left_out: frozenset[str] = frozenset()
     skipped: list[Skipped] = []
 
@@ -108,6 +110,10 @@ class Facet(_Shape, frozen=True):
     broken_tests: list[Test] | None = None
 
 
+class DbtRun(Struct, frozen=True):
+    invocation_id: str | None = None
+
+
 class Facets(_Shape, frozen=True):
     schema: Facet = Facet()
     documentation: Facet = Facet()
@@ -121,6 +127,7 @@ class Facets(_Shape, frozen=True):
     data_quality_assertions: Facet = Facet()
     test: Facet = Facet()
     column_lineage: ColumnLineage | None = None
+    dbt_run: DbtRun = field(default=DbtRun(), name="dbt_run")
     dbt_model: Facet = field(default=Facet(), name="dbt_model")
     dbt_exposures: Facet = field(default=Facet(), name="dbt_exposures")
     own: Facet = field(default=Facet(), name=OWN_FACET)

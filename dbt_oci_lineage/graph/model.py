@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -81,6 +83,8 @@ class Definition(Struct, frozen=True):
     sql: str | None
     python: str | None
     incremental: Json  # its configuration
+    invocation_id: str | None = None
+    started_at: datetime | None = None  # of that invocation
 
 
 class Node(Struct, frozen=True, rename="camel"):
@@ -89,6 +93,13 @@ class Node(Struct, frozen=True, rename="camel"):
     materialized: str | None = None
     checksum: str | None = None
     incremental_words: frozenset[str] = frozenset()
+    own_words: frozenset[str] = frozenset()  # of those, the ones that it selects from its own table
+    file: str = ""
+    relation: tuple[str, str] | None = None  # a source's schema and table
+    place: Mapping[str, str] = {}  # its database, schema and alias, where they are configured
+    key_columns: Mapping[str, tuple[str, ...]] = {}  # by setting, such as unique_key
+    has_contract: bool = False
+    column_tags: Mapping[str, tuple[str, ...]] = {}
 
 
 @dataclass(frozen=True)
@@ -99,6 +110,8 @@ class Project:
     nodes: Mapping[str, Node]
     exposures: Mapping[str, tuple[Exposure, ...]]  # by the node that they read
     left_out: frozenset[str]  # nodes that another target may have
+    code_readers: Mapping[str, tuple[Exposure, ...]] = field(default_factory=dict)  # tests, hooks and functions
+    has_places: bool = False  # earlier releases listed neither those readers nor where nodes are configured to be
 
     def upstream(self, unique_id: str | None) -> set[str]:
         """Its parents, and theirs for as long as they are ephemeral."""
@@ -129,6 +142,10 @@ class Project:
 
 def package(unique_id: str | None) -> str:
     return "".join((unique_id or "").split(".")[1:2])
+
+
+def is_built(unique_id: str | None) -> bool:
+    return (unique_id or "").startswith(("model.", "seed.", "snapshot."))
 
 
 def label_of(unique_id: str) -> str:
@@ -201,6 +218,13 @@ class Graph:
 
     def upstream(self, ids: Iterable[str]) -> set[str]:
         return closure(ids, lambda id: self.tables[id].parents)
+
+    def parents_first(self) -> list[str]:
+        try:
+            return list(TopologicalSorter({id: table.parents for id, table in self.tables.items()}).static_order())
+        except CycleError:  # hooks and other producers may write in a circle, and dbt's own models cannot
+            models = {id: table.parents if is_built(table.node) else () for id, table in self.tables.items()}
+            return sorted(self.tables, key=lambda id: len(closure([id], models.__getitem__)))
 
     def find(self, wanted: str) -> tuple[Table, str | None]:
         """By `table` or `table.column`."""

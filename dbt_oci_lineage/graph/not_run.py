@@ -1,10 +1,10 @@
-"""The nodes that a failure kept from running. They have no events, so they come from the project's own list."""
+"""The nodes that have no events, as when a failure kept them from running. They come from the project's own list."""
 
 from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.graph.model import NOT_BUILT, Graph, Project, Status, Table, closure, label_of
+from dbt_oci_lineage.graph.model import NOT_BUILT, Graph, Project, Status, Table, closure, is_built, label_of
 
 
 def with_what_did_not_run(graph: Graph, skipped: Collection[str]) -> Graph:
@@ -20,6 +20,24 @@ def with_what_did_not_run(graph: Graph, skipped: Collection[str]) -> Graph:
                 tables[child.id] = replace(child, stale_after=cause)
                 pending.append((child.id, cause))
     return Graph(tables, graph.projects)
+
+
+def with_every_node(graph: Graph) -> Graph:
+    """So that an answer from a part of a project does not look like one about all of it."""
+    tables = dict(graph.tables)
+    for project in graph.projects:
+        ids = {table.node: table.id for table in sorted(tables.values(), key=lambda table: table.status is not None)}
+        by_place = {tuple(table.name.lower().split(".")[-2:]): table.id for table in tables.values()}
+        for unique_id, node in project.nodes.items():
+            if unique_id not in ids and not project.is_ephemeral(unique_id):
+                # A source may point at a model's table.
+                ids[unique_id] = by_place.get(tuple(map(str.lower, node.relation or ())), unique_id)
+                tables.setdefault(ids[unique_id], _without_events(unique_id, project))
+        for unique_id in project.nodes.keys() & ids.keys():
+            if is_built(unique_id) and not (table := tables[ids[unique_id]]).definition and not table.parents:
+                parents = sorted(ids[parent] for parent in project.upstream(unique_id) if parent in ids)
+                tables[table.id] = replace(table, parents=tuple(parents), exposures=project.exposures_of(table))
+    return Graph(tables, graph.projects, graph.error)
 
 
 def _with_project(tables: dict[str, Table], project: Project, skipped: Collection[str]) -> dict[str, Table]:

@@ -1,16 +1,17 @@
 """From events to a graph. Each fact about a table comes from the newest event that states it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime, timezone
 from itertools import chain
 
 from msgspec import Struct, ValidationError
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.event import Dataset, RunEvent, is_future
-from dbt_oci_lineage.events.facts import JobFacts
 from dbt_oci_lineage.graph import checks
-from dbt_oci_lineage.graph.facets import ColumnLineage, Facets, InputField, ProjectFacet, typed
+from dbt_oci_lineage.graph.facets import ColumnLineage, Facets, InputField, ProjectFacet, Reader, typed
 from dbt_oci_lineage.graph.labels import labels
 from dbt_oci_lineage.graph.model import (
     Check,
@@ -133,11 +134,11 @@ class _Reader:
         return tuple((self._checks.get(table.id, {}) | self._checks.get(table.node or "", {})).values())
 
     def _note_project(self, name: str, facet: ProjectFacet) -> None:
-        exposures: dict[str, tuple[Exposure, ...]] = defaultdict(tuple)
-        for reader in facet.readers:
-            exposures[reader.node] += (reader.exposure,)
+        nodes, has_places = {node.unique_id: node for node in facet.nodes}, facet.version > 1
         self._projects.pop(name, None)
-        self._projects[name] = Project(name, {n.unique_id: n for n in facet.nodes}, dict(exposures), facet.left_out)
+        self._projects[name] = Project(
+            name, nodes, _by_node(facet.readers), facet.left_out, _by_node(facet.code_readers), has_places
+        )
         for skipped in facet.skipped:
             self._skipped.add(skipped.unique_id)
             if skipped.unique_id.startswith(("test.", "unit_test.")):
@@ -168,7 +169,7 @@ class _Reader:
         if node and is_own_table and not facets.own.unique_id and table.node != node:  # it failed, so has no facets
             table = replace(table, node=node, kind=node.partition(".")[0])
         if node and is_own_table and status is Status.BUILT:
-            table = replace(table, definition=_definition(event.facts, job, facets))
+            table = replace(table, definition=_definition(event, job, run, facets))
         if status is Status.BUILT and event.facts.did_run and (node or _BUILD not in self._writes[id]):
             rows = typed(dataset.output_facets).output_statistics.row_count
             table = replace(table, built_at=event.event_time.isoformat(timespec="seconds"), rows=rows)
@@ -203,14 +204,30 @@ class _Reader:
         return replace(table, status=writes[0].status, error=writes[0].error, sql=writes[0].sql) if writes else table
 
 
-def _definition(facts: JobFacts, job: Facets, dataset: Facets) -> Definition:
+def _by_node(readers: Iterable[Reader]) -> dict[str, tuple[Exposure, ...]]:
+    found: dict[str, tuple[Exposure, ...]] = defaultdict(tuple)
+    for reader in readers:
+        found[reader.node] += (reader.exposure,)
+    return dict(found)
+
+
+def _started_at(event: RunEvent) -> datetime:
+    """Our run ids are UUIDv7s, which begin with the time at which dbt started."""
+    if found := re.match(r"([0-9a-f]{8})-([0-9a-f]{4})-7", event.run.run_id):
+        return datetime.fromtimestamp(int(found[1] + found[2], 16) / 1000, timezone.utc)
+    return event.event_time
+
+
+def _definition(event: RunEvent, job: Facets, run: Facets, dataset: Facets) -> Definition:
     incremental = (dataset.dbt_model.config or {}).get("incremental")
     return Definition(
-        project=facts.project,
-        target=facts.target,
+        project=event.facts.project,
+        target=event.facts.target,
         adapter=job.sql.dialect,
         checksum=job.own.checksum,
         sql=job.sql.query,
         python=job.source_code.source_code,
         incremental=incremental if isinstance(incremental, dict) else {},
+        invocation_id=run.dbt_run.invocation_id,
+        started_at=_started_at(event) if event.is_ours else event.event_time,
     )

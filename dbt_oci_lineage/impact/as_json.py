@@ -4,7 +4,7 @@ import json
 
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.graph.model import Exposure, Table
-from dbt_oci_lineage.impact.compare import Change, Comparison
+from dbt_oci_lineage.impact.changes import Change, Comparison
 from dbt_oci_lineage.impact.reach import Impact
 from dbt_oci_lineage.impact.tags import How, Spread
 
@@ -46,15 +46,28 @@ def _spread(found: Spread) -> Json:
 
 
 def _change(change: Change) -> Json:
-    verdict = {"breaking": change.is_breaking, "accepted": change.is_accepted}
+    readers = [{"name": each.name, "type": each.type, "node": each.unique_id} for each in change.impact.other_readers]
+    verdict = {
+        "other_readers": readers,
+        "reason": change.reason,
+        "breaking": change.is_breaking,
+        "accepted": change.is_accepted,
+    }
     return _impact(change.impact) | {"change": change.kind, "before": change.before, "after": change.after, **verdict}
 
 
 def _comparison(found: Comparison) -> Json:
+    spread = [
+        {"tag": each.tag, "table": _table(each.table), "column": each.column, "accepted": each.is_accepted}
+        for each in found.spread or ()
+    ]
     return {
         "compared": found.compared,
         "changes": list(map(_change, found.changes)),
         "new": list(map(_table, found.new)),
         "not_compared": [_table(each.table) | {"reason": each.reason} for each in found.not_compared],
         "rebuild": found.rebuild,
+        "full_refresh": found.full_refresh,
+        "blind_spots": found.blind_spots,
+        **({} if found.spread is None else {"spread": spread}),
     }

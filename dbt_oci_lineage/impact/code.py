@@ -1,8 +1,10 @@
 """A model's compiled SQL, less all that depends on where and when it was compiled."""
 
+import contextlib
 import hashlib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from datetime import datetime, time, timedelta, timezone
 
 _PART = r"""(?:"[^"]+"|`[^`]+`|\[[^\]]+\]|[\w$#]+)"""
 _NAME = re.compile(rf"""'[^']*'|(?<![\w$#.])({_PART})\.({_PART})(?:\.({_PART}))?""")
@@ -13,8 +15,9 @@ _EMPTY = re.compile(
     r"(?: _dbt_limit_subq_\w+)?"
 )
 _BATCH = rf"\(select \* from {_MARKED} where [^\n]+? >= [^\n]+? and [^\n]+? < [^\n']*'[^']+'(?:, '[^']+'\)|\))?\)"
-_TIME_OR_ID = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d\.\d{6}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_DATE = re.compile(r"\d{4}-?\d\d-?\d\d(?:[ T]\d\d:\d\d(?::\d\d)?)?")
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_INSTANT = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d\.(?!0{6}|9{6})\d{6}")  # nobody types such a time
+_TIME = re.compile(r"(?<!\d)(\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d)?)?|\d{8}(?:_?\d{2,6})?)(?!\d)")
 
 
 def marker(table_id: str) -> str:
@@ -27,7 +30,8 @@ def normalised(sql: str, tables: Mapping[tuple[str, str], str], places: Collecti
 
     def name(found: re.Match[str]) -> str:
         if not found[1]:
-            return "'?'" if found[0][1:-1].lower() in places else found[0]
+            text = found[0][1:-1]  # a macro may label rows with their table's name
+            return "'?'" if text.lower() in places else f"'{_NAME.sub(name, text)}'"
         parts = [part for part in found.groups() if part]
         plain = [part.strip('"`[]').lower() for part in parts]
         for end in reversed(range(2, len(parts) + 1)):
@@ -43,11 +47,38 @@ def normalised(sql: str, tables: Mapping[tuple[str, str], str], places: Collecti
     return sql
 
 
-def without_times(sql: str) -> str:
-    """For two compilations of one file, in which a date or an id can only be the run's own."""
-    return _DATE.sub("0", without_run_ids(sql))
+def without_run_ids(sql: str, invocation_id: str | None) -> str:
+    """`run_started_at` and `invocation_id`. If the events do not give that id, any UUID may be it."""
+    sql = _INSTANT.sub("0", sql)
+    return sql.replace(invocation_id, "0") if invocation_id else _UUID.sub("0", sql)
 
 
-def without_run_ids(sql: str) -> str:
-    """`run_started_at` and `invocation_id`."""
-    return _TIME_OR_ID.sub("0", sql)
+def with_old_times(old: str, new: str, old_start: datetime | None, new_start: datetime | None) -> str:
+    """For two compilations of one file: the new one, with the old one's dates wherever they only moved with the run."""
+    olds = _TIME.findall(old)
+    if not (old_start and new_start) or len(olds) != len(_TIME.findall(new)):
+        return new
+
+    def older(found: re.Match[str]) -> str:
+        was = olds.pop(0)
+        pairs = zip(_readings(was), _readings(found[0]), strict=False)
+        return was if any(_moved_with_run(a, b, old_start, new_start, len(was) <= 10) for a, b in pairs) else found[0]
+
+    return _TIME.sub(older, new)
+
+
+def _readings(literal: str) -> Iterator[datetime]:
+    """As a date and time, and as seconds or milliseconds since 1970."""
+    digits = re.sub(r"\D", "", literal)
+    if literal == digits and len(digits) in (10, 13):
+        yield datetime.fromtimestamp(int(digits[:10]), timezone.utc)
+    with contextlib.suppress(ValueError):  # it is only a number
+        yield datetime.strptime(digits.ljust(14, "0"), "%Y%m%d%H%M%S").replace(tzinfo=timezone.utc)
+
+
+def _moved_with_run(old: datetime, new: datetime, old_start: datetime, new_start: datetime, is_short: bool) -> bool:
+    if is_short and old.time() == new.time() == time():
+        is_today = all(abs((at.date() - start.date()).days) <= 1 for at, start in ((old, old_start), (new, new_start)))
+        return is_today or new.date() - old.date() == new_start.date() - old_start.date()  # "today" is in any time zone
+    is_now = all(abs(at - start) < timedelta(days=1) for at, start in ((old, old_start), (new, new_start)))
+    return is_now or abs((new - old) - (new_start - old_start)) < timedelta(minutes=2)

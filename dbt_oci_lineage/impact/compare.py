@@ -1,99 +1,136 @@
 """Each difference between this build and production, with what it reaches."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from dbt_oci_lineage.graph.model import Column, Graph, Status, Table, closure
-from dbt_oci_lineage.impact import types
+from dbt_oci_lineage.graph.model import Column, Edge, Graph, Table, closure, is_built
+from dbt_oci_lineage.graph.not_run import with_every_node
+from dbt_oci_lineage.impact import gaps, types
+from dbt_oci_lineage.impact.annotator import with_types
+from dbt_oci_lineage.impact.changes import Change, Comparison, NewlyTagged, is_called
+from dbt_oci_lineage.impact.compiled import Compiled
+from dbt_oci_lineage.impact.faults import Fault, Kind
 from dbt_oci_lineage.impact.logic import Difference, difference
 from dbt_oci_lineage.impact.matching import Match
-from dbt_oci_lineage.impact.reach import Impact, reach
-from dbt_oci_lineage.util.enums import StrEnum
-
-
-class Kind(StrEnum):
-    ADDED = "added"
-    DROPPED = "dropped"
-    RETYPED = "retyped"
-    CHANGED = "changed"
-    REMOVED = "removed"
-
-
-class Change(Struct, frozen=True):
-    kind: Kind
-    impact: Impact
-    before: str | None = None  # types
-    after: str | None = None
-    is_accepted: bool = False
-
-    @property
-    def is_widening(self) -> bool:
-        return bool(self.before and self.after and types.widens(self.before, self.after))
-
-    @property
-    def is_breaking(self) -> bool:
-        return self.kind not in (Kind.ADDED, Kind.CHANGED) and not self.is_widening and self.impact.is_breaking
-
-    def is_called(self, name: str) -> bool:
-        table, column = self.impact.table, f".{self.impact.column or ''}"
-        return table.is_called(name) or (
-            name.lower().endswith(column.lower()) and table.is_called(name[: -len(column)])
-        )
-
-
-class NotCompared(Struct, frozen=True):
-    table: Table
-    reason: str
-
-
-class Comparison(Struct, frozen=True):
-    compared: int
-    changes: tuple[Change, ...]
-    new: tuple[Table, ...]
-    not_compared: tuple[NotCompared, ...]
-    rebuild: tuple[str, ...]  # unique ids
-    selectors: tuple[str, ...]  # for those of them that are this project's
-    knows_project: bool  # so a removed model would have been seen
-
-    @property
-    def is_breaking(self) -> bool:
-        return any(change.is_breaking and not change.is_accepted for change in self.changes)
+from dbt_oci_lineage.impact.moves import moved_tables, readers_of_old_name
+from dbt_oci_lineage.impact.next_build import NextBuild
+from dbt_oci_lineage.impact.reach import SQL, Impact, Use, reach
+from dbt_oci_lineage.impact.tags import newly_reached
 
 
 def compare(
-    baseline: Graph, current: Graph, accept: Sequence[str] = (), unchanged: Collection[str] | None = None
+    baseline: Graph,
+    current: Graph,
+    accept: Sequence[str] = (),
+    compiled: Compiled | None = None,
+    tags: Sequence[str] = (),
 ) -> Comparison:
-    """`unchanged` is given for a compile. It holds the nodes whose code is the baseline's, which need no events."""
-    match = Match(baseline, current)
+    """`compiled` is given where `current` is from a compile, which has no events of unchanged models."""
+    match = Match(with_every_node(baseline), current)
     before, built = match.before.tables, match.built
     logic = {id: _difference(match, id) for id in built if id in before and before[id].definition}
-    if unchanged is not None:
+    if compiled:
         built = built | {id: _with_edges_of(before[id], built[id]) for id in logic if logic[id] == Difference()}
+        built = with_types(match, built, logic)
     graph = match.merged(built)
     known = [id for id in logic if built[id].has_schema and before[id].has_schema]
-    changes = [change for id in known for change in _of_columns(match, graph, id, logic[id], unchanged is not None)]
-    changes += [Change(Kind.CHANGED, reach(graph, graph.tables[id], None)) for id in logic if logic[id].rows]
+    changes = [change for id in known for change in _of_columns(match, graph, id, logic[id], compiled)]
+    moved = moved_tables(match)
+    next_build = NextBuild(match, graph, moved, _new_types(changes), compiled)
+    changes = _with_kept_types(changes, next_build.kept_types, graph, logic)
+    with_new_rows = [*(id for id in logic if logic[id].rows), *next_build.repointed]
+    changes += [Change(Kind.CHANGED, reach(graph, graph.tables[id], None)) for id in with_new_rows]
     changes += [Change(Kind.REMOVED, reach(graph, graph.tables[id], None)) for id in match.gone]
+    changes += [Change(Kind.MOVED, readers_of_old_name(match, graph, id)) for id in moved]
+    changes = _with_faults(changes, next_build.faults, graph)
+
     new = [table for id, table in built.items() if id not in before]
-    not_compared = list(_not_compared(match, logic, unchanged))
+    not_compared = list(gaps.not_compared(match, built, logic, next_build.doubts, compiled))
     # Where only a type is not known, the change of its expression has already been followed.
-    settled = {*_left_out(match), *(id for id in known if logic[id].is_known)}
+    settled = {*gaps.left_out(match), *(id for id in known if logic[id].is_known and id not in next_build.doubts)}
     doubtful = [each.table.id for each in not_compared if each.table.id not in settled]
     rebuild = (
         _altered(match, graph, changes) | {table.id for table in new} | closure(doubtful, graph.children.__getitem__)
     )
-    nodes = sorted(filter(None, (_node_built(graph.tables[id]) for id in rebuild - match.gone.keys())))
+    ids = rebuild - match.gone.keys()
+    nodes = sorted(filter(is_built, ((graph.tables[id].node or "") if id in graph.tables else id for id in ids)))
+    spread = [
+        NewlyTagged(tag, each.table, each.column, any(is_called(each.table, each.column, name) for name in accept))
+        for tag in tags
+        for each in newly_reached(match, graph, tag)
+    ]
     return Comparison(
-        compared=len({*known, *(unchanged or ())}),
+        compared=len({*known, *(compiled.unchanged if compiled else ())}),
         changes=tuple(replace(change, is_accepted=any(map(change.is_called, accept))) for change in changes),
         new=tuple(new),
         not_compared=tuple(not_compared),
         rebuild=tuple(nodes),
         selectors=tuple(node.split(".", 2)[2] for node in nodes if not match.project or node in match.project.nodes),
-        knows_project=match.project is not None,
+        blind_spots=tuple(gaps.blind_spots(match)),
+        spread=tuple(spread) if tags else None,
     )
+
+
+def _new_types(changes: Iterable[Change]) -> dict[str, dict[str, str]]:
+    found: dict[str, dict[str, str]] = defaultdict(dict)
+    for change in changes:
+        if change.kind is Kind.RETYPED and change.impact.column and change.after:
+            found[change.impact.table.id][change.impact.column.lower()] = change.after
+    return found
+
+
+def _with_kept_types(
+    changes: Sequence[Change], kept: set[tuple[str, str]], graph: Graph, logic: Mapping[str, Difference]
+) -> list[Change]:
+    """Where a table that is merged into keeps a column's type, its readers see no new type."""
+    place = {id: number for number, id in enumerate(graph.parents_first())} if kept else {}
+    unaffected, found = set(kept), dict(enumerate(changes))
+    for index, change in sorted(found.items(), key=lambda item: place.get(item[1].impact.table.id, 0)):
+        table, name = change.impact.table, (change.impact.column or "").lower()
+        if change.kind is not Kind.RETYPED:
+            continue
+        origins = {
+            (edge.table, edge.column.lower()) for c in table.columns if c.name.lower() == name for edge in c.origins
+        }
+        if origins & unaffected and name not in logic[table.id].columns:
+            unaffected.add((table.id, name))
+            del found[index]
+        elif (table.id, name) in kept:
+            found[index] = replace(change, keeps_type=True)
+    return list(found.values())
+
+
+def _with_faults(changes: Sequence[Change], faults: Iterable[Fault], graph: Graph) -> list[Change]:
+    """Each joins the change of its column, if there is one."""
+    found = list(changes)
+    for fault in faults:
+        kinds = (Kind.DROPPED, Kind.ADDED, Kind.RETYPED, Kind.MISSING, Kind.REORDERED)
+        keys = [
+            (each.impact.table.id, (each.impact.column or "").lower()) if each.kind in kinds else None for each in found
+        ]
+        if (key := (fault.table, fault.column or "")) not in keys:
+            found.append(Change(fault.kind, Impact(graph.tables[fault.table], fault.column)))
+            keys.append(key)
+        change = found[keys.index(key)]
+        impact, reader = change.impact, fault.reader
+        if isinstance(reader, str) and reader not in (fault.table, *(use.table.id for use in impact.uses)):
+            impact = replace(impact, uses=(Use(graph.tables[reader], (), SQL), *impact.uses))
+        elif (
+            reader
+            and not isinstance(reader, str)
+            and reader.unique_id not in (each.unique_id for each in impact.other_readers)
+        ):
+            impact = replace(impact, other_readers=(*impact.other_readers, reader))
+        found[keys.index(key)] = replace(
+            change,
+            impact=impact,
+            is_fault=True,
+            reason=change.reason or fault.reason or ("its own SQL names it" if reader == fault.table else None),
+            needs_full_refresh=change.needs_full_refresh or fault.needs_full_refresh,
+        )
+    return found
 
 
 def _difference(match: Match, id: str) -> Difference:
@@ -112,23 +149,57 @@ def _with_edges_of(old: Table, new: Table) -> Table:
     )
 
 
-def _of_columns(match: Match, graph: Graph, id: str, logic: Difference, is_inferred: bool) -> Iterator[Change]:
+def _of_columns(match: Match, graph: Graph, id: str, logic: Difference, compiled: Compiled | None) -> Iterator[Change]:
     table, key = graph.tables[id], match.model(id, True).rules.key
-    old, new = ({key(column.name): column for column in side.tables[id].columns} for side in (match.before, match.now))
+    old, new = ({key(column.name): column for column in each.columns} for each in (match.before.tables[id], table))
+    was_selected = _selected_in_baseline(match, id, old.keys() != new.keys())
     for name, was in old.items():
         if not (now := new.get(name)):
-            named_by = [child for child in graph.children[id] if match.latest(child).names(table, was.name)]
-            yield Change(Kind.DROPPED, reach(graph, table, was.name, named_by), was.type)
+            if was_selected is None or name.lower() in was_selected:
+                yield Change(Kind.DROPPED, _readers_of(match, graph, table, was.name, compiled), was.type)
             continue
         is_changed = name.lower() in logic.columns
         # SQL spells a type in its own way, so an inferred one counts only if something behind it has changed.
-        is_comparable = not is_inferred or is_changed or _is_passed_on(now)
+        is_comparable = not compiled or is_changed or _is_passed_on(now) or _has_retyped_origin(match, graph, now)
         if is_comparable and was.type and now.type and not types.is_same(was.type, now.type):
             yield Change(Kind.RETYPED, reach(graph, table, now.name), was.type, now.type)
             is_changed = is_changed and name.lower() not in logic.only_cast
         if is_changed:
             yield Change(Kind.CHANGED, reach(graph, table, now.name))
-    yield from (Change(Kind.ADDED, Impact(table, c.name), after=c.type) for name, c in new.items() if name not in old)
+    for name, column in new.items():
+        if name not in old and name.lower() not in (was_selected or ()):
+            yield Change(Kind.ADDED, Impact(table, column.name), after=column.type)
+
+
+def _selected_in_baseline(match: Match, id: str, is_needed: bool) -> Collection[str] | None:
+    """A table that is merged into may have long had more or fewer columns than its query, which is no change."""
+    model = match.model(id, False)
+    if not (is_needed and model.table.kind in ("incremental", "snapshot")):
+        return None
+    tables = (model.table, *model.parents)
+    reading = model.read(
+        {each.id: [c.name.lower() for c in each.columns] if each.has_schema else None for each in tables}
+    )
+    return reading.names if reading else None
+
+
+def _readers_of(match: Match, graph: Graph, table: Table, column: str, compiled: Compiled | None) -> Impact:
+    named_by = [child for child in graph.children[table.id] if match.latest(child).names(table, column)]
+    impact = reach(graph, table, column, named_by)
+    # A macro that asks the warehouse for columns will stop naming this one. Its model is listed as not compared.
+    asking = compiled.asking if compiled else {}
+    if all(use.table.id in asking and column.lower() not in asking[use.table.id] for use in impact.uses):
+        return replace(impact, uses=())
+    return impact
+
+
+def _has_retyped_origin(match: Match, graph: Graph, column: Column) -> bool:
+    def type_in(tables: Mapping[str, Table], edge: Edge) -> str | None:
+        columns = tables[edge.table].columns if edge.table in tables else ()
+        return next((each.type for each in columns if each.name == edge.column), None)
+
+    pairs = ((type_in(match.before.tables, edge), type_in(graph.tables, edge)) for edge in column.origins)
+    return any(old and new and not types.is_same(old, new) for old, new in pairs)
 
 
 def _is_passed_on(column: Column) -> bool:
@@ -141,59 +212,3 @@ def _altered(match: Match, graph: Graph, changes: Sequence[Change]) -> set[str]:
 
     reached = {table.id for c in changes for table in (c.impact.table, *(use.table for use in c.impact.uses))}
     return reached | closure({change.impact.table.id for change in changes if change.kind is Kind.ADDED}, passing_on)
-
-
-def _node_built(table: Table) -> str | None:
-    return table.node if (table.node or "").startswith(("model.", "seed.", "snapshot.")) else None
-
-
-def _left_out(match: Match) -> Collection[str]:
-    return match.project.left_out if match.project else ()
-
-
-def _not_compared(
-    match: Match, logic: Mapping[str, Difference], unchanged: Collection[str] | None
-) -> Iterator[NotCompared]:
-    before = match.before.tables
-    for id, table in (before | {id: t for id, t in match.now.tables.items() if t.status}).items():
-        if id in match.built:
-            reason = _gap(before[id], table, logic.get(id), unchanged is not None) if id in before else None
-        elif match.now.tables.get(id) is table:
-            reason = {Status.FAILED: "failed to build", Status.STOPPED: "stopped", Status.SKIPPED: "skipped"}.get(
-                table.status or Status.BUILT
-            )
-        elif table.node in _left_out(match):
-            reason = "disabled in this target"
-        elif unchanged is not None:
-            is_own = match.project and table.node in match.project.nodes and table.definition
-            reason = "did not compile" if is_own and table.node not in unchanged and id not in match.gone else None
-        else:
-            reason = "edited, but not built" if id not in match.gone and _is_edited(match, table) else None
-        if reason and _node_built(table):
-            yield NotCompared(table, reason)
-
-
-def _gap(old: Table, new: Table, logic: Difference | None, is_inferred: bool) -> str | None:
-    if logic is None:
-        return "not built in the baseline"
-    if not (old.has_schema and new.has_schema):
-        return "its columns are not known"
-    if not logic.is_known:
-        return "the events have neither its code nor a checksum"
-    is_seed = (new.node or "").startswith("seed.")
-    edited = [c for c in new.columns if c.name.lower() in logic.columns or (is_seed and logic.rows)]
-    untyped = [column.name for column in edited if is_inferred and not column.type]
-    return f"a build would give the type of {', '.join(untyped)}" if untyped else None
-
-
-def _is_edited(match: Match, table: Table) -> bool:
-    """Its own file, or that of an ephemeral model within it."""
-    project = match.project
-    if not (project and table.definition and table.node in project.nodes):
-        return False
-    earlier = next((each.nodes for each in match.before.graph.projects if each.name == project.name), {})
-    checksums = {
-        id: earlier[id].checksum for id in project.upstream(table.node) if id in earlier and project.is_ephemeral(id)
-    }
-    checksums[table.node or ""] = table.definition.checksum
-    return any(checksum not in (None, project.nodes[id].checksum) for id, checksum in checksums.items())

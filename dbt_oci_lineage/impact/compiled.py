@@ -1,14 +1,24 @@
 """Lineage from `dbt compile` alone. Unchanged tables have the baseline's columns, and the rest are inferred."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from datetime import datetime, timezone
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.dbt.model import Column, Ending, Manifest, Node, NodeResult, RelationName, WarehouseColumns
+from dbt_oci_lineage.dbt.code_readers import code_words
+from dbt_oci_lineage.dbt.model import (
+    Column,
+    Ending,
+    Manifest,
+    Node,
+    NodeResult,
+    RelationName,
+    ResourceType,
+    WarehouseColumns,
+)
 from dbt_oci_lineage.dbt.sources.parts import NodeResults, RunContext, Source
 from dbt_oci_lineage.graph.model import Graph, Table, closure
 from dbt_oci_lineage.graph.reading import graph_of
@@ -26,6 +36,9 @@ class Compiled(NamedTuple):
     graph: Graph  # of what has changed, and whatever takes its columns from that
     unchanged: set[str]  # unique ids
     problems: Sequence[str]
+    incremental_sql: Mapping[str, str]  # as it is once the table exists
+    asking: Mapping[str, set[str]]  # models whose Jinja runs a query, with the words of their files
+    unsure: set[str]  # of those, the ones whose SQL may differ only because CI lacks production's tables
 
 
 def trace_changes(source: Source, baseline: Graph) -> Compiled:
@@ -46,7 +59,16 @@ def trace_changes(source: Source, baseline: Graph) -> Compiled:
         lineage.collect(result for unique_id, result in changes.results.items() if unique_id in traced)
         jobs = lineage.final_jobs(changes.columns(context.manifest, traced))
         events = [*(event for job in jobs for event in job.events), lineage.end(ending)]
-    return Compiled(baseline, graph_of(events, problems.append), changes.unchanged, problems)
+    results, nodes = changes.results.items(), context.manifest.nodes
+    return Compiled(
+        baseline,
+        graph_of(events, problems.append),
+        changes.unchanged,
+        problems,
+        {unique_id: result.incremental_code for unique_id, result in results if result.incremental_code},
+        {unique_id: code_words(nodes[unique_id].raw_code) for unique_id, result in results if result.asks_warehouse},
+        changes.unsure,
+    )
 
 
 class _Changes:
@@ -54,11 +76,18 @@ class _Changes:
         self.baseline = baseline
         self.results: dict[str, NodeResult] = {}
         self.unchanged: set[str] = set()
+        self.unsure: set[str] = set()
         self._by_node = {t.node: t for t in sorted(baseline.tables.values(), key=lambda t: t.definition is not None)}
 
     def add(self, results: Sequence[NodeResult], context: RunContext) -> None:
         self.results |= {result.unique_id: result for result in results}
-        self.unchanged |= {result.unique_id for result in results if self._is_unchanged(result, context)}
+        for result in results:
+            parents = context.manifest.ancestors(context.manifest.nodes[result.unique_id])
+            sees_production = context.invocation.defers or all(each.kind is ResourceType.SOURCE for each in parents)
+            if self._is_unchanged(result, context):
+                self.unchanged.add(result.unique_id)
+            elif result.asks_warehouse and not sees_production:
+                self.unsure.add(result.unique_id)
 
     def _is_unchanged(self, result: NodeResult, context: RunContext) -> bool:
         """A quick test, made while dbt compiles. What fails it is compared in full."""
@@ -73,18 +102,24 @@ class _Changes:
         }
         old = {place_of(t): t.node or t.id for t in (*map(self.baseline.tables.__getitem__, table.parents), table)}
         new = {name[1:]: each.unique_id for each in (*context.manifest.ancestors(node), node) for name in _names(each)}
-        texts = (
-            code.normalised(sql, tables, places, False) for sql, tables in ((was.sql, old), (result.code or "", new))
+        run = context.invocation
+        before = code.without_run_ids(code.normalised(was.sql, old, places, False), was.invocation_id)
+        after = code.without_run_ids(
+            code.normalised(result.code or "", new, places, False), was.invocation_id and run.id
         )
-        return len(set(map(code.without_times if was.checksum else code.without_run_ids, texts))) == 1
+        return before == (code.with_old_times(before, after, was.started_at, run.started_at) if was.checksum else after)
 
     def to_trace(self, manifest: Manifest) -> set[str]:
         """What has changed, and whatever takes its columns from that without listing them."""
         readers: dict[str, list[str]] = {}
-        for unique_id in (unique_id for unique_id, result in self.results.items() if _STAR.search(result.code or "")):
+        for unique_id in (
+            unique_id
+            for unique_id, result in self.results.items()
+            if _STAR.search(result.code or "") and unique_id not in self.unsure
+        ):
             for parent in manifest.ancestors(manifest.nodes[unique_id]):
                 readers.setdefault(parent.unique_id, []).append(unique_id)
-        return closure(self.results.keys() - self.unchanged, lambda unique_id: readers.get(unique_id, ()))
+        return closure(self.results.keys() - self.unchanged - self.unsure, lambda unique_id: readers.get(unique_id, ()))
 
     def columns(self, manifest: Manifest, traced: set[str]) -> WarehouseColumns:
         named: dict[RelationName, Table | None] = {}

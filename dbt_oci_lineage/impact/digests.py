@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
+from dbt_oci_lineage.lineage.sql.scope import is_keyword
+
 Keeps = Callable[[exp.Expr], bool]  # whether a condition of WHERE counts
 
 _NOT_LOGIC = ("alias", "quoted", "with_", "hint", "comments")
@@ -49,6 +51,8 @@ class Digester:
     ) -> None:
         """`known` holds tables' columns. A table goes by its schema if that is a key there."""
         self.named: set[str] = set()  # the digests of all that the SQL refers to by name, used or not
+        self.missing: set[tuple[frozenset[str], str]] = set()  # names that no source has, with the tables behind those
+        self.line_up: list[tuple[tuple[str, ...], ...]] = []  # the columns of the two sides of each union by position
         self._known, self._keeps, self._has_casts = known, keeps, has_casts
 
     def shape(self, query: exp.Expr, outer: _Scope | None = None) -> Shape:
@@ -70,6 +74,7 @@ class Digester:
             names = dict.fromkeys(name for name, _ in (*left.columns, *named))
             columns = tuple((name, digest(left.guess(name), right.guess(name), rest)) for name in names)
         else:
+            self.line_up.append(tuple(tuple(name for name, _ in side.columns) for side in (left, right)))
             columns = tuple((a[0], digest(a[1], b[1])) for a, b in zip(left.columns, right.columns, strict=False))
         others = (digest(left.others, right.others),) if left.others or right.others else ()
         compares = query.args.get("distinct") or not isinstance(query, exp.Union)
@@ -139,6 +144,9 @@ class Digester:
         rows = self._add(join.this, scope)
         using = [name.name.lower() for name in join.args.get("using") or ()]
         self.named.update(shape.guess(name) for name in using for _, shape in scope.sources)
+        for name in using:
+            self._note_if_missing(name, [scope.sources[-1][1]])
+            self._note_if_missing(name, [shape for _, shape in scope.sources[:-1]])
         on = sorted(self._value(condition, scope) for condition in conditions(join.args.get("on")))
         kind = "" if join.kind in ("INNER", "OUTER", "CROSS") else join.kind
         return join.side, kind, join.method, rows, using, on, self._value(join.args.get("match_condition"), scope)
@@ -184,6 +192,7 @@ class Digester:
         if not isinstance(node, exp.Expr):
             return repr(node)
         if isinstance(node, exp.Column) and not node.is_star:
+            self._check(node, scope)
             self.named.add((found := _column(node, scope)).partition(" ")[0])
             return found
         if isinstance(node, exp.Query | exp.Table) and not isinstance(node.this, exp.Func):
@@ -198,6 +207,22 @@ class Digester:
         if node.is_star and not isinstance(node.parent, exp.Count):
             return digest([(shape.columns, shape.others) for _, shape in scope.sources])
         return self._structure(node, scope)
+
+    def _check(self, column: exp.Column, scope: _Scope) -> None:
+        *qualifiers, name = (part.name.lower() for part in column.parts)
+        scopes = [scope]
+        # An aggregate of an outer query's column is no way to read `max(x) from this`.
+        while scopes[-1].outer and (qualifiers or not isinstance(column.parent, exp.AggFunc)):
+            scopes.append(scopes[-1].outer)
+        sources = [source for each in scopes for source in each.sources]
+        if qualifiers:
+            self._note_if_missing(name, [shape for alias, shape in sources if alias == qualifiers[-1]][:1])
+        elif not (is_keyword(name) or name in dict(sources) or any(name in each.aliases for each in scopes)):
+            self._note_if_missing(name, [shape for _, shape in sources])
+
+    def _note_if_missing(self, name: str, shapes: Sequence[Shape]) -> None:
+        if shapes and not any(shape.others or shape.find(name) for shape in shapes):
+            self.missing.add((frozenset().union(*(shape.tables for shape in shapes)), name))
 
     def _structure(self, node: exp.Expr, scope: _Scope) -> str:
         skipped = () if isinstance(node, exp.PivotAlias) else _NOT_LOGIC

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from msgspec import Struct
+from msgspec import Struct, structs
 from sqlglot import exp
 
 from dbt_oci_lineage.graph.model import Definition, Table
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _KEYS_OF_ROWS = ("strategy", "unique_key")  # of an incremental model's configuration
 _END_OF_USERS_PYTHON = "# This part is user provided model code"
+_SHORT = 20_000  # characters
 _NEW_COLUMN = "a column that is yet to be added"
 
 
@@ -29,6 +30,14 @@ class Difference(Struct, frozen=True):
     only_cast: frozenset[str] = frozenset()  # of those
     rows: bool = False
     is_known: bool = True
+
+
+class Reading(Struct, frozen=True):
+    """What a model's SQL comes to, against some columns. Names are in lower case."""
+
+    names: tuple[str, ...] | None  # of its own columns, if all are known
+    missing: frozenset[tuple[tuple[str, ...], str]]  # names that it needs, each with the tables that should have had it
+    line_up: tuple[tuple[tuple[str, ...], ...], ...]
 
 
 def place_of(table: Table) -> tuple[str, str]:
@@ -57,7 +66,8 @@ class Model:
     def sql(self) -> str:
         tables = {place_of(table): table.id for table in (*self.parents, self.table)}
         has_batches = self.definition.incremental.get("strategy") == "microbatch"
-        return code.without_run_ids(code.normalised(self.definition.sql or "", tables, self.places, has_batches))
+        sql = code.normalised(self.definition.sql or "", tables, self.places, has_batches)
+        return code.without_run_ids(sql, self.definition.invocation_id)
 
     @cached_property
     def columns(self) -> dict[str, list[str]]:
@@ -70,24 +80,44 @@ class Model:
         return list(split(sql, self.rules.dialect))
 
     def tree(self, sql: str) -> exp.Expr | None:
-        """SQL that the run could not analyse within its limits is not tried here, where there are none."""
+        """Long SQL that the run could not analyse within its limits is not tried here, where there are none."""
         try:
-            statements = self.statements(sql) if self.table.has_column_lineage else []
+            statements = self.statements(sql) if self.table.has_column_lineage or len(sql) < _SHORT else []
             return parse(statements[0], self.rules.dialect) if len(statements) == 1 else None
         except (UnreadableError, RecursionError):
             return None  # the callers fall back on its words
 
     def names(self, parent: Table, column: str) -> bool:
         """Whether its SQL would fail without the column, even if nothing that it returns comes from that."""
-        if column.lower() not in self.sql.lower() or not (tree := self.tree(self.sql)):
+        if column.lower() not in self.sql.lower() or not (tree := self._tree):
             return False
         key = code.marker(parent.id)
         digester = Digester(self._with(key, column))
         return bool(_shape(digester, tree)) and digest(key, column.lower()) in digester.named
 
+    def with_sql(self, sql: str) -> "Model":
+        table = structs.replace(self.table, definition=structs.replace(self.definition, sql=sql))
+        return Model(table, self.parents, self.places)
+
+    def read(self, columns: Mapping[str, Sequence[str] | None]) -> Reading | None:
+        """Against these columns of its parents and of itself, by id. None if its SQL cannot be followed."""
+        ids = {code.marker(id): id for id in columns}
+        digester = Digester({marker: columns[id] or () for marker, id in ids.items()})
+        if not (self._tree and (shape := _shape(digester, self._tree))):
+            return None
+        missing = {
+            (tuple(sorted(ids[each] for each in tables if each in ids)), name) for tables, name in digester.missing
+        }
+        names = None if shape.others else tuple(name for name, _ in shape.columns)
+        return Reading(names, frozenset(missing), tuple(digester.line_up))
+
+    @cached_property
+    def _tree(self) -> exp.Expr | None:
+        return self.tree(self.sql) if self.sql else None
+
     def passes_on(self, parent: Table) -> bool:
         """Whether a new column of the parent would show in it, as through `*`."""
-        if not self.table.has_column_lineage or not (tree := self.tree(self.sql)):
+        if not self.table.has_column_lineage or not (tree := self._tree):
             return True
         known = (self.columns, self._with(code.marker(parent.id), _NEW_COLUMN))
         before, after = (_shape(Digester(columns), tree) for columns in known)
@@ -107,7 +137,10 @@ def difference(old: Model, new: Model, incremental_words: frozenset[str]) -> Dif
         return Difference(rows=_python(before.python) != _python(after.python))
     if not (before.sql and after.sql):
         return Difference(rows=not is_same_file) if before.checksum and after.checksum else Difference(is_known=False)
-    texts = [code.without_times(model.sql) if is_same_file else model.sql for model in (old, new)]
+    texts = [
+        old.sql,
+        code.with_old_times(old.sql, new.sql, before.started_at, after.started_at) if is_same_file else new.sql,
+    ]
     if texts[0] == texts[1]:
         return Difference()
     old_tree, new_tree = old.tree(texts[0]), new.tree(texts[1])

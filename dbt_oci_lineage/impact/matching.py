@@ -6,7 +6,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.graph.model import Edge, Graph, Project, Status, Table, package
+from dbt_oci_lineage.graph.model import Edge, Graph, Node, Project, Status, Table, package
 from dbt_oci_lineage.impact.logic import Model, place_of
 
 
@@ -59,6 +59,17 @@ class Match:
             self.gone.pop(ids[id] if is_renamed else "", None)
         self.now = Side(current, ids)
         self.built = {id: table for id, table in self.now.tables.items() if table.node and table.status is Status.BUILT}
+
+    @cached_property
+    def earlier(self) -> Project | None:
+        """This project, as the baseline lists it."""
+        name = self.project.name if self.project else None
+        return next((each for each in self.before.graph.projects if each.name == name), None)
+
+    def node(self, id: str) -> Node:
+        """As this project now has it."""
+        table = self.now.tables.get(id) or self.before.tables[id]
+        return (self.project and self.project.nodes.get(table.node or "")) or Node("")
 
     def model(self, id: str, is_current: bool) -> Model:
         both = [side.tables[id] for side in (self.before, self.now) if id in side.tables]

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dbt_oci_lineage.graph.model import Exposure, Graph, Table, label_of
+from dbt_oci_lineage.impact.selectors import plain_name
 from dbt_oci_lineage.util.enums import StrEnum
 
 
@@ -32,10 +33,11 @@ class Impact(Struct, frozen=True):
     exposures: tuple[Exposure, ...] = ()
     metrics: tuple[Exposure, ...] = ()  # with semantic models and saved queries
     upstream: tuple[Table, ...] = ()  # of an exposure, which has nothing downstream
+    other_readers: tuple[Exposure, ...] = ()  # in a comparison: tests, hooks and functions that would fail
 
     @property
     def is_breaking(self) -> bool:
-        return bool(self.uses or self.exposures or self.metrics)
+        return bool(self.uses or self.exposures or self.metrics or self.other_readers)
 
 
 def reach(graph: Graph, table: Table, column: str | None, named_by: Collection[str] = ()) -> Impact:
@@ -82,6 +84,7 @@ def split(readers: Collection[Exposure]) -> tuple[tuple[Exposure, ...], tuple[Ex
 
 def of_name(graph: Graph, name: str) -> Impact:
     """A table or a column; or else an ephemeral model, an exposure or a metric, which are no tables."""
+    name = plain_name(graph, name)
     if not any(table.is_called(name) for table in graph.tables.values()) and (
         found := _of_ephemeral(graph, name) or _of_reader(graph, name)
     ):

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from dbt_oci_lineage.impact.compare import Change, Comparison, Kind
+from dbt_oci_lineage.impact.changes import Change, Comparison
+from dbt_oci_lineage.impact.faults import Kind
 from dbt_oci_lineage.impact.reach import ROWS, SQL, UNKNOWN, Impact, Whole
 from dbt_oci_lineage.impact.tags import How, Spread
 from dbt_oci_lineage.util.text import count, markdown
@@ -16,8 +17,13 @@ Line = tuple[int, str]  # with its depth
 _WHOLE = {ROWS: "any row", UNKNOWN: "perhaps any column", SQL: "named in its SQL"}
 _MEANINGS = {
     ROWS: "it joins, filters, groups or sorts by what changed, or reads a table whose rows may differ.",
-    UNKNOWN: "it has no column lineage, as with a Python model, or reads a table that has none.",
+    UNKNOWN: "it has no column lineage, as with a Python model or one that has no events, or reads such a table.",
     SQL: "its query would fail, though no column that it returns comes from there.",
+}
+_READ_BY = {
+    Kind.MOVED: ", and its old name is still read by",
+    Kind.MISSING: ", and is needed by",
+    Kind.REORDERED: ", in",
 }
 _HOW = {
     How.TAGGED: "tagged",
@@ -26,7 +32,8 @@ _HOW = {
     How.CONDITION: "in a condition",
     How.MASKED: "masked",
 }
-_MOST_CHARACTERS = 14_000  # of a section. A comment on GitHub holds 65,536.
+_SHOWN = 5  # lines under one change, before the rest are folded
+_MOST_CHARACTERS = 10_000  # of a section. A comment on GitHub holds 65,536.
 
 
 class Section(NamedTuple):
@@ -55,16 +62,41 @@ def as_text(found: Impact | Spread | Comparison) -> str:
 
 def as_markdown(found: Impact | Spread | Comparison) -> str:
     page = _page(found)
-    mark = (":x: " if found.is_breaking else ":white_check_mark: ") if isinstance(found, Comparison) else ""
+    mark = ""
+    if isinstance(found, Comparison):
+        mark = ":x: " if found.is_breaking or found.has_spread else ":white_check_mark: "
     blocks = [f"**{mark}{markdown(page.verdict)}**"]
     for title, body, is_folded in (section for section in page.sections if section.lines):
-        items = _bounded([f"{'  ' * (depth - 1)}- {markdown(text)}" for depth, text in body])
+        items = _items(body)
         total = sum(depth == 1 for depth, _ in body)
         blocks.append(_folded(f"{title} ({total:,})", items) if title and is_folded else items)
     if page.command and len(page.command) < _MOST_CHARACTERS:
         fence = "```" + max(re.findall("`*", page.command))
         blocks.append(_folded("To rebuild only what can differ", f"{fence}sh\n{page.command}\n{fence}"))
     return "\n\n".join([*blocks, *(f"<sub>{line}</sub>" for line in _legend(page))])
+
+
+def _items(body: list[Line]) -> str:
+    """A long list under an item is folded, and is cut short before any item is."""
+    groups: list[tuple[str, list[str]]] = []
+    for depth, text in body:
+        if depth == 1:
+            groups.append((f"- {markdown(text)}", []))
+        else:
+            groups[-1][1].append(f"  - {markdown(text)}")
+    for most in (200, 20, _SHOWN):
+        lines = [line for item, below in groups for line in (item, *_below(below, most))]
+        if sum(map(len, lines)) + len(lines) <= _MOST_CHARACTERS:
+            return "\n".join(lines)
+    return _bounded([f"{item} {len(below):,} more" if below else item for item, below in groups])
+
+
+def _below(lines: list[str], most: int) -> list[str]:
+    if len(lines) <= _SHOWN + 2:
+        return lines
+    rest = [f"  - {len(lines) - most:,} more, which `--format text` shows"] if len(lines) > most else []
+    summary = f"  <details><summary>{len(lines) - _SHOWN:,} more</summary>"
+    return [*lines[:_SHOWN], "", summary, "", *lines[_SHOWN:most], *rest, "", "  </details>", ""]
 
 
 def _folded(title: str, body: str) -> str:
@@ -119,10 +151,25 @@ def _comparison(found: Comparison) -> Page:
         facts.append("no change")
     verdict = f"{count(len(breaks), 'breaking change') if breaks else 'No breaking change'}: {', '.join(facts)}"
     not_compared = [(1, f"{each.table.label}: {each.reason}") for each in found.not_compared]
-    if not found.knows_project:
-        not_compared.append((1, "Removed models: these events do not list the project's nodes"))
+    not_compared += [(1, text) for text in found.blind_spots]
+    spread = [
+        (
+            1,
+            _with_note(
+                f"{_name(each.table.label, each.column)} gets tag:{each.tag}", "accepted" if each.is_accepted else ""
+            ),
+        )
+        for each in found.spread or ()
+    ]
+    if spreading := sum(not each.is_accepted for each in found.spread or ()):
+        verdict = f"Tagged data spreads to {count(spreading, 'column')}. {verdict}"
+    refresh = shlex.join(node.split(".", 2)[2] for node in found.full_refresh)
     sections = [
         Section("Breaking", list(chain(*map(_change, breaks))), is_folded=False),
+        Section(
+            "Needs --full-refresh", [(1, f"dbt build --full-refresh --select {refresh}")] if refresh else [], False
+        ),
+        Section("Tagged data", spread, is_folded=not found.has_spread),
         Section("Accepted", list(chain(*map(_change, accepted)))),
         Section("Not breaking", list(chain(*map(_change, others)))),
         Section("New", [(1, table.label) for table in found.new]),
@@ -138,11 +185,17 @@ def _with_note(text: str, note: str) -> str:
 
 def _change(change: Change) -> Iterator[Line]:
     impact, types = change.impact, " -> ".join(filter(None, (change.before, change.after)))
-    what = "widened" if change.is_widening else str(change.kind)
+    what = "widened" if change.is_widening else "is missing" if change.kind is Kind.MISSING else str(change.kind)
     if change.kind is Kind.CHANGED:
         what = "has a new expression" if impact.column else "has new logic for its rows"
     text = _with_note(f"{_name(impact.table.label, impact.column)} {what}", types)
-    if impact.is_breaking:
+    if change.reason:
+        text += f": {change.reason}"
+    elif change.keeps_type:
+        text += " in its query, though the table keeps its type"
+    if impact.is_breaking and change.kind in _READ_BY:
+        text += _READ_BY[change.kind]
+    elif impact.is_breaking:
         text += ", and is used by" if change.is_breaking else ", which reaches"
     yield 1, text
     yield from _uses(impact, 2)
@@ -153,6 +206,7 @@ def _uses(impact: Impact, depth: int) -> Iterator[Line]:
         whole = _WHOLE[use.whole] if use.whole and impact.column else ""
         parts = "; ".join(filter(None, (", ".join(use.columns), whole))) if impact.column else ""
         yield depth, f"{use.table.label}: {parts}" if parts else use.table.label
+    yield from ((depth, f"{each.name} ({each.type})") for each in impact.other_readers)
     yield from _readers(impact, depth)
 
 

@@ -49,6 +49,17 @@ def widens(old: str, new: str) -> bool:
     return before.family == after.family and all(a <= b for a, b in zip(before.sizes, after.sizes, strict=True))
 
 
+def family(written: str) -> str:
+    """Types of one family take each other's values without failing, though perhaps not without rounding."""
+    name = _capacity(written).family
+    return "number" if name == "float" else "time" if re.match(r"date|timestamp", name) else name
+
+
+def accepts(column: str, value: str) -> bool:
+    """Whether a value of one type can be stored in a column of another, whatever the data."""
+    return family(column) in (family(value), "text")
+
+
 def _capacity(written: str) -> Capacity:
     text = written.lower().replace(" ", "")
     brackets = re.fullmatch(r"(\w+)(?:\(([\w*,-]+)\))?(\w*)", text)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from msgspec.structs import replace
-from support.builds import Warehouse, graph
+from support.builds import graph
 from support.events import assert_valid, writers
 
 from dbt_oci_lineage.dbt.model import DocumentedColumn, Exposure, SemanticReader
@@ -27,16 +27,6 @@ CHAIN = {
 }
 NO_PRICE = {"fleet": "select id, colour from raw.bikes"}
 BOARD = {"model.shop.worth": (Exposure("exposure.shop.board", "board", "dashboard"),)}
-
-
-@pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
-
-
-@pytest.fixture
-def warehouse(cache):
-    return Warehouse(cache)
 
 
 @pytest.fixture

@@ -4,6 +4,10 @@ import shutil
 import pytest
 from support.events import content
 
+from dbt_oci_lineage.events.files import read_events
+from dbt_oci_lineage.graph.reading import graph_of
+from dbt_oci_lineage.impact.reach import of_name
+
 pytestmark = pytest.mark.xdist_group("example")
 
 
@@ -108,9 +112,10 @@ def test_a_compile_finds_a_break_and_builds_nothing(built):
     assert [(c["table"]["node"], c["column"], c["change"], c["breaking"]) for c in found["changes"]] == [
         ("model.bike_share.stg_trips", "started_at", "changed", False),
         ("model.bike_share.stg_trips", "minutes", "dropped", True),
-        ("model.bike_share.fct_trips", "minutes", "dropped", False),
+        ("model.bike_share.fct_trips", "minutes", "dropped", True),
     ]
-    assert found["not_compared"][0]["reason"] == "a build would give the type of started_at"
+    assert found["full_refresh"] == ["model.bike_share.fct_trips"]
+    assert found["not_compared"] == []
     assert built.events_file.read_bytes() == (built.project / "prod.jsonl").read_bytes()
     assert [name for name in built.columns() if ".ci." in name] == []
 
@@ -130,3 +135,62 @@ def test_mermaid_around_a_table(example):
     ]
     assert chart.count(" --> ") == 1
     assert chart.count(" -.-> ") == 1
+
+
+@pytest.mark.parametrize(
+    ("selector", "label"),
+    [
+        ("source:app.trips", "app.trips"),
+        ("source:bike_share.app.trips.id", "app.trips.id"),
+        ("stg_trips+", "stg_trips"),
+        ("models/staging/stg_trips.sql", "stg_trips"),
+        ("path:models/staging/stg_trips.sql+", "stg_trips"),
+        ("file:stg_trips.sql", "stg_trips"),
+        ("fqn:bike_share.staging.stg_trips", "stg_trips"),
+        ("staging.stg_trips", "stg_trips"),
+    ],
+)
+def test_dbts_selectors_name_a_node(example, selector, label):
+    found = of_name(graph_of(read_events([example.events_file], pytest.fail), pytest.fail), selector)
+    assert ".".join(filter(None, (found.table.label, found.column))) == label
+
+
+def test_several_files_follow_one_option(site):
+    tables = [{"namespace": "db", "name": name} for name in "abc"]
+    site.write({f"{n}.json": json.dumps(content(str(n), inputs=[tables[n]], outputs=[tables[n + 1]])) for n in (0, 1)})
+    assert site.run("impact", "--events", "0.json", "1.json", "a").stdout.startswith("a reaches 2 tables")
+
+
+@pytest.mark.every_dbt
+def test_a_compile_sees_the_incremental_branch_and_new_types_and_doubts_a_macro_that_asks(site):
+    newer = "{% if is_incremental() %} where COLUMN > (select max(COLUMN) from {{ this }}) {% endif %}"
+    log = "{{ config(materialized='incremental', on_schema_change='append_new_columns') }} "
+    log += "select * from {{ ref('base') }}"
+    names = "adapter.get_columns_in_relation(ref('other')) | map(attribute='name') | join(', ')"
+    site.add_project(
+        {
+            "models/base.sql": "select 1 as id, 2 as price",
+            "models/other.sql": "select 1 as id",
+            "models/log.sql": log + newer.replace("COLUMN", "id"),
+            "models/listed.sql": f"select {{{{ {names} or 0 }}}} from {{{{ ref('other') }}}}",
+        }
+    )
+    site.run("run", "--target-path=prod", "--oci-dry-run")
+    command = "impact", "-t", "ci", "--baseline", "prod/openlineage.jsonl", "--compile", "--format=json", "--oci-strict"
+    run = site.run(*command)
+    found = json.loads(run.stdout)
+    assert run.code == 3
+    assert found["changes"] == []
+    assert [each["node"] for each in found["not_compared"]] == ["model.shop.listed"]
+    site.write(
+        {
+            "models/base.sql": "select 1 as id, 2 || ' EUR' as price, 3 as seen",
+            "models/log.sql": log + newer.replace("COLUMN", "seen"),
+        }
+    )
+    found = json.loads(site.run(*command).stdout)
+    breaks = {
+        (c["table"]["node"].rpartition(".")[2], c["column"], c["change"]) for c in found["changes"] if c["breaking"]
+    }
+    assert breaks == {("base", "price", "retyped"), ("log", "price", "retyped"), ("log", "seen", "added")}
+    assert found["full_refresh"] == ["model.shop.log"]

@@ -1,11 +1,14 @@
 """Two versions of one model's compiled SQL. The tables t(k, a, b) and u(k, x) are in `prod`, and in `ci` too."""
 
+from datetime import datetime, timezone
+
 import pytest
 
 from dbt_oci_lineage.graph.model import Column, Definition, Table
 from dbt_oci_lineage.impact.logic import Model, difference
 
 BASE = "select t.k, a + 1 as v, x from prod.t join prod.u on t.k = u.k where b > 0 and x = 'a'"
+STARTS = {"prod": datetime(2026, 3, 1, 2, tzinfo=timezone.utc), "ci": datetime(2026, 3, 4, 15, tzinfo=timezone.utc)}
 
 
 def table(schema, name, columns, **more):
@@ -18,7 +21,15 @@ def table(schema, name, columns, **more):
 def changed(old, new, kind="table", is_same_file=False, words="", strategy=None):
     def model(schema, sql):
         definition = Definition(
-            "shop", schema, "duckdb", "same" if is_same_file else sql, sql, None, {"strategy": strategy}
+            "shop",
+            schema,
+            "duckdb",
+            "same" if is_same_file else sql,
+            sql,
+            None,
+            {"strategy": strategy},
+            "run-id",
+            STARTS[schema],
         )
         own = table(schema, "m", "kvx", kind=kind, definition=definition, has_column_lineage=True)
         parents = [table(s, name, columns) for s in {"prod", schema} for name, columns in (("t", "kab"), ("u", "kx"))]
@@ -125,3 +136,25 @@ def test_an_incremental_model_built_afresh_is_no_change(sql, more):
 def test_an_incremental_model_can_still_change():
     old = "select k, a as v from prod.t where a > 0 and b >= current_date - 3"
     assert changed(old, AFRESH.replace("a as", "-a as"), "incremental", words="b") == "v rows"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("'2026-03-01'", "'2026-03-04'", ""),
+        ("'2026-02-22'", "'2026-02-25'", ""),
+        ("20260301", "20260304", ""),
+        ("'2026-03-01 02:00:00'", "'2026-03-04 15:00:01'", ""),
+        ("1772330400", "1772636400", ""),
+        ("'2020-01-01'", "'2026-03-04'", "rows"),
+        ("'2020-01-01'", "'2020-01-02'", "rows"),
+        ("10000000", "20000000", "rows"),
+        ("'11111111-1111-4111-8111-111111111111'", "'22222222-2222-4222-8222-222222222222'", "rows"),
+    ],
+)
+def test_in_an_unedited_file_only_a_date_that_moves_with_the_run_is_no_change(old, new, expected):
+    assert changed(f"{BASE} and b > {old}", f"{BASE} and b > {new}", is_same_file=True) == expected
+
+
+def test_a_tables_name_in_a_string_is_no_change():
+    assert changed('select k, \'"db"."prod"."t"\' as v from prod.t', 'select k, \'"db"."ci"."t"\' as v from ci.t') == ""

@@ -1,10 +1,11 @@
 """The whole project in brief, for `openlineage.jsonl` alone. It tells `impact` and `graph` of what did not run."""
 
+import re
 from collections.abc import Iterable
 
 import msgspec
 
-from dbt_oci_lineage.dbt.model import Manifest, Node, ResourceType
+from dbt_oci_lineage.dbt.model import DocumentedColumn, Manifest, Node, ResourceType
 from dbt_oci_lineage.events.facets import Json, own_facet
 from dbt_oci_lineage.lineage.facets.common import present, tags_of
 
@@ -16,8 +17,10 @@ def project(manifest: Manifest, skipped: Iterable[str]) -> Json | None:
     skipped_nodes = [manifest.nodes[unique_id] for unique_id in sorted(skipped)]
     return own_facet(
         "project",
+        version=2,
         nodes=[_node(node) for node in manifest.nodes.values() if node.is_dataset or node.is_ephemeral],
         readers=[_reader(reader) | {"node": node} for node, of_node in readers for reader in of_node],
+        codeReaders=[_reader(each) | {"node": node} for node, found in manifest.code_readers.items() for each in found],
         leftOut=sorted(unique_id for unique_id in manifest.left_out - manifest.turned_off if _builds(unique_id)),
         skipped=[present({"uniqueId": node.unique_id, "testedNode": node.tested_node}) for node in skipped_nodes],
     )
@@ -36,8 +39,34 @@ def _node(node: Node) -> Json:
         "checksum": node.checksum,
         "incrementalWords": node.incremental_words,
         "tags": list(tags_of(node)) if node.is_ephemeral else None,
+        "file": node.file,
+        "relation": [node.relation.schema or "", node.relation.identifier]
+        if node.kind is ResourceType.SOURCE
+        else None,
+        "place": dict(node.place),
+        "ownWords": node.own_words,
+        "keyColumns": _key_columns(node),
+        "hasContract": bool((node.config.get("contract") or {}).get("enforced")),
+        "columnTags": {column.name: keys for column in node.columns if (keys := _tag_keys(column))},
     }
     return {name: value for name, value in fields.items() if value}
+
+
+def _key_columns(node: Node) -> dict[str, list[str]]:
+    """The columns that dbt's own statements name when they merge new rows into the table."""
+    found = {}
+    for key in ("unique_key", "updated_at", "check_cols") if node.materialized in ("incremental", "snapshot") else ():
+        given = node.config.get(key)
+        names = given if isinstance(given, list) else [given] if isinstance(given, str) and given != "all" else []
+        if plain := [name.strip('"') for name in map(str, names) if re.fullmatch(r'\w+|"[^"]+"', name)]:
+            found[key] = [
+                name for name in plain if not name.lower().startswith(("current_", "sysdate", "systimestamp"))
+            ]
+    return found
+
+
+def _tag_keys(column: DocumentedColumn) -> list[str]:
+    return [tag["key"] for tag in tags_of(column) if tag["value"] != "false"]
 
 
 def _builds(unique_id: str) -> bool:

@@ -29,6 +29,11 @@ _CLAUSES = (Subtype.JOIN, Subtype.FILTER, Subtype.GROUP_BY, Subtype.SORT)
 _TYPE_KEEPERS = (exp.Alias, exp.Paren, exp.Min, exp.Max)
 
 
+def is_keyword(word: str) -> bool:
+    """Whether it may be a pseudo-column or a date's part, on some warehouse."""
+    return bool(_PSEUDO_COLUMN.fullmatch(word) or _DATE_PART.fullmatch(word)) or word.lower() == "level"
+
+
 @dataclass
 class Scope:
     rules: DialectRules

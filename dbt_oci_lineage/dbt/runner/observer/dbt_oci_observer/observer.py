@@ -13,7 +13,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from . import statements, tables
+from . import compiling, statements, tables
 from .options import OPTIONS, restore
 
 SECTIONS = (
@@ -33,6 +33,7 @@ class Observer:
         self.is_heard = False  # the last record reached the journal
         self.finished: dict[str, Any] = {}
         self.batch_code: dict[str, str] = {}
+        self.renderings: compiling.Renderings | None = None
         self.error: str | None = None
         self.sending: dict[int, tuple[Any, Any, str] | None] = {}  # by thread: the task, the node and the statement
         self.handlers: dict[str, Callable[[Any], None]] = {
@@ -82,7 +83,10 @@ class Observer:
             self.write("loaded", command=command)
             manager.callbacks.append(self)
             if command == "compile":
-                compile_only_tables()
+                compiling.compile_only_tables()
+            if command == "compile" and not OPTIONS["queries_columns"]:
+                self.renderings = compiling.Renderings()
+                self.renderings.compile_both_branches()
 
     def node_started(self, _: Any) -> None:
         caller = running_node()
@@ -138,6 +142,8 @@ class Observer:
     def statement_sent(self, data: Any) -> None:
         thread = threading.get_ident()
         self.sending[thread] = None
+        if self.renderings:
+            self.renderings.note_query(data.node_info.unique_id)
         if (sender := statements.sender()) and (sql := statements.of_interest(data.sql)):
             self.sending[thread] = (*sender, sql)
 
@@ -172,6 +178,9 @@ class Observer:
             "compiled_code": self.batch_code.get(node.unique_id) or getattr(node, "compiled_code", None),
             "max_loaded_at_time_ago_in_s": getattr(result, "age", None),
         }
+        if self.renderings:
+            row["asks_warehouse"] = node.unique_id in self.renderings.asking
+            row["incremental_code"] = self.renderings.incremental_code.get(node.unique_id)
         self.write("node_finished", row=row)
         self.finished[node.unique_id] = result
 
@@ -207,12 +216,3 @@ def is_batch(runner: Any) -> bool:
 
 def is_microbatch(node: Any) -> bool:
     return (node.config.get("materialized"), node.config.get("incremental_strategy")) == ("incremental", "microbatch")
-
-
-def compile_only_tables() -> None:
-    """For `sync`. Compiling a hook would run its macros, and one bad model must not stop the rest."""
-    from dbt.task import compile as task
-
-    task.EXECUTABLE_NODE_TYPES = [kind for kind in task.EXECUTABLE_NODE_TYPES if kind in ("model", "seed", "snapshot")]
-    task.CompileTask.raise_on_first_error = lambda _: False
-    task.CompileTask.MARK_DEPENDENT_ERRORS_STATUSES = []

@@ -1,0 +1,49 @@
+"""Models whose database, schema or alias has changed, and whatever still reads their old names."""
+
+from msgspec.structs import replace
+
+from dbt_oci_lineage.graph.model import Graph, Node, Table, is_built
+from dbt_oci_lineage.impact.logic import place_of
+from dbt_oci_lineage.impact.matching import Match
+from dbt_oci_lineage.impact.reach import SQL, Impact, Use
+
+
+def moved_tables(match: Match) -> list[str]:
+    """By their configuration, since CI's own schema says nothing of production's."""
+    found = []
+    for id, table in match.before.tables.items():
+        node = match.node(id)
+        if is_built(node.unique_id) and table.definition and id not in match.gone:
+            was = match.earlier.nodes.get(node.unique_id) if match.earlier and match.earlier.has_places else None
+            if _place(node) != _place(was) if was else _contradicts(node, table):
+                found.append(id)
+    return found
+
+
+def readers_of_old_name(match: Match, graph: Graph, id: str) -> Impact:
+    """A `ref` follows the model. A source, SQL that spells the name out, and another producer's job do not."""
+    table, old_place = match.before.tables[id], place_of(match.before.tables[id])
+    projects = [*match.before.graph.projects, *filter(None, [match.project])]
+    latest = {project.name: project for project in projects}.values()
+    sources = {
+        n.unique_id for p in latest for n in p.nodes.values() if tuple(map(str.lower, n.relation or ())) == old_place
+    }
+    uses = []
+    for child in (graph.tables[child] for child in graph.children[id]):
+        reads = {node for project in latest for node in project.upstream(child.node)}
+        if table.node not in reads or sources & reads:
+            uses.append(Use(child, (), SQL))
+    exposures = {each: None for project in latest for source in sources for each in project.exposures.get(source, ())}
+    return Impact(replace(table, id=id), None, tuple(uses), tuple(exposures))
+
+
+def _place(node: Node) -> dict[str, str]:
+    """An alias that only repeats the model's name moves nothing."""
+    name = "_".join(node.unique_id.split(".")[2:]).lower()
+    return {key: value.lower() for key, value in node.place.items() if (key, value.lower()) != ("alias", name)}
+
+
+def _contradicts(node: Node, table: Table) -> bool:
+    """For a baseline that does not say how a node was configured, and has only its table's name."""
+    (schema, name), place = place_of(table), {key: value for key, value in _place(node).items() if "{" not in value}
+    return place.get("alias", name) != name or not schema.endswith(place.get("schema", ""))

@@ -1,0 +1,245 @@
+"""Production's next build, table by table: the columns that each will have, and whether its readers find theirs."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from itertools import zip_longest
+
+from msgspec.structs import replace
+
+from dbt_oci_lineage.dbt.code_readers import COLUMN_TEST
+from dbt_oci_lineage.graph.model import Exposure, Graph, Status, Table, is_built
+from dbt_oci_lineage.impact import code, types
+from dbt_oci_lineage.impact.compiled import Compiled
+from dbt_oci_lineage.impact.faults import Fault, Kind
+from dbt_oci_lineage.impact.logic import Model, Reading
+from dbt_oci_lineage.impact.matching import Match
+from dbt_oci_lineage.impact.merging import RULES, Merge
+
+Columns = Sequence[str] | None  # in lower case. None: not known.
+
+
+class NextBuild:
+    def __init__(
+        self,
+        match: Match,
+        graph: Graph,
+        moved: Collection[str],
+        retyped: Mapping[str, Mapping[str, str]],
+        compiled: Compiled | None,
+    ) -> None:
+        """`retyped` holds columns' new types, by table."""
+        self.faults: list[Fault] = []
+        self.doubts: dict[str, str] = {}  # by table: why it cannot be judged
+        self.repointed: list[str] = []  # tables that were not built, and whose `ref` now leads elsewhere
+        self.kept_types: set[tuple[str, str]] = set()  # retyped columns whose tables will keep the old type
+        self._match, self._graph, self._moved, self._retyped, self._compiled = match, graph, moved, retyped, compiled
+        self._old = {id: _names(table) for id, table in match.before.tables.items()}
+        self._next = {id: _names(table) for id, table in graph.tables.items()}
+        self._merges: dict[str, Merge] = {}
+        self._ignored: dict[str, dict[str, str]] = defaultdict(dict)  # columns that only CI has, and the model to blame
+        self._order = graph.parents_first()
+        for id in self._order:
+            if is_built(graph.tables[id].node) and id not in match.gone:
+                self._build(id)
+        self._check_code_readers()
+
+    def _build(self, id: str) -> None:
+        match, node = self._match, self._match.node(id)
+        is_built_now = id in match.built
+        has_failed = id in match.now.tables and match.now.tables[id].status is Status.FAILED
+        model = self._failed_model(id) if has_failed else match.latest(id)
+        instead = {} if is_built_now or has_failed else self._new_parents(id, model)
+        parents = {
+            parent.id: self._next.get(instead.get(parent.id, parent.id), _names(parent)) for parent in model.parents
+        }
+        has_other_parents = any(
+            self._ignored[each] or names != self._old.get(each, names) for each, names in parents.items()
+        )
+        if self._compiled and id in self._compiled.asking and has_other_parents:
+            self.doubts[id] = "its macros ask the warehouse, which does not have this change's columns"
+            return
+        merge = None
+        if is_built_now and id not in self._moved:
+            merge = Merge.of(match.before.tables.get(id), match.built[id])
+        # What CI has built against the same columns needs no reading.
+        if not (has_other_parents or has_failed or instead or merge or (is_built_now and self._compiled)):
+            return
+        if merge and self._compiled and (sql := self._compiled.incremental_sql.get(id)):
+            model = model.with_sql(sql)
+        reading = model.read({id: self._old.get(id) if merge or not is_built_now else None} | parents)
+        if reading:
+            self._check_reading(id, model, reading, instead, merge, is_proven=is_built_now and not self._compiled)
+        self._note_columns(id, model, reading, merge)
+        if merge and not (self._compiled and id in self._compiled.incremental_sql) and node.incremental_words:
+            self._check_incremental_words(id, model, merge)
+
+    def _note_columns(self, id: str, model: Model, reading: Reading | None, merge: Merge | None) -> None:
+        table, query = model.table, self._next[id]
+        names = reading.names if reading else None
+        if names and query is not None:
+            inherited = {name: root for parent in model.parents for name, root in self._ignored[parent.id].items()}
+            self._ignored[id] = {name: inherited[name] for name in query if name not in names and name in inherited}
+            if id not in self._match.built and table.kind in ("table", "view"):
+                query = names if not any(map(str.isdecimal, names)) else query  # a number stands for one with no name
+            elif self._compiled and self._match.node(id).has_contract and not self._ignored[id]:
+                why = "its SQL no longer matches its enforced contract"
+                self.faults += [Fault(id, name, Kind.MISSING, why) for name in sorted(set(query) ^ set(names))]
+            query = [name for name in query if name not in self._ignored[id]]
+        if merge and query is not None:
+            self._merges[id] = merge
+            self.faults += merge.faults(query, self._retyped.get(id, {}), self._match.node(id))
+            if merge.mode == "snapshot" and names:
+                own = [name for name in query if name not in names and name not in (self._old[id] or ())]
+                self.faults += [
+                    merge.lacks(name, "dbt cannot add its own columns to an existing snapshot") for name in own
+                ]
+            if not RULES[merge.mode].drops:
+                self.kept_types.update((id, name) for name in self._retyped.get(id, ()))
+            kept = merge.next_columns(query)
+            self._ignored[id] |= {name: id for name in query if name not in kept}
+            query = kept
+        self._next[id] = query
+
+    def _check_reading(
+        self, id: str, model: Model, reading: Reading, instead: Mapping[str, str], merge: Merge | None, is_proven: bool
+    ) -> None:
+        """`is_proven`: CI has run this SQL, so a name that CI's tables lacked too is no column at all."""
+        old = {parent.id: self._old.get(parent.id, _names(parent)) for parent in (model.table, *model.parents)}
+        not_columns = self._words_that_are_no_columns(id)
+        in_ci = {name for parent in (model.table, *model.parents) for name in _names(parent) or ()}
+        for tables, name in sorted(reading.missing):
+            if name in not_columns or (is_proven and name not in in_ci):
+                continue
+            if merge and tables == (id,):
+                self.faults.append(merge.lacks(name, "its is_incremental() branch reads it from production's table"))
+            else:
+                self._note_missing([instead.get(table, table) for table in tables if table != id] or [id], name, id)
+        if reading.line_up and (as_before := model.read(old)) and _pairs(reading) - _pairs(as_before):
+            changed = [
+                each.id for each in model.parents if self._next.get(instead.get(each.id, each.id)) != old[each.id]
+            ]
+            why = "its columns no longer line up in a union"
+            self.faults += [Fault(instead.get(table, table), None, Kind.REORDERED, why, id) for table in changed]
+
+    def _words_that_are_no_columns(self, id: str) -> set[str]:
+        """Production ran with these, though no table had them."""
+        if id not in self._match.before.tables:
+            return set()
+        baseline = self._match.model(id, False)
+        reading = baseline.read({each.id: _names(each) for each in (baseline.table, *baseline.parents)})
+        return {name for _, name in reading.missing} if reading else set()
+
+    def _check_incremental_words(self, id: str, model: Model, merge: Merge) -> None:
+        """For a branch that has not been compiled."""
+        node, own = self._match.node(id), _names(model.table) or ()
+        available = {*own, *(name for parent in model.parents for name in self._next.get(parent.id) or ())}
+        for parent in model.parents:
+            lost = {*(self._old.get(parent.id) or ()), *self._ignored[parent.id]} - available
+            for name in sorted(lost & node.incremental_words):
+                self._note_missing([parent.id], name, id)
+        why = "its is_incremental() branch reads it from production's table"
+        self.faults += [
+            merge.lacks(name, why) for name in own if name in node.own_words and name not in (self._old[id] or ())
+        ]
+        earlier = self._match.earlier.nodes.get(node.unique_id) if self._match.earlier else None
+        has_run = id in self._match.built and model.table.id in _tables_named(model)
+        if earlier and not has_run and node.incremental_words - earlier.incremental_words - available:
+            self.doubts[id] = "its is_incremental() branch has changed, and has not been compiled"
+
+    def _note_missing(self, tables: Sequence[str], name: str, reader: str | Exposure) -> None:
+        if root := next((self._ignored[table][name] for table in tables if name in self._ignored[table]), None):
+            fault = self._merges[root].lacks(name, "production's table does not get it under on_schema_change: ignore")
+            self.faults.append(replace(fault, reader=reader))
+            return
+        # Where several tables lost it in turn, the first is to blame.
+        upstream = self._graph.upstream(tables)
+        above = [id for id in self._order if id in upstream]
+        lost = [
+            id
+            for id in above
+            if name in (self._old.get(id) or ()) and name not in (_names(self._graph.tables[id]) or [name])
+        ]
+        had_it = [table for table in tables if name in (self._old.get(table) or ())]
+        blamed = [table for table in lost if table in tables] or (lost if had_it else []) or tables
+        self.faults.append(Fault(blamed[0], name, Kind.MISSING, reader=reader))
+
+    def _check_code_readers(self) -> None:
+        code_readers = self._match.project.code_readers if self._match.project else {}
+        read_by = defaultdict(list)
+        for id, readers in code_readers.items():
+            for reader in readers:
+                read_by[reader.unique_id].append(id)
+        for id, readers in code_readers.items():
+            if self._next.get(id) is not None:
+                for reader in readers:
+                    others = [other for other in read_by[reader.unique_id] if other != id]
+                    self._check_code_reader(id, reader, others)
+
+    def _check_code_reader(self, id: str, reader: Exposure, other_tables: Sequence[str]) -> None:
+        columns = set(self._next[id] or ())
+        if selected := _names(self._graph.tables[id]):
+            columns &= set(selected)  # a column that stays in a table, and that its query has lost, is null in new rows
+        named = set(reader.columns or ())
+        missing = named & ({*(self._old.get(id) or ()), *self._ignored[id]} - columns)
+        earlier = self._match.earlier
+        if reader.type != COLUMN_TEST:
+            missing -= {name for other in other_tables for name in self._next.get(other) or ()}
+            if retyped := named & self._of_another_family(id):
+                self.doubts[id] = f"the {reader.type} {reader.name} may fail on the new type of {min(retyped)}"
+        elif earlier and earlier.has_places and reader not in earlier.code_readers.get(id, ()):
+            missing = named - columns if self._is_judged(id) else set()
+        for name in sorted(missing):
+            self._note_missing([id], name, reader)
+
+    def _of_another_family(self, id: str) -> set[str]:
+        """Columns that change from text to a number, say."""
+        if id not in self._retyped:
+            return set()
+        old = {column.name.lower(): column.type or "" for column in self._match.before.tables[id].columns}
+        return {name for name, new in self._retyped[id].items() if types.family(new) != types.family(old[name])}
+
+    def _is_judged(self, id: str) -> bool:
+        """Whether its columns in the next build are known, and are not merely the baseline's."""
+        earlier = self._match.before.tables.get(id)
+        is_unedited = earlier and (
+            not earlier.definition or earlier.definition.checksum == self._match.node(id).checksum
+        )
+        return id not in self.doubts and (id in self._match.built or bool(is_unedited))
+
+    def _failed_model(self, id: str) -> Model:
+        model = self._match.model(id, True)
+        return model.with_sql(model.table.sql or "")
+
+    def _new_parents(self, id: str, model: Model) -> dict[str, str]:
+        """For a model that was not built: each parent that its `ref` has left, as when `latest_version` moves."""
+        project, earlier, node = self._match.project, self._match.earlier, model.table.node or ""
+        if not (project and earlier and node in project.nodes and node in earlier.nodes):
+            return {}
+        was, now = earlier.upstream(node), project.upstream(node)
+        left, joined = sorted(was - now), sorted(now - was)
+        if not (left and joined) or project.nodes[node].checksum != earlier.nodes[node].checksum:
+            return {}
+        self.repointed.append(id)
+        known = self._match.before.tables.keys() | self._match.built.keys()
+        if len(left) != len(joined) or not known.issuperset(joined) or not self._next.keys() >= set(joined):
+            self.doubts[id] = "it now reads another model, and was not built"
+            return {}
+        return dict(zip(left, joined, strict=True))
+
+
+def _names(table: Table) -> Columns:
+    return [column.name.lower() for column in table.columns] if table.has_schema else None
+
+
+def _tables_named(model: Model) -> set[str]:
+    return {table.id for table in (model.table, *model.parents) if code.marker(table.id) in model.sql}
+
+
+def _pairs(reading: Reading) -> set[tuple[int, str | None, str | None]]:
+    """In each union, the columns that meet none, or meet another though their namesake is there."""
+    found = set()
+    for place, (lefts, rights) in enumerate(reading.line_up):
+        for left, right in zip_longest(lefts, rights):
+            if left != right and (not (left and right) or left in rights or right in lefts):
+                found.add((place, left, right))
+    return found

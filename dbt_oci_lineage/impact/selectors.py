@@ -1,0 +1,61 @@
+"""The ways in which dbt's selectors name one node."""
+
+import re
+from pathlib import PurePosixPath
+
+from dbt_oci_lineage.graph.model import Graph, Node
+from dbt_oci_lineage.util.errors import UserError
+
+
+def plain_name(graph: Graph, given: str) -> str:
+    """As `Graph.find` takes it. A final `+` changes nothing, since all that is downstream is always shown."""
+    name = re.sub(r"\+\d*$", "", given.strip())
+    method, _, value = name.replace("\\", "/").rpartition(":")
+    nodes = {id: node for project in graph.projects for id, node in project.nodes.items()}
+    if method == "source":
+        table, _, column = value.rpartition(".")
+        found = _sources(nodes, value) or [f"{id}.{column}" for id in _sources(nodes, table) if "." in table]
+        found = [_through_source(graph, nodes, each) for each in found]
+    elif method in ("path", "file") or (not method and ("/" in value or value.endswith((".sql", ".py", ".csv")))):
+        found = [id for id, node in nodes.items() if not node.relation and _is_in(node.file, value)]
+    elif method in ("fqn", "model") or (
+        not method and not any(table.is_called(name) for table in graph.tables.values())
+    ):
+        found = [id for id, node in nodes.items() if not node.relation and value in _qualified_names(node)]
+    else:
+        return name
+    if len(found) > 1:
+        raise UserError(f"{given!r} selects several nodes. Give one of them:\n  " + "\n  ".join(sorted(found)))
+    if method in ("source", "fqn", "model"):
+        return found[0] if found else value
+    return found[0] if found else name
+
+
+def _sources(nodes: dict[str, Node], value: str) -> list[str]:
+    """By `source`, `source.table` or `package.source.table`."""
+    found = []
+    for id in (id for id in nodes if id.startswith("source.")):
+        _, package, source, table = f"{id}..".split(".")[:4]
+        if value.removesuffix(".*") in (source, f"{source}.{table}", f"{package}.{source}.{table}"):
+            found.append(id)
+    return found
+
+
+def _through_source(graph: Graph, nodes: dict[str, Node], name: str) -> str:
+    """A source that points at a model is that model's table."""
+    id = name if name in nodes else name.rpartition(".")[0]
+    relation = nodes[id].relation
+    has_table = any(table.node == id for table in graph.tables.values())
+    return name if has_table or not relation else ".".join(relation) + name.removeprefix(id)
+
+
+def _is_in(file: str, given: str) -> bool:
+    path, wanted = PurePosixPath(file), PurePosixPath(given)
+    return wanted in (path, *path.parents) or str(wanted).endswith(f"/{path}") or given in (path.name, path.stem)
+
+
+def _qualified_names(node: Node) -> list[str]:
+    """dbt's fqn has the folders below the first, with or without the package. A version may follow as .v2 or _v2."""
+    _, package, *own = node.unique_id.split(".")
+    folders = PurePosixPath(node.file).parts[1:-1]
+    return [".".join([package, *folders, *own]), ".".join([*folders, *own]), "_".join(own)]
