@@ -14,7 +14,7 @@ from dbt_oci_lineage.lineage.sql.queries import analyse
 from dbt_oci_lineage.warehouses.dialect import RULES
 
 TEXT_OR_COMMENT = re.compile(r"""("[^"]*")|\bn?q'\[.*?\]'|'[^']*'|--[^\n]*|/\*.*?\*/""", re.S | re.I)
-SUBSTITUTION = re.compile(r"&&?\w+")  # SQL*Plus's variables, which are taken to be empty
+SUBSTITUTION = re.compile(r"(?<!\.)&&?\w+|&")  # SQL*Plus's variables are empty, but after a dot they are a name
 NEVER_A_COLUMN = re.compile(
     r"row(id|num)|level|sys(date|timestamp)|user|uid|null|prior|(next|curr)val|column_value|connect_by_\w+"
     r"|current_(date|timestamp)|(db|session)timezone|localtimestamp|ora_rowscn|versions_(xid|operation|(start|end)\w+)"

@@ -59,6 +59,7 @@ def clean_environment(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def no_secrets_from_other_tests(monkeypatch):
     monkeypatch.setattr(secrets, "_known", secrets._Known())
+    monkeypatch.setattr(secrets, "_exempt", set())
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from dbt_oci_lineage.dbt.code_readers import code_readers, code_words
-from dbt_oci_lineage.dbt.model import MAKES_TEMPORARY, Exposure, Manifest, Node, SemanticReader
+from dbt_oci_lineage.dbt.model import CHANGES_SESSION, Exposure, Manifest, Node, SemanticReader
 from dbt_oci_lineage.dbt.semantic_layer import SemanticLayer, words
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.util.text import one_line
@@ -192,7 +192,7 @@ def _reshape(node: Json, group_owners: dict[Any, Json]) -> Json:
         "meta": meta,
         "owners": list(_owners(meta.get("owner") or meta.get("owners") or group)),
         "test_name": test.get("name"),
-        "tested_node": node.get("attached_node") or _tested_parent(node, test),
+        "tested_node": _attached_node(node) or _tested_parent(node, test),
         "tested_column": column if isinstance(column, str) else None,
     }
     return {name: value for name, value in fields.items() if value is not None}
@@ -213,15 +213,16 @@ def _preamble(config: Json) -> list[str]:
     hooks = config.get("pre-hook") or config.get("pre_hook") or ()
     texts = [*(hook["sql"] if isinstance(hook, dict) else hook for hook in hooks), config.get("sql_header")]
     written = [text for text in texts if isinstance(text, str)]
-    return written if any(map(MAKES_TEMPORARY.search, written)) else []
+    return written if any(map(CHANGES_SESSION.search, written)) else []
 
 
 def _relation(node: Json) -> Json:
     # dbt-oracle writes the text "None" when the profile names no database.
     database = None if node.get("database") == "None" else node.get("database")
     identifier = node.get("identifier") or node.get("alias") or node["name"]
-    rendered = node.get("relation_name")
-    return {"database": database, "schema": node.get("schema"), "identifier": identifier, "rendered": rendered}
+    relation = {"database": database, "schema": node.get("schema"), "identifier": identifier}
+    quoting = node.get("quoting") if node.get("resource_type") == "source" else None
+    return relation | {"rendered": node.get("relation_name"), "source_quoting": quoting}
 
 
 def _parents(node: Json) -> list[str]:
@@ -236,6 +237,15 @@ def _owners(owner: object) -> Iterator[str]:
         yield from _owners(owner.get("name") or owner.get("email"))
     elif owner:
         yield str(owner)
+
+
+def _attached_node(test: Json) -> str | None:
+    """A package's test stays attached to the package's model when a project overrides that, but reads the new one."""
+    attached: str | None = test.get("attached_node")
+    parents = _parents(test)
+    if not attached or attached in parents:
+        return attached
+    return next((parent for parent in parents if parent.split(".")[2:] == attached.split(".")[2:]), attached)
 
 
 def _tested_parent(node: Json, test: Json) -> str | None:

@@ -11,7 +11,9 @@ from msgspec import Struct
 from dbt_oci_lineage.events.facts import RelationParts
 from dbt_oci_lineage.util.enums import StrEnum
 
-MAKES_TEMPORARY = re.compile(r"(?i)\b(temp|temporary|volatile)\b|\s#\w")  # it may say yes too often
+# SQL that may make a temporary table or set the current schema. It may say yes too often.
+CHANGES_SESSION = re.compile(r"(?i)\b(temp|temporary|volatile|current_schema)\b|\s#\w")
+ViewColumns = tuple[tuple[str, str], ...]  # each column's name in an Oracle editioning view, and in its table
 RelationName = tuple[str, str, str]  # its database, schema and name
 
 
@@ -42,6 +44,9 @@ class Relation(Struct, frozen=True):
     schema: str | None
     identifier: str
     rendered: str | None = None  # as dbt writes it in SQL
+    source_quoting: Mapping[str, bool | None] | None = (
+        None  # by part. `source()` ignores the project's, unlike `rendered`
+    )
 
 
 class Column(Struct, frozen=True, gc=False):
@@ -89,7 +94,7 @@ class Node(Struct, frozen=True, kw_only=True):
     code: str | None = None
     raw_code: str = ""
     place: Mapping[str, str] = {}  # its database, schema and alias where they are set, as written for every target
-    preamble: tuple[str, ...] = ()  # its pre-hooks and sql_header as written, if they may make temporary tables
+    preamble: tuple[str, ...] = ()  # its pre-hooks and sql_header as written, if they may change the session
     incremental_words: tuple[str, ...] = ()  # of its `is_incremental()` blocks, in lower case
     own_words: tuple[str, ...] = ()  # of those, the ones that it selects from its own table
     description: str = ""
@@ -160,6 +165,7 @@ class NodeResult(Struct, frozen=True, kw_only=True):
     query_id: str | None = None
     age_seconds: float | None = None  # of a source's newest row
     statements: tuple[str, ...] = ()  # of its hooks, those that succeeded and may be lineage
+    post_hooks: int = 0  # how many of those statements, at the end, ran after the node itself
     # From a compile for `impact`.
     asks_warehouse: bool = False  # its Jinja ran a query
     incremental_code: str | None = None  # as it is once its table exists
@@ -190,6 +196,7 @@ class WarehouseColumns(Struct, frozen=True):
     at: datetime | None = None  # None: just now, after every node
     fault: str | None = None  # why some or all are missing
     resolved: tuple[tuple[RelationName, RelationName | None], ...] = ()  # names of another table, or of none
+    views: tuple[tuple[RelationName, ViewColumns], ...] = ()  # tables that were reached through editioning views
     dropped: frozenset[RelationParts] = frozenset()  # of the published relations that it was asked about
     fallback: "WarehouseColumns | None" = None  # an older list, for the tables that this one lacks
 

@@ -12,12 +12,13 @@ from dbt_oci_lineage.dbt.model import Invocation
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.util.errors import UserError
-from dbt_oci_lineage.warehouses.oracle import FOLDER_VARIABLES
+from dbt_oci_lineage.warehouses.oracle import VARIABLES as ORACLE_VARIABLES
 
 _SECRET_KEY = re.compile(r"pass|pwd|secret|token|credential|authorization|signature|key($|_id)|private_?key", re.I)
 _ABOUT_A_SECRET = re.compile(r"(_ur[il]|_path|_file|_endpoint|_type|_expiry)$|^schema_", re.I)
 _ORACLE_LOGIN = re.compile(r"^\w+/([^@\s]+)@")
 _PUBLIC_KEYS = ("type", "user", "database", "dbname", "schema", "host", "service")
+_NAME_KEYS = ("database", "dbname", "schema", "service")
 
 Render = Callable[[Any], Any]
 
@@ -66,6 +67,7 @@ def connection(project: Project, target: str) -> Connection:
             f"Give --target one of: {', '.join(targets) or 'none'}."
         )
     _remember_secrets(values, project.render)
+    _exempt_names(values, project.render, project.command.environment)
     return Connection(values, project.render)
 
 
@@ -73,7 +75,8 @@ def as_dbt_rendered(values: Mapping[str, Any], environment: Mapping[str, str]) -
     """From inside dbt's process, whose environment a script or a `.env` file may have added to."""
     secrets.remember_environment(environment)
     _remember_secrets(values, lambda value: value)
-    return {**values, **{name: environment[name] for name in FOLDER_VARIABLES if name in environment}}
+    _exempt_names(values, lambda value: value, environment)
+    return {**values, **{name: environment[name] for name in ORACLE_VARIABLES if name in environment}}
 
 
 def _remember_secrets(values: Mapping[str, Any], render: Render) -> None:
@@ -82,6 +85,14 @@ def _remember_secrets(values: Mapping[str, Any], render: Render) -> None:
         public |= {str(render(values.get(key))) for key in _PUBLIC_KEYS}
     # Masking a password that equals the adapter's or the host's name would falsify the namespace.
     secrets.remember(secret for secret in _secrets(dict(values), render) if secret not in public)
+
+
+def _exempt_names(values: Mapping[str, Any], render: Render, environment: Mapping[str, str]) -> None:
+    """A variable that holds a schema's name is public in every table's, and masking it would falsify the SQL."""
+    keys = (*_NAME_KEYS, "user") if values.get("type") == "oracle" else _NAME_KEYS  # an Oracle user is a schema
+    for key in keys:
+        with contextlib.suppress(UserError):  # it is reported where the value is needed
+            secrets.exempt(str(render(values.get(key))), key, environment)
 
 
 def _secrets(value: Any, render: Render, key: str = "") -> Iterator[str]:

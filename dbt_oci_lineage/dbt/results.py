@@ -51,8 +51,8 @@ def _result(row: _Row, default_time: datetime) -> NodeResult:
     timing = [step for step in row.timing or () if step.name == "execute"] or row.timing or [_Timing()]
     response = row.adapter_response or {}
     message = row.error or (None if row.message is None else str(row.message))
-    # `clone` reports success for a relation that it left alone.
-    status = "no-op" if message == "No-op" else row.status.lower()
+    # `clone` reports success for a relation that it left alone, and so does a materialized view.
+    status = "no-op" if message == "No-op" or response.get("code") == "skip" else row.status.lower()
     return NodeResult(
         unique_id=row.unique_id,
         status=status,

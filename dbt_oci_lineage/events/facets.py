@@ -10,13 +10,17 @@ OWN_FACET = "dbt_oci"
 SEMANTIC_FACET = "dbt_oci_semantic"
 PROJECT_FACET = "dbt_oci_project"
 FACTS_FACET = "dbt_oci_facts"
+LIFECYCLE_FACET = "lifecycleStateChange"
+# By the name of our schema: the kind of facet that it defines. Validators look for this in its address.
+_BASES = dict.fromkeys(("run", "project", "facts"), "RunFacet")
+_BASES |= {"job": "JobFacet", "dataset": "DatasetFacet", "semantic": "DatasetFacet"}
 
 Json = dict[str, Any]
 Facets = Mapping[str, Any]  # by name
 
 
 def own_facet(kind: str, /, **fields: Any) -> Json:
-    return {"_producer": PRODUCER, "_schemaURL": f"urn:dbt-oci:facets:1:{kind}", **fields}
+    return {"_producer": PRODUCER, "_schemaURL": f"urn:dbt-oci:facets:1:{kind}#/$defs/{_BASES[kind]}", **fields}
 
 
 def section(owner: object, *path: str) -> Json:

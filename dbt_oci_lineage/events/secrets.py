@@ -18,6 +18,7 @@ MIN_FRAGMENT = 8
 # An event's structure, which holds none of the user's text.
 _STRUCTURE = {"_producer", "_schemaURL", "producer", "schemaURL", "runId", "eventTime", "eventType", "transformations"}
 _STRUCTURE |= {"type", "jobType", "integration", "processingType", "severity", "status", "dialect", "materialized"}
+_STRUCTURE |= {"datasetType", "subType"}
 # The names of tables, columns and nodes. They are not secrets, and masking them would falsify the lineage.
 _NAMES = {"name", "field", "column", "database", "schema", "alias", "unique_id", "uniqueId", "task", "assertion"}
 _NAMES |= {"unique_key", "event_time", "project_name", "target", "columns", "node", "parents", "testedNode", "leftOut"}
@@ -40,6 +41,7 @@ class _Known(NamedTuple):
 
 
 _known = _Known()
+_exempt: set[str] = set()
 _lock = threading.Lock()  # a sign-in may learn a secret while a profile is being read
 
 
@@ -47,7 +49,20 @@ def remember(values: Iterable[str | None]) -> None:
     global _known
     found = [value.strip() for value in values if value]
     with _lock:
-        _known = _with(_known, found)
+        _known = _with(_known, set(found) - _exempt)
+
+
+def exempt(name: str, key: str, environment: Mapping[str, str]) -> None:
+    """Stop masking the secret variables that hold this name, which is the profile's `key`."""
+    global _known
+    for variable, value in environment.items():
+        if variable.startswith(VARIABLE_PREFIX) and (value := value.strip()).lower() == name.lower():
+            with _lock:
+                was_masked = value in _known.values
+                _exempt.add(value)
+                _known = _with(_Known(), _known.values - _exempt)
+            if was_masked:
+                log.warning("%s is not masked: it equals the profile's %s, which is in tables' names.", variable, key)
 
 
 def remember_environment(environment: Mapping[str, str]) -> None:

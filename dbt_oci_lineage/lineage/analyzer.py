@@ -1,13 +1,13 @@
 """What each model read, down to columns, from its compiled SQL."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dbt_oci_lineage.dbt.model import MAKES_TEMPORARY, Invocation, Manifest, Node, NodeResult, Outcome, ResourceType
+from dbt_oci_lineage.dbt.model import CHANGES_SESSION, Invocation, Manifest, Node, NodeResult, Outcome, ResourceType
 from dbt_oci_lineage.lineage.jobs import JobRun
 from dbt_oci_lineage.lineage.naming import DatasetNamer, Table
 from dbt_oci_lineage.lineage.schemas import ColumnsOf
@@ -18,6 +18,7 @@ from dbt_oci_lineage.lineage.sql.analysis import (
     AnalysisRequest,
     Origin,
     OutputColumn,
+    Rename,
     TableName,
 )
 from dbt_oci_lineage.lineage.sql.pool import AnalysisPool
@@ -80,11 +81,12 @@ class ModelAnalyzer:
     def written(self, run: JobRun, columns_of: ColumnsOf) -> tuple[list[Model], Analysis]:
         """What a hook's or an operation's statements wrote, and the analysis of them all."""
         (result,), node = run.results, run.job.node
-        request = replace(self._asking("", self.namer.of(node)), statements=result.statements)
+        request = self._of_statements(run)
         (found,) = self._pool.analyse([request])
-        names = dict.fromkeys(name for write in found.writes for name in (write.table, *write.analysis.tables))
-        if known := _known(((name, self.namer.named(name)) for name in names), columns_of):
-            (found,) = self._pool.analyse([replace(request, known=known)])
+        names = (name for write in found.writes for name in (write.table, *write.analysis.tables))
+        told = _with_columns(request, {name: self.namer.named(name) for name in names}, columns_of)
+        if told.known:
+            (found,) = self._pool.analyse([told])
         models = []
         for write in found.writes:
             named = tuple(map(self.namer.named, write.analysis.tables))
@@ -94,6 +96,12 @@ class ModelAnalyzer:
             )
         return sorted(models, key=lambda model: model.table.name), found
 
+    def renames(self, run: JobRun) -> tuple[Rename, ...]:
+        return self._pool.analyse([self._of_statements(run)])[0].renames
+
+    def _of_statements(self, run: JobRun) -> AnalysisRequest:
+        return replace(self._asking("", self.namer.of(run.job.node)), statements=run.results[0].statements)
+
     def _request(self, model: Model, columns_of: ColumnsOf) -> AnalysisRequest | None:
         node = model.node
         sql = (model.result.code or node.code) if node.language == "sql" else None
@@ -101,8 +109,8 @@ class ModelAnalyzer:
             sql = f"select * from {node.deferred.rendered}" if node.deferred else None
         if not sql or model.result.outcome is not Outcome.COMPLETE:
             return None
-        known = _known(_names(model).items(), columns_of)
-        return replace(self._asking(sql, model.table), known=known, statements=self._preamble(model))
+        request = replace(self._asking(sql, model.table), statements=self._preamble(model))
+        return _with_columns(request, _names(model), columns_of)
 
     def _asking(self, sql: str, own: Table) -> AnalysisRequest:
         namer = self.namer
@@ -117,10 +125,11 @@ class ModelAnalyzer:
         return next((self.namer.of(node).stored.database for node in models), "")
 
     def _preamble(self, model: Model) -> tuple[str, ...]:
-        """What may have made temporary tables for it: as dbt sent it, or else as the project has it."""
+        """What may have changed its session: as dbt sent it, or else as the project has it."""
         written, header = model.node.preamble, model.node.config.get("sql_header")
-        if any(map(MAKES_TEMPORARY.search, model.result.statements)):
-            written = (*model.result.statements, *filter(None, [header]))
+        pre_hooks = model.result.statements[: len(model.result.statements) - model.result.post_hooks]
+        if any(map(CHANGES_SESSION.search, pre_hooks)):
+            written = (*pre_hooks, *filter(None, [header]))
         return tuple(_RELATION_CALL.sub(partial(self._rendered, model.node), sql) for sql in written)
 
     def _rendered(self, node: Node, call: re.Match[str]) -> str:
@@ -156,10 +165,13 @@ def _names(model: Model) -> dict[TableName, Table]:
     return {table.stored: table for table in model.inputs} | dict(in_sql)
 
 
-def _known(
-    tables: Iterable[tuple[TableName, Table]], columns_of: ColumnsOf
-) -> tuple[tuple[TableName, tuple[str, ...]], ...]:
-    return tuple((name, tuple(c.name for c in columns)) for name, table in tables if (columns := columns_of(table)))
+def _with_columns(
+    request: AnalysisRequest, tables: Mapping[TableName, Table], columns_of: ColumnsOf
+) -> AnalysisRequest:
+    known = [(name, tuple(c.name for c in columns)) for name, table in tables.items() if (columns := columns_of(table))]
+    indirect = {name: table for name, table in tables.items() if name[:3] != table.stored[:3]}
+    views = [(name, table.view_columns) for name, table in indirect.items() if table.view_columns]
+    return replace(request, known=tuple(known), views=tuple(views))
 
 
 def _with_snapshot_columns(analysis: Analysis, snapshot: Node, rules: DialectRules) -> Analysis:

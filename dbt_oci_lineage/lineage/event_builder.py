@@ -10,7 +10,7 @@ from openlineage.client.facet_v2 import tags_run
 
 from dbt_oci_lineage.dbt.model import Manifest, Node, NodeResult, Outcome, ResourceType
 from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent, masked, table_facts, without_datasets
-from dbt_oci_lineage.events.facets import OWN_FACET, Json, section
+from dbt_oci_lineage.events.facets import LIFECYCLE_FACET, OWN_FACET, Json, section
 from dbt_oci_lineage.events.facts import JobFacts, JobType, PublishedJob, nodes_in, tags_in
 from dbt_oci_lineage.lineage.analyzer import Model
 from dbt_oci_lineage.lineage.builds import Build
@@ -80,6 +80,8 @@ class EventBuilder:
         lineage = column_lineage(model, build.columns.get, self._namer.rules, is_rebuilt)
         table, *files = self._datasets([model.table, self._namer.external_file(model.node)], build.columns.get)
         added = present({"columnLineage": lineage, "schema": table.facets.get("schema")})  # a file has its view's
+        if self._facts.did_run:
+            added |= present({LIFECYCLE_FACET: dataset.overwritten(model.node, self._invocation)})
         outputs = [replace(output, facets={**output.facets, **added}) for output in (table, *files)]
         outputs[0] = replace(
             outputs[0], output_facets=dataset.statistics(model.node, model.result, self._namer.warehouse)
@@ -112,7 +114,7 @@ class EventBuilder:
         node = run.job.node
         checks = [(self._manifest.nodes[r.unique_id], r) for r in run.results if run.job.kind is not JobType.FUNCTION]
         inputs = self._datasets(tables, columns_of)
-        if node.is_dataset and (found := assertions(checks, columns_of(tables[0]))):
+        if node.is_dataset and (found := assertions(checks, columns_of(tables[0]), tables[0].view_columns)):
             inputs[0] = replace(inputs[0], input_facets={"dataQualityAssertions": found})
         stored = [self._namer.of(test) for test, result in checks if _stored_failures(test, result)]
         results = of_results(run, self._namer.namespace, None) | {"test": executions(checks)}
@@ -120,12 +122,15 @@ class EventBuilder:
             results[OWN_FACET] = self._run_facets[OWN_FACET] | {"brokenTests": broken}
         return JobEvents(run, self._events(run, inputs, self._datasets(stored, columns_of), results))
 
-    def of_retired(self, job: PublishedJob, is_dropped: bool, at: datetime) -> RunEvent:
+    def of_retired(self, job: PublishedJob, is_dropped: bool, at: datetime) -> tuple[RunEvent, RunEvent]:
         own = self._run_facets[OWN_FACET] | present({"retires": True, "writes": job.writes})
         run = Run(self._identity.run_id(job.key), self._run_facets | {"parent": self._parent, OWN_FACET: own})
         outputs = [dataset.dropped(*job.node.table)] if is_dropped and job.node.table else []
         facts = replace(self._facts, retires=True, writes=job.writes)
-        return _event(EventType.COMPLETE, at, run, Job(job.namespace, job.name), facts, (), outputs)
+        named = Job(job.namespace, job.name)
+        return _event(EventType.START, at, run, named, facts), _event(
+            EventType.COMPLETE, at, run, named, facts, (), outputs
+        )
 
     def _datasets(self, tables: Sequence[Table | None], columns_of: ColumnsOf) -> list[Dataset]:
         return [dataset.describe(table, columns_of(table), self._manifest, self._namer) for table in tables if table]

@@ -7,7 +7,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from urllib.parse import urlsplit
 
-from dbt_oci_lineage.dbt.model import Invocation, Manifest, Node, Relation, RelationName, ResourceType
+from dbt_oci_lineage.dbt.model import (
+    Invocation,
+    Manifest,
+    Node,
+    Relation,
+    RelationName,
+    ResourceType,
+    ViewColumns,
+    WarehouseColumns,
+)
 from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.lineage.sql.analysis import TableName
 from dbt_oci_lineage.settings.keys import Settings
@@ -15,9 +24,6 @@ from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
 
 _FILE_SOURCE = re.compile(r"(?:\w+\(\s*\[?\s*)?'([^']+)'")  # dbt-duckdb's 'path' or read_csv('path', ...)
-
-
-Resolved = Sequence[tuple[RelationName, RelationName | None]]
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,7 @@ class Table:
     is_deferred: bool = field(default=False, compare=False)
     sources: tuple[Node, ...] = field(default=(), compare=False)  # others that point at it
     is_absent: bool = field(default=False, compare=False)  # the warehouse has said so
+    view_columns: ViewColumns = field(default=(), compare=False)  # if the project reaches it by an editioning view
 
     @property
     def nodes(self) -> tuple[Node, ...]:
@@ -36,7 +43,11 @@ class Table:
 
 
 class DatasetNamer:
-    def __init__(self, invocation: Invocation, manifest: Manifest, settings: Settings, resolved: Resolved = ()) -> None:
+    def __init__(
+        self, invocation: Invocation, manifest: Manifest, settings: Settings, reported: WarehouseColumns | None = None
+    ) -> None:
+        resolved, views = (reported.resolved, reported.views) if reported else ((), ())
+        self.bare_names: set[RelationName] = set()  # so far. Only the database can say which schema they are in
         self.warehouse = warehouse_for(invocation.adapter)
         self.rules = self.warehouse.rules
         self.default_schema = self.rules.spell(self.warehouse.default_schema(invocation.connection), False)
@@ -52,6 +63,7 @@ class DatasetNamer:
         for name, to in resolved:
             if to:
                 self._synonyms.setdefault(real := self._stored(*to), [real]).append(self._stored(*name))
+        self._views = {self._stored(*name): columns for name, columns in views}
         self._declared: dict[str, Table] = {}
         self.namespace = settings.namespace or secrets.scrub(self.warehouse.namespace(invocation.connection))
         symlink = self.warehouse.symlink_namespace
@@ -86,13 +98,15 @@ class DatasetNamer:
         """A table that some SQL names."""
         if written.is_file:
             return self._by_key.get(written) or self.file(written.name)
-        stored = self._real(written)
+        stored = self._real(self._as_looked_up(written))
         is_absent = self._resolved.get(stored.key(self.rules), stored) is None
+        if is_absent and written.is_bare:
+            stored = written
         return self._by_key.get(stored.key(self.rules)) or replace(self._table(stored, stored[:3]), is_absent=is_absent)
 
     def names_of(self, table: Table) -> list[TableName]:
         """What to look up to confirm it: its own name, and those that are known to stand for it."""
-        return self._synonyms.get(table.stored) or [table.stored]
+        return self._synonyms.get(table.stored) or ([] if table.stored.is_bare else [table.stored])
 
     def external_file(self, node: Node) -> Table | None:
         """What dbt-duckdb's `external` materialization writes, beside a view of it."""
@@ -128,6 +142,14 @@ class DatasetNamer:
         first = self._by_key.get(own.stored.key(self.rules), own)
         return first if _is_of_source(own) else replace(own, sources=first.sources)
 
+    def _as_looked_up(self, written: TableName) -> TableName:
+        """A bare name is in the profile's schema until the database has said where it is."""
+        if not written.is_bare:
+            return written
+        bare = TableName("", "", written.name)
+        self.bare_names.add(bare[:3])
+        return bare if bare.key(self.rules) in self._resolved else written
+
     def _real(self, name: TableName) -> TableName:
         """Through a synonym, or a two-part name that starts with an attached database."""
         if real := self._resolved.get(name.key(self.rules)):
@@ -142,17 +164,27 @@ class DatasetNamer:
         if node.kind is ResourceType.SOURCE and (path := _FILE_SOURCE.match(relation.rendered or "")):
             return self.file(path[1], node)
         written = [(part or "").strip('"') for part in (relation.database, relation.schema, relation.identifier)]
-        stored = self._stored(*map(self.rules.spell, written, _quoting(relation, written)))
+        stored = self._stored(*map(self.rules.spell, written, self._quoting(relation, written)))
         real = self._resolved.get(key := stored.key(self.rules))
         real = real if real and real.key(self.rules) != key else stored
         # Names stay as the project writes them, as in dbt-ol, unless a service stands for the database.
         parts = (stored.database and written[0], *written[1:]) if self._service is None and real is stored else real[:3]
         return replace(self._table(real, parts), node=node, is_deferred=is_deferred)
 
+    def _quoting(self, relation: Relation, parts: list[str]) -> list[bool]:
+        if relation.source_quoting is not None:
+            given = map(relation.source_quoting.get, ("database", "schema", "identifier"))
+            quoting = [self.warehouse.quotes_sources if is_quoted is None else is_quoted for is_quoted in given]
+            written = (relation.database, relation.schema, relation.identifier)
+            return [is_quoted or (part or "").startswith('"') for is_quoted, part in zip(quoting, written, strict=True)]
+        rendered = (relation.rendered or "").replace("`", '"')
+        return [rendered.startswith(f'"{parts[0]}".'), f'"{parts[1]}".' in rendered, rendered.endswith('"')]
+
     def _table(self, stored: TableName, parts: Sequence[str]) -> Table:
         namespace, database = self._attachments.get(stored.database.lower()) or (self.namespace, parts[0])
         name = ".".join(filter(None, (self._service or database, *parts[1:])))
-        return Table(self.namespace if self._has_own_namespace else namespace, self._renamed(name), stored)
+        namespace = self.namespace if self._has_own_namespace else namespace
+        return Table(namespace, self._renamed(name), stored, view_columns=self._views.get(stored, ()))
 
     def _renamed(self, name: str) -> str:
         for pattern, replacement in self._renames:
@@ -162,11 +194,6 @@ class DatasetNamer:
 
 def _is_of_source(table: Table) -> bool:
     return table.node is not None and table.node.kind is ResourceType.SOURCE
-
-
-def _quoting(relation: Relation, parts: list[str]) -> tuple[bool, bool, bool]:
-    rendered = (relation.rendered or "").replace("`", '"')
-    return rendered.startswith(f'"{parts[0]}".'), f'"{parts[1]}".' in rendered, rendered.endswith('"')
 
 
 def _mentions(code: str, relation: Relation) -> bool:

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dbt_oci_lineage.dbt.model import Ending, NodeResult, Outcome, RelationName, WarehouseColumns
+from dbt_oci_lineage.dbt.model import Ending, NodeResult, Outcome, RelationName, ViewColumns, WarehouseColumns
 from dbt_oci_lineage.dbt.sources.parts import RunContext
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facets import PROJECT_FACET
@@ -21,6 +21,7 @@ from dbt_oci_lineage.lineage.facets.project import project
 from dbt_oci_lineage.lineage.facets.run import of_error
 from dbt_oci_lineage.lineage.jobs import Identity, JobRun, JobRunCollector, identify
 from dbt_oci_lineage.lineage.naming import DatasetNamer, Table
+from dbt_oci_lineage.lineage.renames import Renames
 from dbt_oci_lineage.lineage.schemas import Columns, ColumnsOf, SchemaResolver
 from dbt_oci_lineage.lineage.sql.pool import AnalysisPool
 from dbt_oci_lineage.util.enums import EventType
@@ -33,6 +34,7 @@ class _CachedColumns(Struct, frozen=True):
 
     relations: list[tuple[RelationName, Columns]]
     resolved: tuple[tuple[RelationName, RelationName | None], ...]
+    views: tuple[tuple[RelationName, ViewColumns], ...]
 
 
 class RunLineage:
@@ -100,9 +102,12 @@ class RunLineage:
         # `send-events` after a wrapped run must not replace that run's exact columns with inferred ones.
         cached = self._cache.get(self.context.invocation.id, _CachedColumns)
         runs = self._collector.runs()
-        tracer = self._tracer(
-            WarehouseColumns(dict(cached.relations), resolved=cached.resolved) if cached else columns, runs
+        known = (
+            WarehouseColumns(dict(cached.relations), resolved=cached.resolved, views=cached.views)
+            if cached
+            else columns
         )
+        tracer = self._tracer(known, runs)
         builds: dict[str, Build] = {}
         yield from self._jobs([run for run in runs if run.job.name not in self._sent_early], tracer, builds)
         if (columns.relations or columns.resolved) and columns.at is None:
@@ -111,7 +116,8 @@ class RunLineage:
     def _remember(self, columns: WarehouseColumns, schemas: SchemaResolver, builds: Iterable[Build]) -> None:
         built = [build for build in builds if build.model.result.outcome is Outcome.COMPLETE]
         self._cache.put({b.fingerprint: found for b in built if (found := schemas.reported(b.model.table))})
-        self._cache.put({self.context.invocation.id: _CachedColumns(list(columns.relations.items()), columns.resolved)})
+        cached = _CachedColumns(list(columns.relations.items()), columns.resolved, columns.views)
+        self._cache.put({self.context.invocation.id: cached})
 
     @cached_property
     def _inferring(self) -> BuildTracer:
@@ -121,9 +127,10 @@ class RunLineage:
         built_at = {run.job.node.unique_id: run.results[0].ended_at for run in runs if run.job.builds}
         invocation, manifest, namer = self.context.invocation, self.context.manifest, self._namer
         if reported.resolved:
-            namer = DatasetNamer(invocation, manifest, self.context.settings, reported.resolved)
-        schemas = SchemaResolver(namer, invocation.project_dir, reported, built_at)
-        return BuildTracer(manifest, ModelAnalyzer(manifest, namer, self._pool, invocation), schemas)
+            namer = DatasetNamer(invocation, manifest, self.context.settings, reported)
+        analyzer = ModelAnalyzer(manifest, namer, self._pool, invocation)
+        schemas = SchemaResolver(namer, invocation.project_dir, reported, built_at, Renames(runs, analyzer).moves)
+        return BuildTracer(manifest, analyzer, schemas)
 
     def _jobs(self, runs: Sequence[JobRun], tracer: BuildTracer, builds: dict[str, Build]) -> Iterator[JobEvents]:
         for job, tables in self._traced(runs, tracer, builds):
@@ -137,6 +144,7 @@ class RunLineage:
         nodes += [parent for node in nodes for parent in manifest.ancestors(node)]
         self._declared |= {table.stored[:3] for node in nodes for table in (namer.of(node), namer.deferred(node))}
         self._named |= {name[:3] for table in tables for name in namer.names_of(table) if not name.is_file}
+        self._named |= namer.bare_names
 
     def _traced(
         self, runs: Sequence[JobRun], tracer: BuildTracer, builds: dict[str, Build]
@@ -156,7 +164,10 @@ class RunLineage:
 
     def _other_job(self, analyzer: ModelAnalyzer, columns_of: ColumnsOf, run: JobRun) -> JobEvents:
         if run.job.runs_statements:
-            return self._events.of_statements(run, *analyzer.written(run, columns_of), columns_of)
+            written, analysis = analyzer.written(run, columns_of)
+            if analysis.renames:
+                written += Renames(self._collector.runs(), analyzer).written(run, columns_of)
+            return self._events.of_statements(run, written, analysis, columns_of)
         return self._events.of_checks(run, analyzer.tables_checked(run), columns_of)
 
 

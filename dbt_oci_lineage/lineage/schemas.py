@@ -6,29 +6,37 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from pathlib import Path
 
-from dbt_oci_lineage.dbt.model import Column, Node, ResourceType, WarehouseColumns
+from dbt_oci_lineage.dbt.model import Column, DocumentedColumn, Node, ResourceType, WarehouseColumns
 from dbt_oci_lineage.lineage.naming import DatasetNamer, Table
 from dbt_oci_lineage.lineage.sql.analysis import Analysis, Origin, OutputColumn
 from dbt_oci_lineage.util.files import as_text
 
 Columns = tuple[Column, ...]
 Times = Mapping[str, datetime]  # by unique id
+Moves = Mapping[Table, Table | None]  # where built tables are after hooks' renames. None: another has its name
 ColumnsOf = Callable[[Table], Columns | None]
 
 
 class SchemaResolver:
     def __init__(
-        self, namer: DatasetNamer, project_dir: Path | None, reported: WarehouseColumns, built_at: Times
+        self, namer: DatasetNamer, project_dir: Path | None, reported: WarehouseColumns, built_at: Times, moves: Moves
     ) -> None:
+        self._moves = moves
         self._warehouse, self._rules, self._project_dir = namer.warehouse, namer.rules, project_dir
         self._reported_at, self._built_at = reported.at, built_at
-        self._fallback = reported.fallback and SchemaResolver(namer, project_dir, reported.fallback, built_at)
+        self._fallback = reported.fallback and SchemaResolver(namer, project_dir, reported.fallback, built_at, {})
         self._reported: dict[tuple[str, ...], dict[str, Columns]] = defaultdict(dict)
         for (database, schema, name), columns in reported.relations.items():
             self._reported[self._key(database, schema, name)][name] = columns
 
     def reported(self, table: Table) -> Columns | None:
         """By the warehouse, unless the table has changed since."""
+        if table in self._moves:  # its name now stands for another table, or for none
+            moved = self._moves[table]
+            return self._listed(moved) if moved else None
+        return self._listed(table)
+
+    def _listed(self, table: Table) -> Columns | None:
         found = self._reported.get(self._key(*table.stored[:3]))
         if not found or table.stored.is_file:
             return self._fallback.reported(table) if self._fallback else None
@@ -42,9 +50,10 @@ class SchemaResolver:
         """By a seed's header or an enforced contract."""
         if node.kind is ResourceType.SEED:
             return self._of_seed(node)
-        if (node.config.get("contract") or {}).get("enforced") and node.materialized != "view":
-            spell, kind = self._rules.spell, self._warehouse.type_name
-            return tuple(Column(spell(c.name, bool(c.quote)), c.data_type and kind(c.data_type)) for c in node.columns)
+        contract = node.config.get("contract") or {}
+        if contract.get("enforced") and node.materialized != "view":
+            aliases = self._warehouse.contract_types if contract.get("alias_types", True) else {}
+            return tuple(self._contracted(column, aliases) for column in node.columns)
         return None
 
     def inferred(self, node: Node, analysis: Analysis | None, of_inputs: list[Columns | None]) -> Columns | None:
@@ -54,6 +63,12 @@ class SchemaResolver:
             columns = tuple(Column(column.name or "", self._type(column, of_inputs)) for column in analysis.columns)
         has_repeats = columns and len({self._rules.key(column.name) for column in columns}) < len(columns)
         return None if has_repeats else columns  # the warehouse renames repeats in its own way
+
+    def _contracted(self, column: DocumentedColumn, aliases: Mapping[str, str]) -> Column:
+        written = column.data_type and aliases.get(column.data_type.upper(), column.data_type)
+        return Column(
+            self._rules.spell(column.name, bool(column.quote)), written and self._warehouse.type_name(written)
+        )
 
     def _type(self, column: OutputColumn, of_inputs: list[Columns | None]) -> str | None:
         def type_of(origin: Origin) -> str | None:

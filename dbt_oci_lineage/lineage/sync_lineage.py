@@ -31,5 +31,5 @@ class SyncLineage(RunLineage):
             elif not columns.fault:  # a fault is reported in its place
                 self.not_run["not in the warehouse"] += 1
 
-    def retired(self, job: PublishedJob) -> RunEvent:
+    def retired(self, job: PublishedJob) -> tuple[RunEvent, RunEvent]:
         return self._events.of_retired(job, job.node.relation in self._dropped, datetime.now(timezone.utc))

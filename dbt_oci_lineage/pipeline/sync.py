@@ -48,5 +48,5 @@ class SyncPublication(Publication):
             if self._retires:
                 excluded = self.jobs_with_excluded_tables(lineage)
                 self._withdrawn = [job for job in excluded if job not in self._stale]
-                self.send(list(map(lineage.retired, (*self._stale, *self._withdrawn))))
+                self.send([event for job in (*self._stale, *self._withdrawn) for event in lineage.retired(job)])
         super().end(lineage, ending)

@@ -83,8 +83,8 @@ def _athena_glue(connection: Connection) -> str:
 
 
 def _oracle_schema(connection: Connection) -> str:
-    """The user's own schema, or the owner's for a proxy user written as `proxy[owner]`."""
-    return re.sub(r".*\[(.*)\]", r"\1", _first("user")(connection))
+    """The user's own schema, or the owner's for a proxy user written as `proxy[owner]`. A wallet login has no user."""
+    return re.sub(r".*\[(.*)\]", r"\1", _first("user", "username", "schema")(connection))
 
 
 def _postgres_schema(connection: Connection) -> str:
@@ -104,14 +104,17 @@ class Warehouse(Struct, frozen=True):
     column_query: str | None = None  # the first of the observer's queries, where it has a plan of its own
     service: Reader | None = None  # stands for the database in names, which are then spelled as stored
     quotes_seed_column: Callable[[str], bool] = lambda _: True  # by its header, unless `quote_columns` is set
+    quotes_sources: bool = True  # unless a source says otherwise
+    contract_types: Mapping[str, str] = {}  # what the adapter puts in place of a contract's type, in upper case
     type_names: tuple[tuple[str, str], ...] = ()  # patterns for a type as people write it, and as it is reported
 
     def type_name(self, written: str) -> str:
         text = written.strip().replace(", ", ",")
         for pattern, name in self.type_names:
             if found := re.fullmatch(pattern, text, re.I):
-                return found.expand(name)
-        return text.lower() if self.rules.fold == "lower" else text
+                text = found.expand(name)
+                break
+        return self.rules.spell(text, is_quoted=False)
 
 
 _DUCKDB_TYPES = (
@@ -130,6 +133,17 @@ _POSTGRES_TYPES = (
     (r"decimal(\(.*\))?", r"numeric\1"),
     (r"timestamp", "timestamp without time zone"),
     (r"timestamptz", "timestamp with time zone"),
+)
+_ORACLE_TYPES = (
+    (r"integer|int|smallint|decimal|dec|numeric", "NUMBER(*,0)"),
+    (r"(?:number|decimal|dec|numeric) ?\((\d+)\)", r"NUMBER(\1,0)"),
+    (r"(?:number|decimal|dec|numeric) ?(\(.*\))", r"NUMBER\1"),
+    (r"(?:varchar2?|char(?:acter)? varying) ?\((\d+)(?: byte|( char))?\)", r"VARCHAR2(\1\2)"),
+    (r"(n?char)(?:acter)?", r"\1(1)"),
+    (r"(n?char)(?:acter)? ?\((\d+)(?: byte)?\)", r"\1(\2)"),
+    (r"float|double precision", "FLOAT(126)"),
+    (r"real", "FLOAT(63)"),
+    (r"timestamp( with (?:local )?time zone)?", r"TIMESTAMP(6)\1"),
 )
 _MYSQL = Warehouse(RULES["mysql"], _server("mysql", 3306))
 _PRESTO = Warehouse(RULES["presto"], _server("presto", 8080))
@@ -169,6 +183,9 @@ WAREHOUSES = {
         column_query="by_dictionary",
         service=lambda c: oracle.locate(c).service,
         quotes_seed_column=oracle.needs_quotes,
+        quotes_sources=False,
+        contract_types={"STRING": "VARCHAR2(4000)", "FLOAT": "NUMBER"},
+        type_names=_ORACLE_TYPES,
     ),
     "postgres": Warehouse(
         RULES["postgres"],
@@ -186,6 +203,7 @@ WAREHOUSES = {
         lambda c: f"snowflake://{fix_account_name(_first('account')(c))}",
         column_query="by_relation",
         quotes_seed_column=lambda _: False,
+        quotes_sources=False,
     ),
     "spark": Warehouse(RULES["spark"], _spark, column_query="by_relation"),
     "sqlserver": Warehouse(RULES["tsql"], _sql_server, lambda _: "dbo", column_query="by_relation"),

@@ -14,6 +14,7 @@ class DialectRules(Struct, frozen=True):
     reads_files: bool = False  # `from 'orders.csv'`
     using_comes_first: bool = True  # in `select *`, the columns of a join's USING
     unnest_spreads_structs: bool = False  # into columns of their own
+    unnest_spreads_rows: bool = False  # in the select list, `unnest(t)` of a whole row is `t.*`
     pivot_keeps_quotes: bool = False  # of a value, in its column's name; sqlglot does not know that
     temporaries_are_in_schemas: bool = False  # so `main.x` means a temporary `x` too
     has_bare_structs: bool = True  # `a.b` may be a field of the column `a`; otherwise it is a package's function
@@ -23,6 +24,7 @@ class DialectRules(Struct, frozen=True):
     needs_recursive: bool = True  # without that word, a CTE's own name inside it is a table's
     cast_keeps_name: bool = False  # of its column, when there is no alias
     function_names_column: bool = False  # when there is no alias
+    has_plsql: bool = False  # Oracle's blocks, and its sessions' current schema
 
     def spell(self, name: str, is_quoted: bool) -> str:
         """A name as the warehouse stores it."""
@@ -48,6 +50,7 @@ _ROWS = (
         using_comes_first=False,
         has_bare_date_parts=False,
         chains_functions=True,
+        unnest_spreads_rows=True,
     ),
     DialectRules("fabric", ignores_case=False, needs_recursive=False),
     DialectRules("mysql", has_databases=False, temporaries_are_in_schemas=True),
@@ -61,6 +64,7 @@ _ROWS = (
         has_bare_structs=False,
         has_bare_date_parts=False,
         needs_recursive=False,
+        has_plsql=True,
     ),
     DialectRules(
         "postgres",

@@ -13,6 +13,7 @@ from dbt_oci_lineage.util.files import read_text
 
 DEFAULT_PORT = "1521"
 FOLDER_VARIABLES = {"CONFIG_DIR": "", "TNS_ADMIN": "", "ORACLE_HOME": "network/admin"}  # the way to tnsnames.ora
+VARIABLES = (*FOLDER_VARIABLES, "ORA_PYTHON_DRIVER_TYPE", "ORACLE_BASE_HOME", "LD_LIBRARY_PATH")  # all that are read
 # Forms that Oracle's thick client or JDBC takes and python-oracledb's parser does not, each with its replacement.
 _FOR_THE_DRIVER = (
     (r"^[^(?]*@", ""),  # user/password@
@@ -55,17 +56,42 @@ def locate(connection: Mapping[str, Any]) -> Database:
     if not connection.get("connection_string") and connection.get("host"):
         return Database(_address(connection["host"], connection.get("port")), str(connection.get("service") or ""))
     text = str(connection.get("connection_string") or connection.get("tns_name") or "").strip()
+    if re.match(r"(?i)(?:[^(?]*@)?(?:config-\w+|ldaps?)://", text):
+        raise UserError(
+            "The Oracle connect string only says where to look up the database's address, so its tables cannot be "
+            "named. Set `namespace`."
+        )
     if re.search(r"[(/:]", text):
         return parse(text)
-    given = {name: connection.get(name) or os.getenv(name) for name in FOLDER_VARIABLES}
-    folders = [Path(folder, FOLDER_VARIABLES[name]) for name, folder in given.items() if folder]
-    for path in (folder / "tnsnames.ora" for folder in folders):
-        if path.exists() and (entry := dict(aliases(path)).get(text.lower())):
+    given = {name: str(value) for name in VARIABLES if (value := connection.get(name) or os.getenv(name))}
+    is_thick = given.get("ORA_PYTHON_DRIVER_TYPE", "thin").lower() != "thin"
+    paths = [Path(given[name], below, "tnsnames.ora") for name, below in FOLDER_VARIABLES.items() if name in given]
+    alias = text.lower()
+    if is_thick:
+        paths = _with_thick_paths(paths, given)
+        alias = _with_default_domain(alias, paths)
+    for path in filter(Path.exists, paths):
+        if entry := dict(aliases(path)).get(alias):
             return parse(entry)
     raise UserError(
         f"The Oracle alias {text!r} is in no tnsnames.ora, so its tables cannot be named. "
         "Set TNS_ADMIN to the folder that holds the file."
     )
+
+
+def _with_thick_paths(paths: list[Path], variables: Mapping[str, str]) -> list[Path]:
+    """Oracle's client also looks in these places. Instant Client's own folder is on the library path."""
+    named = sum(name in variables for name in ("CONFIG_DIR", "TNS_ADMIN"))
+    homes = [variables.get("ORACLE_BASE_HOME", ""), *variables.get("LD_LIBRARY_PATH", "").split(os.pathsep)]
+    own = [Path(home, "network/admin/tnsnames.ora") for home in homes if home]
+    return [*paths[:named], Path.home() / ".tnsnames.ora", Path("/etc/tnsnames.ora"), *own, *paths[named:]]
+
+
+def _with_default_domain(alias: str, paths: list[Path]) -> str:
+    files = (path.with_name(path.name.replace("tnsnames", "sqlnet")) for path in paths)
+    settings = next((dict(aliases(file)) for file in files if file.exists()), {})
+    domain = settings.get("names.default_domain", "").strip("\"'() ").lower()
+    return f"{alias}.{domain}" if domain and "." not in alias else alias
 
 
 def parse(text: str) -> Database:

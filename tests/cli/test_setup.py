@@ -39,6 +39,8 @@ def test_it_creates_the_asset_once_and_writes_a_file_for_one_target(tenancy):
     assert yaml.safe_load(tenancy.file.read_text()) == WRITTEN
     assert tenancy.catalog.calls[0][2]["compartmentId"] == IDENTITY["tenancy"]
     assert all(text in run.stdout for text in (f"key = '{DATA_ASSET_KEY}'", "Next: dbt-oci sync --target ci"))
+    viewers = f"to read data-catalog-data-assets in tenancy where all {{target.catalog.id = '{CATALOG_ID}'}}"
+    assert viewers in run.stdout.partition("People who view lineage")[2]
     assert "has these ids already" in tenancy.run("setup", "--target", "ci", "--yes").stderr
     assert [asset["typeKey"] for asset in tenancy.assets] == ["db", "p"]
 

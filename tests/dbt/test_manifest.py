@@ -3,8 +3,9 @@
 import json
 
 import pytest
+from support.nodes import START
 
-from dbt_oci_lineage.dbt import manifest
+from dbt_oci_lineage.dbt import manifest, results
 
 FLEET = "model.shop.fleet"
 BIKES = {
@@ -72,3 +73,15 @@ def test_only_a_plain_false_turns_a_model_off_for_every_target(code, enabled, is
     found = parse(disabled={FLEET: [{"raw_code": code, "unrendered_config": {"enabled": enabled}}]})
     assert FLEET in found.left_out
     assert (FLEET in found.turned_off) == is_turned_off
+
+
+def test_a_packages_test_is_on_the_model_that_overrides_the_packages():
+    test = entry("linked", "model.kit.frames", FLEET, unique_id="test.kit.linked", attached_node="model.kit.fleet")
+    assert parse(nodes={"test.kit.linked": test}).nodes["test.kit.linked"].tested_node == FLEET
+
+
+def test_a_materialized_view_that_was_left_alone_did_not_run():
+    row = {"unique_id": FLEET, "status": "success", "adapter_response": {"code": "skip"}}
+    ((found,), _) = results.parse_all([json.dumps(row)], START)
+    assert found.status == "no-op"
+    assert found.outcome is None

@@ -100,3 +100,11 @@ def test_an_events_text_is_masked_and_its_names_and_structure_are_kept(caplog):
     assert sent["job"]["facets"]["sql"]["query"] == "select '*****'"
     assert sent["inputs"] == [table]
     assert "is also in a table's or column's name" in caplog.text
+
+
+def test_a_variable_that_holds_the_schema_is_not_masked_and_the_others_are(caplog):
+    variables = {"DBT_ENV_SECRET_USER": "analytics", "DBT_ENV_SECRET_HOST": "db.example.com"}
+    for _ in range(2):
+        profiles.as_dbt_rendered({"type": "oracle", "user": "analytics", "host": "db.example.com"}, variables)
+    assert secrets.scrub("analytics.t at db.example.com") == "analytics.t at *****"
+    assert caplog.text.count("DBT_ENV_SECRET_USER is not masked") == 1

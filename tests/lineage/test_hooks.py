@@ -12,7 +12,10 @@ FILES = {
         name: shop
         profile: shop
         on-run-start: create table if not exists raw.log (n integer)
-        on-run-end: insert into raw.log select count(id) from raw.orders
+        on-run-end:
+          - insert into raw.log select count(id) from raw.orders
+          - alter table fleet_next rename to spare
+          - alter table fleet rename to fleet_next; alter table spare rename to fleet
         """,
     "models/orders.sql": """
         {{ config(post_hook=[
@@ -33,6 +36,9 @@ FILES = {
         {{ config(materialized='table', pre_hook="create temp table notes as select amount from raw.orders") }}
         select amount from notes
         """,
+    "models/fleet_next.sql": """
+        {{ config(materialized='table') }} select id, amount, {'zip': id} as address from raw.orders
+        """,
     "models/fees.sql": "select fee from lake.tolls",
     "models/direct.sql": "{% set unused = ref('staged') %} select * from raw.orders",
     "models/through_source.sql": "select id from {{ source('own', 'ORDERS') }} -- {{ ref('orders') }}",
@@ -48,6 +54,7 @@ FILES = {
           - {name: raw, tables: [{name: orders}]}
           - {name: own, schema: MAIN, tables: [{name: ORDERS, description: A copy., config: {tags: [shared]}}]}
         models:
+          - {name: fleet_next, columns: [{name: address.zip, description: Five digits., config: {tags: [located]}}]}
           - name: orders
             description: One row an order.
             columns:
@@ -65,6 +72,7 @@ def hooked(tmp_path_factory):
         site.add_project(FILES)
         site.sql(
             "create schema raw; create table raw.notes as select 'a' as label;"
+            "create table fleet as select 1 as id, 'red' as colour, 2 as size;"
             "create table raw.audit (who integer, cost integer);"
             "create table raw.orders as from (values (1, 5), (2, null)) rows (id, amount)"
         )
@@ -90,7 +98,8 @@ def test_only_statements_that_succeeded_and_read_a_table_are_jobs(hooked):
     jobs = {
         e["job"]["name"] for e in hooked.build.events if ".hook" in e["job"]["name"] or "operation" in e["job"]["name"]
     }
-    assert jobs == {"shop.main.shop.orders.hook", "shop.main.shop.topped_up.hook", "shop.operation.shop-on-run-end-0"}
+    operations = {"shop.operation.shop-on-run-end-0", "shop.operation.shop-on-run-end-2"}
+    assert jobs == {"shop.main.shop.orders.hook", "shop.main.shop.topped_up.hook", *operations}
     assert origins(hooked.built["log"]) == {"n": ["orders.id"]}
 
 
@@ -122,7 +131,7 @@ def test_dbts_parent_stays_and_a_source_named_directly_has_its_schema(hooked):
 
 def test_a_source_on_a_model_is_that_models_dataset(hooked):
     (read,), (written,) = hooked.built["through_source"]["inputs"], hooked.built["orders"]["outputs"]
-    written["facets"].pop("columnLineage")
+    del written["facets"]["columnLineage"], written["facets"]["lifecycleStateChange"]
     assert read["name"] == written["name"]
     assert read["facets"] == written["facets"]
     assert read["facets"]["documentation"]["description"] == "One row an order."
@@ -149,3 +158,14 @@ def test_an_operation_has_lineage_and_counts_what_it_cannot_read(hooked, site):
     assert sent["job"]["name"] == "shop.operation.export"
     assert origins(sent) == {"id": ["orders.id"]}
     assert "what 1 statement of hooks or operations wrote" in run.stderr
+
+
+def test_a_table_that_is_swapped_in_comes_from_the_one_that_dbt_built(hooked):
+    built, swapped = hooked.built["fleet_next"], hooked.built["fleet"]
+    assert origins(built) == {"id": ["orders.id"], "amount": ["orders.amount"], "address": ["orders.id"]}
+    assert schema(built["outputs"][0]) == hooked.columns()["shop.main.fleet"]
+    assert origins(swapped) == {name: [f"fleet_next.{name}"] for name in ("id", "amount", "address")}
+
+
+def test_the_tags_of_a_structs_field_are_followed(hooked):
+    assert "fleet.address" in hooked.run("impact", "tag:located").stdout

@@ -28,7 +28,7 @@ def pool(tmp_path_factory):
 def columns(pool, tmp_path):
     def traced(*nodes, reported=NOTHING):
         namer, results = DatasetNamer(invocation(), manifest(*nodes), Settings()), list(map(result, nodes))
-        schemas = SchemaResolver(namer, tmp_path, reported, {each.unique_id: each.ended_at for each in results})
+        schemas = SchemaResolver(namer, tmp_path, reported, {each.unique_id: each.ended_at for each in results}, {})
         tracer = BuildTracer(manifest(*nodes), ModelAnalyzer(manifest(*nodes), namer, pool, invocation()), schemas)
         return {build.model.node.name: build.columns[build.model.table] for build in tracer.trace(results, {})}
 
@@ -74,3 +74,14 @@ def test_a_table_named_without_ref_is_read_again_with_its_columns(columns):
 def test_a_fault_in_one_models_analysis_costs_no_other_model(columns):
     odd = node("odd", code="select 1 as id from 's3://[broken/a.csv'")
     assert columns(odd, BASE, TOP) == {"odd": None} | columns(BASE, TOP)
+
+
+@pytest.mark.parametrize(("aliases", "stored"), [(True, "NUMBER"), (False, "FLOAT(126)")])
+def test_an_oracle_contract_has_the_types_that_the_adapter_makes_of_it(aliases, stored):
+    promised = node(
+        "promised",
+        columns=(DocumentedColumn("rate", data_type="float"),),
+        config={"contract": {"enforced": True, "alias_types": aliases}},
+    )
+    namer = DatasetNamer(invocation(adapter="oracle", connection={"host": "db"}), manifest(promised), Settings())
+    assert SchemaResolver(namer, None, NOTHING, {}, {}).declared(promised) == (Column("RATE", stored),)

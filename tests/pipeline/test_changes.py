@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 from support.catalog import Answer
-from support.events import schema, writers
+from support.events import schema, states, writers
 from support.nodes import node, result
 from support.runs import run
 
@@ -156,3 +156,29 @@ def test_after_an_earlier_release_has_run_the_ledger_is_not_believed(site, send)
     (site.root / "state/outbox.lock").touch()  # all that it leaves, since it refuses a newer outbox
     assert send() == ["base", "base.test", WHOLE, "other"]
     assert send() == []
+
+
+def test_a_full_refresh_overwrites_and_is_no_change(site):
+    site.env["DBT_OCI_SEND"] = "changes"
+    log = node("log", config={"materialized": "incremental"}, description="Each ride.")
+    run(site, [log], full_refresh=True)
+    event = writers(site.received)["log"]
+    facets = event["outputs"][0]["facets"]
+    assert facets["lifecycleStateChange"]["lifecycleStateChange"] == "OVERWRITE"
+    assert facets["datasetType"]["datasetType"] == "TABLE"
+    assert [level["name"] for level in facets["hierarchy"]["hierarchy"]] == ["db", "main", "log"]
+    assert facets["schema"]["fields"][0]["ordinal_position"] == 1
+    assert event["job"]["facets"]["documentation"]["description"] == "Each ride."
+    assert run(site, [log])[1] == []
+    assert run(site, [log], sync="report")[1] == []
+    run(site, [log], settings=site.settings(send="all"))
+    assert "lifecycleStateChange" not in writers(site.received)["log"]["outputs"][0]["facets"]
+
+
+def test_a_retired_job_has_a_start_and_is_retired_once(site):
+    site.env |= {"DBT_OCI_SEND": "changes", "DBT_OCI_EVENT_TYPES": "START,COMPLETE"}
+    run(site, [OTHER, node("deleted")])
+    before = len(site.received)
+    run(site, [OTHER], sync="retire")
+    assert states(site.received[before:], "deleted") == ["START", "COMPLETE"]
+    assert run(site, [OTHER], sync="retire")[1] == []

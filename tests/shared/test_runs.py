@@ -250,5 +250,6 @@ def test_format_1_opens_whole(site):
     assert len(json.loads(site.run("status", "--json").stdout)["runs"]) == 11
     assert "top" in site.run("impact", "base", "-t", "dev").stdout
     report, sent = run(site, [BASE], settings=site.settings(resend_after=99_999), sync="report")
-    assert sent == ["spark"]
+    assert sent == ["base", "dbt-sync-shop", "spark"]  # `base` has facets that it lacked then
     assert report.stale_jobs == ("db.main.shop.top",)
+    assert run(site, [BASE], settings=site.settings(resend_after=99_999), sync="report")[1] == []

@@ -60,11 +60,12 @@ def relation(adapter, name):
 
 def look_up(adapter, *names, are_declared=True):
     """What the journal would say."""
-    found = SimpleNamespace(tables=defaultdict(list), resolved={}, error=None, caught=[], is_partial=False)
+    found = SimpleNamespace(tables=defaultdict(list), resolved={}, views={}, error=None, caught=[], is_partial=False)
 
-    def write(kind, rows=(), error=None, caught=None, is_partial=False, name=None, to=None):
+    def write(kind, rows=(), error=None, caught=None, is_partial=False, name=None, to=None, view_columns=()):
         if kind == "resolved":
             found.resolved[_dotted(name)] = to and _dotted(to)
+            found.views |= {_dotted(to): list(view_columns)} if view_columns else {}
         for *table, column, _, column_type in rows:
             found.tables[_dotted(table)].append((column, column_type))
         found.error, found.is_partial = found.error or error, found.is_partial or is_partial

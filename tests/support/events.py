@@ -107,12 +107,15 @@ def _check(value, kind):
         if "_schemaURL" in value:
             assert all(FormatChecker().conforms(value[name], "uri") for name in ("_producer", "_schemaURL"))
             if value["_schemaURL"].startswith("urn:dbt-oci"):
-                (validator := _OWN_FACETS[value["_schemaURL"]]).validate(value)
-                assert set(value) <= set(validator.schema["properties"])
+                address, _, base = value["_schemaURL"].partition("#/$defs/")
+                assert base == kind.__name__
+                (validator := _OWN_FACETS[address]).validate(value)
+                assert set(value) <= set(validator.schema["$defs"][base]["properties"])
                 return
             if value["_schemaURL"].endswith("/RunFacet"):
                 return
-            kind = _FACETS[value["_schemaURL"]]
+            is_model = value["_schemaURL"].endswith("/DatasetFacet")
+            kind = dbt_facets.DbtModelDatasetFacet if is_model else _FACETS[value["_schemaURL"]]
         _check_object(value, kind)
     elif isinstance(kind, enum.EnumMeta):
         kind(value)

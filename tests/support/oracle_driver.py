@@ -23,7 +23,10 @@ create table sys.all_tab_columns (
     default_length int, data_default text, num_distinct int, low_value blob, high_value blob, density double,
     num_nulls int, num_buckets int, last_analyzed date, sample_size int, character_set_name text,
     char_col_decl_length int, global_stats text, user_stats text, avg_col_len int, char_length int, char_used text,
-    v80_fmt_image text, data_upgraded text, histogram text);
+    v80_fmt_image text, data_upgraded text, histogram text, vector_info text);
+create table sys.all_editioning_views (owner text, view_name text, table_name text);
+create table sys.all_editioning_view_cols (
+    owner text, view_name text, view_column_id int, view_column_name text, table_column_id int, table_column_name text);
 create table sys.all_synonyms (owner text, synonym_name text, table_owner text, table_name text, db_link text);
 create table sys.all_mviews (owner text, mview_name text);
 create view sys.all_users as select distinct upper(schema_name) as username from duckdb_schemas();
@@ -69,6 +72,13 @@ class Database:
             "insert into sys.all_synonyms values (?, ?, ?, ?, ?)", [owner, name, table_owner, table, link]
         )
 
+    def editioning_view(self, owner, view, table, **columns):
+        """`columns` gives the table's name for each of the view's."""
+        self.describe(owner, view, **dict.fromkeys(columns, NUMBER))
+        self.duckdb.execute("insert into sys.all_editioning_views values (?, ?, ?)", [owner, view, table])
+        rows = [[owner, view, place, name, place, columns[name]] for place, name in enumerate(columns, 1)]
+        self.duckdb.executemany("insert into sys.all_editioning_view_cols values (?, ?, ?, ?, ?, ?)", rows)
+
     def connect(self, **_):
         self.log.append("login")
         return Connection(self)
@@ -79,6 +89,9 @@ class Database:
         self.log.append(sql)
         if any(items.count(",") >= 1000 for items in re.findall(r"(?i)\bin \(([^()]*)\)", sql)):
             raise oracledb.DatabaseError("ORA-01795: maximum number of expressions in a list is 1000")
+        if schema := re.fullmatch(r"alter session set current_schema = (\w+)", sql):
+            self.duckdb.execute(f"set search_path = '{schema[1]},main'")
+            return None, [], 0
         if sql.startswith("insert all"):
             into = re.search(r"(?s)into (.*?\)) values", sql)[1]
             width = into.count(",") + 1

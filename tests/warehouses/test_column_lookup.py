@@ -5,6 +5,8 @@ from types import SimpleNamespace
 import pytest
 from support.adapters import FakeAdapter, look_up
 
+from dbt_oci_lineage.dbt.runner.observer.dbt_oci_observer import column_types
+
 ID = [("id", "int")]
 
 
@@ -64,3 +66,14 @@ def test_types_keep_their_sizes(kind, described, written):
 
 def test_an_adapter_that_cannot_tell_absence_calls_no_table_absent():
     assert look_up(FakeAdapter("sqlserver"), "db.s.synonym", are_declared=False).resolved == {}
+
+
+@pytest.mark.parametrize(("version", "reported"), [("1.9.0", 40), ("1.9.1", 20)])
+def test_sql_servers_unicode_lengths_are_in_characters(tmp_path, monkeypatch, version, reported):
+    (installed := tmp_path / f"dbt_sqlserver-{version}.dist-info").mkdir()
+    (installed / "METADATA").write_text(f"Name: dbt-sqlserver\nVersion: {version}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(column_types, "_counts_bytes", column_types._counts_bytes.__wrapped__)
+    described = {"a": [column("nvarchar", char_size=reported), column("varchar", "code", char_size=8)]}
+    found = look_up(FakeAdapter("sqlserver", described=described), "db.s.a")
+    assert found.tables == {"db.s.a": [("id", "nvarchar(20)"), ("code", "varchar(8)")]}

@@ -140,3 +140,43 @@ def test_aliases_are_found_in_tnsnames(tmp_path, monkeypatch, codec, newline):
 )
 def test_a_remote_loses_its_credentials(remote, url):
     assert public_url(remote) == url
+
+
+def test_thick_mode_looks_further_and_adds_the_default_domain(tmp_path, monkeypatch):
+    (admin := tmp_path / "instantclient/network/admin").mkdir(parents=True)
+    (admin / "tnsnames.ora").write_text("erp = wrong/wrong\nerp.example.com = db:1600/erp")
+    (admin / "sqlnet.ora").write_text("NAMES.DEFAULT_DOMAIN = example.com")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "instantclient"))
+    with pytest.raises(UserError, match="Set TNS_ADMIN"):
+        oracle.locate({"tns_name": "erp"})
+    monkeypatch.setenv("ORA_PYTHON_DRIVER_TYPE", "thick")
+    assert oracle.locate({"tns_name": "erp"}) == oracle.Database("db:1600", "erp")
+
+
+@pytest.mark.parametrize("text", ["config-ociobject://store.example.com/n/a/b/c/o/d", "me@ldaps://directory/erp,dc=a"])
+def test_a_string_that_only_leads_to_an_address_names_no_host(text):
+    with pytest.raises(UserError, match="Set `namespace`"):
+        oracle.locate({"connection_string": text})
+
+
+@pytest.mark.parametrize(
+    ("written", "stored"),
+    [
+        ("integer", "NUMBER(*,0)"),
+        ("number(5)", "NUMBER(5,0)"),
+        ("decimal(12, 2)", "NUMBER(12,2)"),
+        ("varchar(20)", "VARCHAR2(20)"),
+        ("varchar2(20 byte)", "VARCHAR2(20)"),
+        ("varchar2(20 char)", "VARCHAR2(20 CHAR)"),
+        ("char", "CHAR(1)"),
+        ("timestamp with time zone", "TIMESTAMP(6) WITH TIME ZONE"),
+        ("date", "DATE"),
+    ],
+)
+def test_oracles_types_are_spelled_as_its_dictionary_spells_them(written, stored):
+    assert WAREHOUSES["oracle"].type_name(written) == stored
+
+
+def test_a_wallet_login_has_its_bare_names_in_the_profiles_schema():
+    assert WAREHOUSES["oracle"].default_schema({"schema": "marts"}) == "marts"
+    assert WAREHOUSES["oracle"].default_schema({"schema": "marts", "user": "proxy[owner]"}) == "owner"

@@ -105,9 +105,10 @@ class TestThroughTheAdapter:
     def test_the_last_login_makes_a_query_an_owner_and_none_a_table(self, shop):
         statements = json.loads((shop.project / "statements.json").read_text())
         ours = statements[len(statements) - statements[::-1].index("login") :]
-        assert [each for each in statements if "all_synonyms" in each] == [each for each in ours if ":n0" in each]
-        # APP, ERP and ANALYTICS for what is declared; the session, ANALYTICS, PUBLIC and HR for what is not.
-        assert len(ours) == 7
+        assert not any("all_synonyms" in each for each in statements[: -len(ours)])
+        # Declared: the columns of APP, ANALYTICS and ERP, APP's synonyms, and ERP's editioning views.
+        # Bare: the session, the columns of ANALYTICS and HR, two owners' synonyms, and HR's editioning views.
+        assert len(ours) == 11
 
     def test_an_incremental_run_has_no_false_row_count(self, shop, site):
         priced = writers(run(site.copy(shop), "run", "-s", "priced").received)["PRICED"]
@@ -189,6 +190,20 @@ def test_synonyms_lead_to_the_real_table(database):
     assert set(found.tables) == {"ERP.REAL", "ANALYTICS.OWN"}
 
 
+def test_a_vector_has_its_size_and_format(database):
+    database.describe("APP", "T", V={"data_type": "VECTOR", "data_length": 8200, "vector_info": "VECTOR(3,FLOAT32)"})
+    assert asked(database, "app.t").tables == {"APP.T": [("V", "VECTOR(3,FLOAT32)")]}
+
+
+def test_an_editioning_view_leads_to_its_table_even_if_that_is_not_shown(database):
+    database.synonym("APPS", "BILLS", "AP", "BILLS#")
+    database.editioning_view("AP", "BILLS#", "BILLS", ID="ID", TOTAL="TOTAL#1")
+    found = asked(database, "apps.bills")
+    assert found.resolved == {"APPS.BILLS": "AP.BILLS"}
+    assert found.views == {"AP.BILLS": [("ID", "ID"), ("TOTAL", "TOTAL#1")]}
+    assert found.tables["AP.BILLS"] == [("ID", "NUMBER"), ("TOTAL#1", "NUMBER")]
+
+
 def test_no_table_is_called_absent_on_a_doubt(database):
     database.synonym(USER, "PING", USER, "PONG")
     database.synonym(USER, "PONG", USER, "PING")
@@ -202,7 +217,9 @@ def test_no_table_is_called_absent_on_a_doubt(database):
 
 def test_a_dictionary_that_cannot_be_read_is_reported_and_soon_left_alone(database):
     database.duckdb.execute("drop table sys.all_synonyms")
-    found = asked(database, *(f"analytics.t{number}" for number in range(50)), are_declared=False)
+    database.describe("ERP", "LAST", ID=NUMBER)
+    found = asked(database, *(f"analytics.t{number}" for number in range(50)), "erp.last", are_declared=False)
+    assert found.tables == {"ERP.LAST": [("ID", "NUMBER")]}
     assert found.resolved == {}
     assert database.log.count("login") == 12
     assert found.error.startswith("ANALYTICS.T0 and 49 more: ")

@@ -46,5 +46,16 @@ def to_write_shared_state(auth_type: str, bucket: str) -> str:
     return allowing(auth_type, "manage objects", f"target.bucket.name = '{bucket}'", f"any {{{rights}}}")
 
 
-def to_read(auth_type: str) -> Iterator[str]:
-    return (allowing(auth_type, rights) for rights in (READ_CATALOGS, READ_ASSETS))
+def in_catalog(auth_type: str, rights: str, catalog_id: str | None) -> str:
+    """For that catalog alone, if it is known."""
+    conditions = [f"target.catalog.id = '{catalog_id}'"] if catalog_id else []
+    return allowing(auth_type, rights, *conditions)
+
+
+def to_read(auth_type: str, catalog_id: str) -> Iterator[str]:
+    return (in_catalog(auth_type, rights, catalog_id) for rights in (READ_CATALOGS, READ_ASSETS))
+
+
+def to_view_lineage(catalog_id: str) -> str:
+    """For people, in the console."""
+    return in_catalog("", READ_ASSETS, catalog_id)

@@ -101,7 +101,7 @@ class Relationship(_Shape, frozen=True):
 
 
 class Lineage(_Shape, frozen=True):
-    objects: list[LineageObject] | None
+    objects: list[LineageObject] | None = None
     relationships: list[Relationship] | None = None
 
 
@@ -199,7 +199,8 @@ class Resources:
     def _one(
         self, operation: str, shape: type[T], *args: object, tries: Any = _TRIES, **options: object
     ) -> tuple[T, Response]:
-        statement = policy.allowing(self.client.credentials.kind, _RIGHTS.get(operation, policy.READ_CATALOGS))
+        rights = _RIGHTS.get(operation, policy.READ_CATALOGS)
+        statement = policy.in_catalog(self.client.credentials.kind, rights, self._id)
         for attempt in range(1, tries + 1):
             response = self.client.call(operation, f"{operation} needs this IAM policy: {statement}", *args, **options)
             failure = response.failure

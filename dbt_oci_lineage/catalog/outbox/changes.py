@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.event import Dataset, RunEvent
-from dbt_oci_lineage.events.facets import OWN_FACET, Json, listed, section
+from dbt_oci_lineage.events.facets import LIFECYCLE_FACET, OWN_FACET, Json, listed, section
 from dbt_oci_lineage.events.facts import JobType, PublishedNode
 
 # Of a job's and a run's facets, only these count. The rest hold ids, times, the git commit or the compiled text.
@@ -89,7 +89,9 @@ def _assertions(dataset: Dataset) -> list[Json]:
 
 
 def _dataset(dataset: Dataset) -> tuple[Any, ...]:
-    return dataset.namespace, dataset.name, dataset.facets, list(map(_verdict, _assertions(dataset)))
+    """Without OVERWRITE, which a full refresh has and the next run or `sync` lacks."""
+    facets = {name: facet for name, facet in dataset.facets.items() if name != LIFECYCLE_FACET}
+    return dataset.namespace, dataset.name, facets, list(map(_verdict, _assertions(dataset)))
 
 
 def _verdict(test: Any) -> Any:

@@ -9,7 +9,7 @@ from queue import SimpleQueue
 from msgspec.structs import replace
 
 from dbt_oci_lineage.dbt import results
-from dbt_oci_lineage.dbt.model import Ending, NodeResult, Outcome, RelationName, WarehouseColumns
+from dbt_oci_lineage.dbt.model import Ending, NodeResult, Outcome, RelationName, ViewColumns, WarehouseColumns
 from dbt_oci_lineage.dbt.runner import journal
 from dbt_oci_lineage.dbt.runner.process import Exited, Message, QueryTimedOut
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
@@ -75,6 +75,7 @@ class Call:
         self._column_rows: set[tuple[str, str, str, str, int, str]] = set()
         self._column_error: str | None = None
         self._resolved: dict[RelationName, RelationName | None] = {}
+        self._views: dict[RelationName, ViewColumns] = {}
         self._statements: dict[str, list[journal.Statement]] = defaultdict(list)  # by node, until its result comes
 
     def read(self) -> bool:
@@ -142,6 +143,7 @@ class Call:
             results.group_columns(self._column_rows),
             fault=fault,
             resolved=tuple(self._resolved.items()),
+            views=tuple(self._views.items()),
             dropped=frozenset(self._dropped),
         )
 
@@ -174,6 +176,8 @@ class Call:
                 self._statements[record.unique_id or self.operation or ""].append(record)
             case journal.Resolved():
                 self._resolved[record.name] = record.to
+                if record.to and record.view_columns:
+                    self._views[record.to] = record.view_columns
             case journal.Completed():
                 self.completed = record
                 operations = [unique_id for unique_id in self._statements if unique_id.startswith("operation.")]
@@ -203,10 +207,10 @@ class Call:
             # dbt calls a query that it cancelled an error.
             was_cancelled = self._calls.signals.came_before(record.at) and result.status in ("error", "runtime error")
             if not result.unique_id.startswith("operation."):  # only newer versions of dbt give those a result
-                sent = tuple(record.sql for record in self._statements.pop(result.unique_id, ()))
-                self._results.append(
-                    replace(result, outcome=Outcome.ABORT if was_cancelled else result.outcome, statements=sent)
-                )
+                sent = self._statements.pop(result.unique_id, [])
+                outcome = Outcome.ABORT if was_cancelled else result.outcome
+                statements, post_hooks = tuple(each.sql for each in sent), sum(each.is_post_hook for each in sent)
+                self._results.append(replace(result, outcome=outcome, statements=statements, post_hooks=post_hooks))
 
     def _operation_result(self, unique_id: str) -> NodeResult:
         sent = self._statements.pop(unique_id)

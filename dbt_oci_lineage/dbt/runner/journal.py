@@ -13,10 +13,10 @@ import msgspec
 from msgspec import Raw, Struct
 
 from dbt_oci_lineage.dbt.manifest import RawManifest, decode_json
-from dbt_oci_lineage.dbt.model import RelationName
+from dbt_oci_lineage.dbt.model import RelationName, ViewColumns
 from dbt_oci_lineage.events.facts import RelationParts
 from dbt_oci_lineage.events.secrets import VARIABLE_PREFIX
-from dbt_oci_lineage.warehouses.oracle import FOLDER_VARIABLES
+from dbt_oci_lineage.warehouses.oracle import VARIABLES as ORACLE_VARIABLES
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +70,7 @@ class Statement(Record, frozen=True, tag="statement"):
 
     unique_id: str | None  # None under `run-operation`
     sql: str
+    is_post_hook: bool = False
 
 
 class Completed(Record, frozen=True, tag="completed"):
@@ -87,6 +88,7 @@ class ColumnRows(Record, frozen=True, tag="columns"):
 class Resolved(Record, frozen=True, tag="resolved"):
     name: RelationName
     to: RelationName | None  # the table that a synonym stands for. None: the warehouse has no such table
+    view_columns: ViewColumns = ()
 
 
 class Dropped(Record, frozen=True, tag="dropped"):
@@ -155,7 +157,7 @@ class Journal(_PrivateFile):
             "requests": str(self.requests.path),
             "commands": [command.rpartition(" ")[2] for command in wanted.commands],
             "queries_columns": wanted.queries_columns,
-            "variables": [VARIABLE_PREFIX, *FOLDER_VARIABLES],
+            "variables": [VARIABLE_PREFIX, *ORACLE_VARIABLES],
             "folder": _OBSERVER_FOLDER,
             "had_path": "PYTHONPATH" in os.environ,
         }

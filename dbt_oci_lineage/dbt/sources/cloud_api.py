@@ -74,7 +74,10 @@ class CloudRun(Struct, frozen=True):
 
 
 class _Environment(Struct):
+    """Or the profile that it takes its connection from."""
+
     connection_id: int | None = None
+    primary_profile_id: int | None = None
 
 
 class _Connection(Struct):
@@ -147,6 +150,8 @@ class Cloud:
     def connection(self, project_id: int | None, environment_id: int | None) -> Json:
         """Its fields, as they were typed."""
         environment = self._data("v3", f"projects/{project_id}/environments/{environment_id}/", _Environment)
+        if environment.connection_id is None and (profile := environment.primary_profile_id):
+            environment = self._data("v3", f"projects/{project_id}/profiles/{profile}/", _Environment)
         if environment.connection_id is None:
             raise Unreadable(f"Environment {environment_id} has no connection.")
         return self._data("v3", f"connections/{environment.connection_id}/", _Connection).config

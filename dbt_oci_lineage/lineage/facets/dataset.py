@@ -8,11 +8,11 @@ from urllib.parse import quote
 import msgspec
 from msgspec.structs import replace
 from openlineage.client import facet_v2 as spec
-from openlineage.common.provider.dbt.facets import DbtExposuresDatasetFacet, DbtModelDatasetFacet
+from openlineage.common.provider.dbt.facets import DbtExposuresDatasetFacet
 
-from dbt_oci_lineage.dbt.model import DocumentedColumn, Manifest, Node, NodeResult
+from dbt_oci_lineage.dbt.model import DocumentedColumn, Invocation, Manifest, Node, NodeResult
 from dbt_oci_lineage.events.event import Dataset, table_facts
-from dbt_oci_lineage.events.facets import OWN_FACET, SEMANTIC_FACET, Json, own_facet
+from dbt_oci_lineage.events.facets import LIFECYCLE_FACET, OWN_FACET, SEMANTIC_FACET, Json, own_facet
 from dbt_oci_lineage.events.facts import TableFacts
 from dbt_oci_lineage.lineage.facets.common import facet, ownership_facet, present, tags_facet
 from dbt_oci_lineage.lineage.naming import DatasetNamer, Table
@@ -20,17 +20,28 @@ from dbt_oci_lineage.lineage.schemas import Columns
 from dbt_oci_lineage.warehouses.adapters import Warehouse
 from dbt_oci_lineage.warehouses.dialect import DialectRules
 
+# By materialization. dbt does not know what a source is, and nor do we what a custom materialization makes.
+_DATASET_TYPES = dict.fromkeys(("table", "incremental", "seed", "snapshot"), ("TABLE", None)) | {
+    "view": ("VIEW", None),
+    "external": ("VIEW", "EXTERNAL"),
+    "materialized_view": ("VIEW", "MATERIALIZED"),
+    "dynamic_table": ("TABLE", "DYNAMIC"),
+}
+_REPLACED = ("table", "view", "seed", "external")
+
 Described = TypeVar("Described", Node, DocumentedColumn)
 
 
 def describe(table: Table, columns: Columns | None, manifest: Manifest, namer: DatasetNamer) -> Dataset:
     # A bare word such as `bigquery` is not a URI, which the facet demands.
     uri = quote(table.namespace, safe=":/@,") if ":" in table.namespace else None
-    documented = _documented(columns or (), table.nodes, namer.rules)
+    documented = _documented(columns or (), table, namer.rules)
     found = {
         "dataSource": facet(spec.datasource_dataset.DatasourceDatasetFacet, name=table.namespace, uri=_valid(uri)),
         "schema": _schema(columns, documented) if columns else None,
         "symlinks": _symlinks(table, namer.symlink_namespace),
+        "datasetType": _dataset_type(table),
+        "hierarchy": _hierarchy(table),
     }
     if table.node:
         node = replace(
@@ -43,7 +54,8 @@ def describe(table: Table, columns: Columns | None, manifest: Manifest, namer: D
             "documentation": description if node.description else None,
             "ownership": ownership_facet(spec.ownership_dataset.OwnershipDatasetFacet, node),
             "tags": tags_facet(spec.tags_dataset.TagsDatasetFacet, node, documented),
-            "dbt_model": facet(DbtModelDatasetFacet, config=_config(node)) if node.materialized else None,
+            # As dbt-ol's. OpenLineage has published no schema for it, so it names the base facet's.
+            "dbt_model": facet(spec.DatasetFacet, config=_config(node)) if node.materialized else None,
             "dbt_exposures": facet(DbtExposuresDatasetFacet, exposures=exposures) if exposures else None,
             SEMANTIC_FACET: _semantic(table.nodes, columns or (), manifest),
             OWN_FACET: own_facet("dataset", uniqueId=node.unique_id),
@@ -61,8 +73,18 @@ def declared(manifest: Manifest, namer: DatasetNamer) -> Iterator[TableFacts]:
 
 
 def dropped(namespace: str, name: str) -> Dataset:
-    kind = spec.lifecycle_state_change_dataset.LifecycleStateChangeDatasetFacet
-    return Dataset(namespace, name, {"lifecycleStateChange": facet(kind, lifecycleStateChange="DROP")})
+    return Dataset(namespace, name, {LIFECYCLE_FACET: _lifecycle("DROP")})
+
+
+def overwritten(node: Node, invocation: Invocation) -> Json | None:
+    """For a build that replaced all of the table's rows."""
+    is_refreshed = node.config.get("full_refresh", invocation.full_refresh)
+    is_replaced = node.materialized in _REPLACED or (node.materialized == "incremental" and is_refreshed)
+    return _lifecycle("OVERWRITE") if is_replaced else None
+
+
+def _lifecycle(change: str) -> Json:
+    return facet(spec.lifecycle_state_change_dataset.LifecycleStateChangeDatasetFacet, lifecycleStateChange=change)
 
 
 def statistics(node: Node, result: NodeResult, warehouse: Warehouse) -> Json:
@@ -71,6 +93,24 @@ def statistics(node: Node, result: NodeResult, warehouse: Warehouse) -> Json:
         return {}
     kind = spec.output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet
     return {"outputStatistics": facet(kind, rowCount=result.rows)}
+
+
+def _dataset_type(table: Table) -> Json | None:
+    materialized = table.node.materialized if table.node and not table.is_deferred else None
+    found = ("FILE", None) if table.stored.is_file else _DATASET_TYPES.get(materialized or "")
+    if not found:
+        return None
+    return facet(spec.dataset_type_dataset.DatasetTypeDatasetFacet, datasetType=found[0], subType=found[1])
+
+
+def _hierarchy(table: Table) -> Json | None:
+    """From the dataset's name, so that it obeys `rename`. A dot or a database link in a part would mislead."""
+    parts, stored = table.name.split("."), table.stored
+    if stored.is_file or len(parts) not in (2, 3) or any(mark in "".join(stored[:3]) for mark in ".@"):
+        return None
+    kinds = ("DATABASE", "SCHEMA", "TABLE")[-len(parts) :]
+    levels = [{"type": kind, "name": name} for kind, name in zip(kinds, parts, strict=True)]
+    return facet(spec.hierarchy_dataset.HierarchyDatasetFacet, hierarchy=levels)
 
 
 def _valid(uri: str | None) -> str | None:
@@ -85,23 +125,37 @@ def _merged(first: Described, other: Described) -> Described:
     return replace(both, description=first.description or other.description)
 
 
-def _documented(columns: Columns, nodes: Sequence[Node], rules: DialectRules) -> dict[str, DocumentedColumn]:
+def _documented(columns: Columns, table: Table, rules: DialectRules) -> dict[str, DocumentedColumn]:
     """What the YAML says of the columns that exist, by their real names."""
     found: dict[str, DocumentedColumn] = {}
-    for node in (node for node in nodes if node.columns):
-        by_key = {column.name: column for column in node.columns}  # people write a quoted name without saying so
-        for column in node.columns:
-            is_quoted = bool(column.quote) or column.name.startswith('"')
-            by_key[rules.key(rules.spell(column.name.strip('"'), is_quoted))] = column
-        for name in (column.name for column in columns):
-            if said := by_key.get(rules.key(name)):
+    names = table.view_columns or [(column.name, column.name) for column in columns]
+    for node in (node for node in table.nodes if node.columns):
+        by_key = _by_key(node.columns, rules)
+        for written, name in names:
+            if said := by_key.get(rules.key(written)):
                 found[name] = _merged(found[name], said) if name in found else said
+    return found
+
+
+def _by_key(columns: Sequence[DocumentedColumn], rules: DialectRules) -> dict[str, DocumentedColumn]:
+    def key(name: str, quote: bool | None) -> str:
+        return rules.key(rules.spell(name.strip('"'), bool(quote) or name.startswith('"')))
+
+    found = {column.name: column for column in columns}  # people write a quoted name without saying so
+    found |= {key(column.name, column.quote): column for column in columns}
+    # `address.zip` is a field of a struct. Lineage follows whole columns, so `address` gets its tags.
+    for field in (column for column in columns if "." in column.name):
+        struct = key(field.name.partition(".")[0], field.quote)
+        found[struct] = _merged(found.get(struct, DocumentedColumn(struct)), replace(field, description=None))
     return found
 
 
 def _schema(columns: Columns, documented: Mapping[str, DocumentedColumn]) -> Json:
     described = {name: column.description or None for name, column in documented.items()}
-    fields = [present({"name": c.name, "type": c.type, "description": described.get(c.name)}) for c in columns]
+    fields = [
+        present({"name": c.name, "type": c.type, "description": described.get(c.name), "ordinal_position": position})
+        for position, c in enumerate(columns, 1)
+    ]
     return facet(spec.schema_dataset.SchemaDatasetFacet, fields=fields)
 
 

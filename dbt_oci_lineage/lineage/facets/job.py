@@ -7,7 +7,14 @@ from pathlib import Path
 from urllib.parse import quote
 
 from msgspec import Struct
-from openlineage.client.facet_v2 import job_type_job, ownership_job, source_code_job, source_code_location_job, sql_job
+from openlineage.client.facet_v2 import (
+    documentation_job,
+    job_type_job,
+    ownership_job,
+    source_code_job,
+    source_code_location_job,
+    sql_job,
+)
 from openlineage.common.provider.dbt.facets import DbtNodeJobFacet
 
 from dbt_oci_lineage.dbt.model import Invocation
@@ -77,6 +84,7 @@ def of_job(job: NodeJob, invocation: Invocation, checkout: Checkout | None) -> J
     is_own_file = node.package == invocation.project_name
     if not node.file and job.kind is JobType.OPERATION:  # the macro of `run-operation` is no node
         return {"jobType": _job_type(job.kind)}
+    documentation = facet(documentation_job.DocumentationJobFacet, description=node.description)
     return {
         "jobType": _job_type(job.kind),
         "dbt_node": facet(
@@ -88,6 +96,7 @@ def of_job(job: NodeJob, invocation: Invocation, checkout: Checkout | None) -> J
             unique_id=node.unique_id,
         ),
         "sourceCodeLocation": checkout.facet(node.file) if checkout and is_own_file else None,
+        "documentation": documentation if job.builds and node.description else None,
         "ownership": ownership_facet(ownership_job.OwnershipJobFacet, node),
         OWN_FACET: own_facet("job", checksum=node.checksum) if node.checksum else None,
     }

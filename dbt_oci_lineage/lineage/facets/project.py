@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from dbt_oci_lineage.dbt.model import DocumentedColumn, Manifest, Node, ResourceType
+from dbt_oci_lineage.dbt.model import Manifest, Node, ResourceType
 from dbt_oci_lineage.events.facets import Json, own_facet
 from dbt_oci_lineage.lineage.facets.common import present, tags_of
 
@@ -47,7 +47,7 @@ def _node(node: Node) -> Json:
         "ownWords": node.own_words,
         "keyColumns": _key_columns(node),
         "hasContract": bool((node.config.get("contract") or {}).get("enforced")),
-        "columnTags": {column.name: keys for column in node.columns if (keys := _tag_keys(column))},
+        "columnTags": _column_tags(node),
     }
     return {name: value for name, value in fields.items() if value}
 
@@ -65,8 +65,13 @@ def _key_columns(node: Node) -> dict[str, list[str]]:
     return found
 
 
-def _tag_keys(column: DocumentedColumn) -> list[str]:
-    return [tag["key"] for tag in tags_of(column) if tag["value"] != "false"]
+def _column_tags(node: Node) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for column in node.columns:
+        if keys := [tag["key"] for tag in tags_of(column) if tag["value"] != "false"]:
+            for name in dict.fromkeys((column.name, column.name.partition(".")[0])):  # a struct has its fields' tags
+                found[name] = list(dict.fromkeys([*found.get(name, ()), *keys]))
+    return found
 
 
 def _builds(unique_id: str) -> bool:

@@ -7,7 +7,7 @@ from openlineage.client import facet_v2 as spec
 from openlineage.common.provider.dbt.facets import DbtRunRunFacet, DbtVersionRunFacet
 
 from dbt_oci_lineage import __version__
-from dbt_oci_lineage.dbt.model import Invocation, Node, NodeResult, Outcome, ResourceType
+from dbt_oci_lineage.dbt.model import Invocation, Node, NodeResult, Outcome, ResourceType, ViewColumns
 from dbt_oci_lineage.events.facets import OWN_FACET, Json, own_facet
 from dbt_oci_lineage.events.secrets import scrub_error
 from dbt_oci_lineage.lineage.facets.common import facet, present
@@ -61,14 +61,14 @@ Checks = Iterable[tuple[Node, NodeResult]]
 _TEST_TYPES = {ResourceType.SOURCE: "freshness", ResourceType.UNIT_TEST: "unit"}
 
 
-def assertions(checks: Checks, columns: Columns | None) -> Json | None:
+def assertions(checks: Checks, columns: Columns | None, view_columns: ViewColumns) -> Json | None:
     found = [
         present(
             {
                 "assertion": "freshness" if test.kind is ResourceType.SOURCE else test.test_name or test.name,
                 "name": test.name,
                 "success": _passed(result),
-                "column": _column(test.tested_column, columns),
+                "column": _column(test.tested_column, columns, view_columns),
                 **_measures(test, result),
             }
         )
@@ -120,11 +120,13 @@ def _measures(test: Node, result: NodeResult) -> Json:
     return {"severity": severity, "actual": str(result.failures), "expected": expected}
 
 
-def _column(written: str | None, columns: Columns | None) -> str | None:
+def _column(written: str | None, columns: Columns | None, view_columns: ViewColumns) -> str | None:
     """As the warehouse spells it. A test may give an expression instead, which is no column."""
     if written is None:
         return None
     name = written.strip('"`[] ')
+    if view_columns:
+        return next((in_table for in_view, in_table in view_columns if in_view.lower() == name.lower()), None)
     if columns is None:
         return name if name != written or re.fullmatch(r"[\w$#]+", name) else None
     names = [column.name for column in columns if column.name.lower() == name.lower()]

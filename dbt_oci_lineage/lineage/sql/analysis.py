@@ -31,6 +31,7 @@ class TableName(NamedTuple):
     schema: str
     name: str
     is_file: bool = False
+    is_bare: bool = False  # the SQL gave no schema, and only the database knows which one its session has
 
     def key(self, rules: DialectRules) -> "TableName":
         if self.is_file:
@@ -45,12 +46,20 @@ class Origin(NamedTuple):
     is_masked: bool = False
 
 
+class Rename(NamedTuple):
+    old: TableName
+    new: TableName
+    statement: int  # an index into the request's
+
+
 class AnalysisRequest(Struct, frozen=True):
     sql: str
     rules: DialectRules = DialectRules()
     default_database: str = ""
     default_schema: str = ""
     known: tuple[tuple[TableName, tuple[str, ...]], ...] = ()  # tables, and their columns' names
+    # Names that stand for an editioning view: each column's name in the view, and in its table.
+    views: tuple[tuple[TableName, tuple[tuple[str, str], ...]], ...] = ()
     # What ran in the same session, each perhaps several statements. With `sql`, only their temporary tables matter.
     statements: tuple[str, ...] = ()
 
@@ -85,6 +94,7 @@ class Analysis(Struct, frozen=True):
     untraced: tuple[str, ...] = ()  # names whose table could not be told
     error: str | None = None  # `tables` is then all that is known
     writes: "tuple[Write, ...]" = ()  # for a request with no `sql`: one for each table that its statements wrote
+    renames: tuple[Rename, ...] = ()  # in the order that those statements made them
     unread: int = 0  # of those statements, the ones that may have written something and could not be read
 
     @property

@@ -36,7 +36,7 @@ _MASKING = frozenset(
     {
         *("COUNT", "COUNT_IF", "APPROX_DISTINCT", "MD5", "MD5_DIGEST", "SHA", "SHA1", "SHA1_DIGEST", "SHA2"),
         *("SHA2_DIGEST", "SHA256", "SHA512", "STANDARD_HASH", "ORA_HASH", "HASH", "HASHBYTES", "XXHASH64", "CRC32"),
-        "FARM_FINGERPRINT",
+        *("FARM_FINGERPRINT", "SHA224", "SHA384", "S_H_A2_DIGEST", "S_H_A1_DIGEST", "DIGEST", "HMAC"),
     }
 )
 # Aggregates that sqlglot takes for functions of one row.
@@ -70,6 +70,8 @@ def masks(node: exp.Expr) -> bool:
 def uses(node: exp.Expr) -> Uses:
     if special := _SPECIAL.get(type(node)):
         return special(node)
+    if isinstance(node, exp.Anonymous) and function_name(node) == "MODEL_CELL":
+        return [(child, CONDITIONAL) for child in node.expressions]
     kinds = _ARGUMENTS.get(type(node), {})
     value = AGGREGATION if is_aggregate(node) else TRANSFORMATION
     return [(child, kinds.get(child.arg_key or "", value)) for child in node.iter_expressions()]

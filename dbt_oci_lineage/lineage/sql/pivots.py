@@ -7,6 +7,8 @@ from itertools import cycle
 from sqlglot import exp
 
 from dbt_oci_lineage.lineage.sql.analysis import Subtype
+from dbt_oci_lineage.lineage.sql.operands import function_name
+from dbt_oci_lineage.lineage.sql.rewrites import PIVOT_XML
 from dbt_oci_lineage.lineage.sql.rows import Field, Item, Rows, Unlisted, through
 from dbt_oci_lineage.lineage.sql.scope import Scope
 from dbt_oci_lineage.lineage.sql.select_list import select
@@ -14,7 +16,8 @@ from dbt_oci_lineage.lineage.sql.select_list import select
 
 def pivoted(rows: Rows, pivot: exp.Pivot, outer: Scope) -> Rows:
     scope = replace(outer.nested(), visible=rows, sources=outer.sources)
-    mentioned = [column for part in _parts(pivot) for column in part.find_all(exp.Column, exp.Columns)]
+    nodes = (node for part in _parts(pivot) for node in part.walk(prune=lambda node: isinstance(node, exp.Query)))
+    mentioned = [node for node in nodes if isinstance(node, exp.Column | exp.Columns)]
     used = Rows(select([c for c in mentioned if c.find_ancestor(exp.Columns) is None], scope)).by_key
     made = list(_unpivot(pivot, scope) if pivot.unpivot else _pivot(pivot, scope))
     group = pivot.args.get("group")
@@ -34,6 +37,8 @@ def _pivot(pivot: exp.Pivot, scope: Scope) -> Iterable[Item]:
     )
     choosers = scope.trace_all([key.this if isinstance(key, exp.In) else key for key in keys], Subtype.CONDITIONAL)
     values = [value for key in keys for value in key.expressions]
+    if totals and function_name(totals[0]) == PIVOT_XML:
+        return [_xml_column(keys[0], totals, scope)]
     names = pivot.args.get("columns") or []
     if scope.rules.pivot_keeps_quotes:
         is_named = all(isinstance(value, exp.PivotAlias) for value in values)
@@ -42,6 +47,18 @@ def _pivot(pivot: exp.Pivot, scope: Scope) -> Iterable[Item]:
         return [Unlisted(origins=choosers | scope.trace_all(totals, Subtype.AGGREGATION))]
     each = [choosers | scope.trace(total, Subtype.AGGREGATION) for total in totals]
     return [Field(*scope.name(name), origins) for name, origins in zip(names, cycle(each))]
+
+
+def _xml_column(key: exp.Expr, totals: list[exp.Expr], scope: Scope) -> Field:
+    """PIVOT XML makes one column, which holds the keys as well as the totals."""
+    columns = _members(key.this)
+    name = "_".join([*(scope.name(column)[0] for column in columns), "XML"])
+    choosers = scope.trace_all(_subqueries(key), Subtype.CONDITIONAL)
+    return Field(name, scope.rules.key(name), choosers | scope.trace_all([*totals, *columns], Subtype.AGGREGATION))
+
+
+def _subqueries(key: exp.Expr) -> list[exp.Expr]:
+    return [part for part in key.iter_expressions() if isinstance(part, exp.Query)]
 
 
 def _pivot_name(value: exp.Expr, total: exp.Expr, scope: Scope) -> exp.Identifier:

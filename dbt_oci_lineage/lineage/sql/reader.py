@@ -10,6 +10,7 @@ from sqlglot import exp
 
 from dbt_oci_lineage.lineage.sql import structs
 from dbt_oci_lineage.lineage.sql.analysis import Subtype
+from dbt_oci_lineage.lineage.sql.model_clause import modelled
 from dbt_oci_lineage.lineage.sql.operands import has_aggregate
 from dbt_oci_lineage.lineage.sql.pivots import matched, pivoted
 from dbt_oci_lineage.lineage.sql.rows import LOST, Origins, Rows, through
@@ -101,7 +102,8 @@ class Reader:
             scope.visible = matched(scope.visible, match, scope)
             scope.influences |= scope.visible.influences
             self.sources.name(match, scope.visible, scope)
-        rows = Rows(select(query.expressions, scope))
+        model = modelled(clauses.get("qualify"), scope)
+        rows = Rows(select(query.expressions, replace(scope, visible=model, sources={}) if model else scope))
         has_old_joins = any(not (j.args.get("on") or j.args.get("using")) for j in clauses.get("joins") or ())
         filter_by(clauses.get("where"), scope, has_old_joins)
         if connect := clauses.get("connect"):
@@ -117,9 +119,9 @@ class Reader:
                 scope.influence(Subtype.GROUP_BY, [e for e in query.expressions if not has_aggregate(e)])
         scope.aliases |= rows.by_key
         distinct_on = clauses["distinct"].args.get("on") if clauses.get("distinct") else None
-        scope.influence(
-            Subtype.FILTER, [clauses.get("having"), clauses.get("qualify"), clauses.get("prewhere"), distinct_on]
-        )
+        qualify = None if model else clauses.get("qualify")
+        scope.influence(Subtype.FILTER, [clauses.get("having"), qualify, clauses.get("prewhere"), distinct_on])
+        scope.visible = model or scope.visible
         if totals:
             scope.influences |= through(Subtype.GROUP_BY, scope.distinct_by)
         if clauses.get("distinct") and not distinct_on:

@@ -19,6 +19,9 @@ _BRACKETS = r"\((?P<depth>\d+) .*?\)(?P=depth) "
 
 _REST = rf"(?:[^()\s]+ |{_BRACKETS})*"  # of the bracket that the match is in
 _JSON = r"json_(?!table)\w+"
+_TRANSFORM = "json_transform"
+_MINING = r"(?:prediction|cluster_(?:id|set|details|distance|probability)|feature_(?:id|set|value)|prediction_\w+)"
+PIVOT_XML = "PIVOT_XML"  # a first total of this name marks the clause
 
 # sqlglot takes these without an error, but loses a name.
 MISREAD = re.compile(r'\)\s*\.\s*\w+\s*\(|"\s*@')
@@ -30,7 +33,7 @@ RULES = (
     Rule(r"(?:[<>!^] =|< >) ", "="),
     Rule(r"\| \| ", "||"),
     Rule(r"\(\d+ \+ \)\d+ ", "(+)"),
-    Rule(r"(?:[^\w\s)\]\"']+|select|and|or) (?P<old>: )\d+ "),
+    Rule(r"(?:[^\w\s)\]\"']+|\(\d+|select|and|or) (?P<old>: )\d+ "),
     # How a table is stored
     Rule(r"^create (?:or replace )?(?P<old>(?:private |(?:non)?editionable |editioning |no force )+)"),
     Rule(rf"^create (?:\w+ )*?(?:table|view) (?:if not exists )?{NAME}(?:{_BRACKETS})?(?P<old>.*?)as {QUERY}"),
@@ -44,6 +47,10 @@ RULES = (
     # What a FROM clause says beside its tables
     Rule(rf"(?P<old>partition_by {_BRACKETS})(?:(?:left|right|full) (?:outer )?join|on) "),
     Rule(r"\)\d+ (?P<old>\(\+\) )"),
+    Rule(rf"(?:sub)?partition for {_BRACKETS}"),
+    Rule(r"versions (?:period for \S+ )?between .*?and ", "as of scn 0 +"),
+    Rule(r"as of (?:snapshot|period for \S+) ", "as of scn 0 +"),
+    Rule(r"pivot (?P<old>xml \(\d+ )", f"({PIVOT_XML}(),"),
     Rule(rf"sample (?:block )?{_BRACKETS}(?:seed \(\d+ \S+ \)\d+ )?"),
     Rule(rf"table \(\d+ (?P<old>(?!flatten |select ){WORD})\(", "own_function"),
     # Conversions
@@ -55,7 +62,14 @@ RULES = (
     Rule(rf"is (?:not )?(?:a set |empty |of (?:type )?{_BRACKETS})", "is null"),
     Rule(r"(?:,|select|\(\d+) (?P<old>set )\(", "distinct_elements"),
     Rule(r"unique ", "distinct", inside="collect"),
+    # Data mining, whose first argument is a model's name
+    Rule(rf"{_MINING} \(\d+ (?P<old>{NAME})(?=,|cost |using )", "null"),
+    Rule(r"cost model (?:auto )?", inside=_MINING),
+    Rule(r"using ", ",", inside=_MINING),
     # JSON
+    Rule(r"(?:ignore|replace|create|remove|error|null) on (?:existing|missing|null|empty|error) ", inside=_TRANSFORM),
+    Rule(r", (?P<old>(?:nested |add_|remove_)?[a-z]+ )' ", inside=_TRANSFORM),
+    Rule(r"' (?P<old>= (?:path )?)", ",", inside=_TRANSFORM),
     Rule(r"(?:null|error|true|false|absent|empty(?: array| object)?|default \S+) on (?:error|empty|mismatch|null) "),
     Rule(r"with(?:out)? (?:(?:un)?conditional )?(?:array )?wrapper |format json "),
     Rule(rf"(?:returning|pretty|ascii) {_REST}", inside=_JSON),
@@ -71,8 +85,40 @@ RULES = (
 )
 
 
+_OPTIONS = r"(?:(?:ignore|keep) nav |unique (?:dimension|single reference) |return (?:updated|all) rows )*"
+# Oracle's MODEL clause becomes a QUALIFY clause of calls, which model_clause.py reads.
+MODEL_RULES = (
+    Rule(
+        r"model (?=ignore |keep |unique |return |reference |main |partition_by |dimension )", "qualify model_clause()"
+    ),
+    Rule(rf"\)\d+ (?P<old>(?=ignore |keep |unique |return ){_OPTIONS})"),
+    Rule(r"\)\d+ (?P<old>main \S+ )(?=partition_by |dimension )"),
+    Rule(r"\)\d+ (?P<old>reference )\S+ on \(", "and model_reference() and"),
+    Rule(r"model_reference \(\d+ \)\d+ and \S+ (?P<old>on )", "and model_query"),
+    Rule(
+        r"(?P<old>partition_by \((?P<depth>\d+) )(?:(?!\)(?P=depth) ).)*\)\d+ dimension by ",
+        "and model_partition(select",
+    ),
+    Rule(r"dimension by \(\d+ ", "and model_dimension(select"),
+    Rule(r"\)\d+ (?P<old>measures \(\d+ )", "and model_measures(select"),
+    Rule(r"\)\d+ (?P<old>rules (?:(?:update|upsert|all|automatic|sequential|order) )*)(?=\(|iterate )"),
+    Rule(rf"iterate \(\d+ \S+ \)\d+ (?:until {_BRACKETS})?"),
+    Rule(r"model_measures \((?P<depth>\d+) (?:(?!\)(?P=depth) ).)*\)\d+ (?P<old>\(\d+ )", "and model_rules("),
+    Rule(r"(?:update|upsert) (?:all )?", inside="model_rules"),
+    Rule(r"\] (?P<old>order_by (?:(?!= ).)*)= ", inside="model_rules"),
+    Rule(r"\[ ", "|| model_cell("),
+    Rule(r"\] ", ")"),
+    Rule(r"is (?:present|any) ", "is null"),
+    Rule(r"iteration_number ", "0"),
+    Rule(r"any ", "null", inside="model_cell"),
+    Rule(r"for ", inside="model_cell"),
+    Rule(r"(?:from|to|increment|decrement) ", ",", inside="model_cell"),
+)
+
+
 def rewritten(statement: Statement, dialect: Dialect) -> Statement:
-    for rule in RULES:
+    has_model = " dimension by " in statement.outline
+    for rule in (*MODEL_RULES, *RULES) if has_model else RULES:
         tokens = list(statement.tokens)
         matches = list(re.finditer(rf"(?<!\S)(?:{rule.pattern})", statement.outline))
         for match in reversed(matches):

@@ -57,9 +57,9 @@ class Field:
         return Field(name, key, self.origins, self.types, self.members)
 
 
-def table_field(table: int, name: str, key: str) -> Field:
+def table_field(table: int, name: str) -> Field:
     itself = frozenset([Origin(table, name)])
-    return Field(name, key, itself, itself)
+    return Field(origins=itself, types=itself)
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,6 +25,9 @@ _PSEUDO_COLUMN = re.compile(
 )
 _DATE_PART = re.compile(r"(iso)?(year|quarter|month|week|day|hour|minute|(milli|micro|nano)?second)s?|epoch|dow", re.I)
 _DATE_FUNCTION = re.compile(r"(?!(TRY_)?TO_).*(DATE|TIME|TRUNC).*")
+_VECTOR_OPTION = re.compile(
+    r"cosine|dot|euclidean(_squared)?|l2_squared|hamming|manhattan|jaccard|int8|float(32|64)|binary|dense|sparse", re.I
+)
 _CLAUSES = (Subtype.JOIN, Subtype.FILTER, Subtype.GROUP_BY, Subtype.SORT)
 _TYPE_KEEPERS = (exp.Alias, exp.Paren, exp.Min, exp.Max)
 
@@ -203,6 +206,8 @@ class Scope:
             return False
         word = identifier.name
         call = column.parent
+        if _is_vector_option(column):
+            return True
         if self.rules.has_bare_date_parts and _DATE_PART.fullmatch(word) and isinstance(call, exp.Anonymous):
             return len(call.expressions) > 1 and bool(_DATE_FUNCTION.fullmatch(operands.function_name(call)))
         return bool(_PSEUDO_COLUMN.fullmatch(word)) or (self.has_hierarchy and word.lower() == "level")
@@ -212,6 +217,12 @@ class Scope:
         while scope:
             yield scope
             scope = scope.outer
+
+
+def _is_vector_option(column: exp.Column) -> bool:
+    """A metric or a number format, as in `vector_distance(a, b, cosine)`."""
+    is_option = bool(column.index) and _VECTOR_OPTION.fullmatch(column.name)
+    return bool(is_option) and "VECTOR" in operands.function_name(column.parent)
 
 
 def _is_argument(column: exp.Column) -> bool:

@@ -35,6 +35,8 @@ def _items(expression: exp.Expr, scope: Scope) -> Iterable[Item]:
         return _for_each_column(expression, columns, scope)
     if isinstance(expression, exp.Dot) and expression.is_star:
         return _star(expression.expression, _spread(_field(expression.this, scope)), scope)
+    if isinstance(expression, exp.Explode) and scope.rules.unnest_spreads_rows and _is_struct(expression.this, scope):
+        return _spread(_field(expression.this, scope)).items
     if isinstance(expression, exp.Aliases):
         return [Field(*scope.name(name), scope.trace(expression.this)) for name in expression.expressions]
     return [_field(expression, scope)]
@@ -70,6 +72,14 @@ def _struct(star: exp.Column, scope: Scope) -> Rows:
     parts = [part.copy() for part in reversed(star.parts[:-1])]
     struct = exp.Column(**dict(zip(("this", "table", "db"), parts, strict=False)))
     return _spread(scope.column(struct))
+
+
+def _is_struct(expression: exp.Expr, scope: Scope) -> bool:
+    """Certainly one, and not an array of them."""
+    if isinstance(expression, exp.Column) and not expression.table:
+        key = scope.key(expression)
+        return (key,) in scope.sources and key not in scope.visible.by_key
+    return isinstance(expression, exp.Struct)
 
 
 def _spread(struct: Field) -> Rows:

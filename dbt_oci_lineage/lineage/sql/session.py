@@ -5,19 +5,18 @@ from collections.abc import Iterator
 
 from sqlglot import exp
 
-from dbt_oci_lineage.lineage.sql.analysis import DIRECT, IDENTITY, Analysis, AnalysisRequest, TableName, Write
+from dbt_oci_lineage.lineage.sql import plsql, table_changes
+from dbt_oci_lineage.lineage.sql.analysis import DIRECT, IDENTITY, Analysis, AnalysisRequest, Rename, TableName, Write
 from dbt_oci_lineage.lineage.sql.parsing import parse
 from dbt_oci_lineage.lineage.sql.reader import Reader
 from dbt_oci_lineage.lineage.sql.rows import UNKNOWN, Field, Rows, lost
 from dbt_oci_lineage.lineage.sql.table_scan import tables_read
 from dbt_oci_lineage.lineage.sql.tables import Contents, Tables
-from dbt_oci_lineage.lineage.sql.tokens import NAME, QUERY, Statement
+from dbt_oci_lineage.lineage.sql.tokens import BEGIN, NAME, QUERY, Statement
 from dbt_oci_lineage.lineage.sql.writes import WriteReader, Written
 
-_CALL = re.compile(
-    r"(?:call|exec|execute|do|if|while|<<?) |declare .*\bbegin "
-    r"|begin (?!$|tran|work|isolation|read|deferred|immediate|exclusive)"
-)
+_CALL = re.compile(rf"(?:call|exec|execute|do|if|while|<<?) |declare .*\bbegin |{BEGIN}")
+_SETS_SCHEMA = re.compile(rf"alter session set (?:.* )?current_schema = (?P<name>{NAME})")
 _CREATE = rf"create (?:\w+ )*?(?:table|view) (?:if not exists )?(?P<name>{NAME})"
 _WRITE = re.compile(
     rf"(?:insert|merge|update|replace|upsert|cache) |{_CREATE}"
@@ -45,15 +44,24 @@ class Session:
         self._writes = WriteReader(self.tables, self.reader)
         self._follows_drops = not request.sql  # a model's statements include its post-hooks, which ran after its SQL
         self._written: dict[TableName, tuple[TableName, Contents, tuple[int, ...]]] = {}  # by key
+        self._renames: list[Rename] = []
         self._unread = 0
 
     def run(self, statement: Statement, place: int) -> None:
         outline = statement.outline
         if (drop := _DROP.match(outline)) and self._follows_drops:
             self.tables.drop_temporary(statement.table(statement.span(drop, "name")))
-        elif _CALL.match(outline) or _JINJA.search(outline):
-            self._unread += 1
-            self._keep(self._scanned(statement, has_target=False), place)
+        elif _JINJA.search(outline):
+            self._count_unread(statement, place)
+        elif _CALL.match(outline):
+            self._run_code(statement, place)
+        elif schema := _SETS_SCHEMA.match(outline):
+            self.tables.set_current_schema(statement.table(statement.span(schema, "name")))
+        elif renamed := table_changes.renames(statement.spelled_out(self.tables.rules.dialect)):
+            for old, new in renamed:
+                self._rename(Rename(self.tables.name(old), self.tables.name(new), place))
+        elif insert := table_changes.exchange_as_insert(statement):
+            self._keep(list(self._writes.read(insert)), place)
         elif _WRITE.match(outline):
             try:
                 written = list(self._writes.read(parse(statement, self.tables.rules.dialect)))
@@ -69,7 +77,29 @@ class Session:
 
     def analysis(self) -> Analysis:
         writes = (Write(name, self.tables.analysis(held), places) for name, held, places in self._written.values())
-        return Analysis(writes=tuple(writes), unread=self._unread)
+        return Analysis(writes=tuple(writes), renames=tuple(self._renames), unread=self._unread)
+
+    def _run_code(self, statement: Statement, place: int) -> None:
+        found = plsql.statements_run(statement) if self.tables.rules.has_plsql else None
+        if found is None:
+            self._count_unread(statement, place)
+            return
+        statements, has_calls = found
+        self._unread += has_calls
+        for each in statements:
+            self.run(each, place)
+
+    def _count_unread(self, statement: Statement, place: int) -> None:
+        self._unread += 1
+        self._keep(self._scanned(statement, has_target=False), place)
+
+    def _rename(self, rename: Rename) -> None:
+        """What these statements wrote goes with its table."""
+        self._renames.append(rename)
+        if written := self._written.pop(rename.old.key(self.tables.rules), None):
+            _, held, places = written
+            places = tuple(dict.fromkeys((*places, rename.statement)))
+            self._written[rename.new.key(self.tables.rules)] = (rename.new, held, places)
 
     def _scanned(self, statement: Statement, has_target: bool) -> list[Written]:
         """The tables of a statement that cannot be read. Those in a block may never have been written."""

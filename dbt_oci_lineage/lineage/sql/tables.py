@@ -34,6 +34,8 @@ class Tables:
         self.rules = request.rules
         self._request = request
         self._known = {table.key(request.rules): columns for table, columns in request.known}
+        self._views = {table.key(request.rules): columns for table, columns in request.views}
+        self._current_schema: str | None = None  # once a statement has changed it
         self._names: list[TableName] = []  # in the order that origins count them
         self._real: dict[TableName, Contents] = {}  # by key
         self._temporary: dict[TableName, Contents] = {}
@@ -63,14 +65,18 @@ class Tables:
 
     def name(self, table: exp.Table) -> TableName:
         parts = self._parts(table)
-        database, schema = self._request.default_database, self._request.default_schema
+        database, schema = self._request.default_database, self._current_schema or self._request.default_schema
+        is_bare = len(parts) == 1 and "@" not in parts[0] and self.rules.has_plsql and not self._current_schema
         if "@" in parts:
             at = parts.index("@")
             parts[at - 1 : at + 2] = ["".join(parts[at - 1 : at + 2])]
         if link := next((place + 1 for place, part in enumerate(parts) if "@" in part), None):
             parts, schema = [*parts[: link - 1], ".".join(parts[link - 1 :])], ""  # Oracle's table@link.domain
         database, schema, name = [database, schema][: max(0, 3 - len(parts))] + parts[-3:]
-        return TableName(database if self.rules.has_databases else "", schema, name)
+        return TableName(database if self.rules.has_databases else "", schema, name, is_bare=is_bare)
+
+    def set_current_schema(self, schema: exp.Table) -> None:
+        self._current_schema = self._parts(schema)[-1]
 
     def called(self, call: exp.Table) -> exp.Table | None:
         """The relation that `name(...)` is: one that we were told of, or one named in full and quoted, as dbt does."""
@@ -128,7 +134,8 @@ class Tables:
         if key not in self._real:
             place = len(self._names)
             self._names.append(table)
-            fields = tuple(table_field(place, name, self.rules.key(name)) for name in self._known.get(key, ()))
+            names = self._views.get(key) or [(name, name) for name in self._known.get(key, ())]
+            fields = tuple(table_field(place, stored).named(seen, self.rules.key(seen)) for seen, stored in names)
             self._real[key] = Contents(Rows(fields or (Unlisted(frozenset([Origin(place, "")])),)), (place,))
         return self._real[key]
 

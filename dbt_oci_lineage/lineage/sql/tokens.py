@@ -15,9 +15,12 @@ WORD = r"""(?:[^\W\d]\S* |[#@]\S+ |" )"""
 NAME = rf"(?:# |@ )*{WORD}(?:(?:\. )+{WORD}|@ {WORD})*"
 QUERY = r"(?:\(\d+ )*(?:select|with|from|values) "
 
+# A BEGIN that starts a block of code, and not a transaction.
+BEGIN = r"begin (?!;|$|(?:tran|transaction|work|isolation|read|deferred|immediate|exclusive) (?![.(]))"
+
 # These hold semicolons of their own, so they run to the end of the text.
 _BLOCK = re.compile(
-    r"begin (?!;|$|tran|work|isolation|read|deferred|immediate|exclusive)|declare (?=.*\bbegin )|<< |< < "
+    rf"{BEGIN}|declare (?=.*\bbegin )|<< |< < "
     r"|with (?:function|procedure) |create (?:\w+ ){0,3}(?:procedure|function|package|trigger|type) (?=.*\bbegin )"
 )
 _BLOCK_WORDS = ("begin", "declare", "<", "<<", "with", "create")
@@ -86,6 +89,13 @@ class Statement:
                 parts[-1].set("this", parts[-1].name + token.text)
         name = exp.Dot.build(parts[2:]) if len(parts) > 3 else parts[-1]
         return exp.Table(this=name, **dict(zip(("db", "catalog"), reversed(parts[:-1][:2]), strict=False)))
+
+    def spelled_out(self, dialect: str | None) -> "Statement":
+        """sqlglot takes all that follows CALL, EXECUTE or RENAME for one string."""
+        if self.words[1:] != ["'"] or self.words[0] not in ("call", "execute", "rename"):
+            return self
+        rest = next(split(self.tokens[1].text, dialect), Statement("", []))
+        return Statement(rest.text, [self.tokens[0], *rest.tokens], rest.is_cut_short)
 
     @cached_property
     def _offsets(self) -> list[int]:

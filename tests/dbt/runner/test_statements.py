@@ -13,6 +13,13 @@ from dbt_oci_lineage.dbt.runner.observer.dbt_oci_observer.statements import of_i
         "grant select on a to b; insert into a select * from b",
         "begin audit_pkg.note('x'); end;",
         "call refresh()",
+        "begin transfer_rows; end;",
+        "begin work.refresh(1); end;",
+        "insert into p (v, w) select q'[it's]', a from t where b = 'x'",
+        "insert into p (v) select nq'!it's!' from t where b = 'x'",
+        "alter table sales exchange partition p1 with table u",
+        "alter session set current_schema = hr",
+        "alter table a rename to b",
         "create temporary table a (n integer)",
     ],
 )
@@ -31,6 +38,8 @@ def test_a_statement_that_may_be_lineage_is_kept(sql):
         "select * from a",
         "BEGIN",
         "begin transaction",
+        "begin work; select 1",
+        "alter table a rename column b to c",
     ],
     ids=lambda sql: sql[:40],
 )

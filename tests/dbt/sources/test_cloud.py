@@ -229,3 +229,11 @@ def test_with_shared_state_a_new_machine_knows_which_runs_were_sent(site, cloud,
     cloud.statuses[2] = 10
     site.forget()
     assert send(cloud_job=3, shared_state=site.root / "shared")[0].accepted == 1
+
+
+def test_an_environment_may_have_its_connection_from_a_profile(cloud, send):
+    cloud.replies[ENVIRONMENT] = {"data": {"primary_profile_id": 8}}
+    cloud.replies["/api/v3/projects/2/profiles/8/"] = {"data": {"connection_id": 6}}
+    report, _ = send(cloud_run=1)
+    assert report.problems == ()
+    assert report.accepted

@@ -224,3 +224,7 @@ select a from unknown, mystery
 select a.abs() as v, abs(b).sqrt() as w from t
 -- v = t.a:TRANSFORMATION
 -- w = t.b:TRANSFORMATION
+
+-- case: UNNEST of a whole row gives back its columns
+select x from (select unnest(z) from u z)
+-- x = u.x:TRANSFORMATION

@@ -241,3 +241,60 @@ select m.* from u match_recognize (order by y measures first(up.x) as f all rows
 -- K = U.K
 -- X = U.X
 -- * = U.X:FILTER U.Y:SORT
+
+-- case: MODEL keeps a measure's other cells, and its dimension chooses the cell
+select k, v from t model dimension by (k) measures (a v, b) rules (v[1] = b[1] * 2)
+-- K = T.K
+-- V = T.A T.B:TRANSFORMATION T.K:CONDITIONAL
+
+-- case: PIVOT XML makes one column, which holds the keys as well as the totals
+select * from (select k, a, b from t) pivot xml (sum(a) for b in (any))
+-- K = T.K
+-- B_XML = T.A:AGGREGATION T.B:AGGREGATION
+-- * = T.K:GROUP_BY
+
+-- case: the metric of VECTOR_DISTANCE is not a column
+select vector_distance(a, b, cosine) d from unknown
+-- D = UNKNOWN.A:TRANSFORMATION UNKNOWN.B:TRANSFORMATION
+
+-- case: a partition named by a value
+select a from t partition for (date '2026-01-01')
+-- A = T.A
+
+-- case: a flashback query of row versions
+select a from t versions between scn minvalue and maxvalue
+-- A = T.A
+
+-- case: JSON_TRANSFORM
+select json_transform(a, set '$.total' = b) j from t
+-- J = T.A:TRANSFORMATION T.B:TRANSFORMATION
+
+-- case: MODEL with partitions, a reference query, a loop, and a rule that reads a later rule's measure
+select * from t where c > 0 model return updated rows reference r on (select k, x from u) dimension by (k) measures (x) main m partition by (c) dimension by (k) measures (0 v, 0 w, a, b) ignore nav rules upsert sequential order iterate (3) until (v[1] > 9) (v[for k from 1 to 5 increment 1] = w[cv()], update w[any] order by k = sum(a)[k <= cv(k)] * r.x[cv(k)]) order by b
+-- C = T.C
+-- K = T.K
+-- V = T.A:AGGREGATION T.K:CONDITIONAL U.X:TRANSFORMATION
+-- W = T.A:AGGREGATION T.K:CONDITIONAL U.X:TRANSFORMATION
+-- A = T.A
+-- B = T.B
+-- * = T.B:SORT T.C:FILTER
+
+-- case: PIVOT XML on two keys, which a subquery chooses
+select * from t pivot xml (sum(a) total for (b, c) in (select x, k from u))
+-- K = T.K
+-- B_C_XML = T.A:AGGREGATION T.B:AGGREGATION T.C:AGGREGATION U.K:CONDITIONAL U.X:CONDITIONAL
+-- * = T.K:GROUP_BY
+
+-- case: row versions between two times, with their pseudo-columns
+select versions_starttime s, v.a from unknown versions between timestamp sysdate - 1 and sysdate v where b = 1
+-- S =
+-- A = UNKNOWN.A
+-- * = UNKNOWN.B:FILTER
+
+-- case: JSON_TRANSFORM with several operations and handlers
+select json_transform(a, remove '$.x', append '$.y' = b create on missing, rename '$.z' = 'w', keep '$.k' returning clob) j from unknown
+-- J = UNKNOWN.A:TRANSFORMATION UNKNOWN.B:TRANSFORMATION
+
+-- case: a mining model's name is not a column
+select prediction(churn cost model using a, b) p from unknown
+-- P = UNKNOWN.A:TRANSFORMATION UNKNOWN.B:TRANSFORMATION

@@ -51,3 +51,9 @@ select substr(a, 1), count(*) over (), now() from t
 -- substr = t.a:TRANSFORMATION
 -- count =
 -- now =
+
+-- case: the SHA-2 functions and pgcrypto's DIGEST mask
+select sha256(a::bytea) as h, encode(sha384(b::bytea), 'hex') as e, digest(c, 'sha256') as d from t
+-- h = t.a:TRANSFORMATION:masked
+-- e = t.b:TRANSFORMATION:masked
+-- d = t.c:TRANSFORMATION:masked

@@ -6,6 +6,8 @@ Its `data_type` will not do in general: it makes up a length for text that has n
 from __future__ import annotations
 
 import re
+from functools import cache
+from importlib import metadata
 from typing import Any
 
 
@@ -37,8 +39,18 @@ def snowflake(column: Any) -> str:
 def sqlserver(column: Any) -> str:
     """`sys.columns` has a length and a precision for every type, though few are declared with one."""
     if column.dtype in ("char", "nchar", "varchar", "nvarchar", "binary", "varbinary"):
-        return sized(column.dtype, "max" if column.char_size == -1 else column.char_size)
+        if column.char_size == -1:
+            return sized(column.dtype, "max")
+        is_doubled = column.dtype.startswith("n") and _counts_bytes()
+        return sized(column.dtype, column.char_size // 2 if is_doubled else column.char_size)
     if column.dtype in ("decimal", "numeric"):
         return sized(column.dtype, column.numeric_precision, column.numeric_scale)
     has_fraction = column.dtype in ("time", "datetime2", "datetimeoffset")
     return sized(column.dtype, column.numeric_scale if has_fraction else None)
+
+
+@cache
+def _counts_bytes() -> bool:
+    """Up to 1.9.0, dbt-sqlserver gives the length of Unicode text in bytes."""
+    versions = (found.version for found in metadata.distributions(name="dbt-sqlserver"))
+    return any(tuple(map(int, re.findall(r"\d+", version)[:3])) <= (1, 9, 0) for version in versions)

@@ -141,9 +141,9 @@ class ColumnLookup:
 
     def _record(self, answers: list[Answer]) -> None:
         rows = []
-        for wanted, table, columns in answers:
+        for wanted, table, columns, view_columns in answers:
             if table != wanted.name and (table or not wanted.is_declared):
-                self._write("resolved", name=wanted.name, to=table)
+                self._write("resolved", name=wanted.name, to=table, view_columns=view_columns)
             if table:
                 rows += [(*table, name, place, kind) for place, (name, kind) in enumerate(columns)]
         self._write("columns", rows=rows, error=None)

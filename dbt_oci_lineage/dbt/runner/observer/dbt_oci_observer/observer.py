@@ -35,7 +35,7 @@ class Observer:
         self.batch_code: dict[str, str] = {}
         self.renderings: compiling.Renderings | None = None
         self.error: str | None = None
-        self.sending: dict[int, tuple[Any, Any, str] | None] = {}  # by thread: the task, the node and the statement
+        self.sending: dict[int, tuple[statements.Sender, str] | None] = {}  # by thread
         self.handlers: dict[str, Callable[[Any], None]] = {
             "NodeStart": self.node_started,
             "NodeFinished": self.node_finished,
@@ -145,14 +145,14 @@ class Observer:
         if self.renderings:
             self.renderings.note_query(data.node_info.unique_id)
         if (sender := statements.sender()) and (sql := statements.of_interest(data.sql)):
-            self.sending[thread] = (*sender, sql)
+            self.sending[thread] = (sender, sql)
 
     def statement_succeeded(self, _: Any) -> None:
         if sent := self.sending.pop(threading.get_ident(), None):
-            task, node, sql = sent
+            (task, node, is_post_hook), sql = sent
             if self.task is None:
                 self.begin(task)
-            self.write("statement", unique_id=node and node.unique_id, sql=sql)
+            self.write("statement", unique_id=node and node.unique_id, sql=sql, is_post_hook=is_post_hook)
 
     def node_finished(self, _: Any) -> None:
         caller = running_node()

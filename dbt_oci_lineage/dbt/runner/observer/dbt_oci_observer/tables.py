@@ -71,11 +71,12 @@ def relations_used(task: Any, results: Iterable[Any], adapter: Any) -> list[Any]
         for place in filter(None, [node, getattr(node, "defer_relation", None)]):
             # A file source has a path for a name; most tests have no name at all.
             if (name := getattr(place, "relation_name", None)) and not name.endswith(("'", ")")):
+                project_quoting = {} if node.resource_type == "source" else task.config.quoting  # as in `source()`
                 relations[name] = adapter.Relation.create(
                     database=place.database,
                     schema=place.schema,
                     identifier=place.identifier,
-                    quote_policy=task.config.quoting | getattr(node, "quoting_dict", {}),
+                    quote_policy=project_quoting | getattr(node, "quoting_dict", {}),
                 )
     return list(relations.values())
 
