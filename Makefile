@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: .venv-demo/installed
 	cd example_project && export PATH="$(CURDIR)/.venv-demo/bin:$$PATH" && \
-		dbt-oci build --oci-sandbox && dbt-oci graph && dbt-oci status --oci-sandbox
+		dbt-oci build --oci-sandbox && dbt-oci health && dbt-oci graph && dbt-oci status --oci-sandbox
 
 test: .venv/installed
 	.venv/bin/pytest --numprocesses 2 --dist loadgroup

@@ -1,4 +1,7 @@
-"""What dbt-oci costs, beside dbt-ol. Name measures, or none for all: added, changes, sync, gate, live, ls, scale."""
+"""What dbt-oci costs, beside dbt-ol.
+
+Name measures, or none for all: added, changes, sync, gate, questions, live, ls, scale.
+"""
 
 import json
 import os
@@ -120,6 +123,17 @@ def gate(scratch: Path) -> None:
     print(f"impact --compile of 500 models: {ours:.1f} s, x{ours / plain:.2f} of dbt compile")
 
 
+def questions(scratch: Path) -> None:
+    """1,700 models and their 340 sources, after an early model has failed."""
+    bench = Bench(scratch, 1700, latency=0, is_built=True)
+    bench.time("dbt-oci run --oci-dry-run")
+    (bench.home / "project/models/model_0.sql").write_text("{{ config(materialized='view') }} select nonsense")
+    bench.time("dbt-oci run --oci-dry-run --select model_0", code=1)
+    for command, code in (("health", 1), ("impact +model_1699.measure_0", 0), ("graph --format csv", 0), ("graph", 0)):
+        seconds = median(bench.time(f"dbt-oci {command}", code).seconds for _ in range(ROUNDS))
+        print(f"{command}, 2,040 tables: {seconds:.2f} s")
+
+
 def live(scratch: Path) -> None:
     for models in (200, 1000):
         print(f"{models} models, live")
@@ -149,7 +163,7 @@ def scale(scratch: Path) -> None:
 if __name__ == "__main__":
     # `scale` goes first: a child's peak memory starts at this process's, which the others raise.
     measures: dict[str, Callable[[Path], None]] = {
-        measure.__name__: measure for measure in (scale, added, changes, sync, gate, live, ls)
+        measure.__name__: measure for measure in (scale, added, changes, sync, gate, questions, live, ls)
     }
     with tempfile.TemporaryDirectory() as folder:
         for name in sys.argv[1:] or measures:

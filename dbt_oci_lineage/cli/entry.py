@@ -15,7 +15,7 @@ from dbt_oci_lineage.settings.openlineage import configuration_text
 from dbt_oci_lineage.util.errors import BAD_INPUT, UserError
 from dbt_oci_lineage.util.files import read_text
 
-OWN_COMMANDS = ("setup", "sync", "status", "send-events", "publish", "outbox", "doctor", "graph", "impact")
+OWN_COMMANDS = ("setup", "sync", "status", "send-events", "publish", "outbox", "doctor", "graph", "impact", "health")
 
 
 def main() -> None:

@@ -33,9 +33,11 @@ AS_OF = click.option(
 
 @click.command(cls=SettingsCommand)
 @click.argument("files", nargs=-1, type=PATH)
-@click.option("--format", "form", type=click.Choice(["html", "mermaid"]), default="html", show_default=True)
-@click.option("--output", "-o", type=PATH, help="Default: lineage.html beside the events; for mermaid, stdout.")
-@click.option("--around", metavar="TABLE", help="Keep only this table, and what is upstream and downstream of it.")
+@click.option("--format", "form", type=click.Choice(["html", "mermaid", "csv"]), default="html", show_default=True)
+@click.option("--output", "-o", type=PATH, help="Default: lineage.html for a page, and otherwise stdout.")
+@click.option(
+    "--around", metavar="NAME", help="Keep only this table or exposure, and what is upstream and downstream of it."
+)
 @click.option("--open", "opens", is_flag=True, help="Open the page in a browser.")
 @AS_OF
 @in_project
@@ -48,25 +50,41 @@ def graph(
     opens: bool,
     as_of: datetime | None,
 ) -> None:
-    """Write the lineage as one self-contained page.
+    """Write the lineage as a page, a chart or a spreadsheet.
 
     FILES hold OpenLineage events. The default is the project's openlineage.jsonl, or the target's shared state.
     """
-    from dbt_oci_lineage.graph import mermaid, page
+    from dbt_oci_lineage.graph import mermaid, page, spreadsheet
+    from dbt_oci_lineage.graph.not_run import with_every_node
 
-    lineage = read_graph(events_in(files, project, as_of))
-    lineage = lineage.around(lineage.find(around)[0]) if around else lineage
-    text = page.html(lineage) if form == "html" else mermaid.mermaid(lineage)
-    if form == "mermaid" and (warning := mermaid.mermaid_warning(text)):
-        messages.say(warning, is_trouble=True)
-    output = output or (Path("-") if form == "mermaid" else (Path() if files else project.target_dir) / "lineage.html")
-    if output == Path("-"):
+    whole = read_graph(events_in(files, project, as_of))
+    if form == "csv":  # a list that lacks the models with no events would look complete
+        whole = with_every_node(whole)
+    lineage = _around(whole, around) if around else whole
+    if form == "csv":
+        text = spreadsheet.spreadsheet(whole, lineage.tables)
+    elif form == "mermaid":
+        text = mermaid.mermaid(lineage)
+        if warning := mermaid.mermaid_warning(text):
+            messages.say(warning, is_trouble=True)
+    else:
+        text = page.html(lineage)
+        output = output or (Path() if files else project.target_dir) / "lineage.html"
+    if not output or output == Path("-"):
         click.echo(text.encode(), nl=False)
         return
     write_whole(output, [text.encode()])
     messages.say(f"Wrote the lineage of {count(len(lineage.tables), 'table')} to {output}")
     if opens:
         click.launch(output.absolute().as_uri())
+
+
+def _around(graph: "Graph", name: str) -> "Graph":
+    from dbt_oci_lineage.impact.subject import subject
+
+    found = subject(graph, name.strip().removeprefix("+"))
+    below = set() if found.reader else found.graph.downstream([found.table.id])
+    return graph.only(found.ids_above() | below)
 
 
 def events_in(files: Sequence[Path], project: Project, as_of: datetime | None, is_alone: bool = False) -> "Events":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import re
 import sys
 from collections.abc import Sequence
 from datetime import datetime
@@ -87,10 +88,11 @@ def impact(
     spreads: tuple[str, ...],
     as_of: datetime | None,
 ) -> None:
-    """Show what a change breaks.
+    """Show what a change breaks, or where data comes from.
 
     NAME is a table, table.column, an exposure, a metric or tag:NAME. A table goes by any of dbt's selectors for it,
-    or by the end of its dataset's name. With --baseline in place of NAME, this build is compared with production.
+    or by the end of its dataset's name. +NAME shows what is upstream. With --baseline in place of NAME, this build is
+    compared with production.
     """
     from dbt_oci_lineage.commands import lineage
 
@@ -110,7 +112,7 @@ def impact(
     if as_of and baselines and not targets:
         raise UserError("In a comparison, --as-of chooses the baseline's time. Give --baseline target:NAME.")
     if not baselines:
-        answer = _of_name(read_graph(events_in(files, project, as_of)), names[0])
+        answer = _of_name(read_graph(events_in(files, project, as_of)), names[0].strip(), form)
         click.echo(messages.without_controls(_rendered(answer, form)))
         sys.exit(CHECK_FAILED if fails and answer.is_breaking else 0)
     baseline = lineage.of_baselines(baselines, project, as_of)
@@ -135,12 +137,27 @@ def _rendered(found: Impact | Spread | Comparison, form: str) -> str:
     return {"text": text.as_text, "markdown": text.as_markdown, "json": as_json.as_json}[form](found)
 
 
-def _of_name(graph: Graph, name: str) -> Impact | Spread:
+def _of_name(graph: Graph, name: str, form: str) -> Impact | Spread:
+    from msgspec.structs import replace
+
     from dbt_oci_lineage.graph.not_run import with_every_node
     from dbt_oci_lineage.impact import reach, tags
+    from dbt_oci_lineage.impact.subject import subject
 
     graph = with_every_node(graph)
-    return tags.spread(graph, name.removeprefix("tag:")) if name.startswith("tag:") else reach.of_name(graph, name)
+    if name.startswith("tag:"):
+        return tags.spread(graph, name.removeprefix("tag:"))
+    if not (asks_upstream := re.fullmatch(r"\d*\+(.+)", name)):
+        return reach.of_name(graph, name)
+    from dbt_oci_lineage.impact.origins import origins_of
+
+    name = asks_upstream[1]
+    if name.startswith("tag:"):
+        raise UserError(f"A leading + takes one table, column or exposure. `dbt-oci impact {name}` lists the columns.")
+    above = origins_of(subject(graph, name), with_expressions=form != "json")
+    if re.search(r"\+\d*$", name):
+        return replace(reach.of_name(graph, name), upstream=above.upstream, steps=above.steps)
+    return above
 
 
 def _compiled(baseline: Events, command: DbtCommand, defers: bool, state: str | None) -> Compiled:

@@ -16,6 +16,7 @@ from dbt_oci_lineage.graph.reading import graph_of
 from dbt_oci_lineage.settings.keys import Settings, how_to_set
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.files import EVENTS_FILE
+from dbt_oci_lineage.util.text import one_line
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,8 @@ class Events:
             gc.freeze()
             gc.enable()
         if not graph.tables and (needs_tables or problems or not events):
-            raise UserError(problems[0] if problems else f"The events in {self.place} name no table.")
+            why = f" dbt's last run failed before any node: {one_line(graph.error)}" if graph.error else ""
+            raise UserError(problems[0] if problems else f"The events in {self.place} name no table.{why}")
         return graph, problems
 
 
@@ -59,7 +61,25 @@ def of_project(project: Project, as_of: datetime | None = None, is_alone: bool =
         )
     if not (path := project.target_dir / EVENTS_FILE).exists():
         raise UserError(f"There is no {path}. Run `dbt-oci sync` or `dbt-oci build` first.")
-    return in_files([path])
+
+    def read(problems: list[str]) -> list[RunEvent]:
+        return _of_chosen_target(list(read_events([path], problems.append, is_masked=True)), project, path)
+
+    return Events(str(path), read)
+
+
+def _of_chosen_target(events: list[RunEvent], project: Project, path: Path) -> list[RunEvent]:
+    """The file holds the latest target's events, which say nothing about another."""
+    if not (wanted := project.chosen_target):
+        return events
+    kept = [event for event in events if event.facts.target in (None, wanted)]
+    if events and not kept:
+        others = " and ".join(sorted({event.facts.target or "" for event in events}))
+        raise UserError(
+            f"{path} has the runs of target {others}, and none of target {wanted}. "
+            f"Run `dbt-oci sync --target {wanted}` first, or set {how_to_set('shared_state')} to keep every target's."
+        )
+    return kept
 
 
 def of_baselines(baselines: Sequence[Path], project: Project, as_of: datetime | None) -> Events:

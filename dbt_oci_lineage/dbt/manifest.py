@@ -117,12 +117,14 @@ def parse(raw: RawManifest) -> Manifest:
                 of_code[read] += (reader,)
     graph, readers = Manifest(nodes), raw.semantic_models | raw.metrics | raw.saved_queries
     exposures: dict[str, tuple[Exposure, ...]] = defaultdict(tuple)
+    owners: dict[str, tuple[str, ...]] = {}
     for unique_id, entry in raw.exposures.items():
         with _noting(unique_id, faults):
             content = msgspec.json.decode(entry)
             for parent in graph.datasets(_parents(content)):
                 exposures[parent.unique_id] += (msgspec.convert(content, Exposure),)
             readers[unique_id] = content
+            owners[unique_id] = tuple(_owners(content.get("owner")))
     layer = SemanticLayer(readers)
     semantic: dict[str, tuple[SemanticReader, ...]] = defaultdict(tuple)
     for unique_id in readers:
@@ -132,7 +134,7 @@ def parse(raw: RawManifest) -> Manifest:
     disabled = raw.disabled if isinstance(raw.disabled, dict) else {}
     left_out = frozenset({*raw.nodes, *raw.sources, *raw.unit_tests, *disabled} - nodes.keys())
     turned_off = frozenset(unique_id for unique_id in left_out & disabled.keys() if _is_turned_off(disabled[unique_id]))
-    return Manifest(nodes, dict(exposures), left_out, tuple(faults), dict(semantic), turned_off, dict(of_code))
+    return Manifest(nodes, dict(exposures), left_out, tuple(faults), dict(semantic), turned_off, dict(of_code), owners)
 
 
 @contextlib.contextmanager
@@ -191,6 +193,7 @@ def _reshape(node: Json, group_owners: dict[Any, Json]) -> Json:
         "tags": node.get("tags"),
         "meta": meta,
         "owners": list(_owners(meta.get("owner") or meta.get("owners") or group)),
+        "has_freshness": _has_freshness(node.get("freshness") or {}),
         "test_name": test.get("name"),
         "tested_node": _attached_node(node) or _tested_parent(node, test),
         "tested_column": column if isinstance(column, str) else None,
@@ -237,6 +240,10 @@ def _owners(owner: object) -> Iterator[str]:
         yield from _owners(owner.get("name") or owner.get("email"))
     elif owner:
         yield str(owner)
+
+
+def _has_freshness(limits: Json) -> bool:
+    return any((limits.get(key) or {}).get("count") is not None for key in ("warn_after", "error_after"))
 
 
 def _attached_node(test: Json) -> str | None:

@@ -103,6 +103,7 @@ class Node(Struct, frozen=True, kw_only=True):
     tags: tuple[str, ...] = ()
     meta: Mapping[str, Any] = {}
     owners: tuple[str, ...] = ()
+    has_freshness: bool = False  # of a source: `dbt source freshness` checks it
     test_name: str | None = None  # of a generic test, such as not_null
     tested_node: str | None = None
     tested_column: str | None = None
@@ -131,9 +132,9 @@ class Manifest(Struct, frozen=True):
     faults: tuple[str, ...] = ()  # why entries were left out
     semantic_readers: Mapping[str, tuple[SemanticReader, ...]] = {}  # by the node that they read
     turned_off: frozenset[str] = frozenset()  # of those left out, the ones that are disabled under every target
-    code_readers: Mapping[
-        str, tuple[SemanticReader, ...]
-    ] = {}  # tests, hooks and functions, by the node that they read
+    # Tests, hooks and functions, by the node that they read.
+    code_readers: Mapping[str, tuple[SemanticReader, ...]] = {}
+    exposure_owners: Mapping[str, tuple[str, ...]] = {}  # by the exposure's unique id
 
     def ancestors(self, node: Node) -> Iterator[Node]:
         return self.datasets(node.parents)

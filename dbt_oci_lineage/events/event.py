@@ -68,9 +68,10 @@ def table_facts(datasets: Iterable[Dataset]) -> tuple[TableFacts, ...]:
     return tuple(found)
 
 
-def parse_event(content: Json) -> RunEvent:
+def parse_event(content: Json, is_masked: bool = False) -> RunEvent:
+    """`is_masked` is for an event that we stored, since masking its secrets again takes as long as all the rest."""
     msgspec.json.encode(content)  # raises now, and not in a sink, if it is not Unicode text
-    event = typed_event(secrets.scrub_json(content))
+    event = typed_event(content if is_masked else secrets.scrub_json(content))
     facts = read_facts(event.run.facets, event.job.facets, table_facts(event.inputs), table_facts(event.outputs))
     return replace(event, facts=facts)
 

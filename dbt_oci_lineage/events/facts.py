@@ -1,13 +1,16 @@
 """What our own code needs to know of a job. It travels beside the event, so omitting a facet changes no decision."""
 
-from typing import NamedTuple
+from datetime import datetime
+from typing import Annotated, Any, NamedTuple
 
-from msgspec import Struct, ValidationError, convert
+from msgspec import Meta, Struct, ValidationError, convert
+from msgspec.structs import replace
 
 from dbt_oci_lineage.events.facets import FACTS_FACET, OWN_FACET, PROJECT_FACET, Facets, listed, section
 from dbt_oci_lineage.util.enums import StrEnum
 from dbt_oci_lineage.util.errors import UserError
 
+_Time: Any = Annotated[datetime, Meta(tz=True)]
 RelationParts = tuple[str | None, str | None, str]  # a node's database, schema and alias
 
 
@@ -61,6 +64,7 @@ class JobFacts(Struct, frozen=True, omit_defaults=True, rename="camel"):
     inputs: tuple[TableFacts, ...] = ()
     outputs: tuple[TableFacts, ...] = ()
     project_nodes: tuple[NodeFacts, ...] = ()  # of an invocation's closing event
+    recovered_at: datetime | None = None  # of a stored success: see recoveries.py
     # These two are in no other facet.
     warehouse: str | None = None  # the target's namespace and database
     declared_tests: tuple[str, ...] = ()  # all of the table's, whichever ran
@@ -138,9 +142,10 @@ def read_facts(
         project_nodes=nodes_in(run),
     )
     try:
-        return convert(run[FACTS_FACET], JobFacts) if FACTS_FACET in run else found
+        facts = convert(run[FACTS_FACET], JobFacts) if FACTS_FACET in run else found
+        return replace(facts, recovered_at=convert(own["recoveredAt"], _Time)) if "recoveredAt" in own else facts
     except ValidationError as error:
-        raise UserError(f"not as dbt-oci writes its {FACTS_FACET} facet: {error}") from None
+        raise UserError(f"not as dbt-oci writes its own facets: {error}") from None
 
 
 def nodes_in(run: Facets) -> tuple[NodeFacts, ...]:

@@ -26,7 +26,7 @@ OnProblem = Callable[[str], None]
 
 
 def read_events(
-    paths: Iterable[Path], on_problem: OnProblem, without_a_run: Counter[str] | None = None
+    paths: Iterable[Path], on_problem: OnProblem, without_a_run: Counter[str] | None = None, is_masked: bool = False
 ) -> Iterator[RunEvent]:
     """What cannot be read is reported, and the rest still comes. The spec's other kinds of event are only counted."""
     for file in (file for path in paths for file in _files(path)):
@@ -38,13 +38,13 @@ def read_events(
                     )
             else:
                 with open_text(file, "surrogateescape") as text:
-                    yield from parse_events(text, str(file), on_problem, without_a_run)
+                    yield from parse_events(text, str(file), on_problem, without_a_run, is_masked)
         except UserError as error:
             on_problem(str(error))
 
 
 def parse_events(
-    file: TextIO, name: str, on_problem: OnProblem, without_a_run: Counter[str] | None = None
+    file: TextIO, name: str, on_problem: OnProblem, without_a_run: Counter[str] | None = None, is_masked: bool = False
 ) -> Iterator[RunEvent]:
     window = _Window(file)
     if window.read_more() and window.text.startswith(_COMPRESSED):
@@ -56,7 +56,7 @@ def parse_events(
             if not isinstance(content, dict):
                 raise UserError("not a JSON object")
             if "run" in content or not {"eventTime", "producer"} <= content.keys():
-                yield parse_event(content)
+                yield parse_event(content, is_masked)
             elif without_a_run is not None:  # Oracle documents only run events
                 without_a_run["JobEvent" if "job" in content else "DatasetEvent"] += 1
         except UserError as error:

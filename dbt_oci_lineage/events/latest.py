@@ -9,7 +9,9 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.event import Job, Run, RunEvent, encode_event, in_utc, is_future, typed_event
+from dbt_oci_lineage.events.facets import OWN_FACET, section
 from dbt_oci_lineage.events.facts import JobFacts, job_key, read_facts
+from dbt_oci_lineage.events.recoveries import Recoveries
 from dbt_oci_lineage.util.enums import EventType
 
 
@@ -46,6 +48,15 @@ def event_of(line: Line) -> RunEvent:
     return replace(typed_event(msgspec.json.decode(line.body)), event_time=line.time, facts=line.facts, original=None)
 
 
+def text_of(line: Line) -> bytes:
+    """As it stands in a file, where the facts cannot travel beside it."""
+    if not line.facts.recovered_at:
+        return bytes(line.body)
+    content = msgspec.json.decode(line.body)
+    section(content, "run", "facets", OWN_FACET)["recoveredAt"] = line.facts.recovered_at
+    return msgspec.json.encode(content)
+
+
 def read_line(text: str) -> Line:
     event = msgspec.json.decode(text, type=_Header)
     facts = read_facts(event.run.facets, event.job.facets)
@@ -68,12 +79,29 @@ def merged(earlier: Iterable[Line], new: Sequence[Line], target: str | None, nod
         return not nodes or (exists and line.facts.target in (None, target))
 
     new_runs = {line.run_id for line in new}
-    lines = [line for line in earlier if line.run_id not in new_runs and is_current(line)]
+    earlier = [line for line in earlier if is_current(line)]
+    lines = [line for line in earlier if line.run_id not in new_runs]
     lines += [line for line in new if not line.facts.retires]
     # What was written while the clock was ahead must not keep later runs out.
     oldest_first = sorted(lines, key=lambda line: (line.run_id in new_runs or not is_future(line.time), line.time))
     kept = _latest_of_jobs(oldest_first) | _latest_of_nodes(oldest_first, nodes)
-    return [line for line in lines if line.run_id in kept]
+    recovered_at = _recoveries(oldest_first)
+    # A run that is sent again has lost the failure before it.
+    recovered_at |= {line.run_id: line.facts.recovered_at for line in earlier if line.facts.recovered_at}
+    return [_with_recovery(line, recovered_at.get(line.run_id)) for line in lines if line.run_id in kept]
+
+
+def _recoveries(lines: Iterable[Line]) -> dict[str, datetime | None]:
+    """By run id."""
+    recoveries = Recoveries()
+    found = ((line.run_id, recoveries.note(line.job_name, line.type, line.time, line.facts)) for line in lines)
+    return {run_id: at for run_id, at in found if at}
+
+
+def _with_recovery(line: Line, at: datetime | None) -> Line:
+    if at and line.type is EventType.COMPLETE:
+        return replace(line, facts=replace(line.facts, recovered_at=at))
+    return line
 
 
 def _latest_of_jobs(lines: Iterable[Line]) -> set[str]:

@@ -1,11 +1,62 @@
 """The verdicts of tests, with the reason for each that did not pass."""
 
 import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 
-from dbt_oci_lineage.graph.facets import Facets, Test
-from dbt_oci_lineage.graph.model import Check, Verdict
+from msgspec.structs import replace
+
+from dbt_oci_lineage.events.event import Dataset, RunEvent
+from dbt_oci_lineage.graph.facets import Facets, Skipped, Test, typed
+from dbt_oci_lineage.graph.model import Check, Project, Table, Verdict
+from dbt_oci_lineage.util.enums import EventType
+from dbt_oci_lineage.util.text import count, duration
 
 Checks = dict[tuple[str, str | None], Check]  # by the test's name, and by its column where names may repeat
+
+
+class CheckReader:
+    def __init__(self, tables: Mapping[str, Table], id_of: Callable[[Dataset], str]) -> None:
+        self._tables, self._id_of = tables, id_of
+        self._checks: dict[str, Checks] = defaultdict(dict)  # by table, or by a node that has no events yet
+
+    def note(self, event: RunEvent, run: Facets) -> None:
+        node = event.facts.node or ""
+        if event.is_ours and event.facts.is_check:
+            found = _listed(run, event.job.name, event.event_type is EventType.FAIL)
+            owners = list(map(self._id_of, event.inputs if node.startswith("test.") else event.inputs[:1]))
+            found = {key: replace(check, is_shared=len(owners) > 1) for key, check in found.items()}
+            if node.startswith("unit_test."):
+                owners = [".".join(["model", *node.split(".")[1:3]])]
+            for owner in owners if found else ():
+                self._checks[owner].pop((name_of(event.job.name), None), None)
+                self._add(owner, found, event)
+        for dataset in event.inputs:
+            if assertions := typed(dataset.input_facets).data_quality_assertions.assertions:
+                self._add(self._id_of(dataset), _asserted(assertions, run, event.is_ours), event)
+
+    def note_skipped(self, test: Skipped, project: str) -> None:
+        key = name_of(test.unique_id), None
+        holders = [owner for owner, checks in self._checks.items() if key in checks]
+        for owner in [test.tested_node] if test.tested_node else holders:
+            self._checks[owner][key] = Check(key[0], Verdict.SKIPPED, node=test.unique_id, project=project)
+
+    def of(self, table: Table, projects: Mapping[str, Project]) -> tuple[Check, ...]:
+        """Without the tests that their project has since deleted."""
+
+        def exists(check: Check) -> bool:
+            project = projects.get(check.project or "")
+            return not (project and check.node) or project.checks is None or check.node in project.checks
+
+        found = self._checks.get(table.id, {}) | self._checks.get(table.node or "", {})
+        return tuple(filter(exists, found.values()))
+
+    def _add(self, owner: str, found: Checks, event: RunEvent) -> None:
+        nodes = {name_of(unique_id): unique_id for unique_id in event.facts.reported}
+        for key, check in found.items():
+            self._checks[owner][key] = replace(check, node=nodes.get(key[0]), project=event.facts.project)
+            if (table := self._tables.get(owner)) and table.node in self._checks:
+                self._checks[table.node].pop(key, None)
 
 
 def name_of(unique_id: str) -> str:
@@ -14,7 +65,7 @@ def name_of(unique_id: str) -> str:
     return names[0] if kind == "test" else names[-1]
 
 
-def asserted(assertions: list[Test], run: Facets, is_dbts: bool) -> Checks:
+def _asserted(assertions: list[Test], run: Facets, is_dbts: bool) -> Checks:
     """What a run says of the dataset that it tests."""
     found: Checks = {}
     for test in assertions:
@@ -24,7 +75,7 @@ def asserted(assertions: list[Test], run: Facets, is_dbts: bool) -> Checks:
     return found
 
 
-def listed(run: Facets, job_name: str, has_failed: bool) -> Checks:
+def _listed(run: Facets, job_name: str, has_failed: bool) -> Checks:
     """A run's own list of tests, which includes those on no single dataset, and those whose query failed."""
     found: Checks = {}
     for test in run.test.tests or ():
@@ -40,11 +91,17 @@ def _check(kind: str, name: str, test: Test, has_passed: bool, run: Facets) -> C
     own_name = None if name == kind else name
     if has_passed:
         return Check(kind, Verdict.PASS, test.column, own_name)
-    actual = str(test.actual or "")
-    measure = f"{int(actual):,} failing row{'s' * (actual != '1')}" if actual.isdecimal() else actual
+    measure = _measure(str(test.actual or ""))
     is_warning = test.severity == "warn"
     reason = ". ".join(filter(None, (measure, None if is_warning else _message(name, run))))
     return Check(kind, Verdict.WARN if is_warning else Verdict.FAIL, test.column, own_name, reason or None)
+
+
+def _measure(actual: str) -> str:
+    if actual.isdecimal():
+        return count(int(actual), "failing row")
+    age = re.fullmatch(r"(\d+) seconds old", actual)
+    return f"Its newest row was {duration(int(age[1]))} old" if age else actual
 
 
 def _message(name: str, run: Facets) -> str | None:

@@ -42,7 +42,7 @@ class Tag(_Shape, frozen=True):
 
     @property
     def text(self) -> str:
-        return f"{self.key}: {self.value[:60]}" if self.value and self.value != "true" else self.key
+        return f"{self.key}: {self.value}" if self.value and self.value != "true" else self.key
 
 
 class Test(_Shape, frozen=True):
@@ -77,6 +77,7 @@ class Reader(_Shape, frozen=True):
 class Skipped(_Shape, frozen=True):
     unique_id: str
     tested_node: str | None = None
+    cause: str | None = None
 
 
 class ProjectFacet(_Shape, frozen=True):
@@ -86,6 +87,13 @@ class ProjectFacet(_Shape, frozen=True):
     version: int = 1
     left_out: frozenset[str] = frozenset()
     skipped: list[Skipped] = []
+    checks: frozenset[str] | None = None
+    exposure_owners: dict[str, tuple[str, ...]] = {}
+    failed_hooks: dict[str, str] = {}
+
+
+class Owner(_Shape, frozen=True):
+    name: str
 
 
 class Facet(_Shape, frozen=True):
@@ -98,6 +106,9 @@ class Facet(_Shape, frozen=True):
     message: str | None = None
     unique_id: str | None = None
     checksum: str | None = None
+    url: str | None = None
+    dataset_type: str | None = None
+    owners: list[Owner] | None = None
     row_count: int | None = None
     config: Json | None = None
     fields: list[SchemaField] | None = None
@@ -114,11 +125,18 @@ class DbtRun(Struct, frozen=True):
     invocation_id: str | None = None
 
 
+class DbtNode(Struct, frozen=True):
+    original_file_path: str | None = None
+
+
 class Facets(_Shape, frozen=True):
     schema: Facet = Facet()
     documentation: Facet = Facet()
     tags: Facet = Facet()
     symlinks: Facet = Facet()
+    ownership: Facet = Facet()
+    dataset_type: Facet = Facet()
+    source_code_location: Facet = Facet()
     sql: Facet = Facet()
     source_code: Facet = Facet()
     error_message: Facet = Facet()
@@ -128,6 +146,7 @@ class Facets(_Shape, frozen=True):
     test: Facet = Facet()
     column_lineage: ColumnLineage | None = None
     dbt_run: DbtRun = field(default=DbtRun(), name="dbt_run")
+    dbt_node: DbtNode = field(default=DbtNode(), name="dbt_node")
     dbt_model: Facet = field(default=Facet(), name="dbt_model")
     dbt_exposures: Facet = field(default=Facet(), name="dbt_exposures")
     own: Facet = field(default=Facet(), name=OWN_FACET)

@@ -2,7 +2,7 @@
 
 import re
 
-from dbt_oci_lineage.graph.model import NOT_BUILT, Graph, Status, Table, Verdict
+from dbt_oci_lineage.graph.model import Graph, State, Trouble, Verdict
 
 _MERMAID_EDGES, _MERMAID_CHARACTERS = 500, 50_000  # its defaults, which GitHub keeps
 _MERMAID_STYLES = {
@@ -14,19 +14,15 @@ _MERMAID_STYLES = {
 
 def mermaid(graph: Graph) -> str:
     ids = {id: f"t{place}" for place, id in enumerate(graph.tables)}
-    readers: dict[tuple[str, str | None], list[Table]] = {}
-    for table in graph.tables.values():
-        for exposure in table.exposures:
-            readers.setdefault((exposure.name, exposure.type), []).append(table)
     lines = []
     for id, table in graph.tables.items():
-        words, style = _trouble(table)
+        words, style = _mark(graph.troubles.get(id), any(check.status is Verdict.WARN for check in table.checks))
         lines.append(f'{ids[id]}["{_escaped(table.label)}{words}"]{style}')
         lines += [f"{ids[parent]} --> {ids[id]}" for parent in table.parents if parent in ids]
-    for place, ((name, _), tables) in enumerate(readers.items()):
-        is_stale = any(table.stale_after or table.status in NOT_BUILT for table in tables)
-        words, style = ("<br>stale", ":::stale") if is_stale else ("", "")
-        lines += [f'e{place}(["{_escaped(name)}{words}"]){style}', *(f"{ids[t.id]} -.-> e{place}" for t in tables)]
+    for place, (reader, tables) in enumerate(graph.readers.values()):
+        words, style = _mark(graph.troubles.get(reader.key), has_warning=False)
+        lines.append(f'e{place}(["{_escaped(reader.name)}{words}"]){style}')
+        lines += [f"{ids[id]} -.-> e{place}" for id in tables]
     lines += [f"classDef {name} {style}" for name, style in _MERMAID_STYLES.items()]
     return "flowchart LR\n" + "".join(f"  {line}\n" for line in lines)
 
@@ -41,13 +37,12 @@ def mermaid_warning(chart: str) -> str | None:
     )
 
 
-def _trouble(table: Table) -> tuple[str, str]:
+def _mark(trouble: Trouble | None, has_warning: bool) -> tuple[str, str]:
     """In words too, since a colour alone says nothing to some readers."""
-    if table.is_broken:
-        return "<br>failed" if table.status is Status.FAILED else "<br>test failed", ":::failed"
-    if table.status in NOT_BUILT or table.stale_after:
-        return f"<br>{table.status if table.status in NOT_BUILT else 'stale'}", ":::stale"
-    return ("<br>test warned", ":::warned") if any(c.status is Verdict.WARN for c in table.checks) else ("", "")
+    if not trouble:
+        return ("<br>test warned", ":::warned") if has_warning else ("", "")
+    words = "test failed" if trouble.state is State.FAILING else trouble.state
+    return f"<br>{words}", ":::failed" if trouble.state in (State.FAILED, State.FAILING, State.LATE) else ":::stale"
 
 
 def _escaped(label: str) -> str:

@@ -1,5 +1,6 @@
 """Tables and columns, and what each is made from."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -35,6 +36,34 @@ class Verdict(StrEnum):
     SKIPPED = "skipped"
 
 
+class State(StrEnum):
+    """Of a table or an exposure that is not healthy."""
+
+    FAILED = "failed"
+    STOPPED = "stopped"
+    SKIPPED = "skipped"
+    FAILING = "failing"  # one of its tests fails
+    LATE = "late"  # a source that failed its freshness check
+    STALE = "stale"
+
+
+class Trouble(Struct, frozen=True):
+    state: State
+    cause: str  # the unique id at the root: a node's or a test's. For another producer's table, its name.
+    root: str  # the id of the table where the cause is
+    message: str
+
+
+class RunError(Struct, frozen=True):
+    """A failure that belongs to no table."""
+
+    project: str | None
+    target: str | None
+    node: str | None
+    message: str
+    at: datetime
+
+
 class Edge(Struct, frozen=True, array_like=True, omit_defaults=True):
     table: str  # its id
     column: str
@@ -61,6 +90,16 @@ class Check(Struct, frozen=True, omit_defaults=True):
     test: str | None = None  # its own name, where `name` is that of its kind
     reason: str | None = None
     is_shared: bool = False  # by all the tables that it reads
+    node: str | None = None  # dbt's unique id of the test, or of the source whose freshness it checks
+    project: str | None = None
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status in (Verdict.FAIL, Verdict.ERROR)
+
+    @property
+    def is_freshness(self) -> bool:
+        return (self.node or "").startswith("source.")
 
 
 class Exposure(Struct, frozen=True, omit_defaults=True):
@@ -71,6 +110,15 @@ class Exposure(Struct, frozen=True, omit_defaults=True):
     url: str | None = None
     unique_id: str | None = None
     columns: tuple[str, ...] | None = None  # in lower case, if it reads only these
+
+    @property
+    def key(self) -> str:
+        return self.unique_id or self.name
+
+    @property
+    def is_metric(self) -> bool:
+        """Or a semantic model, or a saved query."""
+        return self.columns is not None and not self.key.startswith("exposure.")
 
 
 class Definition(Struct, frozen=True):
@@ -96,6 +144,7 @@ class Node(Struct, frozen=True, rename="camel"):
     own_words: frozenset[str] = frozenset()  # of those, the ones that it selects from its own table
     file: str = ""
     relation: tuple[str, str] | None = None  # a source's schema and table
+    owners: tuple[str, ...] = ()
     place: Mapping[str, str] = {}  # its database, schema and alias, where they are configured
     key_columns: Mapping[str, tuple[str, ...]] = {}  # by setting, such as unique_key
     has_contract: bool = False
@@ -112,6 +161,8 @@ class Project:
     left_out: frozenset[str]  # nodes that another target may have
     code_readers: Mapping[str, tuple[Exposure, ...]] = field(default_factory=dict)  # tests, hooks and functions
     has_places: bool = False  # earlier releases listed neither those readers nor where nodes are configured to be
+    checks: frozenset[str] | None = None  # its tests, and its sources with freshness. Earlier releases listed none.
+    exposure_owners: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     def upstream(self, unique_id: str | None) -> set[str]:
         """Its parents, and theirs for as long as they are ephemeral."""
@@ -152,6 +203,21 @@ def label_of(unique_id: str) -> str:
     return unique_id.split(".", 2)[-1]
 
 
+def is_owner_tag(tag: str) -> bool:
+    """`meta.owner` reaches the events as a tag too."""
+    return tag.startswith(("owner: ", "owners: "))
+
+
+def has_tag(tags: Iterable[str], wanted: str) -> bool:
+    """`wanted` is KEY or KEY=VALUE, in any case. A table or a column holds each as `KEY` or `KEY: VALUE`."""
+    key, _, value = wanted.lower().partition("=")
+    for tag in map(str.lower, tags):
+        own_key, _, own_value = tag.partition(": ")
+        if tag == wanted.lower() or (own_key == key and value in ("", own_value or "true")):
+            return True
+    return False
+
+
 class Table(Struct, frozen=True, omit_defaults=True):
     id: str
     name: str
@@ -159,11 +225,17 @@ class Table(Struct, frozen=True, omit_defaults=True):
     kind: str
     namespace: str
     node: str | None = None  # dbt's unique id
+    project: str | None = None  # the dbt project that builds or declares it
+    file: str | None = None  # its node's
+    url: str | None = None  # of that file in git
+    owners: tuple[str, ...] = ()
+    ephemeral_models: tuple[str, ...] = ()  # the unique ids of those inside its SQL
     description: str | None = None
     status: Status | None = None  # of the latest run of its job
-    stale_after: str | None = None  # the id of a table upstream whose latest run did not build it
+    skipped_for: str | None = None  # the unique id of the node or test whose failure made dbt skip it
     error: str | None = None
-    built_at: str | None = None
+    built_at: datetime | None = None
+    recovered_at: datetime | None = None  # when it was first built, or fresh, after it last was not
     rows: int | None = None
     sql: str | None = None  # of the run that `status` is from
     definition: Definition | None = None
@@ -177,10 +249,6 @@ class Table(Struct, frozen=True, omit_defaults=True):
     influences: tuple[Edge, ...] = ()
     checks: tuple[Check, ...] = ()
     exposures: tuple[Exposure, ...] = ()
-
-    @property
-    def is_broken(self) -> bool:
-        return self.status is Status.FAILED or any(c.status in (Verdict.FAIL, Verdict.ERROR) for c in self.checks)
 
     def is_called(self, name: str) -> bool:
         """By a dbt name, with or without its version, or by the end of the dataset's name."""
@@ -198,6 +266,8 @@ class Graph:
     tables: Mapping[str, Table]
     projects: tuple[Project, ...] = ()  # the latest last
     error: str | None = None  # why dbt's latest invocation failed, if it ran no node
+    errors: tuple[RunError, ...] = ()  # of each project's latest run
+    troubles: Mapping[str, Trouble] = field(default_factory=dict)  # by a table's id, or an exposure's key
 
     @cached_property
     def children(self) -> Mapping[str, list[str]]:
@@ -207,14 +277,30 @@ class Graph:
                 found[parent].append(table.id)
         return found
 
-    def around(self, table: Table) -> "Graph":
-        kept = closure([table.id], self.children.__getitem__) | self.upstream([table.id])
+    @cached_property
+    def readers(self) -> Mapping[str, tuple[Exposure, list[str]]]:
+        """Each exposure and metric by its key, with the ids of the tables that it reads."""
+        found: dict[str, tuple[Exposure, list[str]]] = {}
+        for table in self.tables.values():
+            for reader in {reader.key: reader for reader in table.exposures}.values():
+                found.setdefault(reader.key, (reader, []))[1].append(table.id)
+        return found
 
+    def owners_of(self, reader: Exposure) -> tuple[str, ...]:
+        return next((p.exposure_owners[reader.key] for p in self.projects if reader.key in p.exposure_owners), ())
+
+    def only(self, kept: set[str]) -> "Graph":
         def cut(found: Table) -> Table:
             above, below = (not kept.issuperset(ids) for ids in (found.parents, self.children[found.id]))
             return replace(found, has_other_parents=above, has_other_children=below)
 
-        return Graph({id: cut(found) for id, found in self.tables.items() if id in kept})
+        return self.with_tables({id: cut(found) for id, found in self.tables.items() if id in kept})
+
+    def with_tables(self, tables: Mapping[str, Table]) -> "Graph":
+        return dataclasses.replace(self, tables=tables)
+
+    def downstream(self, ids: Iterable[str]) -> set[str]:
+        return closure(ids, self.children.__getitem__)
 
     def upstream(self, ids: Iterable[str]) -> set[str]:
         return closure(ids, lambda id: self.tables[id].parents)

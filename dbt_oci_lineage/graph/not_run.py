@@ -1,25 +1,19 @@
 """The nodes that have no events, as when a failure kept them from running. They come from the project's own list."""
 
-from collections.abc import Collection
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
 from dbt_oci_lineage.graph.model import NOT_BUILT, Graph, Project, Status, Table, closure, is_built, label_of
 
+Skipped = Mapping[str, str | None]  # nodes, each with the node or test that held it back
 
-def with_what_did_not_run(graph: Graph, skipped: Collection[str]) -> Graph:
-    tables = dict(graph.tables)
-    for project in graph.projects:
-        tables = _with_project(tables, project, skipped)
-    children = Graph(tables).children
-    pending = [(id, id) for status in NOT_BUILT for id, table in tables.items() if table.status is status][::-1]
-    while pending:
-        parent, cause = pending.pop()
-        for child in (tables[id] for id in children[parent]):
-            if not child.stale_after and child.id != cause:
-                tables[child.id] = replace(child, stale_after=cause)
-                pending.append((child.id, cause))
-    return Graph(tables, graph.projects)
+
+def with_what_did_not_run(tables: dict[str, Table], projects: Iterable[Project], skipped: Skipped) -> dict[str, Table]:
+    for project in projects:
+        tables = _with_held_back(tables, project, skipped)
+        tables = {id: _as_declared(table, project) for id, table in tables.items()}
+    return tables
 
 
 def with_every_node(graph: Graph) -> Graph:
@@ -32,20 +26,21 @@ def with_every_node(graph: Graph) -> Graph:
             if unique_id not in ids and not project.is_ephemeral(unique_id):
                 # A source may point at a model's table.
                 ids[unique_id] = by_place.get(tuple(map(str.lower, node.relation or ())), unique_id)
-                tables.setdefault(ids[unique_id], _without_events(unique_id, project))
+                tables.setdefault(ids[unique_id], _as_declared(_without_events(unique_id, project), project))
         for unique_id in project.nodes.keys() & ids.keys():
             if is_built(unique_id) and not (table := tables[ids[unique_id]]).definition and not table.parents:
                 parents = sorted(ids[parent] for parent in project.upstream(unique_id) if parent in ids)
                 tables[table.id] = replace(table, parents=tuple(parents), exposures=project.exposures_of(table))
-    return Graph(tables, graph.projects, graph.error)
+    return graph.with_tables(tables)
 
 
-def _with_project(tables: dict[str, Table], project: Project, skipped: Collection[str]) -> dict[str, Table]:
+def _with_held_back(tables: dict[str, Table], project: Project, skipped: Skipped) -> dict[str, Table]:
     # Where a node is both built here and read from production, the built one comes last and wins.
     ids = {table.node: table.id for table in sorted(tables.values(), key=lambda table: table.status is not None)}
     datasets = {unique_id for unique_id in project.nodes if not project.is_ephemeral(unique_id)}
     parents = {unique_id: sorted(project.upstream(unique_id) & datasets) for unique_id in datasets}
-    causes = {t.node for t in tables.values() if t.status in NOT_BUILT} | (project.nodes.keys() & skipped)
+    causes = {table.node for table in tables.values() if table.status in NOT_BUILT or table.recovered_at}
+    causes |= project.nodes.keys() & skipped.keys()
     children: dict[str, list[str]] = {}
     for unique_id in datasets:
         for parent in parents[unique_id]:
@@ -60,13 +55,27 @@ def _with_project(tables: dict[str, Table], project: Project, skipped: Collectio
     for unique_id in held_back:
         table = tables[ids[unique_id]]
         edges = table.parents or tuple(ids[parent] for parent in parents[unique_id] if parent in ids)
-        status = Status.SKIPPED if unique_id in skipped else table.status
-        tables[table.id] = replace(
-            table, parents=edges, status=status, error=table.error if status is table.status else None
-        )
-    return {
-        id: replace(t, exposures=project.exposures_of(t)) if t.node in project.nodes else t for id, t in tables.items()
-    }
+        tables[table.id] = replace(table, parents=edges)
+        if unique_id in skipped:
+            tables[table.id] = replace(
+                tables[table.id], status=Status.SKIPPED, skipped_for=skipped[unique_id], error=None
+            )
+    return tables
+
+
+def _as_declared(table: Table, project: Project) -> Table:
+    """The manifest is newer than a table's own events."""
+    if not (node := project.nodes.get(table.node or "")):
+        is_deleted = table.project == project.name and table.node not in project.left_out
+        return replace(table, status=None, error=None, recovered_at=None) if is_deleted else table
+    return replace(
+        table,
+        project=table.project or project.name,
+        file=table.file or node.file,
+        owners=node.owners or table.owners,
+        ephemeral_models=tuple(sorted(filter(project.is_ephemeral, project.upstream(node.unique_id)))),
+        exposures=project.exposures_of(table),
+    )
 
 
 def _without_events(unique_id: str, project: Project) -> Table:

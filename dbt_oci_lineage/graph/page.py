@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.graph.model import Edge, Graph, Table
 
-_SCRIPTS = ("model.js", "layout.js", "elements.js", "panel.js", "search.js", "view.js")
+_SCRIPTS = ("model.js", "matches.js", "layout.js", "elements.js", "panel.js", "search.js", "keyboard.js", "view.js")
 
 
 def html(graph: Graph) -> str:
@@ -18,7 +18,17 @@ def html(graph: Graph) -> str:
     script = "\n".join((assets / name).read_text("utf-8") for name in _SCRIPTS)
     # Long ids would be most of the page, so each table goes by a number.
     numbers = {id: str(place) for place, id in enumerate(graph.tables)}
-    data = msgspec.json.encode([_numbered(table, numbers) for table in graph.tables.values()]).decode()
+    content = {
+        "tables": [_numbered(table, numbers) for table in graph.tables.values()],
+        "troubles": {
+            numbers.get(key, key): replace(trouble, root=numbers.get(trouble.root, ""))
+            for key, trouble in graph.troubles.items()
+            if key in numbers or key in graph.readers
+        },
+        "owners": {key: graph.owners_of(reader) for key, (reader, _) in graph.readers.items()},
+        "errors": graph.errors,
+    }
+    data = msgspec.json.encode(content).decode()
     return Template((assets / "page.html").read_text("utf-8")).substitute(
         style=(assets / "page.css").read_text("utf-8"),
         script=script,
@@ -29,13 +39,12 @@ def html(graph: Graph) -> str:
 
 def _numbered(table: Table, numbers: dict[str, str]) -> Table:
     def edges(found: tuple[Edge, ...]) -> tuple[Edge, ...]:
-        return tuple(Edge(numbers.get(edge.table, ""), edge.column, edge.kind) for edge in found)
+        return tuple(replace(edge, table=numbers.get(edge.table, "")) for edge in found)
 
     return replace(
         table,
         id=numbers[table.id],
         definition=None,
-        stale_after=numbers.get(table.stale_after or ""),
         parents=tuple(numbers[parent] for parent in table.parents if parent in numbers),
         influences=edges(table.influences),
         columns=tuple(replace(column, origins=edges(column.origins)) for column in table.columns),

@@ -1,5 +1,6 @@
 """From events to a graph. Each fact about a table comes from the newest event that states it."""
 
+import dataclasses
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -10,11 +11,14 @@ from msgspec import Struct, ValidationError
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.event import Dataset, RunEvent, is_future
-from dbt_oci_lineage.graph import checks
+from dbt_oci_lineage.events.facts import JobType
+from dbt_oci_lineage.events.recoveries import Recoveries
+from dbt_oci_lineage.graph.checks import CheckReader
+from dbt_oci_lineage.graph.errors import ErrorReader
 from dbt_oci_lineage.graph.facets import ColumnLineage, Facets, InputField, ProjectFacet, Reader, typed
 from dbt_oci_lineage.graph.labels import labels
 from dbt_oci_lineage.graph.model import (
-    Check,
+    NOT_BUILT,
     Column,
     Definition,
     Edge,
@@ -23,9 +27,9 @@ from dbt_oci_lineage.graph.model import (
     Project,
     Status,
     Table,
-    Verdict,
 )
 from dbt_oci_lineage.graph.not_run import with_what_did_not_run
+from dbt_oci_lineage.graph.states import troubles
 from dbt_oci_lineage.graph.tables import TableReader
 from dbt_oci_lineage.util.enums import EventType
 
@@ -48,6 +52,8 @@ class _Write(Struct, frozen=True):
     """What one job does to one table."""
 
     status: Status
+    first_at: datetime
+    at: datetime
     error: str | None = None
     sql: str | None = None
     parents: tuple[str, ...] = ()
@@ -55,16 +61,20 @@ class _Write(Struct, frozen=True):
     was_analysed: bool = False  # so with no lineage, no column has an origin
     has_completed: bool = False
 
+    def is_replaced_by(self, other: "_Write") -> bool:
+        """Whether this job failed, and then went on under the other's name. Two writers read different tables."""
+        reads_alike = not (self.parents and other.parents) or not set(self.parents).isdisjoint(other.parents)
+        return self.status in NOT_BUILT and other.status is Status.BUILT and self.at < other.first_at and reads_alike
+
 
 class _Reader:
     def __init__(self, tables: TableReader) -> None:
         self._described, self._tables = tables, tables.tables
         self._writes: dict[str, dict[tuple[str, str], _Write]] = defaultdict(dict)  # by table, then by job
-        self._checks: dict[str, checks.Checks] = defaultdict(dict)  # by table, or by a node that has no events yet
+        self._checks = CheckReader(tables.tables, tables.id)
+        self._errors, self._recoveries = ErrorReader(), Recoveries()
         self._projects: dict[str, Project] = {}
-        self._skipped: set[str] = set()  # nodes
-        self._error: str | None = None
-        self._parent_runs: set[str | None] = set()
+        self._skipped: dict[str, str | None] = {}  # nodes, each with its cause
         # A run may name its datasets in any of its events.
         self._run_inputs: dict[str, dict[str, None]] = defaultdict(dict)
         self._run_outputs: dict[str, dict[str, Dataset]] = defaultdict(dict)
@@ -76,15 +86,17 @@ class _Reader:
         for dataset in event.outputs:
             id = self._described.note(dataset, event.is_ours, True)
             outputs[id] = replace(dataset, facets={**outputs.get(id, dataset).facets, **dataset.facets})
-        self._note_checks(event, run)
-        self._parent_runs.add(event.facts.parent_run)
+        self._checks.note(event, run)
         if event.event_type in _STATUSES or not event.is_ours:
             for place, (id, dataset) in enumerate(outputs.items()):
                 self._write(id, dataset, event, job, run, is_own_table=not place)
-        if event.is_ours and event.facts.is_invocation and event.event_type in _STATUSES:
-            self._error = None if event.run.run_id in self._parent_runs else run.error_message.message
-            if run.project:
-                self._note_project(event.facts.project or "", run.project)
+        if at := self._recoveries.note(event.job.name, event.event_type, event.event_time, event.facts):
+            for id in list(inputs)[:1] if event.facts.kind is JobType.FRESHNESS else outputs:
+                self._note_recovery(id, at)
+        if event.is_ours:
+            self._errors.note(event, run)
+        if event.is_ours and event.facts.is_invocation and run.project:
+            self._note_project(event.facts.project or "", run.project)
 
     def graph(self) -> Graph:
         mentioned: dict[str, list[str]] = defaultdict(list)  # all that is known of a table with no schema
@@ -102,61 +114,45 @@ class _Reader:
         spellings = {(id, c.name.lower()): c.name for id, table in self._tables.items() for c in table.columns}
         spellings |= {(id, c.name): c.name for id, table in self._tables.items() for c in table.columns}
         tables = {id: self._whole(table, spellings, bool(lineages)) for id, table in self._tables.items()}
-        graph = with_what_did_not_run(Graph(tables, tuple(self._projects.values())), self._skipped)
-        named = labels(graph.tables.values())
-        tables = {id: replace(t, label=named[id], checks=self._checks_of(t)) for id, t in graph.tables.items()}
-        return Graph(tables, graph.projects, self._error)
+        projects = tuple(self._projects.values())
+        tables = with_what_did_not_run(tables, projects, self._skipped)
+        named = labels(tables.values())
+        tables = {
+            id: replace(t, label=named[id], checks=self._checks.of(t, self._projects)) for id, t in tables.items()
+        }
+        graph = Graph(tables, projects, self._errors.before_any_node, tuple(self._errors.errors()))
+        return dataclasses.replace(graph, troubles=troubles(graph))
 
-    def _note_checks(self, event: RunEvent, run: Facets) -> None:
-        node = event.facts.node or ""
-        if event.is_ours and event.facts.is_check:
-            found = checks.listed(run, event.job.name, event.event_type is EventType.FAIL)
-            owners = list(map(self._described.id, event.inputs if node.startswith("test.") else event.inputs[:1]))
-            found = {key: replace(check, is_shared=len(owners) > 1) for key, check in found.items()}
-            if node.startswith("unit_test."):
-                owners = [".".join(["model", *node.split(".")[1:3]])]
-            for owner in owners if found else ():
-                self._checks[owner].pop((checks.name_of(event.job.name), None), None)
-                self._add_checks(owner, found)
-        for dataset in event.inputs:
-            assertions = typed(dataset.input_facets).data_quality_assertions.assertions
-            if assertions:
-                self._add_checks(self._described.id(dataset), checks.asserted(assertions, run, event.is_ours))
-
-    def _add_checks(self, owner: str, found: checks.Checks) -> None:
-        self._checks[owner] |= found
-        if (table := self._tables.get(owner)) and table.node in self._checks:
-            self._checks[table.node] = {
-                key: check for key, check in self._checks[table.node].items() if key not in found
-            }
-
-    def _checks_of(self, table: Table) -> tuple[Check, ...]:
-        return tuple((self._checks.get(table.id, {}) | self._checks.get(table.node or "", {})).values())
+    def _note_recovery(self, id: str, at: datetime) -> None:
+        table = self._tables[id]
+        self._tables[id] = replace(table, recovered_at=max(at, table.recovered_at or at))
 
     def _note_project(self, name: str, facet: ProjectFacet) -> None:
-        nodes, has_places = {node.unique_id: node for node in facet.nodes}, facet.version > 1
         self._projects.pop(name, None)
         self._projects[name] = Project(
-            name, nodes, _by_node(facet.readers), facet.left_out, _by_node(facet.code_readers), has_places
+            name=name,
+            nodes={node.unique_id: node for node in facet.nodes},
+            exposures=_by_node(facet.readers),
+            left_out=facet.left_out,
+            code_readers=_by_node(facet.code_readers),
+            has_places=facet.version > 1,
+            checks=facet.checks,
+            exposure_owners=facet.exposure_owners,
         )
         for skipped in facet.skipped:
-            self._skipped.add(skipped.unique_id)
+            self._skipped[skipped.unique_id] = skipped.cause
             if skipped.unique_id.startswith(("test.", "unit_test.")):
-                key = checks.name_of(skipped.unique_id), None
-                for owner in (
-                    [skipped.tested_node] if skipped.tested_node else [o for o, c in self._checks.items() if key in c]
-                ):
-                    self._checks[owner][key] = Check(key[0], Verdict.SKIPPED)
+                self._checks.note_skipped(skipped, name)
 
     def _write(self, id: str, dataset: Dataset, event: RunEvent, job: Facets, run: Facets, is_own_table: bool) -> None:
         status, facets = _STATUSES.get(event.event_type, Status.RUNNING), typed(dataset.facets)
         node = event.facts.node if event.facts.builds else None
         key = _BUILD if node else (event.job.namespace, event.job.name)
-        write, table = self._writes[id].get(key) or _Write(status), self._tables[id]
+        write, table = self._writes[id].get(key) or _Write(status, event.event_time, event.event_time), self._tables[id]
         code = job.sql.query or job.source_code.source_code
         if event.facts.did_run:  # a description from `sync` does not fix a failure
-            write = replace(write, status=status, error=run.error_message.message)
-            self._skipped.discard(node or "")
+            write = replace(write, status=status, at=event.event_time, error=run.error_message.message)
+            self._skipped.pop(node or "", None)
         if event.facts.did_run or write.status is Status.BUILT:
             write = replace(write, sql=code or (write.sql if status is Status.RUNNING else None))
         if status is Status.BUILT or not write.has_completed:
@@ -168,12 +164,20 @@ class _Reader:
             )
         if node and is_own_table and not facets.own.unique_id and table.node != node:  # it failed, so has no facets
             table = replace(table, node=node, kind=node.partition(".")[0])
+        if node and is_own_table:
+            file, url = job.dbt_node.original_file_path, job.source_code_location.url
+            table = replace(table, project=event.facts.project, file=file, url=url)
         if node and is_own_table and status is Status.BUILT:
             table = replace(table, definition=_definition(event, job, run, facets))
         if status is Status.BUILT and event.facts.did_run and (node or _BUILD not in self._writes[id]):
             rows = typed(dataset.output_facets).output_statistics.row_count
-            table = replace(table, built_at=event.event_time.isoformat(timespec="seconds"), rows=rows)
+            table = replace(table, built_at=event.event_time, rows=rows)
         self._writes[id][key], self._tables[id] = write, table
+        for name, other in list(self._writes[id].items()):
+            # A hook that writes a model's table does not fix that model.
+            if name != _BUILD and other.is_replaced_by(write):
+                del self._writes[id][name]
+                self._note_recovery(id, write.at)
 
     def _whole(self, table: Table, spellings: dict[tuple[str, str], str], has_any_lineage: bool) -> Table:
         """With the edges of every job that writes it. Its status and code are a failed job's, or else its build's."""

@@ -9,6 +9,10 @@ from dbt_oci_lineage.events.facets import section
 from dbt_oci_lineage.graph.facets import Facets, Identifier, typed
 from dbt_oci_lineage.graph.model import Column, Table, package
 
+# Of namespaces that hold files. A slash in a name does not make one, since SAP's tables have such names.
+_FILE_SCHEMES = {"file", "oci", "s3", "s3a", "s3n", "gs", "abfs", "abfss", "wasb", "wasbs", "adl", "hdfs", "dbfs"}
+_FILE_SCHEMES |= {"ftp", "sftp", "http", "https"}
+
 
 class TableReader:
     def __init__(self, events: Iterable[RunEvent]) -> None:
@@ -34,8 +38,8 @@ class TableReader:
     def note(self, dataset: Dataset, is_ours: bool, is_output: bool) -> str:
         id, facets = self.id(dataset), typed(dataset.facets)
         namespace, name = self._name(dataset)
-        kind = "file" if namespace == "file" or "/" in name else "table"
-        table = self.tables.get(id) or Table(id, name, "", kind, namespace)
+        is_file = facets.dataset_type.dataset_type == "FILE" or namespace.partition(":")[0] in _FILE_SCHEMES
+        table = self.tables.get(id) or Table(id, name, "", "file" if is_file else "table", namespace)
         node = facets.own.unique_id
         is_second_hand = bool(node and node.startswith("source.") and table.node and table.kind != "source")
         if node and not is_second_hand:
@@ -54,8 +58,10 @@ class TableReader:
             tagged = (replace(c, tags=(*dict.fromkeys(keys),)) for c, keys in zip(table.columns, by_field, strict=True))
             table = replace(table, columns=tuple(tagged))
         new, old = facets.documentation.description, table.description
+        owners = tuple(owner.name for owner in facets.ownership.owners or ())
         self.tables[id] = replace(
             table,
+            owners=(owners or table.owners) if is_whole else (table.owners or owners),
             description=(new or old) if is_whole else (old or new),
             tags=tuple(dict.fromkeys((*table.tags, *(tag.text for tag in tags if not tag.field)))),
             exposures=tuple(dict.fromkeys((*table.exposures, *readers))),
@@ -75,7 +81,7 @@ def _of_node(table: Table, node: str, facets: Facets) -> Table:
     if node != table.node:
         return replace(table, node=node, kind=kind)
     others = (exposure for exposure in table.exposures if package(exposure.unique_id) not in ("", package(node)))
-    return replace(table, kind=kind, tags=(), exposures=tuple(others))
+    return replace(table, kind=kind, tags=(), owners=(), exposures=tuple(others))
 
 
 def _joined(old: Iterable[Column], new: list[Column], is_all: bool, is_whole: bool, adds: bool) -> tuple[Column, ...]:

@@ -5,18 +5,17 @@ import json
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.graph.model import Exposure, Table
 from dbt_oci_lineage.impact.changes import Change, Comparison
-from dbt_oci_lineage.impact.reach import Impact
+from dbt_oci_lineage.impact.reach import Impact, Use
 from dbt_oci_lineage.impact.tags import How, Spread
 
 
 def as_json(found: Impact | Spread | Comparison) -> str:
-    content = (
-        _impact(found)
-        if isinstance(found, Impact)
-        else _spread(found)
-        if isinstance(found, Spread)
-        else _comparison(found)
-    )
+    if isinstance(found, Impact):
+        content = _impact(found)
+    elif isinstance(found, Spread):
+        content = _spread(found)
+    else:
+        content = _comparison(found)
     return json.dumps(content | {"breaking": found.is_breaking}, indent=2, ensure_ascii=False)
 
 
@@ -32,9 +31,15 @@ def _readers(found: Impact | Spread) -> Json:
 
 
 def _impact(impact: Impact) -> Json:
-    uses = [_table(use.table) | {"columns": use.columns, "whole": use.whole} for use in impact.uses]
-    upstream = {"upstream": list(map(_table, impact.upstream))} if impact.upstream else {}
-    return {"table": _table(impact.table), "column": impact.column, "downstream": uses, **_readers(impact), **upstream}
+    content: Json = {"table": _table(impact.table), "column": impact.column, "downstream": list(map(_use, impact.uses))}
+    content |= _readers(impact)
+    if impact.upstream is not None:
+        content["upstream"] = list(map(_use, impact.upstream))
+    return content
+
+
+def _use(use: Use) -> Json:
+    return _table(use.table) | {"columns": use.columns, "whole": use.whole}
 
 
 def _spread(found: Spread) -> Json:

@@ -4,10 +4,9 @@ from collections import defaultdict, deque
 from collections.abc import Collection
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from dbt_oci_lineage.graph.model import Exposure, Graph, Table, label_of
-from dbt_oci_lineage.impact.selectors import plain_name
+from dbt_oci_lineage.graph.model import Exposure, Graph, Table
+from dbt_oci_lineage.impact.subject import subject
 from dbt_oci_lineage.util.enums import StrEnum
 
 
@@ -26,13 +25,23 @@ class Use(Struct, frozen=True):
     whole: Whole | None
 
 
+class Step(Struct, frozen=True):
+    """How one table or column is made."""
+
+    table: Table
+    column: str | None
+    origins: tuple[str, ...]
+    expressions: tuple[tuple[str, str | None], ...] = ()  # each with its file
+
+
 class Impact(Struct, frozen=True):
     table: Table
     column: str | None
     uses: tuple[Use, ...] = ()  # nearest first
     exposures: tuple[Exposure, ...] = ()
     metrics: tuple[Exposure, ...] = ()  # with semantic models and saved queries
-    upstream: tuple[Table, ...] = ()  # of an exposure, which has nothing downstream
+    upstream: tuple[Use, ...] | None = None  # under `+NAME`, and of an exposure
+    steps: tuple[Step, ...] = ()  # under `+NAME`, nearest first
     other_readers: tuple[Exposure, ...] = ()  # in a comparison: tests, hooks and functions that would fail
 
     @property
@@ -78,43 +87,11 @@ def reach(graph: Graph, table: Table, column: str | None, named_by: Collection[s
 
 def split(readers: Collection[Exposure]) -> tuple[tuple[Exposure, ...], tuple[Exposure, ...]]:
     """Into exposures and metrics."""
-    metrics = tuple(r for r in readers if r.columns is not None and not (r.unique_id or "").startswith("exposure."))
-    return tuple(reader for reader in readers if reader not in metrics), metrics
+    return tuple(r for r in readers if not r.is_metric), tuple(r for r in readers if r.is_metric)
 
 
 def of_name(graph: Graph, name: str) -> Impact:
-    """A table or a column; or else an ephemeral model, an exposure or a metric, which are no tables."""
-    name = plain_name(graph, name)
-    if not any(table.is_called(name) for table in graph.tables.values()) and (
-        found := _of_ephemeral(graph, name) or _of_reader(graph, name)
-    ):
-        return found
-    return reach(graph, *graph.find(name))
-
-
-def _of_ephemeral(graph: Graph, name: str) -> Impact | None:
-    for project in reversed(graph.projects):
-        for unique_id in filter(project.is_ephemeral, project.nodes):
-            itself = Table(unique_id, label_of(unique_id), label_of(unique_id), "ephemeral", "", unique_id)
-            if itself.is_called(name):
-                tables = {
-                    id: replace(t, parents=(*t.parents, unique_id)) if unique_id in project.upstream(t.node) else t
-                    for id, t in graph.tables.items()
-                }
-                return reach(Graph(tables | {unique_id: itself}), itself, None)
-    return None
-
-
-def _of_reader(graph: Graph, name: str) -> Impact | None:
-    wanted = name.lower().rpartition(":")[2]
-    read = {
-        table.id: reader
-        for table in graph.tables.values()
-        for reader in table.exposures
-        if wanted in (reader.name.lower(), (reader.unique_id or "").lower())
-    }
-    if not (reader := next(iter(read.values()), None)):
-        return None
-    itself = Table(reader.name, reader.name, reader.name, reader.type or "exposure", "", reader.unique_id)
-    upstream = sorted(map(graph.tables.__getitem__, graph.upstream(read)), key=lambda t: (t.id not in read, t.label))
-    return Impact(itself, None, upstream=tuple(upstream))
+    found = subject(graph, name)
+    if found.reader:
+        return Impact(found.table, None, upstream=tuple(Use(table, (), None) for table in found.tables_above()))
+    return reach(found.graph, found.table, found.column)

@@ -3,7 +3,8 @@
 import re
 from pathlib import PurePosixPath
 
-from dbt_oci_lineage.graph.model import Graph, Node
+from dbt_oci_lineage.graph.checks import name_of
+from dbt_oci_lineage.graph.model import Graph, Node, label_of
 from dbt_oci_lineage.util.errors import UserError
 
 
@@ -29,6 +30,14 @@ def plain_name(graph: Graph, given: str) -> str:
     if method in ("source", "fqn", "model"):
         return found[0] if found else value
     return found[0] if found else name
+
+
+def selector(unique_id: str) -> str:
+    """What `dbt --select` takes for this node."""
+    kind = unique_id.partition(".")[0]
+    if kind == "source":
+        return f"source:{label_of(unique_id)}"
+    return name_of(unique_id) if kind in ("test", "unit_test") else label_of(unique_id)
 
 
 def _sources(nodes: dict[str, Node], value: str) -> list[str]:

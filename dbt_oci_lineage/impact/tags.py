@@ -6,7 +6,7 @@ from itertools import chain
 
 from msgspec import Struct
 
-from dbt_oci_lineage.graph.model import Edge, Exposure, Graph, Table
+from dbt_oci_lineage.graph.model import Edge, Exposure, Graph, Table, has_tag
 from dbt_oci_lineage.impact.matching import Match
 from dbt_oci_lineage.impact.reach import split
 from dbt_oci_lineage.util.errors import UserError
@@ -70,7 +70,7 @@ def newly_reached(match: Match, graph: Graph, tag: str) -> list[Holder]:
     for id in graph.tables:
         spellings = {column.name.lower(): column.name for column in graph.tables[id].columns}
         for name, keys in match.node(id).column_tags.items():
-            if tag.lower() in map(str.lower, keys):
+            if has_tag(keys, tag):
                 tagged.setdefault(id, {})[spellings.get(name.lower(), name)] = How.TAGGED
     if not tagged:
         raise _unknown(graph, tag)
@@ -100,7 +100,7 @@ def _followed(graph: Graph, tagged: Held) -> Held:
 
 
 def _tagged_in(graph: Graph, tag: str) -> Held:
-    return {id: columns for id, table in graph.tables.items() if (columns := _tagged(table, tag.lower()))}
+    return {id: columns for id, table in graph.tables.items() if (columns := _tagged(table, tag))}
 
 
 def _unknown(graph: Graph, tag: str) -> UserError:
@@ -117,9 +117,9 @@ def _key(tag: str) -> str:
 
 
 def _tagged(table: Table, tag: str) -> dict[str | None, How]:
-    if tag in map(_key, table.tags):
+    if has_tag(table.tags, tag):
         return {column.name: How.TAGGED for column in table.columns} or {None: How.TAGGED}
-    return {column.name: How.TAGGED for column in table.columns if tag in map(_key, column.tags)}
+    return {column.name: How.TAGGED for column in table.columns if has_tag(column.tags, tag)}
 
 
 def _reached(table: Table, found: Held) -> dict[str | None, How]:

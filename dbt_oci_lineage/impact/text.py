@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
+from dbt_oci_lineage.graph.model import is_built
 from dbt_oci_lineage.impact.changes import Change, Comparison
 from dbt_oci_lineage.impact.faults import Kind
-from dbt_oci_lineage.impact.reach import ROWS, SQL, UNKNOWN, Impact, Whole
+from dbt_oci_lineage.impact.reach import ROWS, SQL, UNKNOWN, Impact, Step, Whole
 from dbt_oci_lineage.impact.tags import How, Spread
 from dbt_oci_lineage.util.text import count, markdown
 
@@ -126,14 +127,39 @@ def _page(found: Impact | Spread | Comparison) -> Page:
         words = [UNKNOWN for holder in found.holders if holder.how is How.UNKNOWN]
         return Page(verdict, [Section("", [*lines, *_readers(found, 1)])], words)
     name = _name(found.table.label, found.column)
-    if found.upstream:
-        lines = [(1, table.label) for table in found.upstream]
-        return Page(f"{name} ({found.table.kind}) is made from {count(len(lines), 'table')}", [Section("", lines)])
+    if found.upstream is None:
+        return _downstream(name, found)
+    made_from = f"is made from {count(len(found.upstream), 'table')}" if found.upstream else "has nothing upstream."
+    if not found.steps:  # an exposure
+        lines = [(1, use.table.label) for use in found.upstream]
+        return Page(f"{name} ({found.table.kind}) {made_from}", [Section("", lines)])
+    sections = [Section("", list(chain(*map(_step, found.steps))))]
+    if found.is_breaking:  # `+NAME+`
+        below = _downstream(name, found)
+        return Page(f"{name} {made_from}", [*sections, Section(below.verdict, below.sections[0].lines)], below.words)
+    return Page(f"{name} {made_from}", sections)
+
+
+def _downstream(name: str, found: Impact) -> Page:
     if not found.is_breaking:
         return Page(f"Nothing is downstream of {name}.", [])
     metrics = f", {count(len(found.metrics), 'part')} of the semantic layer" if found.metrics else ""
     verdict = f"{name} reaches {count(len(found.uses), 'table')}{metrics} and {count(len(found.exposures), 'exposure')}"
     return Page(verdict, [Section("", list(_uses(found, 1)))], _words(found))
+
+
+def _step(step: Step) -> Iterator[Line]:
+    table = step.table
+    place = table.kind if table.name == table.label else f"{table.kind} {table.name}"
+    if table.file and table.kind != "source":
+        place = table.file
+    yield 1, f"{_name(table.label, step.column)} ({place})"
+    for text, file in step.expressions:
+        yield 2, f"= {text}" if file in (None, table.file) else f"= {text} (in {file})"
+    if step.origins:
+        yield 2, f"from {', '.join(step.origins)}"
+    elif is_built(table.node) and table.kind != "seed" and not table.has_column_lineage:
+        yield 2, "Its origin is not known, because the table has no column lineage."
 
 
 def _comparison(found: Comparison) -> Page:

@@ -88,6 +88,7 @@ class JobRunCollector:
     def __init__(self, manifest: Manifest, selected: Iterable[str], project: str) -> None:
         self.not_run: Counter[str] = Counter()  # by dbt's status
         self.skipped: set[str] = set()
+        self.failures: dict[str, NodeResult] = {}  # by unique id. A project's hook may fail too, and has no job.
         self._manifest, self._project = manifest, project
         self._awaited = Counter(job.name for unique_id in selected if (job := job_of(unique_id, manifest)))
         self._jobs: dict[str, NodeJob] = {}
@@ -108,6 +109,8 @@ class JobRunCollector:
         return self._run(job)
 
     def _add_result(self, result: NodeResult) -> JobRun | None:
+        if result.outcome is Outcome.FAIL:
+            self.failures[result.unique_id] = result
         if (job := job_of(result.unique_id, self._manifest)) is None:
             return None
         if result.outcome is None:

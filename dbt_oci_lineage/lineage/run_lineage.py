@@ -80,8 +80,8 @@ class RunLineage:
         return self._events.of_invocation(EventType.START, self.context.invocation.started_at, {})
 
     def end(self, ending: Ending) -> RunEvent:
-        skipped = self._collector.skipped
-        facets = of_error(ending.error) | {PROJECT_FACET: project(self.context.manifest, skipped)}
+        skipped, failures = self._collector.skipped, self._collector.failures
+        facets = of_error(ending.error) | {PROJECT_FACET: project(self.context.manifest, skipped, failures)}
         return self._events.of_invocation(EventType(ending.outcome), ending.at, facets, skipped)
 
     def collect(self, results: Iterable[NodeResult]) -> list[JobRun]:

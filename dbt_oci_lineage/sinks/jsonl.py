@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.files import MAX_EVENT_CHARACTERS
-from dbt_oci_lineage.events.latest import Line, line_of, merged, read_line
+from dbt_oci_lineage.events.latest import Line, line_of, merged, read_line, text_of
 from dbt_oci_lineage.sinks.results import Written
 from dbt_oci_lineage.sinks.sink import RunInfo, Sink
 from dbt_oci_lineage.util.errors import UserError
@@ -52,7 +52,7 @@ class JsonlSink(Sink):
             with contextlib.suppress(OSError):  # better to race with another run than not to write
                 stack.enter_context(FileLock(path.with_name(f".{path.name}.lock"), timeout=10))
             lines = merged(self._earlier_lines(path), self._lines, run.target, run.nodes)
-            write_whole(path, (bytes(line.body) + b"\n" for line in lines))
+            write_whole(path, (text_of(line) + b"\n" for line in lines))
 
     def _earlier_lines(self, path: Path) -> list[Line]:
         try:

@@ -66,6 +66,9 @@ def write_whole(path: Path, chunks: Iterable[bytes]) -> None:
     """Readers see the old file or the new one, never a part."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
+        if path.is_symlink() or (path.exists() and not path.is_file()):  # renaming would delete the link or device
+            path.write_bytes(b"".join(chunks))
+            return
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("wb") as file:

@@ -27,3 +27,12 @@ def nearest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str | N
     from difflib import get_close_matches
 
     return next(iter(get_close_matches(word, list(choices), n=1, cutoff=likeness)), None)
+
+
+def duration(seconds: float) -> str:
+    """Roughly, as a person would say it."""
+    day = 86_400
+    for unit, size in (("year", 365 * day), ("month", 30 * day), ("day", day), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * size:
+            return count(int(seconds // size), unit)
+    return count(int(seconds), "second")

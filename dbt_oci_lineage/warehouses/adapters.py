@@ -104,6 +104,7 @@ class Warehouse(Struct, frozen=True):
     column_query: str | None = None  # the first of the observer's queries, where it has a plan of its own
     service: Reader | None = None  # stands for the database in names, which are then spelled as stored
     quotes_seed_column: Callable[[str], bool] = lambda _: True  # by its header, unless `quote_columns` is set
+    drops_views: bool = False  # dbt replaces a table or a view with `drop ... cascade`
     quotes_sources: bool = True  # unless a source says otherwise
     contract_types: Mapping[str, str] = {}  # what the adapter puts in place of a contract's type, in upper case
     type_names: tuple[tuple[str, str], ...] = ()  # patterns for a type as people write it, and as it is reported
@@ -193,10 +194,15 @@ WAREHOUSES = {
         _postgres_schema,
         column_query="by_pg_attribute",
         type_names=_POSTGRES_TYPES,
+        drops_views=True,
     ),
     "presto": _PRESTO,
     "redshift": Warehouse(
-        RULES["redshift"], _server("redshift", 5439), _postgres_schema, column_query="by_redshift_catalog"
+        RULES["redshift"],
+        _server("redshift", 5439),
+        _postgres_schema,
+        column_query="by_redshift_catalog",
+        drops_views=True,
     ),
     "snowflake": Warehouse(
         RULES["snowflake"],

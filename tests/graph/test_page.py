@@ -7,8 +7,29 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.events import content
+from support.site import Site
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+
+PEOPLE = {
+    "models/contacts.sql": "{{ config(group='support') }} select email, colour from {{ source('crm', 'users') }}",
+    "models/mailing.sql": """
+        {{ config(materialized='table', meta={'owner': 'Marketing'}) }}
+        select lower(email) as address, md5(email) as hashed, colour from {{ ref('contacts') }}
+    """,
+    "models/all.yml": """
+        groups: [{name: support, owner: {name: Support desk}}]
+        sources:
+          - name: crm
+            schema: main
+            tables: [{name: users, config: {loaded_at_field: at_, freshness: {error_after: {count: 1, period: day}}}}]
+        models:
+          - name: contacts
+            columns:
+              - {name: email, config: {tags: [pii], meta: {class: secret}}}
+              - {name: colour, config: {tags: [non_pii], meta: {class: public}}}
+    """,
+}
 
 pytestmark = [
     pytest.mark.skipif(not CHROMIUM, reason="The page is not tested: install chromium, as .ci/run does"),
@@ -77,17 +98,105 @@ def test_search_finds_columns(show, example, text):
 def test_the_keyboard_keeps_its_place(show, example):
     page = show(example.build.events)
     page.keyboard.press("/")
-    page.keyboard.type("tag:fin")
-    page.keyboard.press("ArrowDown")
-    expect(page.locator(":focus")).to_contain_text("fct_tripsfinance")
+    page.keyboard.type("fct_trips")
     page.keyboard.press("Enter")
-    expect(page.locator(".card.chosen .head")).to_be_focused()
+    expect(page.locator("#details h2")).to_be_focused()
     for chosen in (1, 0):
         page.locator(".column", has_text="fare_cents").press("Enter")
         expect(page.locator(".column.chosen")).to_have_count(chosen)
         expect(page.locator(".column", has_text="fare_cents")).to_be_focused()
     page.keyboard.press("Escape")
     expect(card(page, "fct_trips").locator(".head")).to_be_focused()
+    page.keyboard.press("ArrowRight")
+    assert page.locator(":focus").bounding_box()["x"] > card(page, "fct_trips").bounding_box()["x"]
+
+
+def test_a_column_lists_what_uses_it(show, example):
+    page = show(example.build.events)
+    card(page, "fct_trips").click()
+    page.locator(".column", has_text="fare_cents").click()
+    page.locator(".use", has_text="station_revenue.revenue").click()
+    expect(page.locator("#details h2")).to_have_text("station_revenue")
+    expect(page.locator(".use", has_text="revenue_board (dashboard)")).to_be_visible()
+
+
+def test_search_finds_an_ephemeral_model(show, example):
+    page = show(example.build.events)
+    page.fill("#search", "int_trips_priced")
+    page.keyboard.press("Enter")
+    expect(page.locator("#details h2")).to_have_text("fct_trips")
+    expect(page.locator("#details")).to_contain_text("Includes the ephemeral model int_trips_priced")
+
+
+@pytest.fixture(scope="module")
+def people(tmp_path_factory):
+    """A project with personal data: its events after `sync` alone, and then after a late source and a parse error."""
+    with Site(tmp_path_factory.mktemp("people")) as site:
+        site.add_project(PEOPLE)
+        site.sql("create table users as select 'a@b' email, 'red' colour, now()::timestamp - interval 9 day as at_")
+        assert site.run("run", program="dbt").code == 0
+        site.synced = site.run("sync").events
+        assert site.run("source", "freshness").code == 1
+        site.write({"models/broken.sql": "select * from {{ ref('fleeet') }}"})
+        site.troubled = site.run("run").events
+        yield site
+
+
+@pytest.mark.slow
+def test_owners_show_as_owners_and_what_is_not_known_is_said(show, people):
+    page = show(people.synced)
+    for table, owner in (("contacts", "Owner: Support desk"), ("mailing", "Owner: Marketing")):
+        card(page, table).click()
+        expect(page.locator(".owners")).to_have_text(owner)
+        expect(page.locator("#details .tag", has_text="owner")).to_have_count(0)
+    expect(page.locator("#details")).to_contain_text("Last built: not known \u00b7 Rows written: not known")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tag", ["pii", "class=secret"])
+def test_a_steward_lists_tagged_data_on_a_phone_by_keyboard(show, people, tag):
+    page = show(people.synced)
+    page.set_viewport_size({"width": 390, "height": 844})
+    page.keyboard.press("/")
+    page.keyboard.type(f"tag:{tag}")
+    page.keyboard.press("Enter")
+    expect(page.locator(".holder code")).to_have_text(["contacts.email", "mailing.address"])
+    expect(page.locator(".holder").last).to_contain_text("Owner: Marketing")
+    expect(page.locator(".holder").last).to_be_in_viewport(ratio=1)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    for key in ("ArrowDown", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator(".column.chosen")).to_contain_text("address")
+    expect(page.locator(".column.chosen")).to_be_focused()
+    expect(page.locator(".column.chosen")).to_be_in_viewport()
+
+
+def test_tab_goes_round_the_page_in_a_few_presses(show, example):
+    page = show(example.build.events)
+    card(page, "fct_trips").click()
+    expect(page.locator("#details h2")).to_have_text("fct_trips")
+    stops = page.locator("button:visible, input:visible").evaluate_all(
+        "all => all.filter((e) => e.tabIndex >= 0).length"
+    )
+    assert stops <= 10
+
+
+@pytest.mark.slow
+def test_a_late_source_and_a_failed_run_are_said_plainly(show, people):
+    page = show(people.troubled)
+    expect(page.locator("#errors")).to_contain_text("fleeet")
+    assert badges(page)["mailing"] == "stale"
+    card(page, "crm.users").click()
+    expect(page.locator(".check")).to_contain_text("Its newest row was 9 days old")
+
+
+def test_quotes_and_slashes_in_names(show):
+    facets = {"schema": {"fields": [{"name": 'size "xl"'}]}}
+    page = show([content(outputs=[{"namespace": "oracle://db", "name": "SAP./BIC/SALES", "facets": facets}])])
+    expect(page.locator(".card")).to_have_attribute("data-kind", "table")
+    page.fill("#search", 'size "xl"')
+    page.keyboard.press("Enter")
+    expect(page.locator(".row.chosen")).to_have_text('size "xl"')
 
 
 def badges(page):

@@ -11,6 +11,7 @@ from support.nodes import node, result
 from support.runs import run
 
 from dbt_oci_lineage import send_events
+from dbt_oci_lineage.dbt.model import Outcome
 
 BASE = node("base", code="select 1 as id, 2 as price")
 TOP = node("top", BASE, code="select price as id from db.main.base")
@@ -35,6 +36,20 @@ def test_questions_are_answered_from_it_now_and_as_it_was(shop):
     assert downstream(shop, "base", "--as-of", then) == ["model.shop.top"]
     assert shop.run("graph").code == 0
     assert "model.shop.new" in (shop.project / "target/lineage.html").read_text()
+
+
+def test_health_remembers_a_fix_that_another_machine_made(shop):
+    def states():
+        found = json.loads(shop.forget().run("health", "--json").stdout)
+        return {table["node"]: table["state"] for table in found["tables"]}
+
+    run(shop, [BASE, TOP], [result(BASE, "error", Outcome.FAIL, message="No such column")])
+    assert states() == {"model.shop.base": "failed", "model.shop.top": "stale"}
+    for _ in range(2):
+        run(shop.forget(), [BASE, TOP], [result(BASE)], COLUMNS)
+        assert states() == {"model.shop.top": "stale"}
+    run(shop.forget(), [BASE, TOP], [result(TOP)], COLUMNS)
+    assert states() == {}
 
 
 @pytest.mark.parametrize(

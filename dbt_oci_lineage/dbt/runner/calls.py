@@ -206,7 +206,11 @@ class Call:
             self.reported.add(result.unique_id)
             # dbt calls a query that it cancelled an error.
             was_cancelled = self._calls.signals.came_before(record.at) and result.status in ("error", "runtime error")
-            if not result.unique_id.startswith("operation."):  # only newer versions of dbt give those a result
+            if result.unique_id.startswith("operation."):
+                # Only newer versions of dbt give a hook a result, so its statements are taken when dbt has ended.
+                if result.outcome is Outcome.FAIL:
+                    self._results.append(result)
+            else:
                 sent = self._statements.pop(result.unique_id, [])
                 outcome = Outcome.ABORT if was_cancelled else result.outcome
                 statements, post_hooks = tuple(each.sql for each in sent), sum(each.is_post_hook for each in sent)

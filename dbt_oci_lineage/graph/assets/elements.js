@@ -27,11 +27,12 @@ function chooser(classes, table, column, ...children) {
 
 /** The worst that is known of a table, in a word or two. */
 function badge(table) {
-  const state = health(table);
-  const number = table.checks.filter((check) => check.status === state).length;
-  if (isUnbuilt(table)) return make(`span.${table.status}`, table.status);
-  if (!isBroken(table) && table.cause) return make("span.stale", table.status || table.kind === "exposure" ? "stale" : "not built");
-  if (table.status === "running") return make("span.soft", "running");
-  const words = state === "skipped" ? `${plural(number, "test")} skipped` : `${MARKS[state]} ${plural(number, "test")}`;
-  return make(`span.${state ?? "soft"}`, state && words);
+  const state = table.trouble?.state;
+  if (state === "stale" && !table.status && table.kind !== "exposure") return make("span.stale", "not built");
+  if (state && state !== "failing") return make(`span.${state}`, state);
+  if (!state && table.status === "running") return make("span.soft", "running");
+  const verdict = worstVerdict(table);
+  const tests = plural(table.checks.filter((check) => check.status === verdict).length, "test");
+  const words = verdict === "skipped" ? `${tests} skipped` : `${MARKS[verdict]} ${tests}`;
+  return make(`span.${verdict ?? "soft"}`, verdict && words);
 }

@@ -2,7 +2,7 @@
 // The tables, and questions about them. Exposures and metrics become tables too, so that they are drawn at the far right.
 
 const MOST_CARDS = 60;
-const tables = JSON.parse(document.getElementById("data").textContent);
+const { tables, troubles, owners, errors } = JSON.parse(document.getElementById("data").textContent);
 const tableCount = tables.length;
 const exposures = new Map();
 
@@ -11,7 +11,8 @@ for (const table of tables.slice()) {
     const key = unique_id ?? name;
     if (!exposures.has(key)) {
       const folder = /^(metric|semantic_model|saved_query)\./.exec(key)?.[1] ?? "exposure";
-      exposures.set(key, { key: `${folder}/${name}`, name, label: name, kind: "exposure", type, url, parents: [] });
+      const own = { id: key, key: `${folder}/${name}`, kind: "exposure", parents: [], owners: owners[key] };
+      exposures.set(key, { ...own, name, label: name, type, url });
       tables.push(exposures.get(key));
     }
     const reader = exposures.get(key);
@@ -20,31 +21,26 @@ for (const table of tables.slice()) {
   });
 }
 for (const table of tables) {
-  for (const list of ["columns", "checks", "influences", "parents", "readers", "tags"]) table[list] ??= [];
+  for (const list of ["columns", "checks", "ephemeral_models", "influences", "owners", "parents", "readers", "tags"]) table[list] ??= [];
   table.children = [];
   table.key ??= `${table.namespace}/${table.name}`;
 }
 for (const table of tables) {
   table.parents = table.parents.map((id) => tables[id]);
-  table.cause = tables[table.stale_after];
+  table.trouble = Object.hasOwn(troubles, table.id) ? troubles[table.id] : null;
   for (const parent of table.parents) parent.children.push(table);
 }
 
-const isUnbuilt = (table) => ["failed", "stopped", "skipped"].includes(table.status);
-
-for (const reader of exposures.values()) {
-  reader.cause = reader.parents.find((parent) => parent.cause)?.cause ?? reader.parents.find(isUnbuilt);
-}
-
 /** The worst verdict of its tests. */
-function health(table) {
+function worstVerdict(table) {
   const statuses = table.checks.map((check) => check.status);
   return ["error", "fail", "warn", "skipped", "pass"].find((status) => statuses.includes(status));
 }
 
-const isBroken = (table) => table.status === "failed" || ["error", "fail"].includes(health(table));
+const isBroken = (table) => ["failed", "failing", "late"].includes(table.trouble?.state);
 const hasWarning = (table) => table.checks.some((check) => check.status === "warn");
-const isHeldBack = (table) => !isBroken(table) && (isUnbuilt(table) || Boolean(table.cause));
+const isHeldBack = (table) => Boolean(table.trouble) && !isBroken(table);
+const nodeLabel = (uniqueId) => uniqueId.split(".").slice(2).join(".");
 
 /** Ancestors and descendants, nearest first. Taking turns keeps one crowded side from filling the page. */
 function family(centre, limit = Infinity) {
@@ -78,7 +74,7 @@ function originsOf(table, name) {
 }
 
 function usesOf(table, name) {
-  const link = (to, kind) => ({ from: [table, name], to, kind });
+  const link = (to, kind, isMasked) => ({ from: [table, name], to, kind, isMasked });
   const readers = table.readers
     .filter(({ columns }) => !columns || !isColumn(name) || columns.includes(name.toLowerCase()))
     .map(({ reader }) => link([reader, null], isColumn(name) ? "" : "ROWS"));
@@ -88,7 +84,7 @@ function usesOf(table, name) {
     ...[...child.columns, { name: ROWS, origins: child.influences }].flatMap((column) =>
       (column.origins ?? [])
         .filter(([id, origin]) => tables[id] === table && origin === name)
-        .map(([, , kind]) => link([child, column.name], kind)),
+        .map(([, , kind, isMasked]) => link([child, column.name], kind, isMasked)),
     ),
     ...(child.has_column_lineage ? [] : [link([child, ANY], "UNKNOWN")]),
   ]);
@@ -120,53 +116,4 @@ function trace(table, name) {
   }
   for (const [here, note] of notes) columns.get(here).add(note);
   return { columns, links, isCut: notes.some(([, note]) => note === UNSEEN) };
-}
-
-// Names in lower case, made once: search reads every column at each key.
-const searchable = [...tables].sort((a, b) => a.label.length - b.label.length).map((table) => ({
-  table,
-  names: [table.label.toLowerCase(), table.name.toLowerCase()],
-  columnNames: table.columns.map(({ name }) => name.toLowerCase()),
-}));
-
-/**
- * The number of matches, and the best `limit` of them: exact names, then beginnings, then parts, then tags.
- * Each is a table, and perhaps a column and a tag.
- */
-function search(text, limit) {
-  const wanted = text.trim().toLowerCase().replaceAll('"', "");
-  const tag = wanted.replace(/^tag:\s*/, "");
-  const ending = `.${wanted}`;
-  const [EXACT, BEGINNING, PART, TAG] = [0, 1, 2, 3];
-  const ranks = Array.from({ length: 8 }, () => []);
-  let total = 0;
-  const rankOf = (name, isShortName) => {
-    const at = tag === wanted ? name.indexOf(wanted) : -1;
-    if (at < 0) return TAG;
-    if (name === wanted || name.endsWith(ending)) return EXACT;
-    return at === 0 && isShortName ? BEGINNING : PART;
-  };
-  const hasTag = (each) => each.toLowerCase().includes(tag);
-  const consider = (rank, table, column) => {
-    const tagged = rank === TAG && (column ?? table).tags?.find(hasTag);
-    if (rank === TAG && !tagged) return;
-    const found = ranks[2 * rank + (column ? 1 : 0)];
-    if (found.length < limit) found.push([table, column?.name, tagged]);
-    total += 1;
-  };
-  for (const { table, names, columnNames } of searchable) {
-    consider(Math.min(rankOf(names[0], true), rankOf(names[1], false)), table);
-    const prefixes = wanted.includes(".") ? names.filter((name) => overlaps(name, wanted)) : [];
-    columnNames.forEach((name, index) => {
-      let rank = rankOf(name, true);
-      if (prefixes.length) rank = Math.min(rank, ...prefixes.map((prefix) => rankOf(`${prefix}.${name}`, false)));
-      consider(rank, table, table.columns[index]);
-    });
-  }
-  return { total, found: ranks.flat().slice(0, limit) };
-}
-
-/** Whether the text starts with the end of the table's name, and goes on past it. */
-function overlaps(table, text) {
-  return [...text.matchAll(/\./g)].some(({ index }) => table.endsWith(text.slice(0, index)));
 }

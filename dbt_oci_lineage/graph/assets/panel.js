@@ -1,4 +1,4 @@
-// The panel beside the graph: one table, or a list of those in trouble.
+// The panel beside the graph: one table, a list of those in trouble, or the columns that hold a tag.
 
 const LISTS = {
   failing: ["failing", "fail", isBroken],
@@ -6,9 +6,16 @@ const LISTS = {
   stale: ["skipped or stale", "stale", isHeldBack],
 };
 
-const section = (title, items) => (items.length ? [make("h3", title), ...items] : []);
-const tagsOf = ({ tags }) => tags?.length && make("p.tags", tags.map((tag) => make("span.tag", tag)));
+const MOST_HOLDERS = 2000;
+
+const section = (title, items) => (items.length ? [make("h3", title), make("div.group", items.flat())] : []);
+const ownersText = ({ owners }) => (owners.length ? `${owners.length > 1 ? "Owners" : "Owner"}: ${owners.join(", ")}` : "No owner is set");
 const tableEntry = (table) => chooser(".entry.spread", table, null, make("span", table.label), badge(table));
+
+function tagsOf({ tags = [] }) {
+  const shown = tags.filter((tag) => !/^owners?: /.test(tag));
+  return shown.length && make("p.tags", shown.map((tag) => make("span.tag.clip", tag)));
+}
 
 function heading(text) {
   const close = Object.assign(chooser(".close", null, null, "\u2715"), { ariaLabel: "Close" });
@@ -27,7 +34,14 @@ function columnEntry(table, column, isChosen) {
       : make("p.origin.soft", `\u2190 ${name}, of a table that is not on this page`),
   );
   const isUnknown = table.parents.length && !table.has_column_lineage;
-  return [entry, ...origins, isUnknown && make("p.origin.soft", "Its origin is not known: the table has no column lineage.")];
+  const unknown = isUnknown && make("p.origin.soft", "Its origin is not known: the table has no column lineage.");
+  const uses = usesOf(table, column.name).map(({ to: [reader, name] }) => {
+    const isNamed = name && isColumn(name);
+    const text = isNamed ? `${reader.label}.${name}` : `${reader.label} ${name ?? `(${reader.type ?? "exposure"})`}`;
+    return chooser(".entry.use", reader, isNamed ? name : null, `\u2192 ${text}`);
+  });
+  const unused = table.has_other_children ? "Tables that are not on this page may use it." : !uses.length && "Nothing uses it.";
+  return [entry, ...origins, unknown, ...uses, unused && make("p.use.soft", unused)];
 }
 
 function checkEntry({ name, status, column, test, reason }) {
@@ -38,14 +52,23 @@ function checkEntry({ name, status, column, test, reason }) {
 }
 
 function trouble(table) {
-  const what = { skipped: "dbt skipped it in the last run.", stopped: "Its last run was stopped." }[table.status];
-  const cause = table.cause && chooser(".entry.stale", table.cause, null, `Upstream, ${table.cause.label} ${table.cause.status === "failed" ? "" : "was "}${table.cause.status}.`);
+  const { state, message, root } = table.trouble ?? {};
+  const cause = tables[root];
+  const isBelow = cause && cause !== table;
+  // A failure's message is its error, and a test's is with the test.
+  const why = ["stopped", "skipped", "stale"].includes(state) && (state === "stale" ? `Stale: ${message}` : message);
   return [
-    what && make(`p.${table.status}`, what),
-    cause,
-    section("Error", table.error ? [make("pre.failed", table.error)] : []),
+    why && (isBelow ? chooser(".entry.stale", cause, null, why) : make("p.stale", why)),
+    section("Error", state === "failed" ? [make("pre.failed", message)] : []),
     section("Tests that did not pass", table.checks.filter(({ status }) => status !== "pass").map(checkEntry)),
   ].flat();
+}
+
+function buildFacts(table) {
+  if (table.kind === "exposure") return [];
+  const when = table.built_at && new Date(table.built_at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+  const rows = table.rows == null ? "Rows written: not known" : `${plural(table.rows, "row")} written`;
+  return [when ? `Last built ${when}` : "Last built: not known", table.kind !== "view" && rows];
 }
 
 function neighbours(title, found, hasOthers) {
@@ -54,16 +77,17 @@ function neighbours(title, found, hasOthers) {
 }
 
 function tableParts(table, column) {
-  const builtAt = table.built_at && new Date(table.built_at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-  const facts = [table.type ?? table.kind, table.rows != null && `${plural(table.rows, "row")} written`];
+  const includes = table.ephemeral_models.map((id) => `Includes the ephemeral model ${nodeLabel(id)}`);
+  const facts = [table.type ?? table.kind, ...buildFacts(table), ...includes];
   const columns = table.columns.flatMap((each) => columnEntry(table, each, each.name === column));
   return [
     heading(table.label),
     table.namespace && make("p.soft", make("code", table.name), "\n", make("code", table.namespace)),
-    make("p.soft", facts.filter(Boolean).join(" \u00b7 "), builtAt && `\nLast built ${builtAt}`),
+    make(table.owners.length ? "p.owners" : "p.owners.soft", ownersText(table)),
+    make("p.soft", facts.filter(Boolean).join(" \u00b7 ")),
     tagsOf(table),
     table.description && make("p", table.description),
-    /^https?:\/\//.test(table.url) && make("p", Object.assign(make("a", table.url), { href: table.url, rel: "noreferrer" })),
+    /^https?:\/\//.test(table.url) && make("p", Object.assign(make("a", table.file ?? table.url), { href: table.url, rel: "noreferrer" })),
     trouble(table),
     section(table.has_schema ? "Columns" : "Columns that are known", columns),
     section("Tests that passed", table.checks.filter(({ status }) => status === "pass").map(checkEntry)),
@@ -73,15 +97,49 @@ function tableParts(table, column) {
   ];
 }
 
-function drawPanel({ table, column, list }) {
+function holderEntry({ table, column, note }) {
+  const name = make("code", column ? `${table.label}.${column}` : table.label);
+  const how = note === "perhaps" ? "perhaps: it has no column lineage, or reads such a table" : note;
+  return chooser(".entry.holder", table, column, name, make("p.soft", `${ownersText(table)} \u00b7 ${how}`));
+}
+
+function tagParts(tag, holders) {
+  const shown = holders.slice(0, MOST_HOLDERS);
+  const tagged = shown.filter(({ note }) => note === "tagged");
+  const reached = shown.filter(({ note }) => note !== "tagged");
+  return [
+    heading(`tag:${tag}`),
+    !holders.length && make("p.soft", "No table or column has this tag."),
+    section(`Tagged (${tagged.length})`, tagged.map(holderEntry)),
+    section(`Their values reach, unmasked (${reached.length})`, reached.map(holderEntry)),
+    holders.length > MOST_HOLDERS && make("p.soft", "There are more. `dbt-oci graph --format csv` lists them all."),
+  ];
+}
+
+function panelParts({ table, column, list, tag, holders }) {
+  if (table) return tableParts(table, column);
+  if (tag) return tagParts(tag, holders);
   const found = list && tables.filter(list[2]);
-  const parts = table ? tableParts(table, column) : list ? [heading(`${found.length} ${list[0]}`), found.map(tableEntry)] : [];
+  return list ? [heading(`${found.length} ${list[0]}`), make("div.group", found.map(tableEntry))] : [];
+}
+
+function drawPanel(chosen) {
+  const { table } = chosen;
+  const parts = panelParts(chosen);
   const panel = byId("details");
   if (panel.dataset.table !== table?.key) panel.scrollTop = 0;
   panel.dataset.table = table?.key;
   panel.hidden = !parts.length;
+  document.body.classList.toggle("listing", !table && !panel.hidden);
   panel.replaceChildren(...parts.flat().filter(Boolean));
   panel.querySelector(".chosen")?.scrollIntoView({ block: "nearest" });
+}
+
+function drawErrors() {
+  for (const { project, node, message } of errors) {
+    const summary = make("summary", `The latest run of ${project} failed${node ? ` in ${node}` : ""}, so tables may be out of date.`);
+    byId("errors").append(Object.assign(make("details.failed", summary, make("pre.failed", message)), { open: errors.length === 1 }));
+  }
 }
 
 function drawTotals() {

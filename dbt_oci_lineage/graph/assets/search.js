@@ -2,13 +2,36 @@
 
 const MOST_RESULTS = 50;
 
+function resultEntry({ table, column, note }) {
+  const name = make("span", column ?? table.label, note && make("span.tag", note));
+  return chooser(".spread", table, column, name, make("span.soft", column ? table.label : (table.type ?? table.kind)));
+}
+
+function tagEntry(tag, words) {
+  const entry = make("button.spread", make("b", `tag:${tag}`), make("span.soft", words));
+  return Object.assign(entry, { onclick: () => go({ tag }) });
+}
+
+/** A tag must match whole. Until it does, the tags that begin so are offered. */
+function searchTag(tag, limit) {
+  const holders = tag ? holdersOf(tag) : [];
+  if (holders.length) {
+    const entries = [tagEntry(tag, `list all ${holders.length}, with owners`), ...holders.slice(0, limit - 1).map(resultEntry)];
+    return { total: holders.length + 1, entries };
+  }
+  const keys = [...tagKeys].filter((key) => key.toLowerCase().startsWith(tag.toLowerCase())).sort();
+  return { total: keys.length, entries: keys.slice(0, limit).map((key) => tagEntry(key, "tag")) };
+}
+
+function results(text, limit) {
+  if (/^tag:/i.test(text)) return searchTag(text.slice(4).trim(), limit);
+  const { total, found } = text ? searchNames(text, limit) : { total: 0, found: [] };
+  return { total, entries: found.map(resultEntry) };
+}
+
 function drawResults(limit) {
   const text = byId("search").value;
-  const { total, found } = text.trim() ? search(text, limit) : { total: 0, found: [] };
-  const entries = found.map(([table, column, tag]) => {
-    const name = make("span", column ?? table.label, tag && make("span.tag", tag));
-    return chooser(".spread", table, column, name, make("span.soft", column ? table.label : (table.type ?? table.kind)));
-  });
+  const { total, entries } = results(text.trim(), limit);
   const more = make("button.more.soft", `${limit} of ${total.toLocaleString("en")} shown. Show more`);
   more.onclick = (event) => {
     event.stopPropagation();

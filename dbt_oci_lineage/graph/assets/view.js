@@ -25,10 +25,11 @@ function card(table, rows, chosen, shown) {
 
 function drawGraph(chosen) {
   const traced = chosen.column ? trace(chosen.table, chosen.column) : null;
-  const centre = chosen.table ?? tables.find(chosen.list ? chosen.list[2] : isBroken) ?? tables.findLast((table) => table.parents.length) ?? tables[0];
+  const listed = chosen.tag ? chosen.holders.map(({ table }) => table) : chosen.list && tables.filter(chosen.list[2]);
+  const centre = chosen.table ?? (listed ? listed[0] : tables.find(isBroken)) ?? tables.findLast((table) => table.parents.length) ?? tables[0];
   const isSmall = tables.length <= MOST_CARDS;
   const shown = traced ? new Set(traced.columns.keys()) : isSmall ? new Set(tables) : family(centre, MOST_CARDS / 2);
-  const lit = chosen.table && !traced ? family(chosen.table) : chosen.list ? new Set(tables.filter(chosen.list[2])) : shown;
+  const lit = chosen.table && !traced ? family(chosen.table) : listed ? new Set(listed) : shown;
   const rowsOf = (table) => [...(traced?.columns.get(table) ?? [])];
   const layout = layOut(shown, rowsOf);
 
@@ -62,18 +63,8 @@ function drawGraph(chosen) {
   byId("caption").textContent = traced
     ? `Where ${chosen.column} comes from, and what it feeds${traced.isCut ? ", in part" : ""}. A dashed line chooses values or rows, and supplies none.`
     : isSmall
-      ? "Choose a table, then one of its columns."
+      ? "Choose a table, then one of its columns. The arrow keys move in the graph and in lists."
       : `The ${shown.size} tables nearest to ${centre.label}. Choose one, or search, to move.`;
-}
-
-/** Drawing replaces the element that had the focus, so its successor gets it. */
-function refocus(before, wasInPanel) {
-  const panel = byId("details");
-  const column = [...panel.querySelectorAll(".column")].find((each) => each.dataset.column === before.dataset.column);
-  const inGraph = document.querySelector(".row.chosen") ?? document.querySelector(".card.chosen .head");
-  const inPanel = !panel.hidden && (panel.querySelector(".chosen") ?? column ?? panel.querySelector("h2"));
-  const next = (wasInPanel || !inGraph ? inPanel : inGraph) || document.querySelector(".card.was-chosen .head") || byId("viewport");
-  next.focus({ preventScroll: true });
 }
 
 function draw(event) {
@@ -86,10 +77,13 @@ function draw(event) {
   byId("notice").textContent = gone ? `${gone} It may have been renamed or removed since the address was shared.` : "";
   byId("results").hidden = true;
   const [focused, earlier] = [document.activeElement, byId("details").dataset.table];
-  const wasInPanel = byId("details").contains(focused);
-  drawPanel({ table, column, list });
-  drawGraph({ table, column, list, earlier });
-  if (event) refocus(focused, wasInPanel);
+  const wasInGraph = byId("canvas").contains(focused);
+  const tag = address.get("tag");
+  const chosen = { table, column, list, tag, holders: tag && holdersOf(tag), earlier };
+  drawPanel(chosen);
+  drawGraph(chosen);
+  setTabStops();
+  if (event) refocus(focused, wasInGraph);
 }
 
 function fittingZoom() {
@@ -102,15 +96,12 @@ function setZoom(value) {
   byId("canvas").style.cssText = `width:${size.width}px;height:${size.height}px;zoom:${zoom}`;
 }
 
-onkeydown = (event) => {
-  if (event.key === "Escape") choose(null);
-  if (event.key === "/") event.preventDefault(), byId("search").select();
-};
 byId("viewport").onmousemove = (event) => event.buttons === 1 && byId("viewport").scrollBy(-event.movementX, -event.movementY);
 byId("zoom-in").onclick = () => setZoom(zoom * 1.25);
 byId("zoom-out").onclick = () => setZoom(zoom / 1.25);
 byId("zoom-fit").onclick = () => setZoom(fittingZoom());
 onhashchange = draw;
 
+drawErrors();
 drawTotals();
 draw();

@@ -1,29 +1,68 @@
-"""The whole project in brief, for `openlineage.jsonl` alone. It tells `impact` and `graph` of what did not run."""
+"""The whole project in brief, for our own records alone. It tells the graph of what did not run."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from dbt_oci_lineage.dbt.model import Manifest, Node, ResourceType
+from dbt_oci_lineage.dbt.model import Manifest, Node, NodeResult, ResourceType
 from dbt_oci_lineage.events.facets import Json, own_facet
+from dbt_oci_lineage.events.secrets import scrub_error
 from dbt_oci_lineage.lineage.facets.common import present, tags_of
 
+_TESTS = (ResourceType.TEST, ResourceType.UNIT_TEST)
 
-def project(manifest: Manifest, skipped: Iterable[str]) -> Json | None:
+
+def project(manifest: Manifest, skipped: Iterable[str], failures: Mapping[str, NodeResult]) -> Json | None:
     if not manifest.nodes:
         return None
+    nodes = manifest.nodes.values()
     readers = (*manifest.exposures.items(), *manifest.semantic_readers.items())
-    skipped_nodes = [manifest.nodes[unique_id] for unique_id in sorted(skipped)]
+    causes = _causes_of_skips(manifest, failures)
+    if start_hook := next((id for id in failures if id.startswith("operation.") and "-on-run-start-" in id), None):
+        causes = dict.fromkeys(skipped, start_hook) | causes
     return own_facet(
         "project",
         version=2,
-        nodes=[_node(node) for node in manifest.nodes.values() if node.is_dataset or node.is_ephemeral],
+        nodes=[_node(node) for node in nodes if node.is_dataset or node.is_ephemeral],
         readers=[_reader(reader) | {"node": node} for node, of_node in readers for reader in of_node],
         codeReaders=[_reader(each) | {"node": node} for node, found in manifest.code_readers.items() for each in found],
+        exposureOwners=manifest.exposure_owners,
+        checks=[node.unique_id for node in nodes if node.kind in _TESTS or node.has_freshness],
         leftOut=sorted(unique_id for unique_id in manifest.left_out - manifest.turned_off if _builds(unique_id)),
-        skipped=[present({"uniqueId": node.unique_id, "testedNode": node.tested_node}) for node in skipped_nodes],
+        skipped=[_skipped(manifest.nodes[unique_id], causes) for unique_id in sorted(skipped)],
+        failedHooks={id: _error(result) for id, result in failures.items() if id.startswith("operation.")},
     )
+
+
+def _causes_of_skips(manifest: Manifest, failures: Iterable[str]) -> dict[str, str]:
+    """For each node that a failure holds back: the node or test that failed."""
+    children = defaultdict(list)
+    for node in manifest.nodes.values():
+        for parent in node.parents:
+            children[parent].append(node.unique_id)
+    causes: dict[str, str] = {}
+    for failed in filter(None, map(manifest.nodes.get, sorted(failures))):
+        if failed.kind is ResourceType.TEST:  # dbt holds back what reads the tested tables
+            pending = [child for parent in failed.parents for child in children[parent]]
+        elif failed.kind is ResourceType.UNIT_TEST:  # it runs before its model
+            pending = list(failed.parents[:1])
+        else:
+            pending = list(children[failed.unique_id])
+        while pending:
+            if (unique_id := pending.pop()) not in causes:
+                causes[unique_id] = failed.unique_id
+                pending += children[unique_id]
+    return causes
+
+
+def _skipped(node: Node, causes: Mapping[str, str]) -> Json:
+    return present({"uniqueId": node.unique_id, "testedNode": node.tested_node, "cause": causes.get(node.unique_id)})
+
+
+def _error(result: NodeResult) -> str:
+    return scrub_error(result.message or result.status, result.code or "")
 
 
 def _reader(reader: object) -> Json:
@@ -43,6 +82,7 @@ def _node(node: Node) -> Json:
         "relation": [node.relation.schema or "", node.relation.identifier]
         if node.kind is ResourceType.SOURCE
         else None,
+        "owners": node.owners,
         "place": dict(node.place),
         "ownWords": node.own_words,
         "keyColumns": _key_columns(node),

@@ -1,0 +1,170 @@
+"""`dbt-oci health`."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dbt_oci_lineage.cli import messages
+from dbt_oci_lineage.cli.graph import AS_OF, PATH, events_in, read_graph
+from dbt_oci_lineage.cli.options import SettingsCommand, dbt_options, in_project
+from dbt_oci_lineage.dbt.project import Project
+from dbt_oci_lineage.util.errors import CHECK_FAILED
+from dbt_oci_lineage.util.text import count, duration, some
+
+if TYPE_CHECKING:
+    from dbt_oci_lineage.commands.health import Health, RootCause, Unhealthy
+
+_HEADINGS = {
+    "failed": "failed",
+    "stopped": "was stopped",
+    "failing": "has a failing test",
+    "late": "is late",
+}
+_MOST_ERROR_LINES = 12
+_MOST_NAMES = 20
+
+
+@click.command(cls=SettingsCommand)
+@click.argument("name", required=False)
+@click.option("--events", "files", multiple=True, type=PATH, metavar="FILE", help="Default: openlineage.jsonl.")
+@click.option("--json", "is_json", is_flag=True, help="Print JSON, for programs.")
+@AS_OF
+@in_project
+def health(project: Project, name: str | None, files: tuple[Path, ...], is_json: bool, as_of: datetime | None) -> None:
+    """Show what failed, what is stale, and what to run again.
+
+    With NAME, it covers only that table or exposure and what is upstream of it. It exits 1 unless all is healthy.
+    """
+    from dbt_oci_lineage.commands.health import health_of
+
+    found = health_of(read_graph(events_in(files, project, as_of), needs_tables=bool(name)), name)
+    if is_json:
+        click.echo(json.dumps(_as_json(found), indent=2, ensure_ascii=False))
+    else:
+        click.echo(messages.without_controls("\n".join(_as_text(found, project))))
+    sys.exit(0 if found.is_healthy else CHECK_FAILED)
+
+
+def _as_json(found: Health) -> dict[str, Any]:
+    tables = [
+        {
+            "node": each.node,
+            "name": each.name,
+            "state": each.trouble.state,
+            "cause": each.trouble.cause,
+            "message": each.trouble.message,
+            "owners": each.owners,
+        }
+        for each in found.unhealthy
+    ]
+    errors = [
+        {"project": e.project, "target": e.target, "node": e.node, "message": e.message, "time": e.at.isoformat()}
+        for e in found.errors
+    ]
+    return {"tables": tables, "errors": errors, "rerun": found.rerun, "not_known": [t.node for t in found.not_known]}
+
+
+def _as_text(found: Health, project: Project) -> Iterator[str]:
+    yield _verdict(found)
+    for error in found.errors:
+        where = f" in {error.node}" if error.node else ""
+        target = f" (target {error.target})" if error.target else ""
+        yield from ("", f"The latest run of {error.project}{target} failed{where}, {_ago(error.at)}:")
+        yield from _quoted(error.message)
+    # A failed hook or `--fail-fast` may skip hundreds of tables, and none of them is at fault.
+    skipped = [cause for cause in found.causes if cause.is_only_skipped]
+    for cause in found.causes:
+        if not cause.is_only_skipped:
+            yield from ("", *_cause(cause))
+    if skipped:
+        yield from ("", "dbt skipped some tables, though no table upstream of them has failed.")
+        yield from _held_back([each for cause in skipped for each in (cause.own, *cause.held_back) if each])
+    if found.not_known:
+        names = some([table.label for table in found.not_known], _MOST_NAMES)
+        yield from ("", f"No build is recorded for {count(len(found.not_known), 'table')}: {names}")
+    if found.rerun:
+        yield from ("", *_commands(found, project))
+
+
+def _verdict(found: Health) -> str:
+    target = f" in target {found.target}" if found.target else ""
+    if found.is_healthy:
+        what = f"{found.subject} and the tables upstream of it" if found.subject else count(found.tables, "table")
+        built = f" The latest build was {_ago(found.last_built_at)}." if found.last_built_at else ""
+        if found.not_known:
+            return f"No failure is recorded for {what}{target}, but some have no recorded build.{built}"
+        return f"Healthy: {what}{target}.{built}"
+    exposures = sum(each.exposure_type is not None for each in found.unhealthy)
+    parts = []
+    if found.causes:
+        parts.append(f"{len(found.unhealthy) - exposures:,} of {count(found.tables, 'table')}")
+    if exposures:
+        parts.append(count(exposures, "exposure"))
+    if found.errors:
+        parts.append("the latest run")
+    return f"Not healthy{target}: {', '.join(parts)}."
+
+
+def _cause(cause: RootCause) -> Iterator[str]:
+    table, own = cause.table, cause.own
+    place = f" ({table.file})" if table.file else ""
+    if own:
+        yield f"{table.label} {_HEADINGS[own.trouble.state]}{place}"
+        yield from _quoted(own.trouble.message)
+    else:
+        yield f"{table.label} is fixed, but these have not been built since{place}"
+    yield f"  Owner: {', '.join(table.owners) or 'none is set'}"
+    yield from _held_back(cause.held_back)
+
+
+def _held_back(found: Sequence[Unhealthy]) -> Iterator[str]:
+    tables = [each for each in found if not each.exposure_type]
+    for state in ("skipped", "stale"):
+        if names := [each.label for each in tables if each.trouble.state == state]:
+            yield f"  {state.capitalize()} ({len(names):,}): {some(names, _MOST_NAMES)}"
+    yield from (f"  Stale {_exposure(each)}" for each in found if each.exposure_type)
+
+
+def _exposure(each: Unhealthy) -> str:
+    owners = f" (owner: {', '.join(each.owners)})" if each.owners else ""
+    return f"{each.exposure_type}: {each.label}{owners}"
+
+
+def _quoted(message: str) -> list[str]:
+    lines = [line.rstrip() for line in message.splitlines() if line.strip()]
+    if len(lines) > _MOST_ERROR_LINES:
+        lines = [*lines[:_MOST_ERROR_LINES], "... `dbt-oci health --json` has the rest."]
+    return [f"  | {line}" for line in lines]
+
+
+def _commands(found: Health, project: Project) -> Iterator[str]:
+    """They say dbt-oci, since `health` would not hear of a build by plain dbt."""
+    from dbt_oci_lineage.impact.selectors import selector
+
+    is_broken = any(cause.own and cause.own.trouble.state in ("failed", "failing", "late") for cause in found.causes)
+    yield "Fix the cause, and then run:" if is_broken or found.errors else "To bring them up to date, run:"
+    own_name = project.name if project.folder_if_found else None
+    target = [f"--target={found.target}"] if found.target else []
+    given = [option for option in dbt_options(project.command) if not (target and option.startswith("--target="))]
+    for name, nodes in found.rerun.items():
+        options = [*given, *target] if name == own_name else target
+        checks = [check for cause in found.causes for check in cause.table.checks if check.project == name]
+        late = [check.node for check in checks if check.node and check.is_freshness and check.has_failed]
+        if name != own_name or len(found.rerun) > 1:
+            yield f"  # in the project {name}"
+        if late:
+            yield f"  dbt-oci source freshness {shlex.join([*options, '--select', *map(selector, late)])}"
+        yield f"  dbt-oci build {shlex.join([*options, '--select', *map(selector, nodes)])}"
+
+
+def _ago(at: datetime) -> str:
+    seconds = (datetime.now(timezone.utc) - at).total_seconds()
+    return f"{duration(seconds)} ago" if seconds >= 60 else "just now"

@@ -1,0 +1,34 @@
+"""When each job first succeeded after its latest failure.
+
+A table that was built before then may hold old data. Only a job's latest events are kept, so each stored success takes
+this time from the one that it replaces.
+"""
+
+from datetime import datetime
+
+from dbt_oci_lineage.events.facts import JobFacts, JobType
+from dbt_oci_lineage.util.enums import EventType
+
+
+class Recoveries:
+    def __init__(self) -> None:
+        self._broken: set[str] = set()
+        self._recovered_at: dict[str, datetime] = {}
+
+    def note(self, job_name: str, kind: EventType, at: datetime, facts: JobFacts) -> datetime | None:
+        """Takes events oldest first. For a success, it gives the time of the job's recovery, if there was one."""
+        if facts.is_invocation:
+            self._broken.update(facts.reported)  # the nodes that it skipped
+        if not facts.did_run or facts.is_invocation or facts.kind in (JobType.TEST, JobType.HOOK):
+            return None
+        job = facts.node or job_name
+        if kind is EventType.FAIL or (kind is EventType.ABORT and not facts.is_check):
+            self._broken.add(job)
+        if kind is not EventType.COMPLETE:
+            return None
+        if job in self._broken:
+            self._broken.remove(job)
+            self._recovered_at[job] = at
+        elif facts.recovered_at:
+            self._recovered_at[job] = max(facts.recovered_at, self._recovered_at.get(job, facts.recovered_at))
+        return self._recovered_at.get(job)

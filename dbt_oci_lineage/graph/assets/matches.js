@@ -1,0 +1,90 @@
+// What matches a search: by name, or by tag.
+
+// Names in lower case, made once: search reads every column at each key.
+const plain = (name) => name.toLowerCase().replaceAll('"', "");
+const searchable = [...tables].sort((a, b) => a.label.length - b.label.length).map((table) => ({
+  table,
+  names: [plain(table.label), plain(table.name)],
+  columnNames: table.columns.map(({ name }) => plain(name)),
+}));
+
+/**
+ * The number of matches, and the best `limit` of them: exact names, then beginnings, then parts, then tags.
+ * Each has a table, and perhaps a column and a note.
+ */
+function searchNames(text, limit) {
+  const wanted = plain(text.trim());
+  const ending = `.${wanted}`;
+  const [EXACT, BEGINNING, PART, TAG] = [0, 1, 2, 3];
+  const ranks = Array.from({ length: 8 }, () => []);
+  let total = 0;
+  const rankOf = (name, isShortName) => {
+    const at = name.indexOf(wanted);
+    if (at < 0) return TAG;
+    if (name === wanted || name.endsWith(ending)) return EXACT;
+    return at === 0 && isShortName ? BEGINNING : PART;
+  };
+  const add = (rank, table, column, note) => {
+    const found = ranks[2 * rank + (column ? 1 : 0)];
+    if (found.length < limit) found.push({ table, column: column?.name, note });
+    total += 1;
+  };
+  const consider = (rank, table, column) => {
+    const tag = rank === TAG && (column ?? table).tags?.find((each) => each.toLowerCase().includes(wanted));
+    if (rank !== TAG || tag) add(rank, table, column, tag);
+  };
+  for (const { table, names, columnNames } of searchable) {
+    consider(Math.min(rankOf(names[0], true), rankOf(names[1], false)), table);
+    for (const name of table.ephemeral_models.map(nodeLabel)) {
+      const rank = rankOf(plain(name), true);
+      if (rank !== TAG) add(rank, table, null, `includes ${name}`);
+    }
+    const prefixes = wanted.includes(".") ? names.filter((name) => overlaps(name, wanted)) : [];
+    columnNames.forEach((name, index) => {
+      let rank = rankOf(name, true);
+      if (prefixes.length) rank = Math.min(rank, ...prefixes.map((prefix) => rankOf(`${prefix}.${name}`, false)));
+      consider(rank, table, table.columns[index]);
+    });
+  }
+  return { total, found: ranks.flat().slice(0, limit) };
+}
+
+/** Whether the text starts with the end of the table's name, and goes on past it. */
+function overlaps(table, text) {
+  return [...text.matchAll(/\./g)].some(({ index }) => table.endsWith(text.slice(0, index)));
+}
+
+/** `wanted` is KEY or KEY=VALUE. A table or a column holds each tag as `KEY` or `KEY: VALUE`. */
+function hasTag({ tags = [] }, wanted) {
+  const text = wanted.toLowerCase().replace("=", ": ");
+  return tags.some((each) => {
+    const tag = each.toLowerCase();
+    return [tag, `${tag}: true`].includes(text) || tag.startsWith(`${text}: `) || tag === wanted.toLowerCase();
+  });
+}
+
+const tagKeys = new Set(tables.flatMap((table) => [table, ...table.columns].flatMap(({ tags = [] }) => tags.map((tag) => tag.split(": ")[0]))));
+
+/** The tagged tables and columns, and then the columns that get their values unmasked. */
+function holdersOf(tag) {
+  const found = [];
+  const seen = new Map(tables.map((table) => [table, new Set()]));
+  const pending = [];
+  const follow = (table, name) => !seen.get(table).has(name) && seen.get(table).add(name) && pending.push([table, name]);
+  for (const table of tables) {
+    const isWhole = hasTag(table, tag);
+    if (isWhole) found.push({ table, note: "tagged" });
+    if (isWhole && !table.columns.length) follow(table, ANY);
+    for (const column of table.columns.filter((each) => isWhole || hasTag(each, tag))) {
+      follow(table, column.name);
+      if (!isWhole) found.push({ table, column: column.name, note: "tagged" });
+    }
+  }
+  for (const [table, name] of pending) {
+    for (const { to: [next, column], kind, isMasked } of usesOf(table, name)) {
+      if (next.kind === "exposure" || isMasked || !(column === ANY || isDirect(kind)) || !follow(next, column)) continue;
+      found.push(column === ANY ? { table: next, note: "perhaps" } : { table: next, column, note: `from ${table.label}.${name}` });
+    }
+  }
+  return found;
+}

@@ -1,0 +1,130 @@
+"""Which tables and exposures are not healthy, and why. Every command and the page take a table's state from here."""
+
+from datetime import datetime
+
+from dbt_oci_lineage.graph.checks import name_of
+from dbt_oci_lineage.graph.model import Check, Graph, State, Status, Table, Trouble, Verdict, is_built, label_of
+
+_HAPPENED = {
+    State.FAILED: "failed",
+    State.STOPPED: "was stopped",
+    State.SKIPPED: "was skipped",
+    State.LATE: "is late",
+}
+
+
+def troubles(graph: Graph) -> dict[str, Trouble]:
+    """By a table's id, or an exposure's key."""
+    return _Judge(graph).troubles()
+
+
+def state_of(graph: Graph, table: Table) -> str | None:
+    """None if nothing is recorded: no build, and no test or freshness check that ran."""
+    if trouble := graph.troubles.get(table.id):
+        return trouble.state
+    is_checked = not is_built(table.node) and any(check.status is not Verdict.SKIPPED for check in table.checks)
+    return "healthy" if table.built_at or is_checked else None
+
+
+def is_always_current(table: Table) -> bool:
+    """A view has no rows of its own, and a stream writes all the time."""
+    return table.kind == "view" or table.status is Status.RUNNING
+
+
+class _Judge:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._passed_down: dict[str, Trouble] = {}  # by table: what it makes of its readers
+        self._last_fixed: dict[str, tuple[datetime, str]] = {}  # by table: the latest recovery at it or above it
+        self._places: dict[str, Table] = {}  # by the unique id of a node or a test
+        for table in graph.tables.values():
+            self._places |= {check.node: table for check in table.checks if check.node}
+        self._places |= {table.node: table for table in graph.tables.values() if table.node}
+
+    def troubles(self) -> dict[str, Trouble]:
+        found = {id: self._of_table(self._graph.tables[id]) for id in self._graph.parents_first()}
+        for key, (_, tables) in self._graph.readers.items():
+            found[key] = self._from_above(tables)
+        return {key: trouble for key, trouble in found.items() if trouble}
+
+    def _of_table(self, table: Table) -> Trouble | None:
+        fixes = [self._last_fixed[id] for id in table.parents if id in self._last_fixed]
+        stale = self._from_above(table.parents) or self._not_rebuilt(table, max(fixes, default=None))
+        if table.recovered_at:
+            fixes.append((table.recovered_at, table.id))
+        if fixes:
+            self._last_fixed[table.id] = max(fixes)
+
+        own = self._own(table, stale)
+        if own:
+            message = f"{table.label} {_HAPPENED[own.state]}."
+            if own.root != table.id or own.cause != _name(table):
+                message = own.message
+            self._passed_down[table.id] = Trouble(State.STALE, own.cause, own.root, message)
+        elif stale:
+            self._passed_down[table.id] = stale
+        # A failing test holds back no data, unless dbt skips something because of it.
+        return own or _failing(table) or stale
+
+    def _from_above(self, parents: tuple[str, ...] | list[str]) -> Trouble | None:
+        return next((self._passed_down[id] for id in parents if id in self._passed_down), None)
+
+    def _not_rebuilt(self, table: Table, fix: tuple[datetime, str] | None) -> Trouble | None:
+        def is_since_its_build(at: datetime | None) -> bool:
+            return at is not None and (table.built_at is None or table.built_at < at)
+
+        can_be_built = table.status is not None or is_built(table.node)
+        if not (fix and is_since_its_build(fix[0]) and can_be_built) or is_always_current(table):
+            return None
+        # What was skipped below a failure recovers with it, so the root is the furthest up of those that recovered.
+        path = [fix[1]]
+        tables = self._graph.tables
+        while above := [id for id in tables[path[-1]].parents if is_since_its_build(tables[id].recovered_at)]:
+            if above[0] in path:
+                break
+            path.append(above[0])
+        root = tables[path[-1]]
+        return Trouble(State.STALE, _name(root), root.id, f"It has not been built since {root.label} was fixed.")
+
+    def _own(self, table: Table, stale: Trouble | None) -> Trouble | None:
+        def trouble(state: State, message: str) -> Trouble:
+            return Trouble(state, _name(table), table.id, message)
+
+        if table.status is Status.FAILED:
+            return trouble(State.FAILED, table.error or "Its latest run failed, and gave no error.")
+        if table.status is Status.STOPPED:
+            return trouble(State.STOPPED, "Its latest run was stopped.")
+        if table.status is Status.SKIPPED:
+            if cause := table.skipped_for:
+                root = self._places.get(cause, table)
+                return Trouble(
+                    State.SKIPPED, cause, root.id, f"dbt skipped {table.label} because {_failed(cause, root)}."
+                )
+            if stale:  # earlier releases did not record the cause
+                return Trouble(State.SKIPPED, stale.cause, stale.root, f"dbt skipped {table.label}. {stale.message}")
+            return trouble(State.SKIPPED, "dbt skipped it in its latest run.")
+        late = next((check for check in table.checks if check.is_freshness and check.has_failed), None)
+        return trouble(State.LATE, late.reason or "It failed its freshness check.") if late else None
+
+
+def _failing(table: Table) -> Trouble | None:
+    failed = [check for check in table.checks if check.has_failed]
+    if not failed:
+        return None
+    return Trouble(State.FAILING, failed[0].node or _name(table), table.id, "\n".join(map(_verdict, failed)))
+
+
+def _verdict(check: Check) -> str:
+    name = check.test or check.name
+    return f"{name}: {check.reason}" if check.reason else f"{name} failed."
+
+
+def _failed(cause: str, root: Table) -> str:
+    if not cause.startswith(("test.", "unit_test.")):
+        return f"{label_of(cause)} failed"
+    is_on_root = any(check.node == cause for check in root.checks)
+    return f"the test {name_of(cause)} failed" + (f" on {root.label}" if is_on_root else "")
+
+
+def _name(table: Table) -> str:
+    return table.node or table.name

@@ -1,0 +1,91 @@
+"""The expressions that make a column, found in its model's compiled SQL. They are only shown, and decide nothing."""
+
+import logging
+from collections.abc import Iterator
+
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+from sqlglot.optimizer.scope import Scope, build_scope
+
+from dbt_oci_lineage.graph.model import Graph, Table, label_of
+from dbt_oci_lineage.lineage.sql.parsing import UnreadableError, parse
+from dbt_oci_lineage.lineage.sql.tokens import split
+from dbt_oci_lineage.warehouses.adapters import warehouse_for
+
+log = logging.getLogger(__name__)
+
+
+class Expressions:
+    def __init__(self, graph: Graph) -> None:
+        self._files = {id: node.file for project in graph.projects for id, node in project.nodes.items()}
+        self._queries: dict[str, Scope | None] = {}  # by table
+
+    def of(self, table: Table, column: str) -> tuple[tuple[str, str | None], ...]:
+        """Each with its file, from the last step to the first. A column that is only copied has none."""
+        if not (table.definition and table.definition.sql and table.has_column_lineage):
+            return ()
+        dialect = warehouse_for(table.definition.adapter or "").rules.dialect
+        if table.id not in self._queries:
+            self._queries[table.id] = _query(table.definition.sql, dialect, table)
+        if not (query := self._queries[table.id]):
+            return ()
+        found = _making(query, column.lower(), set())
+        return tuple(dict.fromkeys((each.sql(dialect, comments=False), self._file(each, table)) for each in found))
+
+    def _file(self, expression: exp.Expr, table: Table) -> str | None:
+        """dbt puts an ephemeral model into its reader, as a CTE named after it."""
+        cte = expression.find_ancestor(exp.CTE)
+        while cte:
+            for unique_id in table.ephemeral_models:
+                if cte.alias.lower().endswith(f"__cte__{label_of(unique_id).lower()}"):
+                    return self._files.get(unique_id)
+            cte = cte.find_ancestor(exp.CTE)
+        return table.file
+
+
+def _query(sql: str, dialect: str | None, table: Table) -> Scope | None:
+    try:
+        statements = list(split(sql, dialect))
+        return build_scope(parse(statements[-1], dialect)) if statements else None
+    except (UnreadableError, SqlglotError, RecursionError):
+        log.warning("The SQL of %s could not be parsed, so its expressions are not shown.", table.label)
+        return None
+
+
+def _making(scope: Scope, name: str, seen: set[tuple[int, str]]) -> Iterator[exp.Expr]:
+    query = scope.expression
+    if (id(query), name) in seen or not isinstance(query, exp.Query):
+        return
+    seen.add((id(query), name))
+    names = [each.lower() for each in scope.outer_columns] or _names(scope)
+    if scope.set_operation_scopes:
+        for branch in scope.set_operation_scopes:
+            yield from _making(branch, _name_in_branch(branch, name, names), seen)
+        return
+    stars = [each for each in query.selects if each.is_star]
+    replaced = [each for star in stars for each in star.find_all(exp.Alias) if each.alias.lower() == name]
+    by_name = [each for each in query.selects if each.alias_or_name.lower() == name]
+    by_place = query.selects[names.index(name) :][:1] if name in names and not stars else []
+    if selected := next(iter(by_place or by_name or replaced), None):
+        if not isinstance(selected.unalias(), exp.Column):
+            yield selected.unalias()
+        columns = [(column.table, column.name.lower()) for column in selected.find_all(exp.Column)]
+    else:
+        columns = [(star.text("table"), name) for star in stars]
+    for qualifier, column in columns:
+        for alias, (_, source) in scope.selected_sources.items():
+            if isinstance(source, Scope) and qualifier.lower() in ("", alias.lower()):
+                yield from _making(source, column, seen)
+
+
+def _name_in_branch(branch: Scope, name: str, names: list[str]) -> str:
+    """The branches of a union line up by position."""
+    own = _names(branch)
+    lines_up = name in names and len(own) == len(names) and "*" not in (*own, *names)
+    return own[names.index(name)] if lines_up and name not in own else name
+
+
+def _names(scope: Scope) -> list[str]:
+    """An expression with no alias goes by its place."""
+    selects = scope.expression.selects if isinstance(scope.expression, exp.Query) else []
+    return [each.output_name.lower() or f"#{place}" for place, each in enumerate(selects)]

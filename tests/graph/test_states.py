@@ -1,0 +1,53 @@
+"""The states of tables, from events alone."""
+
+from support.builds import Warehouse, graph
+from support.events import event
+
+from dbt_oci_lineage.commands.health import health_of
+
+MODELS = {"base": "select 1 as id", "middle": "select id from {base}", "top": "select id from {middle}"}
+
+
+def table(name):
+    return {"namespace": "db", "name": name}
+
+
+def states(found):
+    return {found.tables[id].label: trouble.state for id, trouble in found.troubles.items()}
+
+
+def test_a_table_that_is_built_before_its_stale_parent_stays_stale(tmp_path):
+    warehouse = Warehouse(tmp_path)
+    builds = [warehouse.build(MODELS), warehouse.build(MODELS | {"base": "select nonsense"}, only=["base"])]
+    builds += [warehouse.build(MODELS, only=["base"]), warehouse.build(MODELS, only=["top"])]
+    found = graph(*builds)
+    assert states(found) == {"middle": "stale", "top": "stale"}
+    assert {trouble.cause for trouble in found.troubles.values()} == {"model.shop.base"}
+    assert health_of(found, None).rerun == {"shop": ["model.shop.middle", "model.shop.top"]}
+    assert states(graph(*builds, warehouse.build(MODELS, only=["middle", "top"]))) == {}
+
+
+def test_a_failure_reaches_another_projects_tables(tmp_path):
+    warehouse = Warehouse(tmp_path)
+    builds = [warehouse.build(MODELS), warehouse.build({"report": "select id from db.prod.top"}, project="finance")]
+    found = health_of(graph(*builds, warehouse.build(MODELS | {"top": "select nonsense"}, only=["top"])), "report")
+    assert [(each.label, each.trouble.state) for each in found.unhealthy] == [("top", "failed"), ("report", "stale")]
+    assert found.rerun == {"shop": ["model.shop.top"], "finance": ["model.finance.report"]}
+
+
+def test_a_job_that_was_renamed_after_a_failure_fails_no_more():
+    datasets = {"inputs": [table("feed")], "outputs": [table("totals")]}
+    failure = event("old name", 1, "FAIL", **datasets)
+    assert states(graph([failure, event("new name", 2, **datasets)])) == {}
+
+
+def test_a_second_writer_does_not_hide_the_first_ones_failure():
+    failure = event("europe", 1, "FAIL", inputs=[table("eu")], outputs=[table("totals")])
+    success = event("america", 2, inputs=[table("us")], outputs=[table("totals")])
+    assert states(graph([failure, success])) == {"totals": "failed"}
+
+
+def test_a_model_with_no_recorded_build_is_not_called_healthy(tmp_path):
+    warehouse = Warehouse(tmp_path)
+    found = health_of(graph(warehouse.build(MODELS, only=["base"])), None)
+    assert [each.label for each in found.not_known] == ["middle", "top"]
