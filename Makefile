@@ -7,7 +7,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: .venv-demo/installed
 	cd example_project && export PATH="$(CURDIR)/.venv-demo/bin:$$PATH" && \
-		dbt-oci build --oci-sandbox && dbt-oci health && dbt-oci graph && dbt-oci status --oci-sandbox
+		dbt-oci build --oci-sandbox && dbt-oci health && dbt-oci annotate --oci-sandbox && \
+		dbt-oci graph && dbt-oci status --oci-sandbox
 
 test: .venv/installed
 	.venv/bin/pytest --numprocesses 2 --dist loadgroup
@@ -29,6 +30,7 @@ benchmark: .venv/installed
 	PATH="$(CURDIR)/.venv/bin:$$PATH" python benchmarks/backlog.py
 	PATH="$(CURDIR)/.venv/bin:$$PATH" python benchmarks/shared_state.py
 	PATH="$(CURDIR)/.venv/bin:$$PATH" python benchmarks/gate.py
+	PATH="$(CURDIR)/.venv/bin:$$PATH" python benchmarks/annotate.py
 
 .venv-demo/installed: EXTRAS = demo
 .venv/installed: EXTRAS = test,lint

@@ -15,7 +15,10 @@ from dbt_oci_lineage.settings.openlineage import configuration_text
 from dbt_oci_lineage.util.errors import BAD_INPUT, UserError
 from dbt_oci_lineage.util.files import read_text
 
-OWN_COMMANDS = ("setup", "sync", "status", "send-events", "publish", "outbox", "doctor", "graph", "impact", "health")
+OWN_COMMANDS = (
+    *("setup", "doctor", "sync", "send-events", "publish", "annotate"),
+    *("status", "outbox", "graph", "impact", "health"),
+)
 
 
 def main() -> None:

@@ -84,7 +84,7 @@ def held() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[int, int], bool]]:
+def progress_bar(work: str = "sending lineage") -> Iterator[Callable[[int, int], bool]]:
     """It appears only on a terminal, and only once the wait is long enough to notice."""
     due_at = time.monotonic() + 0.7
     bar: Any = None
@@ -94,7 +94,7 @@ def progress_bar() -> Iterator[Callable[[int, int], bool]]:
         if bar is None and total and time.monotonic() > due_at and sys.stderr and sys.stderr.isatty():
             from rich import console, progress
 
-            columns = ("dbt-oci: sending lineage", progress.BarColumn(), progress.MofNCompleteColumn())
+            columns = (f"dbt-oci: {work}", progress.BarColumn(), progress.MofNCompleteColumn())
             stderr = console.Console(stderr=True)
             bar = progress.Progress(*columns, console=stderr, transient=True, redirect_stdout=False)
             bar.add_task("")

@@ -69,6 +69,8 @@ def setup(project: Project, compartment: str | None, asset: str | None, yes: boo
     click.echo(f"\nWhoever runs dbt needs this IAM policy:\n\n    {policy.to_import(kind, to)}")
     click.echo("\nWith these too, `dbt-oci status` can follow imports and verify tables:\n")
     click.echo("".join(f"    {statement}\n" for statement in policy.to_read(kind, catalog_id)))
+    click.echo("Only if you want `dbt-oci annotate`, which writes descriptions and tags, also add:\n")
+    click.echo("".join(f"    {statement}\n" for statement in policy.to_annotate(kind, catalog_id)))
     click.echo(f"People who view lineage in the console need:\n\n    {policy.to_view_lineage(catalog_id)}\n")
     if isinstance(place := settings.shared_state, values.BucketAddress):
         click.echo(f"For shared state, create the bucket {place.bucket}. Whoever runs dbt for {target} needs:\n")

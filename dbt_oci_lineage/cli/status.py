@@ -39,7 +39,7 @@ def status(project: Project, as_json: bool, verify: bool) -> None:
 
     settings = project.settings.checked()
     found = read(settings, project.name_if_found)
-    tables, suggestions = _verified(project, settings) if verify else ([], [])
+    tables, suggestions = _verified(project) if verify else ([], [])
     if as_json:
         content = {
             name: getattr(found, name) for name in ("runs", "waiting", "rejected", "failed_imports", "open_imports")
@@ -56,26 +56,15 @@ def status(project: Project, as_json: bool, verify: bool) -> None:
     sys.exit(INCOMPLETE if found.waiting or found.rejected else CHECK_FAILED if has_failed else 0)
 
 
-def _verified(project: Project, settings: Settings) -> tuple[list[Verified], list[Suggestion]]:
+def _verified(project: Project) -> tuple[list[Verified], list[Suggestion]]:
     from dbt_oci_lineage.catalog.oci.destination import Destination
     from dbt_oci_lineage.catalog.oci.resources import Resources
     from dbt_oci_lineage.commands import verify
-    from dbt_oci_lineage.commands.lineage import of_project
+    from dbt_oci_lineage.commands.lineage import of_publishing_target
 
-    problems: list[str] = []
-    latest = of_project(project)
-    events = latest.read(problems)
+    project, events, problems = of_publishing_target(project)
+    settings = project.settings
     summary.show_problems(problems)
-    target = events[-1].facts.target if events else None
-    if settings.routes and not (
-        settings.sandbox or settings.shares_state
-    ):  # the file's names are those of the target that wrote it
-        given = settings.target if settings.route else None
-        settings = project.under(target).settings.checked()
-        if not settings.route or given not in (None, target):
-            raise UserError(
-                f"{latest.place} is from target {target}. Run `dbt-oci sync` with the --target to verify first."
-            )
     if (to := Destination.in_use(settings)) is None:
         raise UserError(f"Nothing has been published to verify. {summary.how_to_publish(settings)}")
     resources = Resources.open(to, settings)

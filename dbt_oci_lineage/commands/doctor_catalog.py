@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from openlineage.client.uuid import generate_new_uuid
 
-from dbt_oci_lineage.catalog.oci import payload, replies
+from dbt_oci_lineage.catalog.oci import payload, policy, replies
 from dbt_oci_lineage.catalog.oci.destination import SANDBOX, Destination
+from dbt_oci_lineage.catalog.oci.metadata import Metadata
 from dbt_oci_lineage.catalog.oci.replies import Verdict
 from dbt_oci_lineage.catalog.oci.resources import PROVIDER_TYPE, CallFailed, DataAsset, Resources
 from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent
@@ -40,7 +41,7 @@ ok, note, fail = (partial(Finding, level) for level in Level)
 
 
 def examine(settings: Settings, probes: bool) -> Iterator[Finding]:
-    resources = Resources.open(_destination(settings), settings)
+    resources = Metadata.open(_destination(settings), settings)
     client = resources.client
     yield ok("credentials", "a throwaway key for the sandbox" if settings.sandbox else client.credentials.kind)
     try:
@@ -59,6 +60,8 @@ def examine(settings: Settings, probes: bool) -> Iterator[Finding]:
         text = f"{abs(skew):.0f} s from the server's" + ("" if is_right else ", and OCI allows 300. Set the clock.")
         yield Finding(Level.OK if is_right else Level.FAIL, "clock", text)
     yield finding
+    if not settings.sandbox:
+        yield _annotating(resources)
     if probes and settings.dry_run:
         raise UserError("dry_run is on, so no probe is sent. Add --oci-no-dry-run.")
     if probes:
@@ -85,6 +88,17 @@ def _asset(resources: Resources, asset: DataAsset) -> Finding:
         fix = f"Give the key of an active asset of type {PROVIDER_TYPE}."
         return fail("data asset", f"{asset.name} is {state}, of type {kind}. {fix}")
     return ok("data asset", f"{asset.name}, of type {kind}" if kind else f"{asset.name}; its type cannot be read")
+
+
+def _annotating(metadata: Metadata) -> Finding:
+    client = metadata.client
+    statements = "; ".join(policy.to_annotate(client.credentials.kind, client.destination.catalog_id))
+    try:
+        metadata.properties()
+    except CallFailed as error:
+        why = "Custom properties cannot be read." if error.is_denied else str(error)
+        return note("annotate", f"This is optional. {why} `dbt-oci annotate` needs: {statements}")
+    return ok("annotate", "custom properties can be read; writing is not tested")
 
 
 def _probe(resources: Resources, settings: Settings) -> Iterator[Finding]:

@@ -82,6 +82,22 @@ def _of_chosen_target(events: list[RunEvent], project: Project, path: Path) -> l
     return kept
 
 
+def of_publishing_target(project: Project) -> tuple[Project, list[RunEvent], list[str]]:
+    """The latest events and their problems, with the project under their target, whose names they have."""
+    problems: list[str] = []
+    latest, settings = of_project(project), project.settings.checked()
+    events = latest.read(problems)
+    if settings.routes and not (settings.sandbox or settings.shares_state):
+        target = events[-1].facts.target if events else None
+        given = settings.target if settings.route else None
+        project = project.under(target)
+        if not project.settings.checked().route or given not in (None, target):
+            raise UserError(
+                f"{latest.place} is from target {target}. First run `dbt-oci sync` with the --target that publishes."
+            )
+    return project, events, problems
+
+
 def of_baselines(baselines: Sequence[Path], project: Project, as_of: datetime | None) -> Events:
     """Each is a file, or `target:NAME`."""
     parts = [

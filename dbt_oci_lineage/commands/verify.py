@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple
 
 from msgspec import Struct
 
-from dbt_oci_lineage.catalog.oci.resources import CallFailed, DataAsset, Entity, Lineage, LineageObject, Resources
+from dbt_oci_lineage.catalog.oci.harvest import Harvest, Harvested, Table
+from dbt_oci_lineage.catalog.oci.resources import CallFailed, Lineage, LineageObject, Resources
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.graph.model import closure
 from dbt_oci_lineage.pipeline.exit import Exit
@@ -26,17 +26,6 @@ class Verdict(StrEnum):
     NOT_LINKED = "not linked"
     NOT_HARVESTED = "not harvested"
     UNKNOWN = "unknown"
-
-
-class Table(NamedTuple):
-    namespace: str
-    name: str
-
-    @property
-    def place(self) -> tuple[str, str] | None:
-        """Its schema and its own name. A file has no such place."""
-        parts = self.name.split(".")
-        return (parts[-2], parts[-1]) if len(parts) > 1 and "/" not in self.name else None
 
 
 class Verified(Struct, frozen=True):
@@ -57,12 +46,6 @@ class Suggestion(Struct, frozen=True):
     problem: str | None = None  # why the properties could not be read
 
 
-class _Harvested(NamedTuple):
-    asset: DataAsset
-    schema: str
-    entity: Entity
-
-
 def published(
     events: Sequence[RunEvent], settings: Settings, project: str | None = None
 ) -> dict[Table, tuple[Table, ...]]:
@@ -81,7 +64,7 @@ def published(
 
 def verify(resources: Resources, tables: Mapping[Table, Sequence[Table]], concurrency: int) -> list[Verified]:
     named = [table for output, inputs in tables.items() for table in (output, *inputs)]
-    harvest = _Harvest(resources, {table.place[0].lower() for table in named if table.place})
+    harvest = Harvest(resources, named)
     with ThreadPoolExecutor(concurrency) as pool:
         return sorted(pool.map(partial(_verified, resources, harvest), tables, tables.values()), key=lambda t: t.name)
 
@@ -102,41 +85,7 @@ def suggestions(resources: Resources, tables: Iterable[Verified], settings: Sett
         yield Suggestion(table, asset.name, properties, _worth_trying(table, properties, settings))
 
 
-class _Harvest:
-    """The tables of some schemas in every data asset. Each schema is listed once."""
-
-    def __init__(self, resources: Resources, schemas: Collection[str]) -> None:
-        self.problem: str | None = None  # why some may be missing
-        self._tables: dict[tuple[str, str], list[_Harvested]] = defaultdict(list)
-        try:
-            assets = resources.data_assets()
-        except CallFailed as error:
-            self.problem, assets = str(error), []
-        own_key = resources.client.destination.data_asset_key
-        provider_type = next((asset.type_key for asset in assets if asset.key == own_key), None)
-        for asset in assets:
-            if asset.key != own_key and not (provider_type and asset.type_key == provider_type):
-                self._add(resources, asset, schemas)
-
-    def find(self, table: Table) -> list[_Harvested]:
-        schema, name = table.place or ("", "")
-        found = self._tables.get((schema.lower(), name.lower()), [])
-        if len({each.asset.key for each in found}) == 1:  # Oracle may have both ORDERS and "Orders"
-            return [each for each in found if (each.schema, each.entity.name) == (schema, name)] or found
-        return found
-
-    def _add(self, resources: Resources, asset: DataAsset, schemas: Collection[str]) -> None:
-        try:
-            for folder in resources.folders(asset):
-                for entity in resources.entities(asset, folder) if folder.name.lower() in schemas else ():
-                    self._tables[folder.name.lower(), entity.name.lower()].append(
-                        _Harvested(asset, folder.name, entity)
-                    )
-        except CallFailed as error:
-            self.problem = f"Data asset {asset.name} cannot be listed. {error}"
-
-
-def _verified(resources: Resources, harvest: _Harvest, table: Table, inputs: Sequence[Table]) -> Verified:
+def _verified(resources: Resources, harvest: Harvest, table: Table, inputs: Sequence[Table]) -> Verified:
     found = harvest.find(table)
     verdict, reason = Verdict.UNKNOWN, harvest.problem
     if not table.place:
@@ -153,7 +102,7 @@ def _verified(resources: Resources, harvest: _Harvest, table: Table, inputs: Seq
 
 
 def _link(
-    resources: Resources, harvest: _Harvest, found: _Harvested, inputs: Sequence[Table]
+    resources: Resources, harvest: Harvest, found: Harvested, inputs: Sequence[Table]
 ) -> tuple[Verdict, str | None]:
     try:
         upstream = _upstream(resources.upstream(found.asset, found.entity), found.entity.key)
@@ -182,7 +131,7 @@ def _upstream(pages: Sequence[Lineage], key: str) -> list[LineageObject] | None:
     return None if is_about_others or not is_named else [objects[each] for each in reached]
 
 
-def _is_same(table: Table, shown: LineageObject, harvest: _Harvest) -> bool:
+def _is_same(table: Table, shown: LineageObject, harvest: Harvest) -> bool:
     name = (shown.display_name or "").lower()
     if name == table.name.lower() or any(each.entity.key == shown.object_key for each in harvest.find(table)):
         return True

@@ -101,6 +101,11 @@ class Exclusion:
         globs = (pattern.name for pattern in self._matched if not pattern.kind)
         return _id(namespace, name) in self._excluded or any(_matches_name(name, glob) for glob in globs)
 
+    def is_named_in(self, text: str, allowed: Iterable[str]) -> bool:
+        """Whether the text names an excluded table, other than as a part of these names."""
+        self._update()
+        return bool(self._matched and self._mentions.spans(text, allowed))
+
     def apply(self, event: RunEvent) -> RunEvent | None:
         """None if the job itself is excluded."""
         if not self._matched:

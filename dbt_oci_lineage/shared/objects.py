@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 
 from dbt_oci_lineage.catalog.oci.payload import JobKey
 from dbt_oci_lineage.catalog.outbox.ledger import Import, RunStart
-from dbt_oci_lineage.catalog.outbox.tables import EventRow, LedgerRow, RunRow
+from dbt_oci_lineage.catalog.outbox.tables import AnnotationRow, EventRow, LedgerRow, RunRow
 from dbt_oci_lineage.events.latest import Line
 from dbt_oci_lineage.util.errors import UserError
 
@@ -106,6 +106,7 @@ class Record(Content, frozen=True):
     sending: list[Sending] = []  # all that the writer may send before its next record
     lineage: Lineage | None = None
     cloud_runs: list[str] = []  # dbt Cloud's, which have been sent
+    annotations: list[AnnotationRow] = []  # those that have changed
     # From the writer's `state_dir`.
     local_ledger: list[LedgerRow] = []
     local_runs: list[RunRow] = []
@@ -135,6 +136,7 @@ class Summary(Content, frozen=True):
     writers: dict[str, Writer] = {}
     lineage: list[Lineage] = []
     cloud_runs: list[str] = []
+    annotations: list[AnnotationRow] = []
 
 
 C = TypeVar("C", bound=Content)

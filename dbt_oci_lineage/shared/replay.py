@@ -14,7 +14,7 @@ from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.payload import JobKey
 from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
 from dbt_oci_lineage.catalog.outbox.storage import Outbox, Put
-from dbt_oci_lineage.catalog.outbox.tables import EventRow, LedgerRow, RunRow
+from dbt_oci_lineage.catalog.outbox.tables import AnnotationRow, EventRow, LedgerRow, RunRow
 from dbt_oci_lineage.shared.lineage import latest_lineage
 from dbt_oci_lineage.shared.log import History
 from dbt_oci_lineage.shared.objects import FORMAT, Accepted, Record, Sending, StoredEvent, Summary, Writer
@@ -61,6 +61,7 @@ class ReplayedOutbox(Outbox):
             writers=self._writers,
             lineage=latest_lineage(self._history),
             cloud_runs=cloud_runs_in(self._history),
+            annotations=[row for row in annotations_in(self._history) if row.written],
         )
 
     def learn(self, local: LedgerRow) -> None:
@@ -140,6 +141,13 @@ class ReplayedOutbox(Outbox):
 def cloud_runs_in(history: History) -> list[str]:
     later = [run for record in history.records if record for run in record.cloud_runs]
     return [*history.summary.cloud_runs, *later][-KEPT_CLOUD_RUNS:]
+
+
+def annotations_in(history: History) -> list[AnnotationRow]:
+    """The latest of each harvested table."""
+    later = [row for record in history.records if record for row in record.annotations]
+    rows = (*history.summary.annotations, *later)
+    return list({(row.destination, row.project, row.harvested_table): row for row in rows}.values())
 
 
 def _jobs(sending: Iterable[Sending]) -> dict[tuple[str, JobKey], set[bytes | None]]:

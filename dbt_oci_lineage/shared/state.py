@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from datetime import datetime
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.catalog.outbox.tables import Row
+from dbt_oci_lineage.catalog.outbox.tables import AnnotationRow, Row
 from dbt_oci_lineage.events.latest import Line
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.shared import handover
@@ -93,6 +93,12 @@ class SharedState:
 
     def note_cloud_runs(self, runs: list[str]) -> None:
         self.write(Record(FORMAT, uuid.uuid4().hex, self._log.now(), cloud_runs=runs))
+
+    def note_annotations(self, rows: list[AnnotationRow]) -> None:
+        with self._naming_it():
+            self._log.set_clock()
+        self.write(Record(FORMAT, uuid.uuid4().hex, self._log.now(), annotations=rows))
+        self.summarise_if_due()
 
     def check_writing(self) -> None:
         self.note_cloud_runs([])

@@ -7,9 +7,10 @@ from support.nodes import node
 from support.runs import run
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
+from dbt_oci_lineage.catalog.oci.harvest import Table
 from dbt_oci_lineage.catalog.oci.resources import Resources
 from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_PATH
-from dbt_oci_lineage.commands.verify import Table, suggestions, verify
+from dbt_oci_lineage.commands.verify import suggestions, verify
 
 NAMESPACE = "oracle://db:1521"
 

@@ -8,6 +8,8 @@ from dbt_oci_lineage.catalog.oci.destination import Destination
 
 READ_CATALOGS = "read data-catalogs"
 READ_ASSETS = "read data-catalog-data-assets"
+USE_ASSETS = "use data-catalog-data-assets"
+MANAGE_NAMESPACES = "manage data-catalog-namespaces"
 MANAGE_ASSETS = "manage data-catalog-data-assets"
 
 _GROUP, _DYNAMIC_GROUP = ("group <your group>",), ("dynamic-group <your dynamic group>",)
@@ -54,6 +56,11 @@ def in_catalog(auth_type: str, rights: str, catalog_id: str | None) -> str:
 
 def to_read(auth_type: str, catalog_id: str) -> Iterator[str]:
     return (in_catalog(auth_type, rights, catalog_id) for rights in (READ_CATALOGS, READ_ASSETS))
+
+
+def to_annotate(auth_type: str, catalog_id: str) -> Iterator[str]:
+    """Beside those of `to_read`."""
+    return (in_catalog(auth_type, rights, catalog_id) for rights in (USE_ASSETS, MANAGE_NAMESPACES))
 
 
 def to_view_lineage(catalog_id: str) -> str:

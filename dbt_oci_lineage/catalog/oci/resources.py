@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 from oci.data_catalog.models import CreateDataAssetDetails, FetchEntityLineageDetails
 
 from dbt_oci_lineage.catalog.oci import policy
@@ -16,19 +18,20 @@ from dbt_oci_lineage.catalog.oci.connection import Response
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.replies import Verdict
 from dbt_oci_lineage.catalog.oci.sandbox import Sandbox
-from dbt_oci_lineage.catalog.oci.throttle import back_off
+from dbt_oci_lineage.catalog.oci.sandbox_harvest import SandboxHarvest
+from dbt_oci_lineage.catalog.oci.throttle import Turns, back_off
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import one_line
 
 T = TypeVar("T")
+R = TypeVar("R", bound="Resources")
 
 PROVIDER_TYPE = "Custom Lineage Provider"
 _TRIES, _MAX_WAIT_SECONDS = 3, 10.0
 _PAGE = 1000
-_RIGHTS = dict.fromkeys(
-    ("list_data_assets", "get_data_asset", "list_folders", "list_entities", "fetch_entity_lineage"), policy.READ_ASSETS
-) | {"create_data_asset": policy.MANAGE_ASSETS}  # any other call needs READ_CATALOGS
+_TRIES_WHEN_THROTTLED = 8
+_ASSET_READS = ("list_data_assets", "get_data_asset", "list_folders", "list_entities", "fetch_entity_lineage")
 
 
 class CallFailed(UserError):
@@ -42,11 +45,11 @@ class CallFailed(UserError):
         return self.status in (403, 404)
 
 
-class _Shape(Struct, frozen=True, rename="camel"):
+class Shape(Struct, frozen=True, rename="camel"):
     pass
 
 
-class Named(_Shape, frozen=True, kw_only=True):
+class Named(Shape, frozen=True, kw_only=True):
     display_name: str | None = None
     lifecycle_state: str | None = None
 
@@ -77,7 +80,7 @@ class DataAsset(Named, frozen=True, kw_only=True):
     properties: dict[str, dict[str, Any]] | None = None  # not in a list's summaries
 
 
-class Type(_Shape, frozen=True):
+class Type(Shape, frozen=True):
     key: str = ""
     name: str | None = None
     type_category: str | None = None
@@ -89,23 +92,23 @@ class Type(_Shape, frozen=True):
         return "lineage" in name and ("custom" in name or "provider" in name) and "asset" in category
 
 
-class LineageObject(_Shape, frozen=True):
+class LineageObject(Shape, frozen=True):
     object_key: str
     display_name: str | None = None
     parent_path: str | None = None
 
 
-class Relationship(_Shape, frozen=True):
+class Relationship(Shape, frozen=True):
     from_object_key: str
     to_object_key: str
 
 
-class Lineage(_Shape, frozen=True):
+class Lineage(Shape, frozen=True):
     objects: list[LineageObject] | None = None
     relationships: list[Relationship] | None = None
 
 
-class Execution(_Shape, frozen=True):
+class Execution(Shape, frozen=True):
     lifecycle_state: str
     error_code: str | None = None
     error_message: str | None = None
@@ -119,7 +122,7 @@ class Execution(_Shape, frozen=True):
         return self.lifecycle_state in ("FAILED", "CANCELED")
 
 
-class LogLine(_Shape, frozen=True):
+class LogLine(Shape, frozen=True):
     severity: str | None = None
     log_message: str | None = None
 
@@ -131,17 +134,22 @@ class _Page(Struct, Generic[T]):
 class Resources:
     """Each method raises CallFailed, which for missing rights names the policy that grants them."""
 
-    def __init__(self, client: Client, catalog_id: str | None = None) -> None:
+    # By the SDK's method. Any other needs READ_CATALOGS.
+    rights = dict.fromkeys(_ASSET_READS, policy.READ_ASSETS) | {"create_data_asset": policy.MANAGE_ASSETS}
+
+    def __init__(self, client: Client, catalog_id: str | None = None, concurrency: int = 1) -> None:
         self.client = client
+        self._turns = Turns(concurrency)
         self._id = catalog_id or client.destination.catalog_id
 
     @classmethod
-    def open(cls, to: Destination, settings: Settings) -> Resources:
+    def open(cls: type[R], to: Destination, settings: Settings, harvest: SandboxHarvest | None = None) -> R:
+        """`harvest` is what the sandbox is to hold."""
         credentials = None
         if settings.sandbox:
-            sandbox = Sandbox()
+            sandbox = Sandbox(harvest=harvest)
             to, credentials = sandbox.destination(settings.payload_encoding), sandbox.credentials()
-        return cls(Client(to, settings.concurrency, credentials, settings.timeout))
+        return cls(Client(to, settings.concurrency, credentials, settings.timeout), None, settings.concurrency)
 
     def catalogs(self, compartment: str) -> list[Catalog]:
         pages = self._pages("list_catalogs", list[Catalog], compartment)
@@ -199,12 +207,14 @@ class Resources:
     def _one(
         self, operation: str, shape: type[T], *args: object, tries: Any = _TRIES, **options: object
     ) -> tuple[T, Response]:
-        rights = _RIGHTS.get(operation, policy.READ_CATALOGS)
+        rights = self.rights.get(operation, policy.READ_CATALOGS)
         statement = policy.in_catalog(self.client.credentials.kind, rights, self._id)
-        for attempt in range(1, tries + 1):
-            response = self.client.call(operation, f"{operation} needs this IAM policy: {statement}", *args, **options)
+        for attempt in itertools.count(1):
+            response = self._in_turn(operation, f"{operation} needs this IAM policy: {statement}", *args, **options)
             failure = response.failure
-            if not (failure and failure.status and failure.verdict is Verdict.LATER) or attempt == tries:
+            if not (failure and failure.status and failure.verdict is Verdict.LATER):
+                break
+            if attempt >= (_TRIES_WHEN_THROTTLED if failure.status == 429 else tries):
                 break
             time.sleep(min(failure.retry_after or back_off(attempt), _MAX_WAIT_SECONDS))
         if failure:
@@ -213,3 +223,13 @@ class Resources:
             return msgspec.convert(response.content, shape), response
         except msgspec.ValidationError as error:
             raise CallFailed(f"The answer to {operation} is not understood: {one_line(error)}.", response) from None
+
+    def _in_turn(self, operation: str, if_denied: str, *args: object, **options: object) -> Response:
+        began_at, failure = self._turns.begin(), None
+        try:
+            response = self.client.call(operation, if_denied, *args, **options)
+            if (failure := response.failure) and failure.retry_after:
+                failure = replace(failure, retry_after=min(failure.retry_after, _MAX_WAIT_SECONDS))
+            return response
+        finally:
+            self._turns.end(failure, began_at)

@@ -8,7 +8,7 @@ import threading
 import uuid
 from collections.abc import Mapping
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import NamedTuple
+from urllib.parse import parse_qsl
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
@@ -17,6 +17,7 @@ from oci.signer import Signer
 
 from dbt_oci_lineage.catalog.oci.auth import Credentials
 from dbt_oci_lineage.catalog.oci.destination import SANDBOX, Destination
+from dbt_oci_lineage.catalog.oci.sandbox_harvest import ASSET, Answer, SandboxHarvest
 from dbt_oci_lineage.events.facets import Json
 
 CATALOG_ID, DATA_ASSET_KEY = SANDBOX.catalog_id, SANDBOX.data_asset_key
@@ -29,7 +30,7 @@ CATALOG_PATH = f"/20190325/catalogs/{CATALOG_ID}"
 
 _TYPE = {"key": "provider", "name": "Custom Lineage Provider", "typeCategory": "dataAsset"}
 _ASSET = {"key": DATA_ASSET_KEY, "displayName": "Sandbox", "typeKey": "provider", "lifecycleState": "ACTIVE"}
-# It has harvested nothing, and every import succeeds.
+# Every import succeeds.
 _RESOURCES: dict[str, object] = {
     "/20190325/catalogs": [{"id": CATALOG_ID, "displayName": "Sandbox", "lifecycleState": "ACTIVE"}],
     f"{CATALOG_PATH}/types": {"items": [_TYPE]},
@@ -40,16 +41,8 @@ _RESOURCES: dict[str, object] = {
     f"{CATALOG_PATH}/jobs/job/executions/execution/logs": {"items": []},
 }
 _SIGNED = {"GET": {"date", "(request-target)", "host"}}
-_SIGNED["POST"] = _SIGNED["GET"] | {"content-length", "content-type", "x-content-sha256"}
-
-
-class Answer(NamedTuple):
-    status: int
-    body: object
-
-    @classmethod
-    def error(cls, status: int, code: str) -> "Answer":
-        return cls(status, {"code": code, "message": code})
+_SIGNED["DELETE"] = _SIGNED["GET"]
+_SIGNED["POST"] = _SIGNED["PUT"] = _SIGNED["GET"] | {"content-length", "content-type", "x-content-sha256"}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -62,7 +55,7 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(headers.get("content-length", 0)))
         self.reply(self.server.answer(self.command, self.path, headers, body))
 
-    do_GET = do_POST
+    do_GET = do_PUT = do_DELETE = do_POST
 
     def reply(self, answer: Answer) -> None:
         body = json.dumps(answer.body).encode()
@@ -70,6 +63,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("opc-request-id", uuid.uuid4().hex)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(body)))
+        if answer.etag:
+            self.send_header("etag", answer.etag)
         self.end_headers()
         self.wfile.write(body)
 
@@ -81,8 +76,9 @@ class Sandbox(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 256
 
-    def __init__(self, key: rsa.RSAPrivateKey | None = None) -> None:
+    def __init__(self, key: rsa.RSAPrivateKey | None = None, harvest: SandboxHarvest | None = None) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
+        self.harvest = harvest
         key = key or rsa.generate_private_key(65537, 2048)
         encoding = (serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
         self.pem = key.private_bytes(*encoding).decode()
@@ -101,11 +97,20 @@ class Sandbox(ThreadingHTTPServer):
         if not self._is_signed(method, path, headers, body):
             return Answer.error(401, "NotAuthenticated")
         if (method, path) != ("POST", f"{CATALOG_PATH}/dataAssets/{DATA_ASSET_KEY}/actions/importLineage"):
-            return self.other_call(method, path, body)
+            return self.harvest_call(method, path, headers, body) or self.other_call(method, path, body)
         token = headers.get("opc-retry-token", "")
         if len(token) > 64 or (event := _event(body)) is None:
             return Answer.error(400, "InvalidParameter")
         return self.import_lineage(event, token)
+
+    def harvest_call(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> Answer | None:
+        if not self.harvest:
+            return None
+        path, _, query = path.removeprefix(f"{CATALOG_PATH}/").partition("?")
+        if path == "dataAssets":
+            return Answer(200, {"items": [_ASSET, ASSET]})
+        content = json.loads(body or "{}")
+        return self.harvest.answer(method, path, dict(parse_qsl(query)), content, headers.get("if-match"))
 
     def other_call(self, method: str, path: str, body: bytes) -> Answer:
         found = _RESOURCES.get(path.partition("?")[0]) if method == "GET" else None

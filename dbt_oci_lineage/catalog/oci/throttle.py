@@ -1,6 +1,7 @@
 """How many calls may be in flight, and how long to wait after a failure."""
 
 import random
+import threading
 import time
 
 from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
@@ -41,3 +42,26 @@ class Throttle:
 
     def reset(self) -> None:
         self._streak, self._paused_until = 0, 0.0
+
+
+class Turns:
+    """A throttle for threads that each make their own calls."""
+
+    def __init__(self, concurrency: int) -> None:
+        self._throttle = Throttle(concurrency)
+        self._changed = threading.Condition()
+        self._in_flight = 0
+
+    def begin(self) -> float:
+        """Waits until one more call is allowed, and gives the time."""
+        with self._changed:
+            while self._in_flight >= self._throttle.calls_allowed:
+                self._changed.wait(0.05)  # a pause ends with no signal
+            self._in_flight += 1
+        return time.monotonic()
+
+    def end(self, failure: Reply | None, began_at: float) -> None:
+        with self._changed:
+            self._in_flight -= 1
+            self._throttle.note(failure or Reply(Verdict.ACCEPTED), began_at)
+            self._changed.notify()

@@ -82,6 +82,13 @@ MIGRATIONS = (
     alter table ledger add newest_at real not null default 0;  -- the time of the job's newest event that was sent
     update ledger set newest_at = accepted_at where facts is not null;
     create table accepted (id integer primary key);  -- events, so that the process which stored one can tell
+    create table annotations (  -- what `annotate` wrote on each harvested table
+        destination text not null,  -- the catalog's OCID
+        project text not null,
+        harvested_table text not null,
+        written text not null,
+        primary key (destination, project, harvested_table)
+    ) without rowid;
     """,
 )
 

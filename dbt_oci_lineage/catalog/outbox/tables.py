@@ -15,6 +15,7 @@ from dbt_oci_lineage.util.enums import EventType
 
 class Row(Struct, frozen=True, omit_defaults=True):
     table: ClassVar[str]
+    primary_key: ClassVar[str] = "id"
     destination: str
 
 
@@ -51,6 +52,7 @@ class EventRow(JobRow, frozen=True):
 
 class LedgerRow(JobRow, frozen=True):
     table = "ledger"
+    primary_key = "destination, job_name, job_namespace"
     accepted_at: float
     newest_at: float = 0.0
     fingerprint: bytes | None = None
@@ -71,6 +73,14 @@ class RunRow(Row, frozen=True):
     project: str | None = None
     accepted: int = 0
     unchanged: int = 0
+
+
+class AnnotationRow(Row, frozen=True):
+    table = "annotations"
+    primary_key = "destination, project, harvested_table"
+    project: str
+    harvested_table: str
+    written: str  # JSON, or empty once nothing there is ours
 
 
 R = TypeVar("R", bound=Row)
@@ -96,10 +106,8 @@ class Tables:
         names = row.__struct_fields__
         marks = ", ".join("?" for _ in names)
         updates = ", ".join(f"{name} = excluded.{name}" for name in names)
-        key = "destination, job_name, job_namespace" if isinstance(row, LedgerRow) else "id"
-        insert = (
-            f"insert into {row.table} ({', '.join(names)}) values ({marks}) on conflict ({key}) do update set {updates}"
-        )
+        insert = f"insert into {row.table} ({', '.join(names)}) values ({marks})"
+        insert += f" on conflict ({row.primary_key}) do update set {updates}"
         id = self._db.execute(
             insert, msgspec.to_builtins(msgspec.structs.astuple(row), builtin_types=[bytes])
         ).lastrowid

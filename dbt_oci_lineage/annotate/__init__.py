@@ -1,0 +1,1 @@
+"""Writing what dbt knows onto the tables that the catalog has harvested."""

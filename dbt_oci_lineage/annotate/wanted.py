@@ -1,0 +1,143 @@
+"""What dbt says of each table and column, as it is to stand in the catalog."""
+
+import re
+from collections.abc import Iterable, Mapping
+from datetime import timezone
+
+from msgspec import Struct
+
+from dbt_oci_lineage.catalog.oci import metadata
+from dbt_oci_lineage.catalog.oci.metadata import CODE, DESCRIPTION, HEALTH, LAST_BUILT, OWNER, PROPERTIES
+from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.graph.model import Column, Graph, Table, is_built
+from dbt_oci_lineage.graph.states import state_of
+from dbt_oci_lineage.pipeline.exclusion import Exclusion
+
+CUT_MARK = " [cut: dbt has the rest]"
+TIME_FORMAT = "%Y-%m-%d %H:%M UTC"
+
+
+class Wanted(Struct, frozen=True):
+    """Of one table or column. What is not known is left out or None, and stays in the catalog as it is."""
+
+    texts: Mapping[str, str] = {}  # by field. An empty one removes ours.
+    tags: tuple[str, ...] | None = None
+
+    @property
+    def has_content(self) -> bool:
+        return any(self.texts.values()) or bool(self.tags)
+
+
+NOTHING = Wanted(dict.fromkeys((DESCRIPTION, *PROPERTIES), ""), ())
+NOTHING_ON_A_COLUMN = Wanted({DESCRIPTION: ""}, ())
+
+
+class WantedTable(Struct, frozen=True):
+    node: str
+    name: str  # the dataset's
+    label: str
+    itself: Wanted = NOTHING
+    columns: Mapping[str, Wanted] = {}
+    other_columns: Wanted = NOTHING_ON_A_COLUMN
+
+
+class Annotations:
+    def __init__(self, graph: Graph, exclusion: Exclusion, omitted_facets: Iterable[str]) -> None:
+        self.withheld: list[str] = []  # where a text is left out, because it names an excluded table
+        self._graph, self._exclusion = graph, exclusion
+        self._omitted = {name.lower() for name in omitted_facets}
+        self._columns = {(table.id, column.name): column for table in graph.tables.values() for column in table.columns}
+
+    def is_excluded(self, table: Table) -> bool:
+        return self._exclusion.has_node(table.node or "") or self._exclusion.has_table(table.namespace, table.name)
+
+    def of(self, table: Table) -> WantedTable:
+        names = [table.name, table.label, table.node or "", *(column.name for column in table.columns)]
+        texts = {LAST_BUILT: _last_built(table), HEALTH: self._health(table, names)}
+        # These two are also in our own facets, which `omit_facets` leaves in place.
+        texts[OWNER] = "" if "ownership" in self._omitted else ", ".join(table.owners)
+        texts[CODE] = "" if self._omitted & {"sourcecodelocation", "dbt_node"} else table.url or table.file
+        if not _is_described(table):
+            itself = self._safe(table.label, texts, None, names)
+            return WantedTable(table.node or "", table.name, table.label, itself, other_columns=Wanted())
+        itself = self._safe(table.label, texts | {DESCRIPTION: table.description or ""}, table.tags, names)
+        columns = {column.name: self._of_column(table, column, names) for column in table.columns}
+        others = NOTHING_ON_A_COLUMN if table.has_schema else Wanted()
+        return WantedTable(table.node or "", table.name, table.label, itself, columns, others)
+
+    def _of_column(self, table: Table, column: Column, names: list[str]) -> Wanted:
+        label = f"{table.label}.{column.name}"
+        described = self._described_origin(table, column)
+        if described is None:
+            return self._safe(label, {}, column.tags, names)
+        origin, origin_column = described
+        note = ""
+        if origin_column is not column and origin_column.description:
+            note = f"\n\nInherited from {origin.label}.{origin_column.name}."
+        texts = {DESCRIPTION: origin_column.description or ""}
+        return self._safe(label, texts, column.tags, [*names, origin.label, origin_column.name], note)
+
+    def _described_origin(self, table: Table, column: Column) -> tuple[Table, Column] | None:
+        """Follows an unchanged column upstream until it has a description. None if the events end before that."""
+        seen = set()
+        while not column.description and (table.id, column.name) not in seen:
+            seen.add((table.id, column.name))
+            if not _is_described(table):
+                return None
+            if len(column.origins) != 1 or (edge := column.origins[0]).kind != "IDENTITY":
+                break
+            origin = self._columns.get((edge.table, edge.column))
+            if not origin or self.is_excluded(self._graph.tables[edge.table]):
+                break
+            table, column = self._graph.tables[edge.table], origin
+        return table, column
+
+    def _health(self, table: Table, names: list[str]) -> str | None:
+        """It has no error message, since a database's errors may quote the data."""
+        if not (trouble := self._graph.troubles.get(table.id)):
+            return state_of(self._graph, table)
+        is_private = self.is_excluded(self._graph.tables[trouble.root]) or self._exclusion.is_named_in(
+            trouble.cause, names
+        )
+        return f"{trouble.state}: {'the cause is not shown' if is_private else trouble.cause}"
+
+    def _safe(
+        self, label: str, texts: Mapping[str, str | None], tags: Iterable[str] | None, names: list[str], note: str = ""
+    ) -> Wanted:
+        """With no secret and no excluded table, and no longer than the service allows."""
+
+        def safe(field: str, text: str, most_bytes: int, ending: str = "") -> str:
+            if self._exclusion.is_named_in(text + ending, names):
+                self.withheld.append(f"{label} ({field})")
+                return ""
+            return _cut(secrets.scrub(text).strip(), most_bytes - len(ending.encode())) + ending
+
+        safe_texts = {
+            field: safe(field, text, metadata.MOST_DESCRIPTION_BYTES, note)
+            if field == DESCRIPTION
+            else safe(field, text, metadata.MOST_VALUE_BYTES)
+            for field, text in texts.items()
+            if text is not None
+        }
+        if tags is None:
+            return Wanted(safe_texts)
+        # `meta` with a value is held as `KEY: VALUE`. It is often another tool's configuration, so it is left out.
+        safe_tags = [safe("tag", tag, metadata.MOST_TAG_BYTES) for tag in tags if ": " not in tag]
+        return Wanted(safe_texts, tuple({tag.lower(): tag for tag in safe_tags if tag}.values()))
+
+
+def _is_described(table: Table) -> bool:
+    """A model's events lack its descriptions if it has never been built or synced here."""
+    return not is_built(table.node) or table.definition is not None
+
+
+def _last_built(table: Table) -> str | None:
+    return table.built_at.astimezone(timezone.utc).strftime(TIME_FORMAT) if table.built_at else None
+
+
+def _cut(text: str, most_bytes: int) -> str:
+    if len(text.encode()) <= most_bytes:
+        return text
+    start = text.encode()[: most_bytes - len(CUT_MARK) + 1].decode(errors="ignore")
+    whole_words = re.sub(r"\s+\S{0,80}$", "", start)  # a language may have no spaces
+    return (whole_words if whole_words != start else start[:-1]) + CUT_MARK

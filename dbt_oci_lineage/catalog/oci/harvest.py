@@ -1,0 +1,59 @@
+"""Finding the table that the catalog has harvested for one of our datasets."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from dbt_oci_lineage.catalog.oci.resources import CallFailed, DataAsset, Entity, Resources
+
+
+class Table(NamedTuple):
+    namespace: str
+    name: str
+
+    @property
+    def place(self) -> tuple[str, str] | None:
+        """Its schema and its own name. A file has no such place."""
+        parts = self.name.split(".")
+        return (parts[-2], parts[-1]) if len(parts) > 1 and "/" not in self.name else None
+
+
+class Harvested(NamedTuple):
+    asset: DataAsset
+    schema: str
+    entity: Entity
+
+
+class Harvest:
+    """What every data asset holds in the schemas of these tables. Each schema is listed once."""
+
+    def __init__(self, resources: Resources, tables: Iterable[Table]) -> None:
+        self.problem: str | None = None  # why some may be missing
+        self._schemas = {table.place[0].lower() for table in tables if table.place}
+        self._tables: dict[tuple[str, str], list[Harvested]] = defaultdict(list)
+        try:
+            assets = resources.data_assets()
+        except CallFailed as error:
+            self.problem, assets = str(error), []
+        own_key = resources.client.destination.data_asset_key
+        provider_type = next((asset.type_key for asset in assets if asset.key == own_key), None)
+        for asset in assets:
+            if asset.key != own_key and not (provider_type and asset.type_key == provider_type):
+                self._add(resources, asset)
+
+    def find(self, table: Table) -> list[Harvested]:
+        schema, name = table.place or ("", "")
+        found = self._tables.get((schema.lower(), name.lower()), [])
+        if len({each.asset.key for each in found}) == 1:  # Oracle may have both ORDERS and "Orders"
+            return [each for each in found if (each.schema, each.entity.name) == (schema, name)] or found
+        return found
+
+    def _add(self, resources: Resources, asset: DataAsset) -> None:
+        try:
+            folders = [folder for folder in resources.folders(asset) if folder.name.lower() in self._schemas]
+            for folder in folders:
+                for entity in resources.entities(asset, folder):
+                    found = Harvested(asset, folder.name, entity)
+                    self._tables[folder.name.lower(), entity.name.lower()].append(found)
+        except CallFailed as error:
+            self.problem = f"Data asset {asset.name} cannot be listed. {error}"

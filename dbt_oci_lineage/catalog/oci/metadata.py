@@ -1,0 +1,175 @@
+"""Descriptions, tags and custom properties of harvested tables and columns.
+
+No real catalog has answered these calls. Every guess about them is in this file, and is marked as one.
+"""
+
+import uuid
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from oci.data_catalog import models
+
+from dbt_oci_lineage.catalog.oci import policy
+from dbt_oci_lineage.catalog.oci.connection import Response
+from dbt_oci_lineage.catalog.oci.resources import CallFailed, Named, Resources, Shape
+
+NAMESPACE = "dbt"
+DESCRIPTION = "description"
+PROPERTIES = OWNER, LAST_BUILT, HEALTH, CODE = "Owner", "Last built", "Health", "Code"
+
+# A guess: the SDK states no limits. These are bytes of UTF-8.
+MOST_DESCRIPTION_BYTES, MOST_VALUE_BYTES, MOST_TAG_BYTES = 4000, 1000, 255
+# A guess: an update with an old etag gets OCI's usual answer.
+CHANGED_SINCE_READ = 412
+
+_EDITS = ("update_entity", "update_attribute")
+_EDITS_OF_TAGS = ("create_entity_tag", "create_attribute_tag", "delete_entity_tag", "delete_attribute_tag")
+_READS = ("get_entity", "get_attribute", "list_attributes", "list_entity_tags", "list_attribute_tags")
+_DEFINITIONS = ("create_namespace", "create_custom_property", "associate_custom_property")
+
+
+def as_stored(text: str | None) -> str:
+    """For comparing. A guess: the catalog may change white space, and nothing else."""
+    return " ".join((text or "").split())
+
+
+class Address(NamedTuple):
+    """Of an entity, or of one of its attributes."""
+
+    asset: str
+    entity: str
+    attribute: str | None = None
+
+    @property
+    def kind(self) -> str:
+        return "attribute" if self.attribute else "entity"
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(filter(None, self))
+
+
+class Member(Shape, frozen=True):
+    """A custom property, with its value on one item."""
+
+    key: str | None = None
+    display_name: str | None = None
+    namespace_name: str | None = None
+    value: str | None = None
+
+
+class Item(Named, frozen=True, kw_only=True):
+    """An entity or an attribute."""
+
+    key: str
+    type_key: str | None = None
+    description: str | None = None
+    custom_property_members: list[Member] | None = None
+
+    def texts(self, properties: Mapping[str, str]) -> dict[str, str]:
+        """By field. `properties` has our properties' keys, by name."""
+        values = {member.key: member.value or "" for member in self.custom_property_members or ()}
+        return {DESCRIPTION: self.description or ""} | {name: values.get(key, "") for name, key in properties.items()}
+
+
+class Tag(Shape, frozen=True):
+    key: str
+    name: str | None = None
+    term_key: str | None = None  # if it is a link to a glossary term
+
+
+class _Defined(Named, frozen=True, kw_only=True):
+    key: str
+
+
+class _Type(Shape, frozen=True):
+    custom_properties: list[Member] | None = None
+
+
+class Metadata(Resources):
+    # A guess, for namespaces: Oracle's list of permissions does not name these calls.
+    rights = (
+        Resources.rights
+        | dict.fromkeys(_READS, policy.READ_ASSETS)
+        | dict.fromkeys((*_EDITS, *_EDITS_OF_TAGS), policy.USE_ASSETS)
+        | dict.fromkeys(("list_namespaces", "list_custom_properties", *_DEFINITIONS), policy.MANAGE_NAMESPACES)
+    )
+
+    def item(self, address: Address) -> tuple[Item, str]:
+        """With its etag."""
+        item, response = self._one(f"get_{address.kind}", Item, self._id, *address.keys)
+        if not (etag := response.headers.get("etag")):
+            raise CallFailed("The catalog gave no etag, so an update could replace someone's edit.", response)
+        return item, etag
+
+    def attributes(self, entity: Address) -> list[Item]:
+        return self._items("list_attributes", Item, *entity.keys, lifecycle_state="ACTIVE")
+
+    def update(
+        self, address: Address, item: Item, etag: str, texts: Mapping[str, str], keys: Mapping[str, str]
+    ) -> None:
+        """Sets these fields, and sends the others back, since the catalog may replace where it could merge.
+
+        A guess: an empty text clears a field.
+        """
+        members = {each.key: each for each in item.custom_property_members or () if each.value}
+        members |= {key: Member(key, name, NAMESPACE, texts[name]) for name, key in keys.items() if name in texts}
+        usages = [
+            models.CustomPropertySetUsage(
+                key=each.key, display_name=each.display_name, namespace_name=each.namespace_name, value=each.value
+            )
+            for each in members.values()
+        ]
+        shape = models.UpdateAttributeDetails if address.attribute else models.UpdateEntityDetails
+        details = shape(description=texts.get(DESCRIPTION, item.description), custom_property_members=usages or None)
+        self._one(f"update_{address.kind}", Item, self._id, *address.keys, details, if_match=etag)
+
+    def tags(self, address: Address) -> list[Tag]:
+        return self._items(f"list_{address.kind}_tags", Tag, *address.keys, lifecycle_state="ACTIVE")
+
+    def add_tag(self, address: Address, name: str) -> None:
+        self._create(f"create_{address.kind}_tag", *address.keys, models.CreateTagDetails(name=name))
+
+    def delete_tag(self, address: Address, tag: Tag) -> None:
+        self._one(f"delete_{address.kind}_tag", object, self._id, *address.keys, tag.key)
+
+    def properties(self) -> dict[str, str]:
+        """The keys of those of our custom properties that exist, by name."""
+        if not (namespace := self._namespace()):
+            return {}
+        found = self._items("list_custom_properties", _Defined, namespace)
+        return {name: key for name in PROPERTIES if (key := _first(found, name))}
+
+    def create_properties(self) -> dict[str, str]:
+        """Names need not be unique, so each is listed again: two runs at once then choose the same one."""
+        if not self._namespace():
+            self._create("create_namespace", models.CreateNamespaceDetails(display_name=NAMESPACE))
+        if namespace := self._namespace():
+            existing = self.properties()
+            for name in (name for name in PROPERTIES if name not in existing):
+                # TEXT for Last built too, since the format of DATE is not stated.
+                details = models.CreateCustomPropertyDetails(
+                    display_name=name, data_type="TEXT", is_editable=True, is_filterable=True, is_shown_in_list=True
+                )
+                self._create("create_custom_property", namespace, details)
+        if len(found := self.properties()) < len(PROPERTIES):
+            raise CallFailed("The catalog does not list the custom properties yet. Run this again.", Response())
+        return found
+
+    def associate(self, type_key: str, keys: Mapping[str, str]) -> None:
+        """A guess: a type needs this before its items take a value. The list may replace, so it has the others too."""
+        found = self._one("get_type", _Type, self._id, type_key)[0].custom_properties or []
+        existing = [each.key for each in found if each.key]
+        if missing := [key for key in keys.values() if key not in existing]:
+            details = models.TypeCustomPropertyDetails(custom_property_ids=[*existing, *missing])
+            self._create("associate_custom_property", type_key, details)
+
+    def _namespace(self) -> str | None:
+        return _first(self._items("list_namespaces", _Defined, display_name=NAMESPACE), NAMESPACE)
+
+    def _create(self, operation: str, *args: Any) -> None:
+        self._one(operation, object, self._id, *args, opc_retry_token=uuid.uuid4().hex)
+
+
+def _first(found: list[_Defined], name: str) -> str | None:
+    return min((each.key for each in found if each.name == name and each.exists), default=None)
