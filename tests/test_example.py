@@ -98,8 +98,9 @@ def test_the_projects_words_travel_with_its_tables(example):
 def test_the_summary_is_on_stderr_and_our_queries_are_in_no_log(example):
     assert "dbt-oci" not in example.build.stdout
     assert example.build.stderr.splitlines()[-2:] == [
-        "dbt-oci: Lineage of 8 tables, 39 columns (32 with an origin), 9 checks in target/openlineage.jsonl.",
-        "dbt-oci: 15 events accepted for import by data asset 00000000-0000-4000-8000-000000000000.",
+        "dbt-oci: Recorded the lineage of 8 tables, 39 columns (32 traced to their origins), 9 test results in "
+        "target/openlineage.jsonl.",
+        "dbt-oci: The catalog accepted 15 events for import into data asset 00000000-0000-4000-8000-000000000000.",
     ]
     assert "column_index" not in (example.project / "logs/dbt.log").read_text()
 
@@ -128,10 +129,10 @@ def test_later_commands_add_to_the_picture(built):
     (built.project / "models/marts/marts.yml").unlink()
     steps = built.root / "steps.md"
     run = built.run("run", "-s", "fct_trips", "--oci-sandbox", env={"GITHUB_STEP_SUMMARY": steps})
-    assert "the sandbox, a stand-in on this machine" in run.stderr
-    assert "2 events accepted" in steps.read_text()
+    assert "Nothing went to OCI" in run.stderr
+    assert "Sent 2 events to the sandbox" in steps.read_text()
     assert run.received == []
-    assert "Not known" not in run.stderr
+    assert "could not work out" not in run.stderr
     assert set(writers(run.events)) == set(READS) - {"dim_riders"}
     trips = writers(run.events)["fct_trips"]
     assert states(run.events, ".fct_trips") == ["START", "COMPLETE"]

@@ -63,10 +63,10 @@ class _TakesFiles(SettingsCommand):
     metavar="FILE...",
     help="This build's events. Default: openlineage.jsonl.",
 )
-@click.option("--compile", "compiles", is_flag=True, help="Compare `dbt compile` in place of a build.")
+@click.option("--compile", "compiles", is_flag=True, help="Check the change with `dbt compile`, building nothing.")
 @click.option("--defer", "defers", is_flag=True, help="With --compile: dbt's --defer.")
 @click.option("--state", metavar="DIR", help="With --compile: dbt's --state.")
-@click.option("--accept", multiple=True, metavar="NAME", help="Let the breaks of this table or table.column through.")
+@click.option("--accept", multiple=True, metavar="NAME", help="Allow breaking changes to this table or table.column.")
 @click.option("--format", "form", type=click.Choice(["text", "markdown", "json"]), default="text", show_default=True)
 @click.option("--fail-on-breaking", "fails", is_flag=True, help="Exit 1 if something downstream would break.")
 @click.option(
@@ -106,7 +106,7 @@ def impact(
         )
     tags = [each.removeprefix("tag:") for each in spreads]
     if (compiles and files) or ((defers or state) and not compiles):
-        raise UserError("--defer and --state go with --compile, and --events without it.")
+        raise UserError("--defer and --state need --compile, and --events cannot be used with it.")
     baselines = (*baselines, *map(Path, names)) if baselines else ()
     targets = list(filter(None, map(lineage.target_in, baselines)))
     if as_of and baselines and not targets:
@@ -194,7 +194,9 @@ def _compared(
     from dbt_oci_lineage.impact.selectors import plain_name
 
     if current.error:
-        raise UserError(f"Nothing is compared, since dbt's last run failed before any node: {one_line(current.error)}")
+        raise UserError(
+            f"Nothing was compared, because dbt's last run failed before any node: {one_line(current.error)}"
+        )
     both = dataclasses.replace(baseline, projects=(*baseline.projects, *current.projects))
     names = {given: plain_name(both, given) for given in accept}
     found = compare(baseline, current, list(names.values()), compiled, tags)

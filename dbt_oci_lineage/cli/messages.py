@@ -54,7 +54,7 @@ class _Handler(logging.Handler):
         elif (text := record.getMessage()) not in self._said:
             self._said.add(text)
             if len(self._said) <= _MAX_WARNINGS:
-                say(text if len(self._said) < _MAX_WARNINGS else "More warnings are left out.", is_trouble=True)
+                say(text if len(self._said) < _MAX_WARNINGS else "More warnings are not shown.", is_trouble=True)
 
 
 _HANDLER = _Handler()

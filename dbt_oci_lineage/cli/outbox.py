@@ -15,7 +15,7 @@ from dbt_oci_lineage.util.text import count
 
 @click.group()
 def outbox() -> None:
-    """See, send or drop the events not yet accepted."""
+    """List, send or delete the events that the catalog has not accepted."""
 
 
 @outbox.command("list", cls=SettingsCommand)
@@ -52,7 +52,7 @@ def list_(project: Project, as_json: bool) -> None:
 @click.option("--from", "origin", metavar="ID", help="With --adopt: the catalog_id or data_asset_key that they have.")
 @in_project
 def flush(project: Project, rejected: bool, adopt: bool, origin: str | None) -> None:
-    """Send what is waiting, now."""
+    """Send the waiting events now."""
     from dbt_oci_lineage.catalog.outbox.storage import State
     from dbt_oci_lineage.commands import outbox
 
@@ -63,10 +63,11 @@ def flush(project: Project, rejected: bool, adopt: bool, origin: str | None) -> 
     receipts, left, outdated = flushed.receipts, flushed.left, flushed.outdated
     summary.say(line for receipt in receipts for line in summary.delivered(receipt, counts_apart=False))
     if outdated:
-        why = "not tried, since the catalog has newer lineage of the same jobs"
-        messages.say(f"{count(outdated, 'rejected event')} {why}. Run `dbt-oci outbox drop --rejected`.", True)
+        why = f"Skipped {count(outdated, 'rejected event')}, because the catalog has newer lineage of the same jobs"
+        messages.say(f"{why}. To delete them, run `dbt-oci outbox drop --rejected`.", True)
     elif (earlier := left[State.REJECTED] - sum(len(receipt.rejected) for receipt in receipts)) > 0:
-        messages.say(f"{count(earlier, 'event')} rejected earlier. Add --rejected to try again, or drop them.", True)
+        fix = "Add --rejected to try again, or run `dbt-oci outbox drop --rejected`"
+        messages.say(f"The outbox still has {count(earlier, 'event')} that the catalog rejected. {fix}.", True)
     if flushed.problem:
         messages.say(flushed.problem, is_trouble=True)
     elif not (receipts or left):
@@ -76,8 +77,8 @@ def flush(project: Project, rejected: bool, adopt: bool, origin: str | None) -> 
 
 @outbox.command(cls=SettingsCommand)
 @click.argument("events", nargs=-1)
-@click.option("--rejected", is_flag=True, help="Drop rejected events only.")
-@click.option("--all", "everything", is_flag=True, help="Drop every event.")
+@click.option("--rejected", is_flag=True, help="Delete only rejected events.")
+@click.option("--all", "everything", is_flag=True, help="Delete every event.")
 @in_project
 def drop(project: Project, events: tuple[str, ...], rejected: bool, everything: bool) -> None:
     """Delete events for good. EVENTS are ids, job names or patterns such as '*.orders'."""
@@ -85,7 +86,7 @@ def drop(project: Project, events: tuple[str, ...], rejected: bool, everything: 
     from dbt_oci_lineage.commands.outbox import outbox_of
 
     if not (events or rejected or everything):
-        raise UserError("Say what to drop: ids or job names from `dbt-oci outbox list`, --rejected, or --all.")
+        raise UserError("Say what to delete: ids or job names from `dbt-oci outbox list`, --rejected, or --all.")
     with outbox_of(project.settings.checked(), project.name_if_found, must_save=True) as stored:
         found = [
             e for e in stored.entries() if e.state is State.REJECTED or (e.state is State.WAITING and not rejected)
@@ -96,4 +97,4 @@ def drop(project: Project, events: tuple[str, ...], rejected: bool, everything: 
                 raise UserError(f"Nothing in the outbox matches {word!r}. See `dbt-oci outbox list`.")
             chosen |= ids
         stored.remove(chosen)
-    messages.say(f"Dropped {count(len(chosen), 'event')}.")
+    messages.say(f"Deleted {count(len(chosen), 'event')}.")

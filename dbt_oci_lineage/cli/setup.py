@@ -66,8 +66,8 @@ def setup(project: Project, compartment: str | None, asset: str | None, yes: boo
     key = _data_asset(Resources(client, catalog_id), asset, settings, yes).key
     to, kind = replace(client.destination, catalog_id=catalog_id, data_asset_key=key), client.credentials.kind
     _write(folder, target, _keys(to, settings), settings)
-    click.echo(f"\nWhoever runs dbt needs this IAM policy:\n\n    {policy.to_import(kind, to)}")
-    click.echo("\nWith these too, `dbt-oci status` can follow imports and verify tables:\n")
+    click.echo(f"\nThe user or machine that runs dbt needs this IAM policy:\n\n    {policy.to_import(kind, to)}")
+    click.echo("\nWith these too, `dbt-oci status` can check imports and verify tables:\n")
     click.echo("".join(f"    {statement}\n" for statement in policy.to_read(kind, catalog_id)))
     click.echo("Only if you want `dbt-oci annotate`, which writes descriptions and tags, also add:\n")
     click.echo("".join(f"    {statement}\n" for statement in policy.to_annotate(kind, catalog_id)))

@@ -49,7 +49,7 @@ def status(project: Project, as_json: bool, verify: bool) -> None:
         for line in (*_runs(found, settings), *_imports(found), *(_tables(tables) if verify else ())):
             click.echo(messages.printable(line))
     for problem in found.problems:
-        messages.say(f"Some imports cannot be followed. {problem}")
+        messages.say(f"The status of some imports could not be read. {problem}")
     for suggestion in suggestions:
         click.echo(messages.printable("\n".join(_suggested(suggestion))), err=as_json)
     has_failed = found.failed_imports or any(table.verdict == "not linked" for table in tables)
@@ -108,13 +108,13 @@ def _table(runs: Sequence[RecentRun]) -> Iterator[str]:
 
 def _imports(found: Status) -> Iterator[str]:
     if found.succeeded_imports:
-        yield f"{count(found.succeeded_imports, 'import')} succeeded since the last look."
+        yield f"{count(found.succeeded_imports, 'import')} succeeded since status was last run."
     if found.open_imports:
-        yield f"{count(found.open_imports, 'import')} accepted, and not yet seen to end."
+        yield f"{count(found.open_imports, 'import')} accepted, with no result yet."
     if found.failed_imports:
         yield f"{count(len(found.failed_imports), 'import')} failed. The next run of each job sends it again:"
     elif found.runs and not (found.succeeded_imports or found.open_imports):
-        yield "No import is open or has failed."
+        yield "No import is pending, and none has failed."
     for failed in found.failed_imports:
         resent = " (sent again since)" if failed.is_resent else ""
         yield f"  {failed.job_name}: {failed.message}{resent}"
@@ -143,6 +143,6 @@ def _suggested(suggestion: Suggestion) -> Iterator[str]:
     yield f"  our name        {suggestion.table.namespace} {suggestion.table.name}"
     yield f"  its properties  {suggestion.problem or properties or 'no host, port or database'}"
     if suggestion.settings:
-        yield f"Only a suggestion, as Oracle gives no rule: try this in {FILE_NAME}, then `dbt-oci sync`."
+        yield f"Oracle does not say how names are matched. You could try this in {FILE_NAME}, then run `dbt-oci sync`."
         lines = yaml.safe_dump(suggestion.settings, sort_keys=False, allow_unicode=True, default_flow_style=False)
         yield textwrap.indent(lines.rstrip(), "    ")

@@ -52,57 +52,64 @@ def show_problems(problems: Sequence[str]) -> None:
 def _capped(problems: Sequence[str]) -> Iterator[Line]:
     yield from ((text, True) for text in problems[:_MAX_PROBLEMS])
     if len(problems) > _MAX_PROBLEMS:
-        yield f"{len(problems) - _MAX_PROBLEMS:,} more are not shown.", True
+        yield f"{len(problems) - _MAX_PROBLEMS:,} more problems are not shown.", True
 
 
 def delivered(receipt: "Receipt", counts_apart: bool = True) -> Iterator[Line]:
-    where = f"data asset {receipt.to.data_asset_key}"
-    where = "the sandbox, a stand-in on this machine. Nothing went to OCI" if receipt.is_sandbox else where
     if receipt.accepted or not (receipt.problem or receipt.rejected or receipt.waiting):
-        own = receipt.accepted - receipt.earlier if counts_apart else receipt.accepted
-        earlier = f", and {receipt.earlier:,} of earlier runs," if counts_apart and receipt.earlier else ""
-        unchanged = f" {count(receipt.unchanged, 'job')} unchanged, so not sent." if receipt.unchanged else ""
-        yield f"{count(own, 'event')}{earlier} accepted for import by {where}.{unchanged}", False
-    elif receipt.unchanged:
-        yield f"{count(receipt.unchanged, 'job')} unchanged, so not sent.", False
+        yield _accepted(receipt, counts_apart), False
+    if receipt.unchanged:
+        yield f"Skipped {count(receipt.unchanged, 'unchanged job')}, which the catalog already has.", False
     for target, events in receipt.skipped.items():
-        why = f"{count(events, 'event')} of target {target} left in the outbox, since it no longer publishes here"
-        yield f"{why}. See `dbt-oci outbox list`, then `drop` or `flush`.", True
+        why = f"Did not send {count(events, 'event')} of target {target}, which no longer publishes to this data asset"
+        yield f"{why}. `dbt-oci outbox flush` sends them, and `dbt-oci outbox drop` deletes them.", True
     if receipt.problem:
         yield receipt.problem, True
     if receipt.waiting:
         outbox = f"shared state {receipt.shared_state}" if receipt.shared_state else "the outbox"
-        yield f"{count(receipt.waiting, 'event')} kept in {outbox}, for the next run or `dbt-oci outbox flush`.", True
+        retry = "The next run will try again, or you can run `dbt-oci outbox flush`"
+        yield f"Saved {count(receipt.waiting, 'undelivered event')} in {outbox}. {retry}.", True
     if receipt.unsaved:
-        yield f"{count(receipt.unsaved, 'event')} neither accepted nor stored. Send again with `dbt-oci publish`.", True
+        fix = "To try again, run `dbt-oci publish` on the events' file, such as target/openlineage.jsonl"
+        yield f"{count(receipt.unsaved, 'event')} could be neither sent nor saved. {fix}.", True
     for entry in receipt.rejected[:_MAX_NAMED]:
         request = f" (opc-request-id {entry.request_id})" if entry.request_id else ""
         yield f"Rejected: {entry.job_name}. {entry.reason}{request}", True
     if receipt.rejected:
-        yield f"{count(len(receipt.rejected), 'rejected event')} set aside; see `dbt-oci outbox list`.", True
+        fix = "After a fix, run `dbt-oci outbox flush --rejected`"
+        yield f"Saved {count(len(receipt.rejected), 'rejected event')} in the outbox. {fix}.", True
+
+
+def _accepted(receipt: "Receipt", counts_apart: bool) -> str:
+    events = count(receipt.accepted, "event")
+    if counts_apart and receipt.earlier:
+        events = f"{count(receipt.accepted - receipt.earlier, 'event')}, and {receipt.earlier:,} from earlier runs,"
+    if receipt.is_sandbox:
+        return f"Sent {events} to the sandbox, a stand-in for the catalog on this machine. Nothing went to OCI."
+    return f"The catalog accepted {events} for import into data asset {receipt.to.data_asset_key}."
 
 
 def of_files(published: "Published") -> Iterator[Line]:
     read, report = published.read, published.report
     wanted = report.settings.event_types
-    text = f"{count(read.total(), 'event')} read"
+    text = f"Read {count(read.total(), 'event')}"
     if left_out := sum(number for kind, number in read.items() if kind not in wanted):
-        text += f"; {left_out:,} left out, as event_types is {', '.join(wanted)}"
+        text += f", and skipped {left_out:,} because event_types is {', '.join(wanted)}"
     yield f"{text}.", False
     if published.without_a_run:
         kinds = " and ".join(count(number, kind) for kind, number in published.without_a_run.items())
-        yield f"{kinds} skipped, since only run events are sent.", False
+        yield f"Skipped {kinds}, because only run events are sent.", False
     yield from ((warning, True) for warning in report.warnings)
     yield from _excluded(report)
     for receipt in report.receipts:
         yield from delivered(receipt)
     if not report.receipts:
-        yield "Nothing was sent, since dry_run is on.", False
+        yield "Nothing was sent, because dry_run is on.", False
 
 
 def _excluded(report: RunReport) -> Iterator[Line]:
     if report.excluded_tables:
-        yield f"{count(report.excluded_tables, 'table')} excluded from what is sent.", False
+        yield f"The `exclude` setting kept {count(report.excluded_tables, 'table')} out of what was sent.", False
 
 
 def synced(report: RunReport, retires: bool) -> Iterator[Line]:
@@ -110,11 +117,11 @@ def synced(report: RunReport, retires: bool) -> Iterator[Line]:
         yield f"Retiring {count(len(withdrawn), 'job')} that named excluded tables: {some(withdrawn)}.", False
     if not report.stale_jobs:
         return
-    jobs = f"{count(len(report.stale_jobs), 'job')} that the project no longer has: {some(report.stale_jobs)}"
+    jobs = f"{count(len(report.stale_jobs), 'job')} of deleted or moved models: {some(report.stale_jobs)}"
     if retires:
         yield f"Retiring {jobs}.", False
     else:
-        yield f"The catalog holds {jobs}. `dbt-oci sync --retire` retires them.", False
+        yield f"The catalog still has {jobs}. To remove their lineage, run `dbt-oci sync --retire`.", False
 
 
 def how_to_publish(settings: Settings) -> str:
@@ -129,27 +136,30 @@ def _built(report: RunReport) -> Iterator[Line]:
     if report.events_file is None and not counts.tables:
         return
     parts = [count(counts.tables, "table")] if counts.tables or not counts.checks else []
-    parts += [f"{count(counts.columns, 'column')} ({counts.traced:,} with an origin)"] if counts.columns else []
-    parts += [count(counts.checks, "check")] if counts.checks else []
+    parts += (
+        [f"{count(counts.columns, 'column')} ({counts.traced:,} traced to their origins)"] if counts.columns else []
+    )
+    parts += [count(counts.checks, "test result")] if counts.checks else []
     left_out = [f"{counts.failed:,} failed or stopped"] if counts.failed else []
     left_out += [f"{number:,} {status}" for status, number in report.not_run.items()]
     where = f" in {_short(report.events_file)}" if report.events_file else ""
-    yield f"Lineage of {', '.join(parts)}{where}." + (f" Not built: {', '.join(left_out)}." if left_out else ""), False
+    not_built = f" Not built: {', '.join(left_out)}." if left_out else ""
+    yield f"Recorded the lineage of {', '.join(parts)}{where}.{not_built}", False
     unknown = []
     if counts.tables_without_columns:
-        unknown.append(f"the full columns of {count(counts.tables_without_columns, 'table')}")
+        unknown.append(f"all the columns of {count(counts.tables_without_columns, 'table')}")
     if counts.untraced:
         unknown.append(f"the origin of {count(counts.untraced, 'column reference')}")
     if counts.unread:
         unknown.append(f"what {count(counts.unread, 'statement')} of hooks or operations wrote")
     if unknown:
-        yield f"Not known, so left out: {' and '.join(unknown)}.", False
+        yield f"dbt-oci could not work out {' or '.join(unknown)}, so the lineage leaves that out.", False
     if counts.absent:
-        yield f"Left out, since the warehouse does not list them: {count(counts.absent, 'table')} named in SQL.", False
+        yield f"Skipped {count(counts.absent, 'table')} that the SQL names but the warehouse does not list.", False
     if counts.inferred:
         cost = f", which left {count(counts.untyped, 'column')} without a type" if counts.untyped else ""
         yield (
-            f"Columns were inferred for {count(counts.inferred, 'table')}{cost}. `dbt-oci sync` gives them exactly.",
+            f"Columns were inferred for {count(counts.inferred, 'table')}{cost}. For exact ones, run `dbt-oci sync`.",
             False,
         )
     yield from _excluded(report)
@@ -157,7 +167,7 @@ def _built(report: RunReport) -> Iterator[Line]:
         yield f"No column lineage for {unique_id}. {reason}", True
     if len(report.gaps) > _MAX_NAMED:
         nodes = count(len(report.gaps), "node")
-        yield f"{nodes} in all have no column lineage; see their extractionError facets.", True
+        yield f"In all, {nodes} have no column lineage. Each one's extractionError facet gives the reason.", True
 
 
 def _sent(report: RunReport) -> Iterator[Line]:
@@ -165,11 +175,11 @@ def _sent(report: RunReport) -> Iterator[Line]:
         yield from (line for receipt in report.receipts for line in delivered(receipt))
         if (failed := report.counts.failed_checks) and EventType.FAIL not in report.settings.event_types:
             yield (
-                f"{count(failed, 'failed test')} not sent to the catalog. Add FAIL to event_types to send them.",
+                f"Did not send {count(failed, 'failed test')}. To send failures too, add FAIL to event_types.",
                 False,
             )
     elif report.events_file and report.settings.dry_run:
-        yield "Nothing was sent, since dry_run is on.", False
+        yield "Nothing was sent, because dry_run is on.", False
     elif report.events_file and report.settings.problems:
         yield "Nothing was sent. Fix the settings, then run `dbt-oci send-events`.", True
     elif report.events_file:
@@ -177,8 +187,8 @@ def _sent(report: RunReport) -> Iterator[Line]:
     if report.unknown_targets:
         yield unknown_targets(report.unknown_targets), False
     for forwarded in report.forwarded:
-        text = f"{count(forwarded.sent, 'event')} sent to OpenLineage's {forwarded.kind} transport"
-        left = f", and {forwarded.left:,} not: {forwarded.problem}" if forwarded.problem else "."
+        text = f"Sent {count(forwarded.sent, 'event')} to OpenLineage's {forwarded.kind} transport"
+        left = f", and could not send {forwarded.left:,}: {forwarded.problem}" if forwarded.problem else "."
         yield text + left, bool(forwarded.problem)
 
 

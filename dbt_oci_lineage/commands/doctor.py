@@ -72,7 +72,9 @@ def _project(found: Project) -> Iterator[Finding]:
     invocation = profiles.describe(blank, found)
     yield ok("project", f"{found.name} in {found.folder}, target {invocation.target} ({invocation.adapter})")
     if invocation.adapter not in WAREHOUSES:
-        yield note("project", "This adapter is not a known one. Check the names, and set `namespace` if need be.")
+        yield note(
+            "project", "dbt-oci does not know this adapter. Check the names below, and set `namespace` if needed."
+        )
     path = found.target_dir / "manifest.json"
     nodes = manifest.parse(artifacts.read(path, manifest.RawManifest)) if path.exists() else Manifest()
     namer = DatasetNamer(invocation, nodes, settings)

@@ -50,7 +50,7 @@ def examine(settings: Settings, probes: bool) -> Iterator[Finding]:
     except CallFailed as error:
         if error.status is None:
             raise UserError(f"{error} Check the region, the endpoint and any proxy.") from None
-        denied = "It cannot be read, which is normal under the least policy."
+        denied = "It cannot be read, which is normal if the IAM policy only allows importing."
         denied += "" if probes else " `doctor --probe` tests the ids and the policy."
         finding = note("data asset", denied) if error.is_denied else fail("data asset", str(error))
         headers = error.headers
@@ -72,12 +72,12 @@ def _destination(settings: Settings) -> Destination:
     if settings.sandbox:
         return SANDBOX
     if not settings.is_safe_to_send:
-        raise UserError("Not tried. Fix the settings above first.")
+        raise UserError("It was not checked. Fix the settings above first.")
     if destination := Destination.of(settings):
         return destination
     if target := next((name for name, route in settings.routes.items() if name and route), None):
         raise UserError(f"This target does not publish. Check one that does, with --target {target}.")
-    raise UserError(f"None is set. {HOW_TO_SET_IDS}")
+    raise UserError(f"No catalog is set. {HOW_TO_SET_IDS}")
 
 
 def _asset(resources: Resources, asset: DataAsset) -> Finding:

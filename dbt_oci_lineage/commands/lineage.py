@@ -39,7 +39,7 @@ class Events:
             gc.enable()
         if not graph.tables and (needs_tables or problems or not events):
             why = f" dbt's last run failed before any node: {one_line(graph.error)}" if graph.error else ""
-            raise UserError(problems[0] if problems else f"The events in {self.place} name no table.{why}")
+            raise UserError(problems[0] if problems else f"The events in {self.place} have no tables.{why}")
         return graph, problems
 
 

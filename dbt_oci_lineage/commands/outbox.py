@@ -51,14 +51,14 @@ def outbox_of(settings: Settings, project: str | None, must_save: bool = False) 
     except Unavailable as error:
         if must_save:
             raise
-        log.info("What this command learned is not saved. %s", error)
+        log.info("The result of this command could not be saved. %s", error)
 
 
 def flush(project: Project, rejected: bool, adopts: bool, origin: str | None, progress: Progress) -> Flushed:
     """Shared state's events for this target's destination, then all that `state_dir` holds."""
     settings, flushed = project.settings.checked(), Flushed()
     if settings.dry_run or settings.sandbox:
-        raise UserError("dry_run or sandbox is on, so the outbox is left as it is. Turn it off to flush.")
+        raise UserError("Nothing was sent, because dry_run or sandbox is on. Turn it off to flush the outbox.")
     if settings.shares_state and (to := Destination.of(settings)):
         try:
             shared = (state := SharedState(settings)).open_outbox(to, project.name_if_found)

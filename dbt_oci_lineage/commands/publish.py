@@ -52,7 +52,9 @@ def publish_files(files: Sequence[Path], project: Project, progress: Progress) -
             while batch := list(islice(events, 100)):
                 exit.send(batch)
     except sqlite3.OperationalError as error:
-        problems.append(f"Not all events were sent: a temporary file failed ({error}). Make room, or set TMPDIR.")
+        problems.append(
+            f"Not all events were sent: a temporary file failed ({error}). Free some disk space, or set TMPDIR."
+        )
     exit.end_run(run)
     return Published(exit.close(progress), read, without_a_run, problems)
 

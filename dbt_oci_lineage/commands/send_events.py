@@ -44,7 +44,7 @@ def send_finished_run(command: DbtCommand, cloud: CloudOptions, progress: Progre
     try:
         sent = cloud_runs_in(shared.read()) if shared else []
     except Unavailable as error:
-        log.warning("%s So runs that other machines have sent may be sent again.", error)
+        log.warning("%s Runs that other machines have sent may be sent again.", error)
         sent, shared = [], None
     runs = CloudRuns(project, Cloud(cloud.host, cloud.account), cloud.run, cloud.job, since, sent)
     report = publish(Source(runs.settings, runs.parts()), progress)
@@ -54,5 +54,5 @@ def send_finished_run(command: DbtCommand, cloud: CloudOptions, progress: Progre
             if shared and marks:
                 shared.note_cloud_runs(marks)
         except Unavailable as error:
-            log.warning("%s So another machine may send these runs again.", error)
+            log.warning("%s Another machine may send these runs again.", error)
     return dataclasses.replace(report, errors=(*runs.skipped, *report.errors))

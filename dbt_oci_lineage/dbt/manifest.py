@@ -101,7 +101,11 @@ def decode_json(text: str | bytes, shape: type[T]) -> T:
 def parse(raw: RawManifest) -> Manifest:
     version = re.search(r"/v(\d+)\.json", raw.metadata.dbt_schema_version)
     if version and int(version[1]) > NEWEST_VERSION:
-        log.warning("The manifest is v%s, newer than v%d, so some lineage may be missing.", version[1], NEWEST_VERSION)
+        log.warning(
+            "dbt's manifest is v%s, and dbt-oci knows up to v%d, so some lineage may be missing.",
+            version[1],
+            NEWEST_VERSION,
+        )
     group_owners = {group.get("name"): group.get("owner") or {} for group in raw.groups.values()}
     nodes: dict[str, Node] = {}
     contents: dict[str, Json] = {}
@@ -142,7 +146,9 @@ def _noting(unique_id: str, faults: list[str]) -> Iterator[None]:
     try:
         yield
     except _MALFORMED as error:
-        faults.append(f"{unique_id} is left out: its entry in the manifest is not understood ({one_line(error)}).")
+        faults.append(
+            f"Skipped {unique_id}, because its entry in the manifest could not be parsed ({one_line(error)})."
+        )
 
 
 class _Disabled(Struct):

@@ -43,7 +43,7 @@ def parse_all(rows: Iterable[msgspec.Raw], default_time: datetime) -> tuple[tupl
         try:
             results.append(_result(msgspec.json.decode(row, type=_Row, strict=False), default_time))
         except (msgspec.MsgspecError, OverflowError, ValueError) as error:
-            faults.append(f"One of dbt's results is left out: it is not understood ({one_line(error)}).")
+            faults.append(f"Skipped one of dbt's results, because it could not be parsed ({one_line(error)}).")
     return tuple(results), tuple(faults)
 
 

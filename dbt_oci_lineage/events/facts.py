@@ -145,7 +145,7 @@ def read_facts(
         facts = convert(run[FACTS_FACET], JobFacts) if FACTS_FACET in run else found
         return replace(facts, recovered_at=convert(own["recoveredAt"], _Time)) if "recoveredAt" in own else facts
     except ValidationError as error:
-        raise UserError(f"not as dbt-oci writes its own facets: {error}") from None
+        raise UserError(f"an event whose dbt_oci facets are not valid: {error}") from None
 
 
 def nodes_in(run: Facets) -> tuple[NodeFacts, ...]:

@@ -62,7 +62,9 @@ def exempt(name: str, key: str, environment: Mapping[str, str]) -> None:
                 _exempt.add(value)
                 _known = _with(_Known(), _known.values - _exempt)
             if was_masked:
-                log.warning("%s is not masked: it equals the profile's %s, which is in tables' names.", variable, key)
+                log.warning(
+                    "%s is not masked: it equals the profile's %s, which is a part of table names.", variable, key
+                )
 
 
 def remember_environment(environment: Mapping[str, str]) -> None:
@@ -105,7 +107,9 @@ def scrub_json(value: Any, key: str = "") -> Any:
         if key not in _NAMES:
             return scrub_error(value) if key in _ERRORS else scrub(value)
         if _known.patterns and are_in(value):
-            log.warning("A secret's value is also in a table's or column's name, where it is not masked. Change it.")
+            log.warning(
+                "A secret's value is also in a table's or column's name, where it is not masked. Change the secret."
+            )
         return _scrub(value, _Known()) if "=" in value or "@" in value else value  # a name may be a URL
     if isinstance(value, dict):
         return {name: item if name in _STRUCTURE else scrub_json(item, name) for name, item in value.items()}

@@ -44,7 +44,7 @@ def graph_of(events: Iterable[RunEvent], on_problem: Callable[[str], None]) -> G
         try:
             reader.note(event)
         except ValidationError as error:
-            on_problem(f"The {event.event_type} event of {event.job.name} is left out: {error}.")
+            on_problem(f"Skipped the {event.event_type} event of {event.job.name}: {error}.")
     return reader.graph()
 
 

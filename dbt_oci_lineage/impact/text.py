@@ -19,7 +19,7 @@ _WHOLE = {ROWS: "any row", UNKNOWN: "perhaps any column", SQL: "named in its SQL
 _MEANINGS = {
     ROWS: "it joins, filters, groups or sorts by what changed, or reads a table whose rows may differ.",
     UNKNOWN: "it has no column lineage, as with a Python model or one that has no events, or reads such a table.",
-    SQL: "its query would fail, though no column that it returns comes from there.",
+    SQL: "its SQL names the column, so its query would fail, though none of its own columns comes from it.",
 }
 _READ_BY = {
     Kind.MOVED: ", and its old name is still read by",

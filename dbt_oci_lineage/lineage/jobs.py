@@ -177,5 +177,5 @@ def _parent() -> Json | None:
             return Serde.to_dict(metadata.to_openlineage()) if metadata else None
     except (ValueError, TypeError, AttributeError) as error:
         log.debug("The parent run is not understood: %s", error)
-    log.warning("The parent run is left out. Write OPENLINEAGE_PARENT_ID as NAMESPACE/JOB/RUN_ID, ending in a UUID.")
+    log.warning("The events have no parent run. Write OPENLINEAGE_PARENT_ID as NAMESPACE/JOB/RUN_ID, ending in a UUID.")
     return None

@@ -185,4 +185,4 @@ def _or_gap(run: JobRun, build_events: Callable[[JobRun], JobEvents]) -> JobEven
 
 def _could_not_be_made(error: Exception) -> str:
     log.debug("No events", exc_info=error)
-    return "Its events could not be made because of a bug in dbt-oci. OPENLINEAGE_DBT_LOGGING=DEBUG shows where."
+    return "It has no events because of a bug in dbt-oci. For a traceback, set OPENLINEAGE_DBT_LOGGING=DEBUG."

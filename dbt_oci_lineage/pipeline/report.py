@@ -52,11 +52,14 @@ class RunReport:
     def warnings(self) -> list[str]:
         """About `exclude` and shared state. They do not make a run fail."""
         found = [*self.settings.warnings, *(text for receipt in self.receipts for text in receipt.warnings)]
-        found += [f"The exclude pattern {pattern!r} matches nothing." for pattern in self.unmatched_patterns]
+        found += [
+            f"The exclude pattern {pattern!r} matches nothing. Check its spelling."
+            for pattern in self.unmatched_patterns
+        ]
         if tables := self.still_published:
             found.append(
                 f"The catalog still holds {count(len(tables), 'excluded table')} from earlier runs: {some(tables)}. "
-                "Run `dbt-oci sync --retire` to withdraw them."
+                "Run `dbt-oci sync --retire` to remove their lineage."
             )
         return found
 

@@ -58,12 +58,14 @@ class Settings:
     region: str | None = _key(values.text, "Region, if not the one in the catalog's OCID")
     endpoint: str | None = _key(values.url, "URL of the service, if not the region's", guards=True)
     application_name: str | None = _key(values.text, "Name for the catalog's UI")
-    event_types: tuple[EventType, ...] = _key(values.event_types, "What goes to the catalog", _COMPLETE, guards=True)
-    omit_facets: tuple[str, ...] = _key(values.words, "Facets to leave out, such as sql", (), guards=True)
-    columns: str = _key(values.one_of("warehouse", "inferred"), "warehouse, or inferred to ask it nothing", "warehouse")
-    columns_timeout: float = _key(
-        values.seconds, "Seconds of silence from the warehouse before columns are inferred", 15.0
+    event_types: tuple[EventType, ...] = _key(
+        values.event_types, "The types of event that go to the catalog", _COMPLETE, guards=True
     )
+    omit_facets: tuple[str, ...] = _key(values.words, "Facets to leave out, such as sql", (), guards=True)
+    columns: str = _key(
+        values.one_of("warehouse", "inferred"), "warehouse, or inferred to run no query for columns", "warehouse"
+    )
+    columns_timeout: float = _key(values.seconds, "Seconds to wait for the warehouse before columns are inferred", 15.0)
     payload_encoding: str = _key(values.one_of("base64", "plain"), "base64, or plain to send JSON as it is", "base64")
     namespace: str | None = _key(values.text, "Replaces the datasets' namespace", guards=True)
     rename: tuple[values.Rename, ...] = _key(values.renames, "Rules for dataset names", (), guards=True)
@@ -72,7 +74,7 @@ class Settings:
     exclude: tuple[Pattern, ...] = _key(patterns, "tag:NAME, package:NAME or globs to keep out", (), guards=True)
     live: bool = _key(values.switch, "Send each node as it finishes", False)
     timeout: float = _key(values.seconds, "Give up after this many seconds with no event accepted", 30.0)
-    concurrency: int = _key(values.concurrency, "Calls in flight, at most", 16)
+    concurrency: int = _key(values.concurrency, "The most calls to make at once", 16)
     strict: bool = _key(values.switch, "Exit 3 if dbt succeeded but some lineage was not delivered", False)
     state_dir: Path | None = _key(values.path, "Folder of the outbox and caches")
     shared_state: values.BucketAddress | Path | None = _key(

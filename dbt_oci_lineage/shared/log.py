@@ -68,11 +68,11 @@ class Log:
         records = [record if isinstance(record, Record) else None for record in self._fetch(uncovered)]
         self._objects = {name: self._objects[name] for name in names if name in self._objects}
         self.uncovered = len(records)
-        problems = [f"Its object log/{name.text} is damaged." for name, found in self._objects.items() if not found]
+        problems = [f"Its object log/{name.text} is corrupt." for name, found in self._objects.items() if not found]
         if names and not base and min(names).number > 1:
             if as_of:
                 raise UserError("Its objects from that time have been deleted. Give a later --as-of.")
-            problems.append("Its older objects are gone, so it lacks what has not run since.")
+            problems.append("Its older objects have been deleted, so it lacks the models that have not run since.")
         return History(summary, records, names, problems)
 
     def set_clock(self) -> None:

@@ -54,7 +54,7 @@ class SharedState:
                 self._prepared.exception()  # only to wait: after a failure it is tried again
             history = self._log.read(as_of)
         for problem in history.problems:
-            self.warnings[f"Shared state {self} is not whole. {problem} The next run of each job sends it again."] = (
+            self.warnings[f"Shared state {self} is incomplete. {problem} The next run of each job sends it again."] = (
                 None
             )
         return history

@@ -59,4 +59,4 @@ class TimedStorage:
             self._left = 0 if is_late else self._left - (self._idle_since - started_at)
             if not is_late:
                 return [each.result() for each in running]
-        raise UserError(f"It did not answer within {timeout:g} s. Check the network, or raise `timeout`.")
+        raise UserError(f"It did not answer within {timeout:g} s. Check the network, or increase `timeout`.")

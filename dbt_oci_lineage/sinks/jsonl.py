@@ -73,4 +73,4 @@ def _read(path: Path) -> Iterator[Line]:
                 except (msgspec.MsgspecError, RecursionError, UserError) as error:
                     log.debug("A line of %s is dropped: %s", path, error)
     except UserError as error:
-        log.warning("%s What cannot be read of it is dropped.", error)
+        log.warning("%s That part is skipped, and the file is written again.", error)

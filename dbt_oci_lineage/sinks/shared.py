@@ -89,7 +89,7 @@ class SharedCatalogSink(Sink):
                 return self._open()[0].published_jobs()
         except Unavailable as error:
             self._fall_back(error)
-        self._costs["It is not known whether the catalog holds deleted or excluded models."] = None
+        self._costs["dbt-oci cannot tell whether the catalog has deleted or excluded models."] = None
         return []
 
     def begin_run(self, run: RunInfo) -> None:
@@ -194,11 +194,11 @@ class SharedCatalogSink(Sink):
             self._write(sink, outbox, sends=False)
             self._state.summarise_if_due()
         except Unavailable as error:
-            self._problem = f"{error} It has this run's events but no receipt, so the next run sends them again."
+            self._problem = f"{error} It could not record what the catalog accepted, so the next run sends those again."
         return structs.replace(receipt, shared_state=str(self._state))
 
     def _fall_back(self, error: Unavailable) -> None:
-        self._problem = f"{error} So this run sends every job."
+        self._problem = f"{error} This run sends every job, changed or not."
         if self._opened:
             self._opened[0].delivery.close()
             self._opened = None

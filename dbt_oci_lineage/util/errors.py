@@ -3,7 +3,7 @@
 from dbt_oci_lineage.util.text import one_line
 
 CHECK_FAILED, BAD_INPUT, INCOMPLETE = 1, 2, 3  # exit codes
-STOPPED = "Stopped before all lineage was built. `dbt-oci send-events` builds it again."
+STOPPED = "dbt-oci was stopped before it had recorded all lineage. To finish, run `dbt-oci send-events`."
 
 
 class UserError(Exception):
@@ -17,6 +17,6 @@ def reason(error: Exception) -> str:
 
 def bug_message(error: Exception) -> str:
     return (
-        f"Lineage failed because of a bug in dbt-oci: {one_line(repr(error))}. dbt's result stands. "
-        "OPENLINEAGE_DBT_LOGGING=DEBUG shows where."
+        f"Lineage failed because of a bug in dbt-oci: {one_line(repr(error))}. dbt's result is not affected. "
+        "For a traceback, set OPENLINEAGE_DBT_LOGGING=DEBUG."
     )

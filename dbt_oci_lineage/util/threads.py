@@ -47,6 +47,6 @@ def start_thread(work: Callable[[], object]) -> bool:
     try:
         threading.Thread(target=work, name="dbt-oci", daemon=True).start()
     except RuntimeError:
-        log.warning("A thread could not be started, so lineage is slower. Raise the limit on processes or memory.")
+        log.warning("A thread could not be started, so lineage is slower. Increase the limit on processes or memory.")
         return False
     return True

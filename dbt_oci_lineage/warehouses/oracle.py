@@ -74,7 +74,7 @@ def locate(connection: Mapping[str, Any]) -> Database:
         if entry := dict(aliases(path)).get(alias):
             return parse(entry)
     raise UserError(
-        f"The Oracle alias {text!r} is in no tnsnames.ora, so its tables cannot be named. "
+        f"The Oracle alias {text!r} was not found in tnsnames.ora, so its tables cannot be named. "
         "Set TNS_ADMIN to the folder that holds the file."
     )
 
@@ -106,7 +106,7 @@ def parse(text: str) -> Database:
     try:
         params.parse_connect_string(text if text.startswith("(") else f"{hosts}/")
     except oracledb.Error:  # its message quotes the string, which may hold a password
-        raise UserError("The Oracle connect string is not understood. Correct it, or set `namespace`.") from None
+        raise UserError("The Oracle connect string could not be parsed. Fix it, or set `namespace`.") from None
     pairs = zip(_listed(params.host), _listed(params.port), strict=True)
     # python-oracledb 2, which dbt-oracle 1.8 and 1.9.0 require, does not give the instance's name.
     instances = re.findall(r"""(?i)\(\s*instance_name\s*=\s*"?([^()"\s]+)""", text)

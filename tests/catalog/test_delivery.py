@@ -237,7 +237,7 @@ def test_a_rejected_event_is_retried_under_a_new_token_but_never_after_a_newer_o
     run = site.run("outbox", "flush", "--rejected")
     assert run.code == 3
     assert run.received == [event("latest").original]
-    assert "1 rejected event not tried, since the catalog has newer lineage" in run.stderr
+    assert "Skipped 1 rejected event, because the catalog has newer lineage" in run.stderr
     assert set(site.catalog.attempts.values()) == {1}
 
 

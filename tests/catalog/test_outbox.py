@@ -167,7 +167,7 @@ def test_a_large_file_is_checked_after_a_sign_of_damage(open_outbox, tmp_path, m
         outbox.put(TO, [payload("job", number) for number in range(500)])
     path = tmp_path / "state/outbox.sqlite"
     path.write_bytes(path.read_bytes()[:100_000].ljust(path.stat().st_size, b"\xff"))
-    with pytest.raises(UserError, match="it will be set aside"), opened(tmp_path / "state") as outbox:
+    with pytest.raises(UserError, match="to start a new one"), opened(tmp_path / "state") as outbox:
         outbox.entries()
     assert open_outbox().entries() == []
     assert len(list(path.parent.glob("outbox-damaged-*.sqlite"))) == 1

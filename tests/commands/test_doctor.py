@@ -29,7 +29,7 @@ def test_a_good_setup_under_the_least_policy(clinic):
         "bike_share.main.",
         "timeout = 5.0, from --oci-timeout",
         "ok    clock",
-        "normal under the least policy",
+        "normal if the IAM policy only allows importing",
         "empty, in",
     ):
         assert line in run.stdout

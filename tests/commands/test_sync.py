@@ -20,7 +20,9 @@ assert signal.getsignal(signal.SIGINT) is before
 
 
 def said_of(event):
-    return event["job"]["name"], inputs(event), event["outputs"][0]["facets"]
+    """Only a build says that it replaced the table's rows."""
+    facets = {name: facet for name, facet in event["outputs"][0]["facets"].items() if name != "lifecycleStateChange"}
+    return event["job"]["name"], inputs(event), facets
 
 
 @pytest.mark.xdist_group("example")
@@ -43,10 +45,11 @@ def test_sync_says_what_a_build_did_runs_nothing_and_retires_only_when_asked(bui
     assert_valid(first.events)
     synced, really = writers(first.received), writers(example.build.received)
     assert synced.keys() == really.keys()
-    assert all(said_of(synced[name]) == said_of(really[name]) for name in synced.keys() - {"fct_trips"})  # incremental
+    for name in synced.keys() - {"fct_trips"}:  # which is incremental
+        assert said_of(synced[name]) == said_of(really[name])
     assert all(event["run"]["facets"]["dbt_oci"]["didRun"] is False for event in first.received)
     assert not any(word in json.dumps(first.received) for word in ("rowCount", "Assertions"))
-    assert all(text in first.stderr for text in ("1 not in the warehouse", "broken is left out, as it did not compile"))
+    assert all(text in first.stderr for text in ("1 not in the warehouse", "broken, because it did not compile"))
     assert of_job(first.events, "fct_trips.test")
 
     for name in ("marts/dim_riders.sql", "marts/station_revenue.sql", "marts/marts.yml", "broken.sql"):

@@ -72,7 +72,7 @@ def test_publish_sends_a_folder_unchanged_and_names_what_is_bad(site):
     assert sorted(run.received, key=lambda event: event["eventTime"]) == EVENTS
     assert "standard input, line 2, is not an OpenLineage run event" in run.stderr
     assert "missing.json cannot be read" in run.stderr
-    assert "3 events read; 1 left out, as event_types is COMPLETE" in run.stderr
+    assert "Read 3 events, and skipped 1 because event_types is COMPLETE" in run.stderr
 
 
 def test_a_file_past_the_limit_is_refused_unread(site):

@@ -25,7 +25,7 @@ def test_publish_merges_a_run_whatever_the_order_and_counts_the_events_of_no_run
         "inputs": START["inputs"],
         "outputs": [TABLE | {"facets": {"schema": {"fields": []}, "version": {"n": 2}}}],
     }
-    assert "2 JobEvents and 1 DatasetEvent skipped" in done.stderr
+    assert "Skipped 2 JobEvents and 1 DatasetEvent" in done.stderr
 
 
 def test_events_that_are_all_wanted_stay_as_they_are():

@@ -45,7 +45,7 @@ def test_ids_times_and_counts_are_no_change_and_the_file_still_gets_all(site, se
     assert stored(site) == []
     assert '"rowCount":9' in site.events_file.read_text()
     summary.show(report)
-    assert "3 jobs unchanged, so not sent" in capsys.readouterr().err
+    assert "Skipped 3 unchanged jobs" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -104,9 +104,9 @@ def test_the_summary_counts_earlier_runs_apart_and_says_what_event_types_withhel
     site.catalog.script = lambda *_: None
     summary.show(run(site, NODES, [result(OTHER), result(TEST, "fail", Outcome.FAIL)], {"other": []})[0])
     said = capsys.readouterr().err
-    assert "2 events, and 2 of earlier runs, accepted" in said
-    assert "1 failed test not sent to the catalog. Add FAIL to event_types" in said
-    assert "Columns were inferred for 1 table. `dbt-oci sync` gives them exactly." in said
+    assert "accepted 2 events, and 2 from earlier runs," in said
+    assert "Did not send 1 failed test. To send failures too, add FAIL" in said
+    assert "Columns were inferred for 1 table. For exact ones, run `dbt-oci sync`." in said
 
 
 def test_only_the_named_target_publishes_even_what_another_left(site, capsys):
@@ -129,7 +129,7 @@ def test_only_the_named_target_publishes_even_what_another_left(site, capsys):
     assert "has settings for develop, but the profile has no such target" in said
     sent, said = under("prod")
     assert sent == [WHOLE, "other"]
-    assert "2 events of target dev left in the outbox" in said
+    assert "Did not send 2 events of target dev" in said
     assert stored(site) == [("base", "waiting"), (WHOLE, "waiting")]
 
 

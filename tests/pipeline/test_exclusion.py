@@ -63,7 +63,7 @@ def test_publish_excludes_whatever_the_order_of_its_events(site):
     flags = ("--oci-exclude", "tag:private", "--oci-event-types", "START,COMPLETE")
     done = site.run("publish", "-", *flags, stdin=foreign.encode() + backwards)
     assert done.code == 0
-    assert "1 table excluded" in done.stderr
+    assert "kept 1 table out" in done.stderr
     assert_kept_out([event | {"outputs": event.get("outputs", [])} for event in done.received])
 
 

@@ -92,7 +92,7 @@ def test_a_pull_request_only_reads_and_sees_another_projects_reader(shop, bucket
 def test_publish_then_list_drop_and_flush_each_on_a_new_machine(shop):
     shop.catalog.script = lambda *_: Answer.error(404, "NotFound")
     done = shop.run("publish", "-", stdin=json.dumps([content("kept"), content("dropped")]).encode())
-    assert f"2 events kept in shared state {ADDRESS}" in done.stderr
+    assert f"2 undelivered events in shared state {ADDRESS}" in done.stderr
     ids = {entry["job_name"]: entry["id"] for entry in shop.forget().outbox()}
     assert shop.forget().run("outbox", "drop", ids["dropped"]).code == 0
     shop.catalog.script = lambda *_: None

@@ -151,7 +151,7 @@ def test_a_damaged_summary_costs_nothing(site, bucket):
     bucket.objects[summary] = b"rubbish"
     report, sent = pod(site)
     assert sent == []
-    assert "summary.json.gz is damaged" in report.warnings[0]
+    assert "summary.json.gz is corrupt" in report.warnings[0]
     assert pod(site)[0].warnings == []
 
 

@@ -114,7 +114,7 @@ def test_other_transports_get_every_event_in_order(site):
     assert writers(got)["top"]["outputs"][0]["facets"] == writers(run.events)["top"]["outputs"][0]["facets"]
     assert_valid(got)
     assert len(run.received) == 3
-    assert "6 events sent to OpenLineage's composite transport" in run.stderr
+    assert "Sent 6 events to OpenLineage's composite transport" in run.stderr
 
 
 @pytest.mark.xdist_group("example")
@@ -125,4 +125,4 @@ def test_a_transport_that_hangs_does_not_hold_up_the_catalog(built):
         release.set()
     assert run.code == 3
     assert len(run.received) == 15
-    assert "0 events sent to OpenLineage's http transport, and 30 not" in run.stderr
+    assert "Sent 0 events to OpenLineage's http transport, and could not send 30" in run.stderr

@@ -43,6 +43,12 @@ def wait_until(condition, seconds=90):
         time.sleep(0.05)
 
 
+def _set_signals(sigint):
+    """A shell's background job ignores SIGINT, and nohup ignores SIGHUP. So would their children."""
+    signal.signal(signal.SIGINT, sigint)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
 @dataclass
 class Run:
     code: int
@@ -151,8 +157,7 @@ class Site:
                 cwd=cwd or self.project,
                 env=environment,
                 start_new_session=True,
-                # A shell's background job ignores SIGINT, and so would its children.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, sigint),
+                preexec_fn=lambda: _set_signals(sigint),
                 **streams,
             )
         process.output, process.received_before = output, len(self.received)

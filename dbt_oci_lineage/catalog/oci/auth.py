@@ -81,7 +81,7 @@ def ca_bundle() -> str | None:
     names = ("OCI_CLI_CERT_BUNDLE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
     for name in filter(os.getenv, names):
         if not (path := expanded(os.environ[name])).exists():
-            raise UserError(f"{name} names {path}, which does not exist. Correct it, or unset it.")
+            raise UserError(f"{name} names {path}, which does not exist. Fix it, or unset it.")
         return str(path)
     return None
 

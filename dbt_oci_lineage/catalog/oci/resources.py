@@ -222,7 +222,9 @@ class Resources:
         try:
             return msgspec.convert(response.content, shape), response
         except msgspec.ValidationError as error:
-            raise CallFailed(f"The answer to {operation} is not understood: {one_line(error)}.", response) from None
+            raise CallFailed(
+                f"dbt-oci could not parse the catalog's answer to {operation}: {one_line(error)}.", response
+            ) from None
 
     def _in_turn(self, operation: str, if_denied: str, *args: object, **options: object) -> Response:
         began_at, failure = self._turns.begin(), None

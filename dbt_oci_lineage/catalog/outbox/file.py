@@ -114,7 +114,7 @@ def connect(folder: Path | None, lock_seconds: float) -> sqlite3.Connection:
         for suffix in ("-wal", "-shm", ""):
             if (part := Path(f"{path}{suffix}")).exists():
                 part.rename(f"{aside}{suffix}")
-        log.warning("The outbox was damaged. It is set aside as %s, and a new one is started.", aside)
+        log.warning("The outbox was corrupt, so it was moved to %s. Any events in it were not sent.", aside)
         return _prepared(private_file(path), lock_seconds)
 
 

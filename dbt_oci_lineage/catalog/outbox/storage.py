@@ -346,7 +346,7 @@ def opened(folder: Path) -> Iterator[Outbox]:
     except FAULTS as error:
         if is_damage(error):
             check_next_time(folder)
-        fix = "Try again, and it will be set aside." if is_damage(error) else "Check state_dir."
+        fix = "Run this again to start a new one." if is_damage(error) else "Check state_dir."
         raise UserError(f"The outbox in {folder} cannot be used: {reason(error)}. {fix}") from None
 
 

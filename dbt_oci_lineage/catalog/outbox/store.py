@@ -87,7 +87,7 @@ class Store:
             if self._disk:
                 return self._disk.ledger.jobs(self.to)
         log.warning(
-            "Without the outbox's ledger, it is not known whether the catalog holds deleted or excluded models."
+            "The outbox cannot be read, so dbt-oci cannot tell whether the catalog has deleted or excluded models."
         )
         return []
 
@@ -233,7 +233,7 @@ class Store:
                 if isinstance(error, OutboxFull):
                     fix = "Run `dbt-oci outbox flush` or `drop`"
                 elif isinstance(error, TimeoutError) or "locked" in str(error):
-                    fix = "Another process is holding it"
+                    fix = "Another process has locked it"
                 text = "The outbox in %s cannot be used (%s), so events are sent without being stored. %s."
                 log.warning(text, self._place, reason(error), fix)
             self.has_faulted = True

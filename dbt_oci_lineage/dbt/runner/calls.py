@@ -113,10 +113,12 @@ class Call:
     def problem(self) -> str:
         """Why the journal is not complete."""
         if self._faults:
-            return f"the observer failed ({one_line(self._faults[0], 150)})"
+            return f"dbt-oci's plugin failed inside dbt ({one_line(self._faults[0], 150)})"
         if self._calls.exited and self._calls.exited.journal_fault:
-            return f"the observer's journal could not be written ({self._calls.exited.journal_fault})"
-        return "the observer's journal is incomplete" if self._records else "this dbt did not load the observer"
+            return f"dbt-oci's plugin could not write its temporary file ({self._calls.exited.journal_fault})"
+        if not self._records:
+            return "this dbt did not load dbt-oci's plugin"
+        return "dbt started no node" if self.is_complete else "dbt-oci's plugin recorded only a part of the run"
 
     def take_results(self) -> tuple[NodeResult, ...]:
         taken, self._results = tuple(self._results), []
@@ -133,7 +135,9 @@ class Call:
         inferred = "so some are inferred from the SQL" if self._column_rows else "so they are inferred from the SQL"
         fault = None
         if self._has_timed_out:
-            fault = f"The warehouse did not list its columns in time, {inferred}. Raise columns_timeout."
+            fault = (
+                f"The warehouse did not list its columns in time, {inferred}. To wait longer, increase columns_timeout."
+            )
         elif self._column_error and not self._calls.signals.received:
             why = one_line(secrets.scrub_error(self._column_error))
             fault = f"The warehouse did not list its columns, {inferred}: {why}"

@@ -15,7 +15,7 @@ def find_dbt(configured: Path | None) -> str:
     if configured:
         if found := shutil.which(str(configured)):
             return found
-        raise UserError(f"{configured} is not a program. Correct {how_to_set('dbt')}.")
+        raise UserError(f"{configured} is not an executable. Fix {how_to_set('dbt')}.")
     if found := shutil.which("dbt") or shutil.which("dbt", path=str(Path(sys.argv[0]).parent)):
         return found
     raise UserError(f"dbt is not on PATH. Activate its environment, or set {how_to_set('dbt')}.")

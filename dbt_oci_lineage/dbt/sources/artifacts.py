@@ -65,9 +65,11 @@ def parse(text: str | bytes, shape: type[T], name: object) -> T:
     try:
         return decode_json(text, shape)
     except msgspec.ValidationError as error:
-        raise UserError(f"{name} is not as dbt writes it ({one_line(error)}). Run dbt again to rewrite it.") from None
+        raise UserError(
+            f"{name} is not in the format that dbt writes ({one_line(error)}). Run dbt again to rewrite it."
+        ) from None
     except (msgspec.DecodeError, RecursionError, ValueError):
-        state = "cut short or damaged" if text.strip() else "empty"
+        state = "incomplete or corrupt" if text.strip() else "empty"
         raise UserError(f"{name} is {state}. Run dbt again to rewrite it.") from None
 
 

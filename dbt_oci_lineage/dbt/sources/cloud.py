@@ -148,9 +148,9 @@ class CloudRuns:
             if not is_needed:
                 return {}
             if isinstance(error, Unreadable):
-                raise Unreadable(f"{error} So its tables cannot be named. {fix}") from None
+                raise Unreadable(f"{error} Without that, its tables cannot be named. {fix}") from None
             cause = f"The token may not read the connection of run {run.id}, so its tables cannot be named."
-            raise UserError(f"{cause} {fix} Or allow the token that.") from None
+            raise UserError(f"{cause} {fix} Or give the token that permission.") from None
         if is_needed:
             try:
                 warehouse.namespace(fields)

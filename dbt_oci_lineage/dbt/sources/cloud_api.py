@@ -105,7 +105,7 @@ class _Retry(Retry):
             return None
         asked = response.headers.get("retry-after", "")
         seconds = min(float(asked), 900) if asked.isdecimal() else _COOLDOWN_SECONDS
-        log.warning("dbt Cloud is limiting requests. Waiting %.0f s.", seconds)
+        log.warning("dbt Cloud has rate-limited dbt-oci. Waiting %.0f s.", seconds)
         return seconds
 
 
@@ -117,7 +117,7 @@ class Cloud:
         secrets.remember([token])
         url = urlsplit(host if "://" in host else f"https://{host}")
         if url.scheme != "https" and url.hostname not in ("127.0.0.1", "localhost", "::1"):
-            raise UserError(f"The token would travel to {host} in clear. Give an https host.")
+            raise UserError(f"The token would be sent to {host} unencrypted. Give an https host.")
         self.origin, self.account = f"{url.scheme}://{url.netloc}", account
         self._session = requests.Session()  # which drops the token if a redirect leaves the host
         self._session.headers.update({"Authorization": f"Token {token}", "Accept": "application/json"})
@@ -168,7 +168,7 @@ class Cloud:
         try:
             return msgspec.convert(msgspec.json.decode(content, type=Json).get("data"), shape, strict=False)
         except msgspec.MsgspecError as error:
-            raise Unreadable(f"{self.origin} did not answer as dbt Cloud does ({one_line(error)}).") from None
+            raise Unreadable(f"{self.origin} did not give a valid dbt Cloud response ({one_line(error)}).") from None
 
     def _get(self, api: str, path: str, query: dict[str, Any]) -> bytes | None:
         url = f"{self.origin}/api/{api}/accounts/{self.account}/{path}"

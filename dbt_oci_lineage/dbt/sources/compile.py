@@ -32,7 +32,7 @@ def _parts(dbt: RunningDbt, output: Callable[[], str]) -> Iterator[Part]:
     yield replace(context, invocation=replace(context.invocation, command=SYNC))
     yield from dbt.while_running(call, compiled)
     last = compiled(call.take_results())
-    incomplete = () if call.is_complete else (f"Some models may be left out, since {call.problem}.",)
+    incomplete = () if call.is_complete else (f"Some models may be missing, because {call.problem}.",)
     yield NodeResults(last.results, call.columns(), (*last.faults, *incomplete))
     ending = call.ending()
     # dbt fails if one model does not compile, which is a fault of that model alone.
@@ -47,10 +47,12 @@ def failure(said: str) -> UserError:
 def compiled(results: Sequence[NodeResult]) -> NodeResults:
     failed = [result for result in results if result.outcome is Outcome.FAIL]
     faults = (
-        f"{r.unique_id} is left out, as it did not compile: {one_line(scrub_error(r.message or ''))}" for r in failed
+        f"Skipped {r.unique_id}, because it did not compile: {one_line(scrub_error(r.message or ''))}" for r in failed
     )
     return NodeResults(tuple(result for result in results if result.outcome is Outcome.COMPLETE), None, tuple(faults))
 
 
 def _needs_observer(problem: str) -> str:
-    return f"`sync` cannot ask the warehouse, since {problem}. Use `dbt-oci build`, or `dbt-oci send-events` after it."
+    return (
+        f"`sync` cannot query the warehouse, because {problem}. Use `dbt-oci build`, or `dbt-oci send-events` after it."
+    )

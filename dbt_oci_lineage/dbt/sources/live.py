@@ -69,7 +69,7 @@ class RunningDbt:
             )
         yield context
         if not began.writes_json and not began.macro:
-            log.info("With --no-write-json, this run's lineage is whole, but `send-events` cannot build it again.")
+            log.info("With --no-write-json, this run's lineage is complete, but `send-events` cannot send it again.")
         yield from self.while_running(call, NodeResults, holds_last=context.settings.live)
         columns = call.columns()
         if not columns.relations or columns.fault or call.lacks_columns:
@@ -93,7 +93,7 @@ class RunningDbt:
             found, faults = results.parse_all(raw.results, datetime.now(timezone.utc))
             missing = [result for result in found if result.unique_id not in call.reported]
             if missing:
-                log.info("%s came from %s, since %s.", count(len(missing), "result"), path.name, call.problem)
+                log.info("%s came from %s, because %s.", count(len(missing), "result"), path.name, call.problem)
             listed = {result.unique_id for result in found}
             aborted = [result for result in call.unfinished() if result.unique_id not in listed]
             missing = [artifacts.with_batch_code(result, context.manifest, path.parent) for result in missing]
@@ -137,10 +137,10 @@ class RunningDbt:
         command = dataclasses.replace(self.command, name=name or self.command.name)
         if command.name == OPERATION:
             if call.has_faults or (ending.outcome is Outcome.COMPLETE and call.command and not call.is_complete):
-                raise UserError(f"what the operation wrote is not known, since {call.problem}.")
+                raise UserError(f"No lineage was recorded for the operation, because {call.problem}.")
             if ending.outcome is Outcome.COMPLETE:
                 log.info(
-                    "No lineage, since %s.",
+                    "No lineage was recorded, because %s.",
                     "no statement read one table and wrote another" if call.is_complete else call.problem,
                 )
             return
@@ -155,12 +155,12 @@ class RunningDbt:
         raw = artifacts.read_if_written_by(command, target_dir, self.started_at)
         found = artifacts.project_of(raw, command, True) if raw and raw.results else _without_nodes(found, raw)
         if raw and raw.results:
-            log.info("Lineage comes from dbt's artifacts, with inferred columns, since %s.", call.problem)
+            log.info("Lineage comes from dbt's artifacts, with inferred columns, because %s.", call.problem)
             run = replace(artifacts.read_run(raw, found), ending=ending)
         else:
             is_lost = ending.outcome is not Outcome.ABORT and not raw and not call.is_complete
             is_lost &= ending.outcome is Outcome.COMPLETE or call.has_faults
-            faults = (f"No lineage: {call.problem}, and dbt wrote no run results.",) if is_lost else ()
+            faults = (f"No lineage was recorded: {call.problem}, and dbt wrote no run results.",) if is_lost else ()
             nothing = NodeResults((), call.columns(), faults)
             nodes = artifacts.manifest_of(raw, found.target_dir) if raw else Manifest()
             run = FinishedRun(self._invocation_with_no_nodes(command, found), nodes, nothing, ending)

@@ -58,7 +58,7 @@ class _Worker:
         self.stop()
         # The timer prints the stack before it exits, and that can crash while the stack is changing.
         if process.returncode in (1, -signal.SIGSEGV) and time.monotonic() - started_at >= self._seconds:
-            return f"The analysis went past its limit of {self._seconds:g} s."
+            return f"Analysing its SQL timed out after {self._seconds:g} s."
         how = f"signal {-process.returncode}" if process.returncode < 0 else f"exit code {process.returncode}"
         hint = " Very deep nesting can cause that." if process.returncode == -signal.SIGSEGV else ""
         return f"The process that was analysing it ended with {how}.{hint}"

@@ -180,4 +180,4 @@ def test_a_first_sigterm_after_dbt_ends_leaves_time_to_send(site):
     site.catalog.script = script
     run = site.finish(process)
     assert run.code == 143
-    assert "1 event accepted" in run.stderr
+    assert "accepted 1 event" in run.stderr

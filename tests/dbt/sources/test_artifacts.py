@@ -18,9 +18,9 @@ def edit(site, name, change):
 @pytest.mark.parametrize(
     ("name", "spoil", "said"),
     [
-        ("manifest.json", lambda data: data[:5000], "is cut short or damaged"),
+        ("manifest.json", lambda data: data[:5000], "is incomplete or corrupt"),
         ("run_results.json", lambda data: b"", "is empty"),
-        ("run_results.json", lambda data: b"[]", "is not as dbt writes it"),
+        ("run_results.json", lambda data: b"[]", "is not in the format that dbt writes"),
     ],
 )
 def test_a_broken_artifact_gets_one_line(built, name, spoil, said):

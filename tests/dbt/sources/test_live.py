@@ -105,7 +105,7 @@ def test_no_write_json_is_respected_and_loses_no_lineage(shop):
     assert schema(top["outputs"][0]) == [("id", None), ("label", None)]
     assert "select" not in json.dumps(run.received + run.events)
     assert "debug" not in top["run"]["facets"]
-    assert "`send-events` cannot build it again" in run.stderr
+    assert "`send-events` cannot send it again" in run.stderr
 
 
 def test_two_runs_in_one_project_report_only_their_own_nodes(site):
@@ -121,7 +121,7 @@ def test_a_dbt_that_cannot_load_the_observer_is_read_from_its_artifacts(shop):
     isolated.write_text(f'#!/bin/sh\nPYTHONPATH="{LOOPBACK}" exec dbt "$@"\n')
     isolated.chmod(0o755)
     run = shop.run("run", "--oci-dbt", isolated)
-    assert "did not load the observer" in run.stderr
+    assert "did not load dbt-oci's plugin" in run.stderr
     assert origins(writers(run.received)["top"]) == {"id": ["base.id"], "label": ["base.label"]}
 
     run = shop.run("run", "--no-write-json", "--oci-dbt", isolated, "--oci-strict")
@@ -250,7 +250,7 @@ def test_results_that_the_journal_lost_come_from_run_results_or_are_counted(shop
     run = shop.run("run", "--oci-strict")
     assert set(writers(run.received)) == {"base", "mid", "top"}
     assert {e["eventType"] for e in run.events} == {"START", "COMPLETE"}
-    assert "2 results came from run_results.json, since the observer's journal is incomplete" in run.stderr
+    assert "2 results came from run_results.json, because dbt-oci's plugin recorded only a part" in run.stderr
     assert run.code == 3
     assert "The warehouse's columns are not known" in run.stderr
     run = shop.run("run", "--no-write-json")
