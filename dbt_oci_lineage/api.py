@@ -63,7 +63,8 @@ def send_events(
     """
     options = {"target": target, "profile": profile, "target-path": target_path, "vars": vars}
     command = _command(project_dir, profiles_dir, options, job_name, settings)
-    account = cloud_account or (int(text) if (text := os.getenv("DBT_CLOUD_ACCOUNT_ID", "")).isdecimal() else None)
+    variable = os.getenv("DBT_CLOUD_ACCOUNT_ID", "")
+    account = cloud_account or (int(variable) if variable.isdecimal() else None)
     host = cloud_host or os.getenv("DBT_CLOUD_HOST") or CLOUD_HOST
     cloud = CloudOptions(cloud_run, cloud_job, account, host, since)
     return _reported(lambda: send_finished_run(command, cloud, carry_on))
@@ -108,9 +109,12 @@ def _command(
     if unknown := sorted(settings.keys() - KEYS.keys()):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}, which is not a key of dbt_oci.yml")
     args = [f"--project-dir={Path(project_dir).absolute()}"]
-    args += [f"--profiles-dir={Path(profiles_dir).absolute()}"] if profiles_dir else []
+    if profiles_dir:
+        args.append(f"--profiles-dir={Path(profiles_dir).absolute()}")
     for name, value in options.items():
-        args += [f"--{name}={json.dumps(dict(value), default=str) if name == 'vars' else value}"] if value else []
+        if value:
+            text = json.dumps(dict(value), default=str) if name == "vars" else value
+            args.append(f"--{name}={text}")
     flags = {flag(k): list(v) if isinstance(v, tuple) else v for k, v in settings.items() if v is not None}
     return DbtCommand(tuple(args), flags=flags, job_name=job_name)
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import re
 import sys
-from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,13 +18,11 @@ from dbt_oci_lineage.dbt.command import DbtCommand
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
 from dbt_oci_lineage.util.errors import CHECK_FAILED, INCOMPLETE, UserError
-from dbt_oci_lineage.util.text import one_line
 from dbt_oci_lineage.util.threads import carry_on
 
 if TYPE_CHECKING:
     from dbt_oci_lineage.commands.lineage import Events
     from dbt_oci_lineage.dbt.sources.parts import Source
-    from dbt_oci_lineage.graph.model import Graph
     from dbt_oci_lineage.impact.changes import Comparison
     from dbt_oci_lineage.impact.compiled import Compiled
     from dbt_oci_lineage.impact.reach import Impact
@@ -41,7 +37,9 @@ class _TakesFiles(SettingsCommand):
         for arg in args:
             earlier = spelled[-2] if len(spelled) > 1 else None
             is_file = os.path.isfile(arg) and not arg.endswith((".sql", ".py", ".csv"))  # noqa: PTH113
-            spelled += [earlier, arg] if earlier in ("--events", "--baseline") and earlier and is_file else [arg]
+            if earlier and earlier in ("--events", "--baseline") and is_file:
+                spelled.append(earlier)
+            spelled.append(arg)
         return super().parse_args(ctx, spelled)
 
 
@@ -95,10 +93,10 @@ def impact(
     compared with production.
     """
     from dbt_oci_lineage.commands import lineage
+    from dbt_oci_lineage.commands.impact import compare_builds, follow
 
-    if not (
-        all(Path(name).exists() or lineage.target_in(Path(name)) for name in names) if baselines else len(names) == 1
-    ):
+    are_files = all(Path(name).exists() or lineage.target_in(Path(name)) for name in names)
+    if (baselines and not are_files) or (not baselines and len(names) != 1):
         raise UserError("Give either one table or table.column, or --baseline with files of production's events.")
     if (compiles or accept or spreads) and not baselines:
         raise UserError(
@@ -112,7 +110,7 @@ def impact(
     if as_of and baselines and not targets:
         raise UserError("In a comparison, --as-of chooses the baseline's time. Give --baseline target:NAME.")
     if not baselines:
-        answer = _of_name(read_graph(events_in(files, project, as_of)), names[0].strip(), form)
+        answer = follow(read_graph(events_in(files, project, as_of)), names[0].strip(), with_expressions=form != "json")
         click.echo(messages.without_controls(_rendered(answer, form)))
         sys.exit(CHECK_FAILED if fails and answer.is_breaking else 0)
     baseline = lineage.of_baselines(baselines, project, as_of)
@@ -120,10 +118,10 @@ def impact(
         if not all(path.exists() or lineage.target_in(path) for path in baselines):
             read_graph(baseline)  # which says so at once, and not after the compile
         compiled = _compiled(baseline, project.command, defers, state)
-        found = _compared(compiled.baseline, compiled.graph, accept, compiled, tags)
+        found = compare_builds(compiled.baseline, compiled.graph, accept, compiled, tags)
     else:
         current = read_graph(events_in(files, project, None, is_alone=True), needs_tables=False)
-        found = _compared(read_graph(baseline), current, accept, None, tags)
+        found = compare_builds(read_graph(baseline), current, accept, None, tags)
     click.echo(messages.without_controls(_rendered(found, form)))
     if (fails and found.is_breaking) or found.has_spread:
         sys.exit(CHECK_FAILED)
@@ -135,29 +133,6 @@ def _rendered(found: Impact | Spread | Comparison, form: str) -> str:
     from dbt_oci_lineage.impact import as_json, text
 
     return {"text": text.as_text, "markdown": text.as_markdown, "json": as_json.as_json}[form](found)
-
-
-def _of_name(graph: Graph, name: str, form: str) -> Impact | Spread:
-    from msgspec.structs import replace
-
-    from dbt_oci_lineage.graph.not_run import with_every_node
-    from dbt_oci_lineage.impact import reach, tags
-    from dbt_oci_lineage.impact.subject import subject
-
-    graph = with_every_node(graph)
-    if name.startswith("tag:"):
-        return tags.spread(graph, name.removeprefix("tag:"))
-    if not (asks_upstream := re.fullmatch(r"\d*\+(.+)", name)):
-        return reach.of_name(graph, name)
-    from dbt_oci_lineage.impact.origins import origins_of
-
-    name = asks_upstream[1]
-    if name.startswith("tag:"):
-        raise UserError(f"A leading + takes one table, column or exposure. `dbt-oci impact {name}` lists the columns.")
-    above = origins_of(subject(graph, name), with_expressions=form != "json")
-    if re.search(r"\+\d*$", name):
-        return replace(reach.of_name(graph, name), upstream=above.upstream, steps=above.steps)
-    return above
 
 
 def _compiled(baseline: Events, command: DbtCommand, defers: bool, state: str | None) -> Compiled:
@@ -183,25 +158,4 @@ def _compiled(baseline: Events, command: DbtCommand, defers: bool, state: str | 
         if signals.received:
             sys.exit(128 + signals.received[0])
     summary.show_problems(found.problems)
-    return found
-
-
-def _compared(
-    baseline: Graph, current: Graph, accept: Sequence[str], compiled: Compiled | None, tags: Sequence[str]
-) -> Comparison:
-    from dbt_oci_lineage.impact.changes import is_called
-    from dbt_oci_lineage.impact.compare import compare
-    from dbt_oci_lineage.impact.selectors import plain_name
-
-    if current.error:
-        raise UserError(
-            f"Nothing was compared, because dbt's last run failed before any node: {one_line(current.error)}"
-        )
-    both = dataclasses.replace(baseline, projects=(*baseline.projects, *current.projects))
-    names = {given: plain_name(both, given) for given in accept}
-    found = compare(baseline, current, list(names.values()), compiled, tags)
-    for given, name in names.items():
-        is_spread = any(is_called(each.table, each.column, name) for each in found.spread or ())
-        if not (is_spread or any(change.is_breaking and change.is_called(name) for change in found.changes)):
-            messages.say(f"--accept {given} matches no breaking change.", is_trouble=True)
     return found

@@ -115,7 +115,8 @@ def _data_asset(resources: Resources, name: str | None, settings: Settings, yes:
     assets = [asset for asset in resources.data_assets() if asset.type_key in types]
     if name:
         assets = [asset for asset in assets if name.strip().lower() in (asset.name.lower(), asset.key)]
-    if by_key := {a.key: a for a in [a for a in assets if a.key == settings.data_asset_key] or assets}:
+    configured = [asset for asset in assets if asset.key == settings.data_asset_key]
+    if by_key := {asset.key: asset for asset in configured or assets}:
         asset = by_key[_choose("data asset", {key: each.name for key, each in by_key.items()}, "--asset")]
         messages.say(f"Using data asset {asset.name}.")
         return asset

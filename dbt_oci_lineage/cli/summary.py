@@ -136,10 +136,10 @@ def _built(report: RunReport) -> Iterator[Line]:
     if report.events_file is None and not counts.tables:
         return
     parts = [count(counts.tables, "table")] if counts.tables or not counts.checks else []
-    parts += (
-        [f"{count(counts.columns, 'column')} ({counts.traced:,} traced to their origins)"] if counts.columns else []
-    )
-    parts += [count(counts.checks, "test result")] if counts.checks else []
+    if counts.columns:
+        parts.append(f"{count(counts.columns, 'column')} ({counts.traced:,} traced to their origins)")
+    if counts.checks:
+        parts.append(count(counts.checks, "test result"))
     left_out = [f"{counts.failed:,} failed or stopped"] if counts.failed else []
     left_out += [f"{number:,} {status}" for status, number in report.not_run.items()]
     where = f" in {_short(report.events_file)}" if report.events_file else ""

@@ -1,22 +1,17 @@
-"""`annotate`: read the harvested tables, record what is about to be written, write it, and record what was."""
+"""`annotate`: from the project's events to its harvested tables."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
-from functools import partial
-from typing import TypeVar
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from dbt_oci_lineage.annotate.editor import Editor, Plan
-from dbt_oci_lineage.annotate.matching import Matches, match, wanted_tables, withdrawn_tables
-from dbt_oci_lineage.annotate.record import Record, Written, WrittenTable
-from dbt_oci_lineage.annotate.wanted import Annotations, Wanted, WantedTable
+from dbt_oci_lineage.annotate.editor import Plan
+from dbt_oci_lineage.annotate.matching import match, wanted_tables, withdrawn_tables
+from dbt_oci_lineage.annotate.record import Record
+from dbt_oci_lineage.annotate.run import AnnotationRun
+from dbt_oci_lineage.annotate.wanted import Annotations, WantedTable
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.harvest import Table
-from dbt_oci_lineage.catalog.oci.metadata import DESCRIPTION, PROPERTIES, Metadata
-from dbt_oci_lineage.catalog.oci.resources import CallFailed
+from dbt_oci_lineage.catalog.oci.metadata import Metadata
 from dbt_oci_lineage.catalog.oci.sandbox_harvest import SandboxHarvest
 from dbt_oci_lineage.commands.lineage import Events
 from dbt_oci_lineage.events.event import RunEvent, without_facets
@@ -25,10 +20,6 @@ from dbt_oci_lineage.graph.not_run import with_every_node
 from dbt_oci_lineage.pipeline.exclusion import Exclusion
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.threads import Progress
-
-T = TypeVar("T")
-
-_MOST_FAILURES = 20  # after so many, the rest would fail too
 
 
 class Annotated(Struct, frozen=True):
@@ -62,7 +53,7 @@ def annotate(
     metadata = Metadata.open(to, settings, _as_harvested(wanted) if settings.sandbox else None)
     matches = match(metadata, wanted, withdrawn_tables(graph, project, exclusion, wanted, record.tables))
 
-    run = _Run(metadata, matches, record, overwrites, settings.concurrency, progress)
+    run = AnnotationRun(metadata, matches, record, overwrites, settings.concurrency, progress)
     plans = run.read()
     if not is_dry_run:
         plans = run.write(plans)
@@ -84,106 +75,3 @@ def annotate(
 
 def _as_harvested(tables: Iterable[WantedTable]) -> SandboxHarvest:
     return SandboxHarvest({place: table.columns for table in tables if (place := Table("", table.name).place)})
-
-
-class _Run:
-    def __init__(
-        self,
-        metadata: Metadata,
-        matches: Matches,
-        record: Record,
-        overwrites: bool,
-        concurrency: int,
-        progress: Progress,
-    ) -> None:
-        self.failures: dict[str, list[str]] = defaultdict(list)
-        self.not_tried = 0
-        self.skipped_columns: list[str] = []
-        self._metadata, self._tables, self._record = metadata, matches.tables, record
-        self._concurrency, self._progress = concurrency, progress
-        self._editor = Editor(metadata, overwrites, {})
-
-    def read(self) -> list[Plan]:
-        can_read_properties = self._try_properties(self._metadata.properties)
-        tasks = []
-        for key, (address, table) in self._tables.items():
-            if not can_read_properties:
-                table = replace(table, itself=_without_properties(table.itself))
-            written = self._record.tables[key].items if key in self._record.tables else {}
-            tasks.append((table.label, partial(self._editor.plans, key, address, table, written)))
-        plans = []
-        for of_table, skipped_columns in self._in_parallel(tasks):
-            plans += of_table
-            self.skipped_columns += skipped_columns
-        return plans
-
-    def write(self, plans: list[Plan]) -> list[Plan]:
-        """Gives the plans that needed no write, and those that were carried out."""
-        types = {plan.item.type_key or "" for plan in plans if plan.sets_properties}
-        if types and not self._try_properties(partial(self._prepare_properties, types)):
-            plans = list(map(_without_property_edits, plans))
-        # Recorded first, so that a run which is killed still knows its own texts.
-        ours = {(plan.table, plan.column): plan.edit.during for plan in plans}
-        self._save(ours)
-        done = [plan for plan in plans if not plan.edit.changes_something]
-        tasks = [(plan.label, partial(self._editor.apply, plan)) for plan in plans if plan.edit.changes_something]
-        done += self._in_parallel(tasks)
-        self._save(ours | {(plan.table, plan.column): plan.edit.after for plan in done})
-        return done
-
-    def _prepare_properties(self, types: Iterable[str]) -> Mapping[str, str]:
-        keys = self._editor.properties
-        if len(keys) < len(PROPERTIES):
-            keys = self._metadata.create_properties()
-        for type_key in filter(None, types):
-            self._metadata.associate(type_key, keys)
-        return keys
-
-    def _try_properties(self, find_keys: Callable[[], Mapping[str, str]]) -> bool:
-        """They need rights of their own, and descriptions and tags are worth writing without them."""
-        try:
-            self._editor = replace(self._editor, properties=find_keys())
-        except CallFailed as error:
-            self.failures[str(error)].append("the custom properties")
-            return False
-        return True
-
-    def _save(self, ours: Mapping[tuple[str, str], Written]) -> None:
-        items: dict[str, dict[str, Written]] = {key: {} for key, _ in ours}
-        for (key, column), written in ours.items():
-            if written != Written():
-                items[key][column] = written
-        wanted = {key: self._tables[key][1] for key in items}
-        self._record.save({key: WrittenTable(table.node, table.name, items[key]) for key, table in wanted.items()})
-
-    def _in_parallel(self, tasks: Sequence[tuple[str, Callable[[], T]]]) -> Iterator[T]:
-        """The results of those that succeed. Each task has a label."""
-        pool, failed = ThreadPoolExecutor(self._concurrency), 0
-        try:
-            labels = {pool.submit(task): label for label, task in tasks}
-            for number, future in enumerate(as_completed(labels), 1):
-                self._progress(number, len(tasks))
-                try:
-                    yield future.result()
-                except CancelledError:
-                    self.not_tried += 1
-                except CallFailed as error:
-                    self.failures[str(error)].append(labels[future])
-                    if (failed := failed + 1) == _MOST_FAILURES:
-                        for each in labels:
-                            each.cancel()
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-
-def _without_properties(wanted: Wanted) -> Wanted:
-    return replace(wanted, texts=_only_description(wanted.texts))
-
-
-def _without_property_edits(plan: Plan) -> Plan:
-    edit = replace(plan.edit, new=_only_description(plan.edit.new))
-    return replace(plan, wanted=_without_properties(plan.wanted), edit=edit)
-
-
-def _only_description(texts: Mapping[str, str]) -> dict[str, str]:
-    return {field: text for field, text in texts.items() if field == DESCRIPTION}

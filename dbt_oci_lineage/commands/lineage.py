@@ -100,12 +100,15 @@ def of_publishing_target(project: Project) -> tuple[Project, list[RunEvent], lis
 
 def of_baselines(baselines: Sequence[Path], project: Project, as_of: datetime | None) -> Events:
     """Each is a file, or `target:NAME`."""
-    parts = [
-        _of_target(project, target, as_of) if (target := target_in(each)) else in_files([each]) for each in baselines
-    ]
-    return Events(
-        ", ".join(part.place for part in parts), lambda problems: [e for part in parts for e in part.read(problems)]
-    )
+    parts = []
+    for baseline in baselines:
+        target = target_in(baseline)
+        parts.append(_of_target(project, target, as_of) if target else in_files([baseline]))
+
+    def read(problems: list[str]) -> list[RunEvent]:
+        return [event for part in parts for event in part.read(problems)]
+
+    return Events(", ".join(part.place for part in parts), read)
 
 
 def target_in(baseline: Path) -> str | None:

@@ -109,7 +109,7 @@ class WrappedRun(Generic[T]):
 
 
 def start_dbt(project: Project, signals: StopSignals) -> WrappedRun[RunReport]:
-    """For `run` and its kin."""
+    """For `run`, `build` and the like."""
     observer = ObserverOptions(WRAPPED_COMMANDS, queries_columns=project.settings.columns == "warehouse")
     return WrappedRun(project, signals, observer, _publish)
 
@@ -127,4 +127,4 @@ def _publish(dbt: "RunningDbt", progress: Progress) -> RunReport:
     try:
         return publish(Source(dbt.project.settings, dbt.parts(), is_settled=False), progress)
     except UserError as error:
-        raise UserError(f"No lineage: {error}") from None
+        raise UserError(f"No lineage was recorded: {error}") from None

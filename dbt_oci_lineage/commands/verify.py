@@ -55,11 +55,12 @@ def published(
         exit.exclusion.learn_event(event)
     own = [event for event in events if project in (None, event.facts.project)]
     complete = sorted((e for e in own if e.event_type is EventType.COMPLETE), key=lambda event: event.event_time)
-    return {
-        table: tuple(read for each in event.inputs if (read := Table(each.namespace, each.name)) != table)
-        for event in exit.filtered(complete)
-        for table in (Table(output.namespace, output.name) for output in event.outputs)
-    }
+    tables = {}
+    for event in exit.filtered(complete):
+        inputs = [Table(each.namespace, each.name) for each in event.inputs]
+        for table in (Table(each.namespace, each.name) for each in event.outputs):
+            tables[table] = tuple(each for each in inputs if each != table)
+    return tables
 
 
 def verify(resources: Resources, tables: Mapping[Table, Sequence[Table]], concurrency: int) -> list[Verified]:

@@ -28,16 +28,8 @@ _CONFIG_KEYS = frozenset(
         *("materialized", "access", "group", "owner", "contract", "full_refresh", "incremental_strategy", "unique_key"),
         *("incremental_predicates", "on_schema_change", "partition_by"),
         *("event_time", "batch_size", "begin", "lookback"),
-        *(
-            "strategy",
-            "updated_at",
-            "check_cols",
-            "hard_deletes",
-            "snapshot_meta_column_names",
-            "location",
-            "format",
-            "sql_header",
-        ),
+        *("strategy", "updated_at", "check_cols", "hard_deletes", "snapshot_meta_column_names"),
+        *("location", "format", "sql_header"),
         *("column_types", "delimiter", "quote_columns", "severity", "warn_if", "error_if", "where"),
     }
 )
@@ -209,11 +201,9 @@ def _reshape(node: Json, group_owners: dict[Any, Json]) -> Json:
 
 def _column(column: Json) -> Json:
     config = column.get("config") or {}
-    tags = [
-        tag
-        for given in (column.get("tags"), config.get("tags"))
-        for tag in ([given] if isinstance(given, str) else given or ())
-    ]
+    tags: list[str] = []
+    for given in filter(None, (column.get("tags"), config.get("tags"))):
+        tags += [given] if isinstance(given, str) else given
     return column | {"tags": list(dict.fromkeys(tags)), "meta": (column.get("meta") or {}) | (config.get("meta") or {})}
 
 

@@ -128,9 +128,8 @@ class EventBuilder:
         outputs = [dataset.dropped(*job.node.table)] if is_dropped and job.node.table else []
         facts = replace(self._facts, retires=True, writes=job.writes)
         named = Job(job.namespace, job.name)
-        return _event(EventType.START, at, run, named, facts), _event(
-            EventType.COMPLETE, at, run, named, facts, (), outputs
-        )
+        start = _event(EventType.START, at, run, named, facts)
+        return start, _event(EventType.COMPLETE, at, run, named, facts, (), outputs)
 
     def _datasets(self, tables: Sequence[Table | None], columns_of: ColumnsOf) -> list[Dataset]:
         return [dataset.describe(table, columns_of(table), self._manifest, self._namer) for table in tables if table]

@@ -40,9 +40,8 @@ class SharedOutbox(ReplayedOutbox):
         accepted = {(each.row.destination, each.row.digest) for each in record.accepted}
         new = [row for key, row in after.items() if key not in before or key in accepted]
         waiting = [row for row in after.values() if row.state == State.WAITING and row.type is not EventType.START]
-        in_flight = {
-            id for (id,) in self._read("select id from events where owner is not null")
-        }  # these may yet arrive
+        # These may yet arrive.
+        in_flight = {id for (id,) in self._read("select id from events where owner is not null")}
         record = replace(
             record,
             at=self.now(),

@@ -54,9 +54,8 @@ class SharedState:
                 self._prepared.exception()  # only to wait: after a failure it is tried again
             history = self._log.read(as_of)
         for problem in history.problems:
-            self.warnings[f"Shared state {self} is incomplete. {problem} The next run of each job sends it again."] = (
-                None
-            )
+            warning = f"Shared state {self} is incomplete. {problem} The next run of each job sends it again."
+            self.warnings[warning] = None
         return history
 
     def lines(self, target: str | None, as_of: datetime | None = None) -> list[Line]:

@@ -15,6 +15,7 @@ from dbt_oci_lineage.sinks.results import Written
 from dbt_oci_lineage.sinks.sink import RunInfo, Sink
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.files import EVENTS_FILE, open_text, write_whole
+from dbt_oci_lineage.util.text import count
 from dbt_oci_lineage.util.threads import Progress
 
 log = logging.getLogger(__name__)
@@ -65,6 +66,7 @@ class JsonlSink(Sink):
 
 
 def _read(path: Path) -> Iterator[Line]:
+    invalid = 0
     try:
         with open_text(path) as file:
             while text := file.readline(MAX_EVENT_CHARACTERS):
@@ -72,5 +74,9 @@ def _read(path: Path) -> Iterator[Line]:
                     yield read_line(text)
                 except (msgspec.MsgspecError, RecursionError, UserError) as error:
                     log.debug("A line of %s is dropped: %s", path, error)
+                    invalid += bool(text.strip())
     except UserError as error:
         log.warning("%s That part is skipped, and the file is written again.", error)
+    if invalid:
+        fix = "If lineage is missing, run `dbt-oci sync`"
+        log.warning("Skipped %s of %s that could not be parsed. %s.", count(invalid, "line"), path, fix)

@@ -61,7 +61,7 @@ class SharedCatalogSink(Sink):
         self._local = CatalogSink(Delivery(to, settings), replace(settings, resend_after=0), names_every_producer)
         self._opened: tuple[CatalogSink, SharedOutbox] | None = None
         self._problem: str | None = None  # why shared state is no longer used
-        self._costs: dict[str, None] = {}  # of that, besides sending everything
+        self._costs: dict[str, None] = {}  # what else the run lacks because of that
         self._run: RunInfo | None = None
         self._is_run_noted = self._is_sending = False
         self._has_declared = False  # its last record said that it was sending, so a receipt is owed
@@ -78,9 +78,8 @@ class SharedCatalogSink(Sink):
                 return self._state.lines(target)
         except Unavailable as error:
             self._fall_back(error)
-        self._costs["Other projects' tags are not known, so tables that this project does not build are left out."] = (
-            None
-        )
+        cost = "Other projects' tags are not known, so tables that this project does not build are left out."
+        self._costs[cost] = None
         return None
 
     def published_jobs(self) -> list[PublishedJob]:
@@ -170,12 +169,11 @@ class SharedCatalogSink(Sink):
         to = self._to if sends else None
         record = sink.delivery.on_its_thread(lambda: outbox.next_record(to)) if sink else outbox.next_record(to)
         if lines := [structs.replace(line, time=line.time + _offset(outbox)) for line in self.lineage.lines]:
-            project, target, nodes = (
-                (self._run.project, self._run.target, self._run.nodes) if self._run else (None, None, ())
-            )
-            record = structs.replace(
-                record, lineage=Lineage(project, target or self._settings.target or None, lines, tuple(nodes))
-            )
+            target = self._settings.target or None
+            lineage = Lineage(None, target, lines)
+            if self._run:
+                lineage = Lineage(self._run.project, self._run.target or target, lines, tuple(self._run.nodes))
+            record = structs.replace(record, lineage=lineage)
         if not record.is_empty or self._has_declared:
             self._state.write(record, has_just_read)
         self.lineage.lines, self._has_declared = [], bool(record.sending)

@@ -100,7 +100,7 @@ def test_a_missing_dbt_gets_one_line(site):
     run = site.run("run", "--oci-dbt", "no-such-dbt")
     assert run.code == 2
     assert (
-        run.stderr == "dbt-oci: no-such-dbt is not a program. Correct `dbt` in dbt_oci.yml, DBT_OCI_DBT or --oci-dbt.\n"
+        run.stderr == "dbt-oci: no-such-dbt is not an executable. Fix `dbt` in dbt_oci.yml, DBT_OCI_DBT or --oci-dbt.\n"
     )
 
 

@@ -52,6 +52,14 @@ def test_a_run_that_could_not_parse_the_project_drops_nothing(write):
     assert write("b", 2, target="ci", nodes="") == ["a1", "b2"]
 
 
+def test_a_line_that_cannot_be_parsed_is_counted(write, tmp_path, caplog):
+    write("a", 1)
+    with (tmp_path / "openlineage.jsonl").open("a") as file:
+        file.write('\n{"cut short\n')
+    assert write("b", 2) == ["a1", "b2"]
+    assert "Skipped 1 line of" in caplog.text
+
+
 def test_a_file_that_an_editor_saved_still_opens(write, tmp_path):
     write("a", 1)
     path = tmp_path / "openlineage.jsonl"

@@ -95,10 +95,13 @@ class Delivery:
         done = -1
         while (status := self.on_its_thread(self._sender.status)).has_own or status.has_backlog:
             now = time.monotonic()
-            if done != (done := status.settled if drains else status.own_settled):
+            done_before, done = done, status.settled if drains else status.own_settled
+            if done != done_before:
                 deadline = now + idle_timeout
-            elif drains and now > deadline and left > (left := self.on_its_thread(self._sender.waiting)):
-                deadline = now + idle_timeout  # other processes are sending them
+            elif drains and now > deadline:
+                left_before, left = left, self.on_its_thread(self._sender.waiting)
+                if left < left_before:  # other processes are sending them
+                    deadline = now + idle_timeout
             if now > backlog_deadline and not drains:
                 self.on_its_thread(self._stop_backlog)
             is_late = max(now, status.not_before) > (deadline if status.has_own or drains else backlog_deadline)

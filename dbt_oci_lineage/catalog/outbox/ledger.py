@@ -130,11 +130,8 @@ class Ledger:
     def note_import_ended(self, to: Destination, ended: Import, failure: str | None) -> None:
         """After a failure, what the catalog has of the job is not known, so the next run sends it."""
         fields = "import_job_key = null, import_execution_key = null, import_failure = ?"
-        fields += (
-            ", fingerprint = null, newest_at = 0, is_retired = 0, import_failures = import_failures + 1"
-            if failure
-            else ""
-        )
+        if failure:
+            fields += ", fingerprint = null, newest_at = 0, is_retired = 0, import_failures = import_failures + 1"
         update = f"update ledger set {fields} where {OF_JOB} and import_execution_key = ?"
         self._db.execute(update, [failure, to.key, *ended.job, ended.execution_key])
 

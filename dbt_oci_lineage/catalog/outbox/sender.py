@@ -189,7 +189,7 @@ class Sender:
             self._store.skip(payload.job, id)
             self._skipped[found.target] += 1
         else:
-            self._store.reject(payload.job, id, "It was not sent, since `exclude` now covers its job.", None)
+            self._store.reject(payload.job, id, "It was not sent, because `exclude` now covers its job.", None)
             self._rejected.add(id)
         self._queue(payload.job)
         return None

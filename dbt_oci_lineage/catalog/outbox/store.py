@@ -57,7 +57,10 @@ class Store:
 
     def put(self, payloads: Sequence[Payload], how: Put) -> list[int]:
         keys = [(payload.run_id, payload.type) for payload in payloads]
-        (self._provisional.update if how is Put.PROVISIONAL else self._provisional.difference_update)(keys)
+        if how is Put.PROVISIONAL:
+            self._provisional.update(keys)
+        else:
+            self._provisional.difference_update(keys)
         if self._disk and self._is_writable:
             with self._noting_faults():
                 ids = self._disk.put(self.to, payloads, how)
@@ -145,7 +148,7 @@ class Store:
         try:
             return outbox.payload(id)
         except (zlib.error, *FAULTS):
-            self.reject(job, id, "It is damaged.", None)
+            self.reject(job, id, "Its stored copy is corrupt.", None)
             return None
 
     def accept(self, id: int, payload: Payload, reply: Reply) -> None:
@@ -175,9 +178,8 @@ class Store:
 
     def waiting(self) -> int:
         counts = self._from_each(lambda outbox: outbox.counts(self.to))
-        return sum(each[State.WAITING] for each in counts) - sum(
-            map(len, (*self._settled.values(), *self._skipped.values()))
-        )
+        not_waiting = sum(map(len, (*self._settled.values(), *self._skipped.values())))
+        return sum(each[State.WAITING] for each in counts) - not_waiting
 
     def close(self) -> tuple[int, int]:
         """How many events wait on disk, and how many are lost with this process."""

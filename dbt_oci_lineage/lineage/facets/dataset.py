@@ -44,9 +44,8 @@ def describe(table: Table, columns: Columns | None, manifest: Manifest, namer: D
         "hierarchy": _hierarchy(table),
     }
     if table.node:
-        node = replace(
-            functools.reduce(_merged, table.nodes), owners=next(filter(None, (n.owners for n in table.nodes)), ())
-        )
+        owners = next((each.owners for each in table.nodes if each.owners), ())
+        node = replace(functools.reduce(_merged, table.nodes), owners=owners)
         readers = dict.fromkeys(each for of in table.nodes for each in manifest.exposures.get(of.unique_id, ()))
         exposures = list(map(present, msgspec.to_builtins(list(readers))))
         description = facet(spec.documentation_dataset.DocumentationDatasetFacet, description=node.description)
@@ -67,7 +66,8 @@ def declared(manifest: Manifest, namer: DatasetNamer) -> Iterator[TableFacts]:
     """Every table and file of the project, and each ephemeral model as if it were one."""
     for node in (node for node in manifest.nodes.values() if node.is_dataset or node.is_ephemeral):
         (own,) = table_facts([describe(namer.of(node), None, manifest, namer)])
-        yield (own := replace(own, node=node.unique_id))
+        own = replace(own, node=node.unique_id)
+        yield own
         for table in filter(None, (namer.deferred(node) if node.deferred else None, namer.external_file(node))):
             yield replace(own, namespace=table.namespace, name=table.name)
 

@@ -130,12 +130,9 @@ class Scope:
     def source(self, qualifiers: Sequence[exp.Expr]) -> Rows | None:
         key = tuple(map(self.key, qualifiers))
         found = next((scope.sources[key] for scope in self._outwards() if key in scope.sources), None)
-        # Oracle lets `hr.emp.id` name a column of `from emp`.
-        return (
-            self.source(qualifiers[1:])
-            if found is None and len(key) == 2 and not self.rules.has_bare_structs
-            else found
-        )
+        if found is None and len(key) == 2 and not self.rules.has_bare_structs:
+            return self.source(qualifiers[1:])  # Oracle lets `hr.emp.id` name a column of `from emp`
+        return found
 
     def owner(self, column: exp.Column) -> str | None:
         """The name of this query's own source that has the column. It is empty for a source with no name."""

@@ -44,11 +44,9 @@ def _items(expression: exp.Expr, scope: Scope) -> Iterable[Item]:
 
 def _field(expression: exp.Expr, scope: Scope) -> Field:
     field = Field(None, None, scope.trace(expression), scope.types(expression), structs.members(expression, scope))
-    return (
-        field.named(*scope.name(expression.args["alias"]))
-        if isinstance(expression, exp.Alias)
-        else field.named(*_implicit_name(expression, scope))
-    )
+    if isinstance(expression, exp.Alias):
+        return field.named(*scope.name(expression.args["alias"]))
+    return field.named(*_implicit_name(expression, scope))
 
 
 def _implicit_name(expression: exp.Expr, scope: Scope) -> tuple[str, str] | tuple[None, None]:

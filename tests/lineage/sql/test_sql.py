@@ -162,7 +162,7 @@ def test_statements_that_are_too_long_cost_only_themselves(pool):
 def test_slow_sql_is_given_up_and_not_cached(tmp_path):
     slow = request(" union all ".join(["select a, b, c from t"] * 100_000))
     hasty = AnalysisPool(Cache(tmp_path), seconds=0.2)
-    assert "limit of 0.2 s" in hasty.analyse([slow])[0].error
+    assert "timed out after 0.2 s" in hasty.analyse([slow])[0].error
     hasty.close()
     assert Cache(tmp_path).get(slow, Analysis) is None
 
