@@ -39,6 +39,8 @@ class AnnotationRun:
         self._editor = Editor(metadata, overwrites, {})
 
     def read(self) -> list[Plan]:
+        if not self._tables:
+            return []
         can_read_properties = self._try_properties(self._metadata.properties)
         tasks = []
         for key, (address, table) in self._tables.items():

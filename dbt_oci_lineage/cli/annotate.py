@@ -26,10 +26,10 @@ if TYPE_CHECKING:
 @click.option("--overwrite", is_flag=True, help="Also replace descriptions that people have typed in the catalog.")
 @in_project
 def annotate(project: Project, overwrite: bool) -> None:
-    """Write dbt's descriptions, tags, owners and health onto harvested tables.
+    """Write descriptions, tags and health into the catalog.
 
-    It keeps what people have typed in the catalog. Begin with --oci-dry-run, which shows each change and writes
-    nothing. It exits 3 if the catalog refused a call.
+    They go onto its harvested tables, with owners, and what people have typed there is kept. Begin with
+    --oci-dry-run, which shows each change and writes nothing. It exits 3 if the catalog refused a call.
     """
     from dbt_oci_lineage.catalog.oci.destination import Destination
     from dbt_oci_lineage.commands.annotate import annotate as annotate_tables

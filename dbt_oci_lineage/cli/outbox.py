@@ -15,7 +15,7 @@ from dbt_oci_lineage.util.text import count
 
 @click.group()
 def outbox() -> None:
-    """List, send or delete the events that the catalog has not accepted."""
+    """List, send or delete undelivered events."""
 
 
 @outbox.command("list", cls=SettingsCommand)

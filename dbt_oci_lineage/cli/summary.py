@@ -56,7 +56,8 @@ def _capped(problems: Sequence[str]) -> Iterator[Line]:
 
 
 def delivered(receipt: "Receipt", counts_apart: bool = True) -> Iterator[Line]:
-    if receipt.accepted or not (receipt.problem or receipt.rejected or receipt.waiting):
+    is_explained = receipt.problem or receipt.rejected or receipt.waiting or receipt.unchanged
+    if receipt.accepted or not is_explained:
         yield _accepted(receipt, counts_apart), False
     if receipt.unchanged:
         yield f"Skipped {count(receipt.unchanged, 'unchanged job')}, which the catalog already has.", False
@@ -135,7 +136,7 @@ def _built(report: RunReport) -> Iterator[Line]:
     counts = report.counts
     if report.events_file is None and not counts.tables:
         return
-    parts = [count(counts.tables, "table")] if counts.tables or not counts.checks else []
+    parts = [f"the lineage of {count(counts.tables, 'table')}"] if counts.tables or not counts.checks else []
     if counts.columns:
         parts.append(f"{count(counts.columns, 'column')} ({counts.traced:,} traced to their origins)")
     if counts.checks:
@@ -144,7 +145,7 @@ def _built(report: RunReport) -> Iterator[Line]:
     left_out += [f"{number:,} {status}" for status, number in report.not_run.items()]
     where = f" in {_short(report.events_file)}" if report.events_file else ""
     not_built = f" Not built: {', '.join(left_out)}." if left_out else ""
-    yield f"Recorded the lineage of {', '.join(parts)}{where}.{not_built}", False
+    yield f"Recorded {', '.join(parts)}{where}.{not_built}", False
     unknown = []
     if counts.tables_without_columns:
         unknown.append(f"all the columns of {count(counts.tables_without_columns, 'table')}")

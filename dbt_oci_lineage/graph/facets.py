@@ -153,4 +153,5 @@ class Facets(_Shape, frozen=True):
 
 
 def typed(facets: object) -> Facets:
-    return convert(facets, Facets)
+    """A number may be written as 1.0 or "1", as by a tool that has rewritten the file."""
+    return convert(facets, Facets, strict=False)

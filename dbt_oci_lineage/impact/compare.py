@@ -40,6 +40,7 @@ def compare(
     moved = moved_tables(match)
     next_build = NextBuild(match, graph, moved, _new_types(changes), compiled)
     changes = _with_kept_types(changes, next_build.kept_types, graph, logic)
+    changes = [_without_uses_by_place(change, next_build, graph) for change in changes]
     with_new_rows = [*(id for id in logic if logic[id].rows), *next_build.repointed]
     changes += [Change(Kind.CHANGED, reach(graph, graph.tables[id], None)) for id in with_new_rows]
     changes += [Change(Kind.REMOVED, reach(graph, graph.tables[id], None)) for id in match.gone]
@@ -100,6 +101,16 @@ def _with_kept_types(
         elif (table.id, name) in kept:
             found[index] = replace(change, keeps_type=True)
     return list(found.values())
+
+
+def _without_uses_by_place(change: Change, next_build: NextBuild, graph: Graph) -> Change:
+    table, column = change.impact.table, change.impact.column
+    readers = [use.table.id for use in change.impact.uses if table.id in use.table.parents]
+    if change.kind is not Kind.DROPPED or not column or not readers:
+        return change
+    if all(next_build.takes_by_place(reader, table.id, column) for reader in readers):
+        return replace(change, impact=reach(graph.only({table.id}), table, column))
+    return change
 
 
 def _with_faults(changes: Sequence[Change], faults: Iterable[Fault], graph: Graph) -> list[Change]:

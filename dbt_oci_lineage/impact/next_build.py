@@ -32,6 +32,7 @@ class NextBuild:
         self.doubts: dict[str, str] = {}  # by table: why it cannot be judged
         self.repointed: list[str] = []  # tables that were not built, and whose `ref` now leads elsewhere
         self.kept_types: set[tuple[str, str]] = set()  # retyped columns whose tables will keep the old type
+        self._unions: set[str] = set()  # that find every column which they name, and keep their own columns
         self._match, self._graph, self._moved, self._retyped, self._compiled = match, graph, moved, retyped, compiled
         self._old = {id: _names(table) for id, table in match.before.tables.items()}
         self._next = {id: _names(table) for id, table in graph.tables.items()}
@@ -42,6 +43,10 @@ class NextBuild:
             if is_built(graph.tables[id].node) and id not in match.gone:
                 self._build(id)
         self._check_code_readers()
+
+    def takes_by_place(self, reader: str, table: str, column: str) -> bool:
+        """In a union's later branch, `select *` takes whichever column has replaced this one."""
+        return reader in self._unions and column.lower() not in (self._next[table] or [column.lower()])
 
     def _build(self, id: str) -> None:
         match, node = self._match, self._match.node(id)
@@ -69,6 +74,8 @@ class NextBuild:
         reading = model.read({id: self._old.get(id) if merge or not is_built_now else None} | parents)
         if reading:
             self._check_reading(id, model, reading, instead, merge, is_proven=is_built_now and not self._compiled)
+            if reading.line_up and not reading.missing and list(reading.names or ()) == self._old.get(id):
+                self._unions.add(id)
         self._note_columns(id, model, reading, merge)
         if merge and not (self._compiled and id in self._compiled.incremental_sql) and node.incremental_words:
             self._check_incremental_words(id, model, merge)

@@ -33,6 +33,7 @@ _HOW = {
     How.CONDITION: "in a condition",
     How.MASKED: "masked",
 }
+_BREAKING = "Breaking"
 _SHOWN = 5  # lines under one change, before the rest are folded
 _MOST_CHARACTERS = 10_000  # of a section. A comment on GitHub holds 65,536.
 
@@ -70,7 +71,12 @@ def as_markdown(found: Impact | Spread | Comparison) -> str:
     for title, body, is_folded in (section for section in page.sections if section.lines):
         items = _items(body)
         total = sum(depth == 1 for depth, _ in body)
-        blocks.append(_folded(f"{title} ({total:,})", items) if title and is_folded else items)
+        if title and is_folded:
+            blocks.append(_folded(f"{title} ({total:,})", items))
+        elif title and title != _BREAKING:  # which the verdict has just said
+            blocks += [f"{title}:", items]
+        else:
+            blocks.append(items)
     if page.command and len(page.command) < _MOST_CHARACTERS:
         fence = "```" + max(re.findall("`*", page.command))
         blocks.append(_folded("To rebuild only what can differ", f"{fence}sh\n{page.command}\n{fence}"))
@@ -191,7 +197,7 @@ def _comparison(found: Comparison) -> Page:
         verdict = f"Tagged data spreads to {count(spreading, 'column')}. {verdict}"
     refresh = shlex.join(node.split(".", 2)[2] for node in found.full_refresh)
     sections = [
-        Section("Breaking", list(chain(*map(_change, breaks))), is_folded=False),
+        Section(_BREAKING, list(chain(*map(_change, breaks))), is_folded=False),
         Section(
             "Needs --full-refresh", [(1, f"dbt build --full-refresh --select {refresh}")] if refresh else [], False
         ),

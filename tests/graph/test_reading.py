@@ -68,6 +68,12 @@ def test_a_failed_model_shows_the_code_that_failed_and_its_readers_are_stale(tmp
     assert found["top"].status == "built"
 
 
+def test_a_number_may_be_written_as_text_or_with_a_point():
+    for rows in ("12", 12.0):
+        written = table("a.bikes") | {"outputFacets": {"outputStatistics": {"rowCount": rows}}}
+        assert by_label(graph([event(outputs=[written])]))["bikes"].rows == 12
+
+
 def test_a_chart_past_mermaids_limits_gets_a_warning():
     def chart(size):
         return mermaid(graph([event(inputs=[table(f"t{n}") for n in range(size)], outputs=[table("all")])]))

@@ -88,6 +88,15 @@ def test_columns_that_no_longer_line_up_in_a_union(gate, edit):
     assert breaks(gate(base, {"fleet": edit, "spare": edit})) == set()
 
 
+def test_a_rename_in_a_unions_later_branch_breaks_nothing(gate):
+    base = {"fleet": FLEET, "spare": FLEET, "every": "select * from {fleet} union all select * from {spare}"}
+    base["paint"] = "select colour from {every}"
+    renamed = FLEET.replace("colour", "colour as hue")
+    assert breaks(gate(base, {"spare": renamed})) == set()
+    assert gate(base, {"fleet": renamed}).is_breaking
+    assert gate(base, {"spare": NARROWER}).is_breaking
+
+
 def test_a_move_breaks_only_a_reader_that_spells_the_name_out(gate):
     base, moved = {"fleet": FLEET, "by_ref": "select id from {fleet}"}, {"fleet": {"place": {"schema": "ops"}}}
     assert [(each.kind, each.is_breaking) for each in gate(base, {"fleet": FLEET}, now=moved).changes] == [
