@@ -98,7 +98,8 @@ def _runs(found: Status, settings: Settings) -> Iterator[str]:
 
 def _table(runs: Sequence[RecentRun]) -> Iterator[str]:
     texts, numbers = ["command", "target"], ["accepted", "unchanged", "waiting", "rejected"]
-    texts += ["project"] if len({run.project for run in runs} - {None}) > 1 else []
+    if len({run.project for run in runs} - {None}) > 1:
+        texts.append("project")
     columns = [["started (UTC)", *(f"{run.started_at:%Y-%m-%d %H:%M}" for run in runs)]]
     columns += [[name, *(getattr(run, name) or "-" for run in runs)] for name in texts]
     columns = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]

@@ -82,7 +82,8 @@ class DbtCommand:
         args = iter(self.args)
         for arg in args:
             value = list(islice(args, 1)) if arg in _TAKE_A_VALUE else []
-            kept += [] if arg.partition("=")[0] in options else [arg, *value]
+            if arg.partition("=")[0] not in options:
+                kept += [arg, *value]
         return tuple(kept)
 
     @property

@@ -96,7 +96,8 @@ def scrub_error(text: str, code: str = "") -> str:
     shown_from = 0
     for start in range(len(text) - MIN_FRAGMENT + 1) if known.fragments else ():
         if text[start : start + MIN_FRAGMENT] in known.fragments:
-            parts += [text[shown_from:start], MASK] if start > shown_from or not parts else []
+            if start > shown_from or not parts:
+                parts += [text[shown_from:start], MASK]
             shown_from = start + MIN_FRAGMENT
     return "".join([*parts, text[shown_from:]])
 

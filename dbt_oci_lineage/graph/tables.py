@@ -52,7 +52,8 @@ class TableReader:
             is_known = table.has_schema and not is_output
             kept = _joined(table.columns, columns, is_whole and bool(node), is_whole, adds=not is_known)
             table = replace(table, columns=kept, has_schema=table.has_schema or is_ours or is_output)
-            self._from_dbt.update([id] if is_ours else ())
+            if is_ours:
+                self._from_dbt.add(id)
         if any(tag.field for tag in tags):
             by_field = [(*c.tags, *(tag.text for tag in tags if tag.field == c.name)) for c in table.columns]
             tagged = (replace(c, tags=(*dict.fromkeys(keys),)) for c, keys in zip(table.columns, by_field, strict=True))

@@ -55,9 +55,11 @@ def as_text(found: Impact | Spread | Comparison) -> str:
     page = _page(found)
     lines = [page.verdict]
     for title, body, _ in (section for section in page.sections if section.lines):
-        lines += ["", f"{title}:"] if title else []
+        if title:
+            lines += ["", f"{title}:"]
         lines += ["  " * depth + " ".join(text.split()) for depth, text in body]
-    lines += ["", "To rebuild only what can differ:", f"  {page.command}"] if page.command else []
+    if page.command:
+        lines += ["", "To rebuild only what can differ:", f"  {page.command}"]
     legend = _legend(page)
     return "\n".join([*lines, *([""] if legend else []), *legend])
 

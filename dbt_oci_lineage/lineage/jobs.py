@@ -115,7 +115,8 @@ class JobRunCollector:
             return None
         if result.outcome is None:
             self.not_run[result.status] += 1
-            self.skipped.update([result.unique_id] if result.status == "skipped" else ())
+            if result.status == "skipped":
+                self.skipped.add(result.unique_id)
         else:
             self._jobs[job.name] = job
             self._results[job.name].append(result)

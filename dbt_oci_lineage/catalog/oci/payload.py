@@ -36,8 +36,9 @@ class Payload(Struct, frozen=True):
 
 
 def prepare(event: RunEvent, settings: Settings, names_every_producer: bool = False) -> Payload:
-    default = event.facts.project or event.job.namespace if event.is_ours or names_every_producer else None
-    name = settings.application_name or default
+    name = settings.application_name
+    if not name and (event.is_ours or names_every_producer):
+        name = event.facts.project or event.job.namespace
     if name and "debug" not in map(str.lower, settings.omit_facets):
         event = _with_application_name(event, name)
     node = changes.published_node(event)

@@ -153,7 +153,8 @@ class DbtProcess:
             self._send_to_tree(self._script_signal)
             self._script_signal = None
         if (overdue := time.monotonic() - self._kill_at) > 0:
-            self._send_to_tree(number := signal.SIGTERM if overdue < 2 else _SIGKILL)
+            number = signal.SIGTERM if overdue < 2 else _SIGKILL
+            self._send_to_tree(number)
             _send(number, self._stopping)
 
     def _interrupt(self, received: int) -> None:
@@ -186,7 +187,8 @@ class DbtProcess:
 
         found = _processes([self._process.pid]) if self._process.poll() is None else []
         with contextlib.suppress(psutil.Error):  # it has just ended
-            found += found[0].children(recursive=True) if found else []
+            if found:
+                found += found[0].children(recursive=True)
         return found
 
 
@@ -206,7 +208,8 @@ def _running(processes: "Iterable[Process]") -> "list[Process]":
     found = []
     for process in processes:
         with contextlib.suppress(psutil.Error):
-            found += [process] if process.is_running() and process.status() != psutil.STATUS_ZOMBIE else []
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
     return found
 
 

@@ -106,7 +106,7 @@ class CloudRuns:
         yield RunContext(self.settings, parent, steps[-1].manifest if steps else Manifest(), self._target_dir, name)
         for step in steps:
             yield from step.parts(self.settings, self._target_dir, f"dbt-run-{step.invocation.project_name}")
-        error = run.status_message or "The dbt Cloud run failed." if run.outcome is Outcome.FAIL else None
+        error = (run.status_message or "The dbt Cloud run failed.") if run.outcome is Outcome.FAIL else None
         yield Ending(run.outcome, ended_at, error)
 
     def _steps(self, run: CloudRun) -> Iterator[FinishedRun]:

@@ -186,7 +186,8 @@ def _config(node: Node) -> Json:
     if node.materialized == "incremental":
         strategy, partition = config.get("incremental_strategy"), config.get("partition_by")
         keys = ["on_schema_change", "full_refresh"]
-        keys += ["event_time", "batch_size", "begin", "lookback"] if strategy == "microbatch" else []
+        if strategy == "microbatch":
+            keys += ["event_time", "batch_size", "begin", "lookback"]
         incremental = {
             "strategy": strategy,
             "unique_key": _as_list(config.get("unique_key")),

@@ -96,7 +96,8 @@ class ColumnLookup:
         for each in (self._wanted(relation, is_declared=True) for relation in relations):
             try:
                 path = each.relation.database, each.relation.schema, each.relation.identifier
-                unlisted += [each] if self._adapter.get_relation(*path) is None else []
+                if self._adapter.get_relation(*path) is None:
+                    unlisted.append(each)
                 self._record([])
             except Exception as error:
                 errors[each.name] = self._recover_from(error)

@@ -64,7 +64,8 @@ def relations_used(task: Any, results: Iterable[Any], adapter: Any) -> list[Any]
         for unique_id in getattr(ran.pop().depends_on, "nodes", ()):
             if unique_id in known and unique_id not in used:
                 used[unique_id] = parent = known[unique_id]
-                ran += [parent] if parent.is_ephemeral_model else []
+                if parent.is_ephemeral_model:
+                    ran.append(parent)
     relations = {}
     # Sources first, since nothing else can give their columns if time runs out.
     for node in sorted(used.values(), key=lambda node: node.resource_type != "source"):
