@@ -52,7 +52,9 @@ def widens(old: str, new: str) -> bool:
 def family(written: str) -> str:
     """Types of one family take each other's values without failing, though perhaps not without rounding."""
     name = _capacity(written).family
-    return "number" if name == "float" else "time" if re.match(r"date|timestamp", name) else name
+    if re.fullmatch(r"(date|timestamp)[\w(),]*", name) and "range" not in name:  # so not an array of them
+        return "time"
+    return "number" if name == "float" else name
 
 
 def accepts(column: str, value: str) -> bool:

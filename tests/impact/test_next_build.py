@@ -10,6 +10,7 @@ from support.builds import graph
 from dbt_oci_lineage.dbt import manifest
 from dbt_oci_lineage.dbt.model import DocumentedColumn, Exposure, SemanticReader
 from dbt_oci_lineage.graph.not_run import with_every_node
+from dbt_oci_lineage.impact import types
 from dbt_oci_lineage.impact.as_json import as_json
 from dbt_oci_lineage.impact.compare import compare
 from dbt_oci_lineage.impact.reach import of_name
@@ -55,6 +56,14 @@ def test_each_on_schema_change(gate, mode, failing):
         found = gate({"fleet": FLEET}, {"fleet": sql}, incremental(mode))
         assert found.full_refresh == (["model.shop.fleet"] if sql in failing else []), sql
         assert found.is_breaking == (sql in failing), sql
+
+
+@pytest.mark.parametrize(
+    ("value", "is_accepted"),
+    [("DATE", True), ("TIMESTAMP(6) WITH LOCAL TIME ZONE", True), ("TIMESTAMP[]", False), ("daterange", False)],
+)
+def test_a_timestamp_column_takes_other_times_but_no_array_or_range(value, is_accepted):
+    assert types.accepts("TIMESTAMP", value) == is_accepted
 
 
 def test_an_ignored_column_breaks_a_reader_even_through_a_star(gate):
