@@ -36,5 +36,5 @@ benchmark: .venv/installed
 .venv/installed: EXTRAS = test,lint
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*
-	$*/bin/pip install --quiet --disable-pip-version-check --editable ".[$(EXTRAS)]"
+	$*/bin/pip install --quiet --disable-pip-version-check $(PIP_OPTIONS) --editable ".[$(EXTRAS)]"
 	touch $@

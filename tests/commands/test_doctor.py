@@ -30,6 +30,8 @@ def test_a_good_setup_under_the_least_policy(clinic):
         "timeout = 5.0, from --oci-timeout",
         "ok    clock",
         "normal if the IAM policy only allows importing",
+        "note  annotate     This is optional.",
+        "to use data-catalog-data-assets in tenancy",
         "empty, in",
     ):
         assert line in run.stdout

@@ -53,9 +53,8 @@ def test_an_odd_node_or_status_costs_only_itself(built):
     assert run.code == 0
     assert built.run("send-events", "--profiles-dir", built.root, "--oci-strict").code == 3
     assert set(writers(run.received)) == {"stg_riders", "stg_trips", "fct_trips", "station_revenue"}
-    assert all(
-        text in run.stderr for text in ("v13, newer than v12", "dim_riders is left out", "1 reused", "1 teleported")
-    )
+    for text in ("manifest is v13", "Skipped model.bike_share.dim_riders", "1 reused", "1 teleported"):
+        assert text in run.stderr
 
 
 def test_the_shape_of_an_old_manifest(built, example):

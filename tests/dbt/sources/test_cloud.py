@@ -133,7 +133,7 @@ def test_a_bad_run_is_reported_and_tried_again_until_a_later_one_is_sent(cloud, 
     damaged, unnamed = report.problems
     assert sent == [2]
     assert not report.is_whole
-    assert damaged.startswith("Run 1 is skipped: manifest.json of step 3 is cut short")
+    assert damaged.startswith("Run 1 is skipped: manifest.json of step 3 is incomplete")
     assert re.match("Run 3 is skipped: .* has no projects/2/environments/404 .*--oci-namespace", unnamed)
     cloud.statuses[4] = 10
     report, sent = send(cloud_job=3)
