@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from dbt_oci_lineage.annotate.record import Written, digest
-from dbt_oci_lineage.annotate.wanted import Wanted
+from dbt_oci_lineage.annotate.wanted import HIDDEN_CAUSE, Wanted
 from dbt_oci_lineage.catalog.oci.metadata import DESCRIPTION, HEALTH, LAST_BUILT, Tag, as_stored
 from dbt_oci_lineage.graph.model import State
 
 # If the record is lost, these two would never be updated again and would turn false. So we also know them by form.
 _OUR_FORMS = {
-    HEALTH: re.compile(rf"healthy|({'|'.join(State)}): (\S+|the cause is not shown)"),
+    HEALTH: re.compile(rf"healthy|({'|'.join(State)}): (\S+|{HIDDEN_CAUSE})"),
     LAST_BUILT: re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d UTC"),
 }
 

@@ -10,7 +10,7 @@ from dbt_oci_lineage.annotate.wanted import Annotations, WantedTable
 from dbt_oci_lineage.catalog.oci import harvest
 from dbt_oci_lineage.catalog.oci.metadata import Address
 from dbt_oci_lineage.catalog.oci.resources import Resources
-from dbt_oci_lineage.graph.model import Graph, label_of
+from dbt_oci_lineage.graph.model import Graph, built_last, label_of
 from dbt_oci_lineage.pipeline.exclusion import Exclusion
 from dbt_oci_lineage.util.errors import UserError
 
@@ -22,10 +22,10 @@ class Matches(Struct, frozen=True):
 
 def wanted_tables(graph: Graph, project: str, annotations: Annotations) -> list[WantedTable]:
     """The project's models, seeds, snapshots and sources whose tables the events name."""
-    nodes = next((each.nodes for each in graph.projects if each.name == project), {})
+    declared = graph.project(project)
+    nodes = declared.nodes if declared else {}
     own = [table for table in graph.tables.values() if table.node in nodes and table.project == project]
-    # A deferred model has production's table too, which this target did not build.
-    latest = {table.node: table for table in sorted(own, key=lambda table: table.status is not None)}
+    latest = {table.node: table for table in built_last(own)}
     return [
         annotations.of(table) for table in latest.values() if table.namespace and not annotations.is_excluded(table)
     ]
@@ -35,7 +35,7 @@ def withdrawn_tables(
     graph: Graph, project: str, exclusion: Exclusion, wanted: list[WantedTable], written: Mapping[str, WrittenTable]
 ) -> list[WantedTable]:
     """Those with something of ours on them, whose node has since been deleted, moved or excluded."""
-    declared = next((each for each in graph.projects if each.name == project), None)
+    declared = graph.project(project)
     names = {table.node: table.name for table in wanted}
 
     def is_withdrawn(table: WrittenTable) -> bool:

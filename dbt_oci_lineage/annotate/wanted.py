@@ -14,6 +14,7 @@ from dbt_oci_lineage.graph.states import state_of
 from dbt_oci_lineage.pipeline.exclusion import Exclusion
 
 CUT_MARK = " [cut: dbt has the rest]"
+HIDDEN_CAUSE = "the cause is not shown"
 TIME_FORMAT = "%Y-%m-%d %H:%M UTC"
 
 
@@ -99,7 +100,7 @@ class Annotations:
         is_private = self.is_excluded(self._graph.tables[trouble.root]) or self._exclusion.is_named_in(
             trouble.cause, names
         )
-        return f"{trouble.state}: {'the cause is not shown' if is_private else trouble.cause}"
+        return f"{trouble.state}: {HIDDEN_CAUSE if is_private else trouble.cause}"
 
     def _safe(
         self, label: str, texts: Mapping[str, str | None], tags: Iterable[str] | None, names: list[str], note: str = ""

@@ -22,12 +22,6 @@ from dbt_oci_lineage.util.text import count, duration, some
 if TYPE_CHECKING:
     from dbt_oci_lineage.commands.health import Health, RootCause, Unhealthy
 
-_HEADINGS = {
-    "failed": "failed",
-    "stopped": "was stopped",
-    "failing": "has a failing test",
-    "late": "is late",
-}
 _MOST_ERROR_LINES = 12
 _MOST_NAMES = 20
 
@@ -114,10 +108,12 @@ def _verdict(found: Health) -> str:
 
 
 def _cause(cause: RootCause) -> Iterator[str]:
+    from dbt_oci_lineage.graph.states import HAPPENED
+
     table, own = cause.table, cause.own
     place = f" ({table.file})" if table.file else ""
     if own:
-        yield f"{table.label} {_HEADINGS[own.trouble.state]}{place}"
+        yield f"{table.label} {HAPPENED[own.trouble.state]}{place}"
         yield from _quoted(own.trouble.message)
     else:
         yield f"{table.label} is fixed, but these have not been built since{place}"

@@ -15,7 +15,7 @@ from dbt_oci_lineage.catalog.oci.metadata import Metadata
 from dbt_oci_lineage.catalog.oci.sandbox_harvest import SandboxHarvest
 from dbt_oci_lineage.commands.lineage import Events
 from dbt_oci_lineage.events.event import RunEvent, without_facets
-from dbt_oci_lineage.events.facets import OWN_FACET
+from dbt_oci_lineage.events.facets import without_our_own
 from dbt_oci_lineage.graph.not_run import with_every_node
 from dbt_oci_lineage.pipeline.exclusion import Exclusion
 from dbt_oci_lineage.settings.keys import Settings
@@ -45,7 +45,7 @@ def annotate(
     exclusion = Exclusion(settings.exclude)
     for event in events:
         exclusion.learn_event(event)
-    omitted = [name for name in settings.omit_facets if not name.lower().startswith(OWN_FACET)]
+    omitted = without_our_own(settings.omit_facets)
     graph, problems = Events("this project", lambda _: [without_facets(event, omitted) for event in events]).graph()
     graph = with_every_node(graph)
     annotations, record = Annotations(graph, exclusion, omitted), Record(settings, project)

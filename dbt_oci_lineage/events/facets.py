@@ -1,6 +1,6 @@
 """Facets as JSON, since any producer may add its own, and the names of ours. docs/facets/ has their schemas."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from dbt_oci_lineage import __version__
@@ -34,3 +34,8 @@ def listed(owner: Json, name: str) -> list[Json]:
     """The objects in one of a facet's lists."""
     items = owner.get(name)
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def without_our_own(names: Iterable[str]) -> list[str]:
+    """Of `omit_facets`, those that also apply to our records, which need our own facets to be read back."""
+    return [name for name in names if not name.lower().startswith(OWN_FACET)]

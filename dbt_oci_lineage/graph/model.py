@@ -261,6 +261,11 @@ class Table(Struct, frozen=True, omit_defaults=True):
         )
 
 
+def built_last(tables: Iterable[Table]) -> list[Table]:
+    """Under `--defer` a node may have two tables. In a dict by node, the one that was built here then wins."""
+    return sorted(tables, key=lambda table: table.status is not None)
+
+
 @dataclass(frozen=True)
 class Graph:
     tables: Mapping[str, Table]
@@ -285,6 +290,9 @@ class Graph:
             for reader in {reader.key: reader for reader in table.exposures}.values():
                 found.setdefault(reader.key, (reader, []))[1].append(table.id)
         return found
+
+    def project(self, name: str | None) -> Project | None:
+        return next((each for each in self.projects if each.name == name), None)
 
     def owners_of(self, reader: Exposure) -> tuple[str, ...]:
         return next((p.exposure_owners[reader.key] for p in self.projects if reader.key in p.exposure_owners), ())

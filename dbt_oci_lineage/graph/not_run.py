@@ -4,7 +4,17 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.graph.model import NOT_BUILT, Graph, Project, Status, Table, closure, is_built, label_of
+from dbt_oci_lineage.graph.model import (
+    NOT_BUILT,
+    Graph,
+    Project,
+    Status,
+    Table,
+    built_last,
+    closure,
+    is_built,
+    label_of,
+)
 
 Skipped = Mapping[str, str | None]  # nodes, each with the node or test that held it back
 
@@ -20,7 +30,7 @@ def with_every_node(graph: Graph) -> Graph:
     """So that an answer from a part of a project does not look like one about all of it."""
     tables = dict(graph.tables)
     for project in graph.projects:
-        ids = {table.node: table.id for table in sorted(tables.values(), key=lambda table: table.status is not None)}
+        ids = {table.node: table.id for table in built_last(tables.values())}
         by_place = {tuple(table.name.lower().split(".")[-2:]): table.id for table in tables.values()}
         for unique_id, node in project.nodes.items():
             if unique_id not in ids and not project.is_ephemeral(unique_id):
@@ -35,8 +45,7 @@ def with_every_node(graph: Graph) -> Graph:
 
 
 def _with_held_back(tables: dict[str, Table], project: Project, skipped: Skipped) -> dict[str, Table]:
-    # Where a node is both built here and read from production, the built one comes last and wins.
-    ids = {table.node: table.id for table in sorted(tables.values(), key=lambda table: table.status is not None)}
+    ids = {table.node: table.id for table in built_last(tables.values())}
     datasets = {unique_id for unique_id in project.nodes if not project.is_ephemeral(unique_id)}
     parents = {unique_id: sorted(project.upstream(unique_id) & datasets) for unique_id in datasets}
     causes = {table.node for table in tables.values() if table.status in NOT_BUILT or table.recovered_at}

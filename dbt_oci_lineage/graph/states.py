@@ -5,10 +5,11 @@ from datetime import datetime
 from dbt_oci_lineage.graph.checks import name_of
 from dbt_oci_lineage.graph.model import Check, Graph, State, Status, Table, Trouble, Verdict, is_built, label_of
 
-_HAPPENED = {
+HAPPENED = {
     State.FAILED: "failed",
     State.STOPPED: "was stopped",
     State.SKIPPED: "was skipped",
+    State.FAILING: "has a failing test",
     State.LATE: "is late",
 }
 
@@ -57,7 +58,7 @@ class _Judge:
 
         own = self._own(table, stale)
         if own:
-            message = f"{table.label} {_HAPPENED[own.state]}."
+            message = f"{table.label} {HAPPENED[own.state]}."
             if own.root != table.id or own.cause != _name(table):
                 message = own.message
             self._passed_down[table.id] = Trouble(State.STALE, own.cause, own.root, message)

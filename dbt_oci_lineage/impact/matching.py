@@ -6,7 +6,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.graph.model import Edge, Graph, Node, Project, Status, Table, package
+from dbt_oci_lineage.graph.model import Edge, Graph, Node, Project, Status, Table, built_last, package
 from dbt_oci_lineage.impact.logic import Model, place_of
 
 
@@ -17,13 +17,12 @@ class Side:
 
     @cached_property
     def tables(self) -> dict[str, Table]:
-        """Where a node is both built here and read from production, the built one comes last and wins."""
-        return {table.id: table for table in sorted(self._shared.values(), key=lambda table: table.status is not None)}
+        return {table.id: table for table in built_last(self._shared.values())}
 
     @cached_property
     def models(self) -> dict[str, tuple[Table, list[Table]]]:
         """Each with its parents as it read them."""
-        written = sorted(self.graph.tables.values(), key=lambda table: table.status is not None)
+        written = built_last(self.graph.tables.values())
         return {self.ids[t.id]: (self._shared[t.id], [self._shared[id] for id in t.parents]) for t in written}
 
     @cached_property
@@ -63,8 +62,7 @@ class Match:
     @cached_property
     def earlier(self) -> Project | None:
         """This project, as the baseline lists it."""
-        name = self.project.name if self.project else None
-        return next((each for each in self.before.graph.projects if each.name == name), None)
+        return self.before.graph.project(self.project.name if self.project else None)
 
     def node(self, id: str) -> Node:
         """As this project now has it."""

@@ -11,7 +11,7 @@ from msgspec import structs
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.outbox.sender import Receipt
 from dbt_oci_lineage.events.event import RunEvent, with_run_facet, without_facets
-from dbt_oci_lineage.events.facets import FACTS_FACET, OWN_FACET, PROJECT_FACET, own_facet
+from dbt_oci_lineage.events.facets import FACTS_FACET, PROJECT_FACET, own_facet, without_our_own
 from dbt_oci_lineage.events.facts import PublishedJob
 from dbt_oci_lineage.events.files import read_events
 from dbt_oci_lineage.events.latest import Line, line_of
@@ -128,7 +128,7 @@ class Exit:
 
     def _for_our_records(self, event: RunEvent) -> RunEvent:
         """Our own facets stay, and the facts go into one, since they could no longer be read from the others."""
-        omitted = [name for name in self.settings.omit_facets if not name.lower().startswith(OWN_FACET)]
+        omitted = without_our_own(self.settings.omit_facets)
         if not omitted:
             return event
         facts = own_facet("facts", **msgspec.to_builtins(event.facts))
