@@ -33,7 +33,10 @@ class RootCause:
 
     @property
     def is_only_skipped(self) -> bool:
-        return self.own is not None and self.own.trouble.state is State.SKIPPED
+        """As after a failed hook, or under `--fail-fast`. A skip by a test has a cause to show."""
+        if not self.own or self.own.trouble.state is not State.SKIPPED:
+            return False
+        return not self.own.trouble.cause.startswith(("test.", "unit_test."))
 
 
 @dataclass(frozen=True)

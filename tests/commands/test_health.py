@@ -92,6 +92,12 @@ def test_a_skip_names_its_test_and_a_deleted_test_fails_no_more(shop):
     assert states(shop) == {}
 
 
+def test_a_skip_by_a_unit_test_names_that_test(shop):
+    shop.write({"models/unit.yml": "unit_tests: [{name: is_two, model: alone, given: [], expect: {rows: [{id: 2}]}}]"})
+    assert shop.run("build", "-s", "alone").code == 1
+    assert "dbt skipped alone because the test is_two failed on alone." in shop.run("health").stdout
+
+
 def test_a_late_source_makes_its_readers_stale(shop):
     assert shop.run("source", "freshness").code == 1
     assert states(shop) == {"bikes": "late", "fleet": "stale", "lens": "stale", "paint": "stale", "board": "stale"}
