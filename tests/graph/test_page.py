@@ -111,6 +111,14 @@ def test_the_keyboard_keeps_its_place(show, example):
     assert page.locator(":focus").bounding_box()["x"] > card(page, "fct_trips").bounding_box()["x"]
 
 
+def test_a_click_is_drawn_before_any_later_key_or_click_can_arrive(show, example):
+    page = show(example.build.events)
+    click_and_read = "button => { button.click(); return document.querySelector('#details h2')?.textContent }"
+    assert card(page, "fct_trips").locator(".head").evaluate(click_and_read) == "fct_trips"
+    page.go_back()
+    expect(page.locator("#details")).to_be_hidden()
+
+
 def test_a_column_lists_what_uses_it(show, example):
     page = show(example.build.events)
     card(page, "fct_trips").click()

@@ -15,10 +15,15 @@ function make(tagAndClasses, ...children) {
 /** The page is drawn from its address, so that it can be shared. */
 function go(address) {
   location.hash = new URLSearchParams(address);
+  // The browser reports the change later, when a quick key or click may already have gone to the old drawing.
+  followAddress();
 }
 
 function choose(table, column) {
-  go(table ? { table: table.key, ...(column && { column }) } : {});
+  const address = {};
+  if (table) address.table = table.key;
+  if (column) address.column = column;
+  go(address);
 }
 
 function chooser(classes, table, column, ...children) {
@@ -32,7 +37,8 @@ function badge(table) {
   if (state && state !== "failing") return make(`span.${state}`, state);
   if (!state && table.status === "running") return make("span.soft", "running");
   const verdict = worstVerdict(table);
+  if (!verdict) return make("span.soft");
   const tests = plural(table.checks.filter((check) => check.status === verdict).length, "test");
   const words = verdict === "skipped" ? `${tests} skipped` : `${MARKS[verdict]} ${tests}`;
-  return make(`span.${verdict ?? "soft"}`, verdict && words);
+  return make(`span.${verdict}`, words);
 }

@@ -33,7 +33,8 @@ byId("canvas").onkeydown = (event) => {
   const candidates = [...byId("canvas").querySelectorAll("button")].filter((button) => distance(button) < Infinity);
   const [nearest] = candidates.sort((a, b) => distance(a) - distance(b));
   if (!nearest) return;
-  [event.target.tabIndex, nearest.tabIndex] = [-1, 0];
+  event.target.tabIndex = -1;
+  nearest.tabIndex = 0;
   nearest.focus();
 };
 
@@ -49,5 +50,8 @@ function refocus(before, wasInGraph) {
 
 onkeydown = (event) => {
   if (event.key === "Escape") choose(null);
-  if (event.key === "/") event.preventDefault(), byId("search").select();
+  if (event.key === "/") {
+    event.preventDefault();
+    byId("search").select();
+  }
 };

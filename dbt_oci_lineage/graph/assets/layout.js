@@ -1,7 +1,7 @@
 // Places cards in layers from left to right. A wire that skips layers gets a lane in each, so it crosses no card.
 
 const CARD = { width: 184, head: 52, row: 24 };
-const LETTER = 7.8; // its width
+const LETTER_WIDTH = 7.8;
 const GAP = { x: 52, y: 20, lane: 8, margin: 28 };
 
 function layers(shown) {
@@ -14,6 +14,7 @@ function layers(shown) {
     return depths.get(table);
   };
   shown.forEach(depth);
+  // A table with no parents stands just left of its first reader.
   for (const table of shown) {
     const readers = table.children.filter((child) => shown.has(child));
     if (depths.get(table) === 0 && readers.length) {
@@ -23,11 +24,16 @@ function layers(shown) {
   return depths;
 }
 
+function join(left, right) {
+  left.right.push(right);
+  right.left.push(left);
+}
+
 function layOut(shown, rowsOf) {
   const longest = Math.max(...[...shown].flatMap((table) => [table.label, ...rowsOf(table)]).map((name) => name.length));
-  CARD.width = Math.min(330, Math.max(184, 28 + longest * LETTER));
+  CARD.width = Math.min(330, Math.max(184, 28 + longest * LETTER_WIDTH));
   // A long label wraps, since its end may be all that tells it from another.
-  const lines = Math.max(...[...shown].map((table) => Math.ceil((table.label.length * LETTER) / (CARD.width - 27))));
+  const lines = Math.max(...[...shown].map((table) => Math.ceil((table.label.length * LETTER_WIDTH) / (CARD.width - 27))));
   CARD.head = 33 + 19 * Math.max(1, lines);
   const columns = [];
   const add = (layer, height) => {
@@ -41,9 +47,13 @@ function layOut(shown, rowsOf) {
   const lanes = new Map(); // by parent: its box, then its lane in each later layer
   for (const [table, box] of boxes) {
     for (const parent of table.parents.filter((p) => shown.has(p) && boxes.get(p).layer < box.layer)) {
-      const chain = lanes.get(parent) ?? lanes.set(parent, [boxes.get(parent)]).get(parent);
-      const join = (a, b) => (a.right.push(b), b.left.push(a), b);
-      while (chain.at(-1).layer < box.layer - 1) chain.push(join(chain.at(-1), add(chain.at(-1).layer + 1, 0)));
+      if (!lanes.has(parent)) lanes.set(parent, [boxes.get(parent)]);
+      const chain = lanes.get(parent);
+      while (chain.at(-1).layer < box.layer - 1) {
+        const lane = add(chain.at(-1).layer + 1, 0);
+        join(chain.at(-1), lane);
+        chain.push(lane);
+      }
       join(chain[box.layer - 1 - chain[0].layer], box);
     }
   }
@@ -51,7 +61,8 @@ function layOut(shown, rowsOf) {
   const filled = columns.filter(Boolean);
   filled.forEach((column) => settle(column, []));
   for (const sides of [["left"], ["right"], ["left"], ["right"], ["left"], ["left", "right"]]) {
-    (sides[0] === "left" ? filled : [...filled].reverse()).forEach((column) => settle(column, sides));
+    const sweep = sides[0] === "left" ? filled : [...filled].reverse();
+    sweep.forEach((column) => settle(column, sides));
   }
   const all = filled.flat();
   const top = Math.min(...all.map((box) => box.y)) - GAP.margin;

@@ -16,7 +16,7 @@ function searchNames(text, limit) {
   const wanted = plain(text.trim());
   const ending = `.${wanted}`;
   const [EXACT, BEGINNING, PART, TAG] = [0, 1, 2, 3];
-  const ranks = Array.from({ length: 8 }, () => []);
+  const ranks = Array.from({ length: 8 }, () => []); // for each rank, its tables and then its columns
   let total = 0;
   const rankOf = (name, isShortName) => {
     const at = name.indexOf(wanted);
@@ -70,7 +70,11 @@ function holdersOf(tag) {
   const found = [];
   const seen = new Map(tables.map((table) => [table, new Set()]));
   const pending = [];
-  const follow = (table, name) => !seen.get(table).has(name) && seen.get(table).add(name) && pending.push([table, name]);
+  const follow = (table, name) => {
+    if (seen.get(table).has(name)) return;
+    seen.get(table).add(name);
+    pending.push([table, name]);
+  };
   for (const table of tables) {
     const isWhole = hasTag(table, tag);
     if (isWhole) found.push({ table, note: "tagged" });
@@ -82,7 +86,9 @@ function holdersOf(tag) {
   }
   for (const [table, name] of pending) {
     for (const { to: [next, column], kind, isMasked } of usesOf(table, name)) {
-      if (next.kind === "exposure" || isMasked || !(column === ANY || isDirect(kind)) || !follow(next, column)) continue;
+      const getsValues = next.kind !== "exposure" && !isMasked && (column === ANY || isDirect(kind));
+      if (!getsValues || seen.get(next).has(column)) continue;
+      follow(next, column);
       found.push(column === ANY ? { table: next, note: "perhaps" } : { table: next, column, note: `from ${table.label}.${name}` });
     }
   }

@@ -42,24 +42,33 @@ const hasWarning = (table) => table.checks.some((check) => check.status === "war
 const isHeldBack = (table) => Boolean(table.trouble) && !isBroken(table);
 const nodeLabel = (uniqueId) => uniqueId.split(".").slice(2).join(".");
 
+/** Everything on one side of a table, "parents" or "children", nearest first. */
+function* relatives(centre, side) {
+  const seen = new Set([centre]);
+  for (const table of seen) {
+    for (const next of table[side]) {
+      if (seen.has(next)) continue;
+      seen.add(next);
+      yield next;
+    }
+  }
+}
+
 /** Ancestors and descendants, nearest first. Taking turns keeps one crowded side from filling the page. */
 function family(centre, limit = Infinity) {
   const found = new Set([centre]);
-  const walks = ["parents", "children"].map(function* (side) {
-    const seen = new Set([centre]);
-    for (const table of seen) {
-      for (const next of table[side]) if (!seen.has(next)) yield (seen.add(next), next);
-    }
-  });
+  const walks = [relatives(centre, "parents"), relatives(centre, "children")];
   while (walks.length && found.size < limit) {
     const walk = walks.shift();
     const { value, done } = walk.next();
-    if (!done) found.add(value), walks.push(walk);
+    if (done) continue;
+    found.add(value);
+    walks.push(walk);
   }
   return found;
 }
 
-// Rows of a trace that are no columns.
+// Rows of a trace that are not columns.
 const ROWS = "(its rows)";
 const ANY = "(perhaps any column)";
 const UNSEEN = "(goes on, not shown)";
@@ -100,7 +109,8 @@ function trace(table, name) {
     const pending = [[table, name]];
     const room = columns.size + MOST_CARDS / 2;
     for (const [here, row] of pending) {
-      if (end === "from" && here.parents.length + Boolean(here.has_other_parents) && !here.has_column_lineage) notes.push([here, UNTRACED]);
+      const hasParents = here.parents.length > 0 || here.has_other_parents;
+      if (end === "from" && hasParents && !here.has_column_lineage) notes.push([here, UNTRACED]);
       if (end === "to" && here.has_other_children) notes.push([here, UNSEEN]);
       for (const link of step(here, row)) {
         const [next, column] = link[end];
@@ -109,7 +119,10 @@ function trace(table, name) {
           continue;
         }
         if (!columns.has(next)) columns.set(next, new Set());
-        if (column && !columns.get(next).has(column)) columns.get(next).add(column), pending.push(link[end]);
+        if (column && !columns.get(next).has(column)) {
+          columns.get(next).add(column);
+          pending.push(link[end]);
+        }
         links.push(link);
       }
     }

@@ -1,10 +1,10 @@
 // The panel beside the graph: one table, a list of those in trouble, or the columns that hold a tag.
 
-const LISTS = {
-  failing: ["failing", "fail", isBroken],
-  warnings: ["with a warning", "warn", hasWarning],
-  stale: ["skipped or stale", "stale", isHeldBack],
-};
+const LISTS = [
+  { name: "failing", words: "failing", colour: "fail", includes: isBroken },
+  { name: "warnings", words: "with a warning", colour: "warn", includes: hasWarning },
+  { name: "stale", words: "skipped or stale", colour: "stale", includes: isHeldBack },
+];
 
 const MOST_HOLDERS = 2000;
 
@@ -119,8 +119,9 @@ function tagParts(tag, holders) {
 function panelParts({ table, column, list, tag, holders }) {
   if (table) return tableParts(table, column);
   if (tag) return tagParts(tag, holders);
-  const found = list && tables.filter(list[2]);
-  return list ? [heading(`${found.length} ${list[0]}`), make("div.group", found.map(tableEntry))] : [];
+  if (!list) return [];
+  const found = tables.filter(list.includes);
+  return [heading(`${found.length} ${list.words}`), make("div.group", found.map(tableEntry))];
 }
 
 function drawPanel(chosen) {
@@ -143,12 +144,16 @@ function drawErrors() {
 }
 
 function drawTotals() {
-  const sum = (measure) => tables.reduce((total, table) => total + measure(table), 0);
-  const tests = new Set(tables.flatMap((t) => t.checks.map((c) => (c.is_shared ? c.name : c)))).size;
-  const totals = [plural(tableCount, "table"), plural(sum((t) => t.columns.length), "column"), plural(tests, "test")];
-  const links = Object.entries(LISTS).map(([name, [words, colour, test]]) => {
-    const number = sum(test);
-    return number && Object.assign(make(`button.count.${colour}`, `${number} ${words}`), { onclick: () => go({ list: name }) });
-  });
-  byId("totals").append(make("span", totals.join(" \u00b7 ")), ...links.filter(Boolean));
+  const columns = tables.reduce((total, table) => total + table.columns.length, 0);
+  // A test of several tables is listed under each, and counts once.
+  const tests = new Set(tables.flatMap(({ checks }) => checks.map((check) => (check.is_shared ? check.name : check))));
+  const totals = [plural(tableCount, "table"), plural(columns, "column"), plural(tests.size, "test")];
+  byId("totals").append(make("span", totals.join(" \u00b7 ")));
+  for (const { name, words, colour, includes } of LISTS) {
+    const number = tables.filter(includes).length;
+    if (!number) continue;
+    const link = make(`button.count.${colour}`, `${number} ${words}`);
+    link.onclick = () => go({ list: name });
+    byId("totals").append(link);
+  }
 }

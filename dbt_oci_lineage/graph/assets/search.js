@@ -38,19 +38,34 @@ function drawResults(limit) {
     drawResults(limit * 4);
     byId("results").children[limit].focus();
   };
-  const last = total > limit ? [more] : total ? [] : [make("p.soft", "Nothing has that name or tag.")];
-  byId("results").replaceChildren(...entries, ...last);
+  if (total > limit) entries.push(more);
+  if (!total) entries.push(make("p.soft", "Nothing has that name or tag."));
+  byId("results").replaceChildren(...entries);
   byId("results").hidden = !text.trim();
 }
 
 byId("search").oninput = byId("search").onclick = () => drawResults(MOST_RESULTS);
 byId("finder").onkeydown = (event) => {
+  const [box, list] = [byId("search"), byId("results")];
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-  if (step && byId("results").hidden) drawResults(MOST_RESULTS);
-  const stops = [byId("search"), ...byId("results").querySelectorAll("button")];
-  if (step) event.preventDefault(), stops.at((stops.indexOf(event.target) + step) % stops.length).focus();
-  if (event.key === "Enter" && event.target === stops[0]) event.preventDefault(), stops[1]?.click();
-  if (event.key === "Escape") event.stopPropagation(), stops[0].focus(), (byId("results").hidden = true);
-  if (event.key.length === 1 && event.key !== " ") event.stopPropagation(), stops[0].focus();
+  if (step) {
+    event.preventDefault();
+    if (list.hidden) drawResults(MOST_RESULTS);
+    const stops = [box, ...list.querySelectorAll("button")];
+    stops.at((stops.indexOf(event.target) + step) % stops.length).focus();
+  } else if (event.key === "Enter" && event.target === box) {
+    event.preventDefault();
+    list.querySelector("button")?.click();
+  } else if (event.key === "Escape") {
+    event.stopPropagation();
+    box.focus();
+    list.hidden = true;
+  } else if (event.key.length === 1 && event.key !== " ") {
+    // Typing goes on in the box, even from a result.
+    event.stopPropagation();
+    box.focus();
+  }
 };
-onclick = ({ target }) => (byId("results").hidden ||= target !== byId("search"));
+onclick = ({ target }) => {
+  if (target !== byId("search")) byId("results").hidden = true;
+};
