@@ -106,7 +106,8 @@ class AnnotationRun:
                     self.not_tried += 1
                 except CallFailed as error:
                     self.failures[str(error)].append(labels[future])
-                    if (failed := failed + 1) == _MOST_FAILURES:
+                    failed += 1
+                    if failed == _MOST_FAILURES:
                         for each in labels:
                             each.cancel()
         finally:

@@ -97,9 +97,8 @@ class Annotations:
         """It has no error message, since a database's errors may quote the data."""
         if not (trouble := self._graph.troubles.get(table.id)):
             return state_of(self._graph, table)
-        is_private = self.is_excluded(self._graph.tables[trouble.root]) or self._exclusion.is_named_in(
-            trouble.cause, names
-        )
+        root = self._graph.tables[trouble.root]
+        is_private = self.is_excluded(root) or self._exclusion.is_named_in(trouble.cause, names)
         return f"{trouble.state}: {HIDDEN_CAUSE if is_private else trouble.cause}"
 
     def _safe(
@@ -113,13 +112,12 @@ class Annotations:
                 return ""
             return _cut(secrets.scrub(text).strip(), most_bytes - len(ending.encode())) + ending
 
-        safe_texts = {
-            field: safe(field, text, metadata.MOST_DESCRIPTION_BYTES, note)
-            if field == DESCRIPTION
-            else safe(field, text, metadata.MOST_VALUE_BYTES)
-            for field, text in texts.items()
-            if text is not None
-        }
+        safe_texts = {}
+        for field, text in texts.items():
+            if text is not None and field == DESCRIPTION:
+                safe_texts[field] = safe(field, text, metadata.MOST_DESCRIPTION_BYTES, note)
+            elif text is not None:
+                safe_texts[field] = safe(field, text, metadata.MOST_VALUE_BYTES)
         if tags is None:
             return Wanted(safe_texts)
         # `meta` with a value is held as `KEY: VALUE`. It is often another tool's configuration, so it is left out.

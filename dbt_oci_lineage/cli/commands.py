@@ -87,10 +87,13 @@ def sync(options: tuple[str, ...], sends_all: bool, retire: bool) -> None:
     from dbt_oci_lineage.commands.sync import sync_project
 
     command = dataclasses.replace(click.get_current_context().meta[ARGUMENTS], args=options)
+    signals = StopSignals().listening()
     with messages.progress_bar() as progress:
-        report = sync_project(command, sends_all, retire, signals := StopSignals().listening(), progress)
+        report = sync_project(command, sends_all, retire, signals, progress)
     summary.show(report, summary.synced(report, retire))
-    os._exit(128 + signals.received[0] if signals.received else 0 if report.is_success else INCOMPLETE)
+    if signals.received:
+        os._exit(128 + signals.received[0])
+    os._exit(0 if report.is_success else INCOMPLETE)
 
 
 @dbt_oci.command(cls=SettingsCommand)
@@ -113,7 +116,9 @@ def publish(project: Project, files: tuple[Path, ...]) -> None:
         summary.say(summary.of_files(published))
     if not (published.read or published.problems):
         raise UserError(f"There are no run events in {', '.join(map(str, files))}.")
-    sys.exit(INCOMPLETE if not published.report.is_delivered else BAD_INPUT if published.problems else 0)
+    if not published.report.is_delivered:
+        sys.exit(INCOMPLETE)
+    sys.exit(BAD_INPUT if published.problems else 0)
 
 
 @dbt_oci.command(cls=SettingsCommand)

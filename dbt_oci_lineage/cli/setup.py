@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from dbt_oci_lineage.catalog.oci.resources import DataAsset, Resources
 
 _DEFAULT_ASSET = "dbt lineage"
+# The next command needs these too.
 _KEPT_FLAGS = (
     "auth_type",
     "auth_profile",
@@ -36,7 +37,7 @@ _KEPT_FLAGS = (
     "endpoint",
     "shared_state",
     "shared_state_endpoint",
-)  # the next command needs them too
+)
 _IDS = "catalog_id", "data_asset_key"
 _HEADING = "# Where dbt-oci sends this project's lineage. Only the targets named here publish.\n"
 
@@ -187,9 +188,8 @@ def _advice(path: Path, target: str, text: str) -> tuple[str, str]:
     """Where the lines go, and those that the file lacks. A second `targets:` or block of this target is an error."""
     lines, new = read_file(path).lines, text.splitlines(keepends=True)
     if line := lines.get(("targets", target)):
-        return f"to the `{target}:` block that starts on line {line}, in place of any of the same keys", "".join(
-            new[2:]
-        )
+        where = f"to the `{target}:` block that starts on line {line}, in place of any of the same keys"
+        return where, "".join(new[2:])
     if line := lines.get(("targets",)):
         return f"under the `targets:` on line {line}", "".join(new[1:])
     return "to it", text

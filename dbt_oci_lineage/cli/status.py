@@ -53,7 +53,9 @@ def status(project: Project, as_json: bool, verify: bool) -> None:
     for suggestion in suggestions:
         click.echo(messages.printable("\n".join(_suggested(suggestion))), err=as_json)
     has_failed = found.failed_imports or any(table.verdict == "not linked" for table in tables)
-    sys.exit(INCOMPLETE if found.waiting or found.rejected else CHECK_FAILED if has_failed else 0)
+    if found.waiting or found.rejected:
+        sys.exit(INCOMPLETE)
+    sys.exit(CHECK_FAILED if has_failed else 0)
 
 
 def _verified(project: Project) -> tuple[list[Verified], list[Suggestion]]:
@@ -84,7 +86,7 @@ def _runs(found: Status, settings: Settings) -> Iterator[str]:
         yield from _table(found.runs[:_SHOWN_RUNS])
     else:
         place = f"shared state {settings.shared_state}" if settings.shares_state else settings.outbox_folder
-        yield f"No run is recorded{f' for {where}' if where else ''} in {place}."
+        yield f"No run is recorded for {where} in {place}." if where else f"No run is recorded in {place}."
     if settings.shared_state and not (settings.shares_state or settings.sandbox):
         yield "This target does not publish, so shared state was not read. Give the --target that does."
     if found.waiting:
@@ -123,14 +125,14 @@ def _imports(found: Status) -> Iterator[str]:
 
 def _tables(tables: Sequence[Verified]) -> Iterator[str]:
     verdicts = Counter(table.verdict for table in tables)
-    yield (
-        f"\n{count(len(tables), 'table')} published" + "".join(f", {n:,} {each}" for each, n in verdicts.items()) + "."
-    )
+    parts = [f"{count(len(tables), 'table')} published", *(f"{number:,} {each}" for each, number in verdicts.items())]
+    yield f"\n{', '.join(parts)}."
     for verdict in (verdict for verdict in verdicts if verdict != "linked"):
         reason = None
         for table in [table for table in tables if table.verdict is verdict][:_SHOWN_TABLES]:
             yield f"  {verdict:<13}  {table.name}"
-            if table.reason and reason != (reason := table.reason):
+            if table.reason and table.reason != reason:
+                reason = table.reason
                 yield f"{'':17}{reason}"
         if verdicts[verdict] > _SHOWN_TABLES:
             yield f"  {verdict:<13}  and {verdicts[verdict] - _SHOWN_TABLES:,} more, which --json lists"
@@ -141,7 +143,7 @@ def _suggested(suggestion: Suggestion) -> Iterator[str]:
 
     properties = ", ".join(f"{name} {value}" for name, value in suggestion.properties.items())
     yield f"\nNot linked to data asset {suggestion.asset}:"
-    yield f"  our name        {suggestion.table.namespace} {suggestion.table.name}"
+    yield f"  dbt-oci's name  {suggestion.table.namespace} {suggestion.table.name}"
     yield f"  its properties  {suggestion.problem or properties or 'no host, port or database'}"
     if suggestion.settings:
         yield f"Oracle does not say how names are matched. You could try this in {FILE_NAME}, then run `dbt-oci sync`."

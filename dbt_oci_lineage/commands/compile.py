@@ -43,12 +43,14 @@ def compile_project(
             source = Compiler(dbt, find_project(command, "2.0"), signals, Path(scratch)).source()
             return consume(source, lambda done, total: progress(done, total) and not signals.received)
 
+        path = Path(scratch, "output")
+
         def consume_running(running: "RunningDbt", progress: Progress) -> T:
             from dbt_oci_lineage.dbt.sources.compile import compiling
 
             return consume(compiling(running, lambda: read_text(path, "replace")[-600:]), progress)
 
-        with (path := Path(scratch, "output")).open("wb") as output:
+        with path.open("wb") as output:
             observer = ObserverOptions(["compile"], queries_columns)
             run = WrappedRun(project, signals, observer, consume_running, stdout=output, stderr=output, cwd=command.cwd)
             run.wait_for_dbt()

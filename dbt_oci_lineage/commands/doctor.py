@@ -83,7 +83,8 @@ def _project(found: Project) -> Iterator[Finding]:
         yield ok("dataset", f"{namer.of(node).name}, as dbt last parsed it")
     if unknown := [name for name in settings.routes if name and name not in invocation.profile_targets]:
         yield note("setting", unknown_targets(unknown))
-    (exclusion := Exclusion(settings.exclude)).learn_tables(declared(nodes, namer))
+    exclusion = Exclusion(settings.exclude)
+    exclusion.learn_tables(declared(nodes, namer))
     for pattern in exclusion.unmatched:
         yield note("setting", f"The exclude pattern {str(pattern)!r} matches none of the project's tables.")
     if not nodes.nodes:
@@ -108,7 +109,8 @@ def _shared_state(settings: Settings) -> Iterator[Finding]:
     if settings.sandbox:
         yield note("shared", f"{settings.shared_state} is not used under the sandbox.")
         return
-    history = (state := SharedState(settings)).read()
+    state = SharedState(settings)
+    history = state.read()
     yield ok("shared", f"{state} can be read" + ("" if history.names else ", and is empty"))
     yield from (note("shared", warning) for warning in state.warnings)
     if settings.shares_state:

@@ -51,7 +51,8 @@ def examine(settings: Settings, probes: bool) -> Iterator[Finding]:
         if error.status is None:
             raise UserError(f"{error} Check the region, the endpoint and any proxy.") from None
         denied = "It cannot be read, which is normal if the IAM policy only allows importing."
-        denied += "" if probes else " `doctor --probe` tests the ids and the policy."
+        if not probes:
+            denied += " `doctor --probe` tests the ids and the policy."
         finding = note("data asset", denied) if error.is_denied else fail("data asset", str(error))
         headers = error.headers
     yield ok("endpoint", f"{client.endpoint} answers")
@@ -104,27 +105,32 @@ def _annotating(metadata: Metadata) -> Finding:
 def _probe(resources: Resources, settings: Settings) -> Iterator[Finding]:
     reply = resources.client.send(_probe_event(settings))
     if reply.verdict is not Verdict.ACCEPTED or not reply.job:
-        hint = (
-            " Try --oci-payload-encoding plain, or --oci-omit-facets debug." if reply.verdict is Verdict.REFUSED else ""
-        )
+        hint = ""
+        if reply.verdict is Verdict.REFUSED:
+            hint = " Try --oci-payload-encoding plain, or --oci-omit-facets debug."
         yield fail("probe", f"{reply.reason}{hint} (opc-request-id {reply.request_id})")
         return
     yield ok("probe", f"The event of job {PROBE_NAME} was accepted (opc-request-id {reply.request_id}).")
     job_key, execution_key = reply.job
     by_hand = f"Look for execution {execution_key} among the catalog's jobs."
+    if not job_key:
+        yield note("import job", by_hand)
+        return
     try:
-        yield from _import_job(resources, job_key, execution_key) if job_key else [note("import job", by_hand)]
+        yield from _import_job(resources, job_key, execution_key)
     except CallFailed as error:
         yield note("import job", f"{by_hand} {error}")
 
 
 def _import_job(resources: Resources, job_key: str, key: str) -> Iterator[Finding]:
     deadline = time.monotonic() + _FOLLOW_SECONDS
-    while not (
-        (job := resources.execution(job_key, key)).has_succeeded or job.has_failed or time.monotonic() > deadline
-    ):
+    job = resources.execution(job_key, key)
+    while not (job.has_succeeded or job.has_failed) and time.monotonic() < deadline:
         time.sleep(1)
-    level = Level.OK if job.has_succeeded else Level.FAIL if job.has_failed else Level.NOTE
+        job = resources.execution(job_key, key)
+    level = Level.OK if job.has_succeeded else Level.NOTE
+    if job.has_failed:
+        level = Level.FAIL
     yield Finding(level, "import job", f"{job.lifecycle_state} {job.error_message or ''}".strip())
     for line in resources.logs(job_key, key):
         yield note("import log", f"{line.severity or ''} {line.log_message or ''}".strip())

@@ -33,7 +33,8 @@ class Events:
         problems: list[str] = []
         gc.disable()  # every event is kept, so collecting would only cost time
         try:
-            graph = graph_of(events := self.read(problems), problems.append)
+            events = self.read(problems)
+            graph = graph_of(events, problems.append)
         finally:
             gc.freeze()
             gc.enable()
@@ -128,9 +129,10 @@ def _in_shared_state(settings: Settings, target: str | None, as_of: datetime | N
     from dbt_oci_lineage.shared.state import SharedState
 
     def read(problems: list[str]) -> list[RunEvent]:
-        lines = (state := SharedState(settings)).lines(target, as_of)
+        state = SharedState(settings)
+        lines = [line for line in state.lines(target, as_of) if project in (None, line.facts.project)]
         problems += state.warnings
-        if not (lines := [line for line in lines if project in (None, line.facts.project)]):
+        if not lines:
             if not target:
                 raise UserError(
                     f"The profile's target is not known. Give the --target to read from shared state {state}."

@@ -41,7 +41,8 @@ def outbox_of(settings: Settings, project: str | None, must_save: bool = False) 
             yield local
         return
     state = SharedState(settings)
-    yield (outbox := state.open_outbox(to, project))
+    outbox = state.open_outbox(to, project)
+    yield outbox
     for warning in state.warnings:
         log.warning("%s", warning)
     try:
@@ -61,7 +62,8 @@ def flush(project: Project, rejected: bool, adopts: bool, origin: str | None, pr
         raise UserError("Nothing was sent, because dry_run or sandbox is on. Turn it off to flush the outbox.")
     if settings.shares_state and (to := Destination.of(settings)):
         try:
-            shared = (state := SharedState(settings)).open_outbox(to, project.name_if_found)
+            state = SharedState(settings)
+            shared = state.open_outbox(to, project.name_if_found)
             if adopts and any(backlog.to.key != to.key for backlog in shared.backlogs()):
                 _adopt(shared, settings, origin)
                 adopts = False
@@ -99,7 +101,7 @@ def _adopt(stored: Outbox, settings: Settings, origin: str | None) -> None:
     others = [backlog for backlog in stored.backlogs() if backlog.to.key != current.key]
     if origin:
         chosen = [b for b in others if origin.strip().lower() in (b.to.key, b.to.catalog_id, b.to.data_asset_key)]
-    else:  # only what looks like a slip in one of the two ids
+    else:  # only what looks like a typo in one of the two ids
         chosen = [b for b in others if not b.has_accepted and set(b.to.key.split("/")) & set(current.key.split("/"))]
     if len(chosen) != 1 and (others or origin):
         listed = "".join(f"\n  {b.to.key}: {count(b.events, 'event')}" for b in others) or " none"

@@ -147,7 +147,8 @@ def _worth_trying(table: Table, properties: Mapping[str, str], settings: Setting
     if host := properties.get("host"):
         address = ":".join(filter(None, (host, properties.get("port"))))
         namespace = f"{table.namespace.partition(':')[0]}://{address}"
-        found |= {"namespace": namespace} if namespace != table.namespace else {}
+        if namespace != table.namespace:
+            found["namespace"] = namespace
     first, database = ".".join(table.name.split(".")[:-2]), properties.get("database")
     rules = [{"from": pattern.pattern, "to": text} for pattern, text in settings.rename]
     prefix = f"^{re.escape(first)}\\." if first else "^"

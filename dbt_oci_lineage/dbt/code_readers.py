@@ -1,10 +1,10 @@
-"""Readers of columns that are no models: tests, hooks and functions. Their code is known only by its words."""
+"""Readers of columns that are not models: tests, hooks and functions. Their code is known only by its words."""
 
 import json
 import re
 from collections.abc import Iterator, Mapping
 
-from dbt_oci_lineage.dbt.model import Node, ResourceType, SemanticReader
+from dbt_oci_lineage.dbt.model import ColumnReader, Node, ResourceType
 from dbt_oci_lineage.dbt.semantic_layer import words
 from dbt_oci_lineage.events.facets import Json, listed, section
 
@@ -23,11 +23,11 @@ def code_words(code: str) -> set[str]:
     return words(_ALIAS.sub(" ", _JINJA.sub(lambda call: call[0].replace("'", " "), code)))
 
 
-def code_readers(node: Node, entry: Json, nodes: Mapping[str, Node]) -> Iterator[tuple[str, SemanticReader]]:
+def code_readers(node: Node, entry: Json, nodes: Mapping[str, Node]) -> Iterator[tuple[str, ColumnReader]]:
     """Each with a node whose columns it may name."""
 
-    def reader(kind: str, found: set[str]) -> SemanticReader:
-        return SemanticReader(node.unique_id, node.name, kind, tuple(sorted(found)))
+    def reader(kind: str, found: set[str]) -> ColumnReader:
+        return ColumnReader(node.unique_id, node.name, kind, tuple(sorted(found)))
 
     if node.kind is ResourceType.UNIT_TEST:
         for model in (nodes[parent] for parent in node.parents[:1] if parent in nodes):
@@ -38,16 +38,16 @@ def code_readers(node: Node, entry: Json, nodes: Mapping[str, Node]) -> Iterator
     elif node.test_name:
         arguments = section(entry, "test_metadata", "kwargs")
         others = [parent for parent in node.parents if parent != node.tested_node] or node.parents
-        for parent, column in (
-            (node.tested_node, node.tested_column),
-            (next(iter(others), None), arguments.get("field")),
-        ):
-            if parent and isinstance(column, str):
-                is_plain = re.fullmatch(r'\w+|"[^"]+"', column)
-                yield (
-                    parent,
-                    reader(COLUMN_TEST, {column.strip('"').lower()}) if is_plain else reader("test", words(column)),
-                )
+        columns = [(node.tested_node, node.tested_column)]
+        if others:
+            columns.append((others[0], arguments.get("field")))  # as in `relationships`
+        for parent, column in columns:
+            if not parent or not isinstance(column, str):
+                continue
+            if re.fullmatch(r'\w+|"[^"]+"', column):
+                yield parent, reader(COLUMN_TEST, {column.strip('"').lower()})
+            else:
+                yield parent, reader("test", words(column))
         texts = [json.dumps(value).replace('"', " ") for name, value in arguments.items() if name not in _NOT_COLUMNS]
         if node.tested_node and (found := code_words(" ".join([*texts, str(node.config.get("where", ""))]))):
             yield node.tested_node, reader("test", found)
@@ -56,7 +56,9 @@ def code_readers(node: Node, entry: Json, nodes: Mapping[str, Node]) -> Iterator
         yield from ((parent, reader(kind, code_words(node.raw_code))) for parent in node.parents)
     else:
         for sql in _hooks(section(entry, "config")):
-            read = [*_named_in(sql, node), *([node.unique_id] if re.search(r"\bthis\b", sql) else [])]
+            read = _named_in(sql, node)
+            if re.search(r"\bthis\b", sql):
+                read.append(node.unique_id)
             yield from ((parent, reader("hook", code_words(sql))) for parent in read)
 
 

@@ -77,7 +77,7 @@ class DbtCommand:
         return self.option(name, short) or get(f"DBT_ENGINE_{variable}") or get(f"DBT_{variable}") or None
 
     def without(self, *options: str) -> tuple[str, ...]:
-        """The arguments, less these options and their values."""
+        """The arguments, without these options and their values."""
         kept: list[str] = []
         args = iter(self.args)
         for arg in args:
@@ -107,33 +107,37 @@ def parse(argv: Sequence[str]) -> DbtCommand:
         if arg == LIVE_FLAG:
             flags[flag("live")] = True
         elif name == JOB_NAME_FLAG or name.startswith(FLAG_PREFIX):
-            for written, given in ({name: value} if equals else _take_value(name, rest)).items():
-                earlier = flags.get(written)
-                adds = key_named(written) in ("exclude", "omit_facets") and earlier and given is not values.MISSING
-                flags[written] = f"{earlier},{given}" if adds and isinstance(earlier, str) else given
+            written, given = (name, value) if equals else _take_value(name, rest)
+            earlier = flags.get(written)
+            is_list = key_named(written) in ("exclude", "omit_facets")  # these may be given several times
+            if is_list and earlier and isinstance(earlier, str) and given is not values.MISSING:
+                given = f"{earlier},{given}"
+            flags[written] = given
         else:
             args.append(arg)
             if arg in _TAKE_A_VALUE and rest:
                 args.append(rest.pop(0))
             elif not arg.startswith("-"):
                 words.append(arg)
-    command = " ".join(words[: 2 if words[:1] == ["source"] else 1]).replace("snapshot-freshness", "freshness")
+    length = 2 if words[:1] == ["source"] else 1
+    command = " ".join(words[:length]).replace("snapshot-freshness", "freshness")
     job_name = flags.pop(JOB_NAME_FLAG, None)
     return DbtCommand(tuple(args), command, flags, str(job_name) if job_name else None)
 
 
-def _take_value(name: str, rest: list[str]) -> dict[str, object]:
+def _take_value(name: str, rest: list[str]) -> tuple[str, object]:
+    """The flag's name without any `no-`, and its value, which is removed from `rest`."""
     negated = FLAG_PREFIX + name.removeprefix(f"{FLAG_PREFIX}no-")
     if _is_switch(key_named(negated)):
-        return {negated: False}
+        return negated, False
     following = rest[0] if rest else "-"
     key = key_named(name) or nearest_key(name)
     if _is_switch(key):
-        return {name: rest.pop(0) if following.lower() in ("true", "false") else True}
+        return name, rest.pop(0) if following.lower() in ("true", "false") else True
     is_unknown = key is None and name != JOB_NAME_FLAG
     if following.startswith("-") or (is_unknown and following in WRAPPED_COMMANDS):
-        return {name: values.MISSING if name != JOB_NAME_FLAG else None}
-    return {name: rest.pop(0)}
+        return name, None if name == JOB_NAME_FLAG else values.MISSING
+    return name, rest.pop(0)
 
 
 def _is_switch(key: str | None) -> bool:

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from dbt_oci_lineage.dbt.code_readers import code_readers, code_words
-from dbt_oci_lineage.dbt.model import CHANGES_SESSION, Exposure, Manifest, Node, SemanticReader
+from dbt_oci_lineage.dbt.model import CHANGES_SESSION, ColumnReader, Exposure, Manifest, Node
 from dbt_oci_lineage.dbt.semantic_layer import SemanticLayer, words
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.util.text import one_line
@@ -106,12 +106,13 @@ def parse(raw: RawManifest) -> Manifest:
         with _noting(unique_id, faults):
             contents[unique_id] = msgspec.json.decode(entry)
             nodes[unique_id] = msgspec.convert(_reshape(contents[unique_id], group_owners), Node)
-    of_code: dict[str, tuple[SemanticReader, ...]] = defaultdict(tuple)
+    of_code: dict[str, tuple[ColumnReader, ...]] = defaultdict(tuple)
     for unique_id, reading in nodes.items():
         with _noting(unique_id, faults):
             for read, reader in code_readers(reading, contents[unique_id], nodes):
                 of_code[read] += (reader,)
-    graph, readers = Manifest(nodes), raw.semantic_models | raw.metrics | raw.saved_queries
+    graph = Manifest(nodes)
+    readers = raw.semantic_models | raw.metrics | raw.saved_queries
     exposures: dict[str, tuple[Exposure, ...]] = defaultdict(tuple)
     owners: dict[str, tuple[str, ...]] = {}
     for unique_id, entry in raw.exposures.items():
@@ -122,7 +123,7 @@ def parse(raw: RawManifest) -> Manifest:
             readers[unique_id] = content
             owners[unique_id] = tuple(_owners(content.get("owner")))
     layer = SemanticLayer(readers)
-    semantic: dict[str, tuple[SemanticReader, ...]] = defaultdict(tuple)
+    semantic: dict[str, tuple[ColumnReader, ...]] = defaultdict(tuple)
     for unique_id in readers:
         with _noting(unique_id, faults):
             for node, reader in layer.readers(unique_id).items():
@@ -130,7 +131,16 @@ def parse(raw: RawManifest) -> Manifest:
     disabled = raw.disabled if isinstance(raw.disabled, dict) else {}
     left_out = frozenset({*raw.nodes, *raw.sources, *raw.unit_tests, *disabled} - nodes.keys())
     turned_off = frozenset(unique_id for unique_id in left_out & disabled.keys() if _is_turned_off(disabled[unique_id]))
-    return Manifest(nodes, dict(exposures), left_out, tuple(faults), dict(semantic), turned_off, dict(of_code), owners)
+    return Manifest(
+        nodes,
+        exposures=dict(exposures),
+        left_out=left_out,
+        faults=tuple(faults),
+        semantic_readers=dict(semantic),
+        turned_off=turned_off,
+        code_readers=dict(of_code),
+        exposure_owners=owners,
+    )
 
 
 @contextlib.contextmanager

@@ -44,9 +44,8 @@ class Relation(Struct, frozen=True):
     schema: str | None
     identifier: str
     rendered: str | None = None  # as dbt writes it in SQL
-    source_quoting: Mapping[str, bool | None] | None = (
-        None  # by part. `source()` ignores the project's, unlike `rendered`
-    )
+    # A source's own, by part. `source()` ignores the project's quoting, though `rendered` does not.
+    source_quoting: Mapping[str, bool | None] | None = None
 
 
 class Column(Struct, frozen=True, gc=False):
@@ -70,7 +69,7 @@ class Exposure(Struct, frozen=True):
     url: str | None = None
 
 
-class SemanticReader(Struct, frozen=True):
+class ColumnReader(Struct, frozen=True):
     """A semantic model, a metric, a saved query or an exposure of a metric; or a test, a hook or a function."""
 
     unique_id: str
@@ -130,10 +129,10 @@ class Manifest(Struct, frozen=True):
     exposures: Mapping[str, tuple[Exposure, ...]] = {}  # by the node that they read
     left_out: frozenset[str] = frozenset()  # the project's other nodes: disabled, or not understood
     faults: tuple[str, ...] = ()  # why entries were left out
-    semantic_readers: Mapping[str, tuple[SemanticReader, ...]] = {}  # by the node that they read
+    semantic_readers: Mapping[str, tuple[ColumnReader, ...]] = {}  # by the node that they read
     turned_off: frozenset[str] = frozenset()  # of those left out, the ones that are disabled under every target
     # Tests, hooks and functions, by the node that they read.
-    code_readers: Mapping[str, tuple[SemanticReader, ...]] = {}
+    code_readers: Mapping[str, tuple[ColumnReader, ...]] = {}
     exposure_owners: Mapping[str, tuple[str, ...]] = {}  # by the exposure's unique id
 
     def ancestors(self, node: Node) -> Iterator[Node]:

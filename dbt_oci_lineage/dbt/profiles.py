@@ -62,10 +62,8 @@ def connection(project: Project, target: str) -> Connection:
     targets = project.outputs()
     values = targets.get(target)
     if not isinstance(values, dict):
-        raise UserError(
-            f"Profile {project.profile_name!r} in {project.profiles_file} has no target {target!r}. "
-            f"Give --target one of: {', '.join(targets) or 'none'}."
-        )
+        fix = f"Give --target one of: {', '.join(targets)}." if targets else "Add it under `outputs`."
+        raise UserError(f"Profile {project.profile_name!r} in {project.profiles_file} has no target {target!r}. {fix}")
     _remember_secrets(values, project.render)
     _exempt_names(values, project.render, project.command.environment)
     return Connection(values, project.render)

@@ -136,7 +136,8 @@ class Project:
         if (text := self._content.get(key)) is None:
             return None
         # dbt chooses the profile before it reads vars.yml.
-        has_file = key != "profile" and jinja.is_template(text) and not () < release(self.dbt_version) < V1_12
+        is_old = bool(release(self.dbt_version)) and release(self.dbt_version) < V1_12
+        has_file = key != "profile" and jinja.is_template(text) and not is_old
         return str(self.render(text, _variables_in(self.folder / "vars.yml") if has_file else None))
 
 
@@ -179,7 +180,9 @@ def _version_for_dotenv(command: DbtCommand) -> str | None:
     if not (with_dotenv := _with_dotenv(command, "1.12")).dotenv:
         return None
     installed = installed_version(Project(command).settings.dbt)
-    for name in ("run_results.json", "sources.json") if release(installed) < V1_12 else ():
+    if release(installed) >= V1_12:
+        return installed
+    for name in ("run_results.json", "sources.json"):
         with contextlib.suppress(UserError), open_text(Project(with_dotenv).target_dir / name) as file:
             found = re.search(r'"dbt_version":\s*"([^"]+)"', file.read(4096))
             if found and release(found[1]) >= V1_12:

@@ -1,5 +1,6 @@
 """One node's result, as a row of `run_results.json`, of `sources.json` or of the observer's journal."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -82,7 +83,7 @@ def group_columns(
 
 def _top_level(columns: list[Column]) -> tuple[Column, ...]:
     """BigQuery lists a struct's fields beside it, as `parent.child`."""
-    structs = tuple(f"{c.name}." for c in columns if "STRUCT" in (kind := (c.type or "").upper()) or kind == "RECORD")
+    structs = tuple(f"{column.name}." for column in columns if re.search(r"STRUCT|^RECORD$", column.type or "", re.I))
     return tuple(column for column in columns if not column.name.startswith(structs))
 
 

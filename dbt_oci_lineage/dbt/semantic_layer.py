@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from dbt_oci_lineage.dbt.model import SemanticReader
+from dbt_oci_lineage.dbt.model import ColumnReader
 from dbt_oci_lineage.events.facets import Json
 
 Reads = set[tuple[str, str]]  # nodes, each with a word of an expression on it
@@ -16,9 +16,9 @@ _FILTER = re.compile(r"""(?:Dimension|Entity)\(\s*\\?['"](\w+)""")
 
 
 def words(code: str) -> set[str]:
-    return set(re.findall(r"(?!\d)[\w$#]+", re.sub(r"'[^']*'", " ", code).lower())) | set(
-        re.findall(r'"([^"]+)"', code.lower())
-    )
+    without_strings = re.sub(r"'[^']*'", " ", code.lower())
+    quoted_names = re.findall(r'"([^"]+)"', code.lower())
+    return {*re.findall(r"(?!\d)[\w$#]+", without_strings), *quoted_names}
 
 
 class SemanticLayer:
@@ -27,14 +27,14 @@ class SemanticLayer:
         self._entries = entries
         self._models = [entry for unique_id, entry in entries.items() if unique_id.startswith("semantic_model.")]
 
-    def readers(self, unique_id: str) -> dict[str, SemanticReader]:
+    def readers(self, unique_id: str) -> dict[str, ColumnReader]:
         """The entry, once for each node that it reads."""
         entry, kind = self._entries[unique_id], unique_id.partition(".")[0]
         by_node = defaultdict(list)
         for node, word in sorted(self._reads(unique_id, frozenset())):
             by_node[node].append(word)
         kind = str(entry.get("type") or kind) if kind == "exposure" else kind.replace("_", " ")
-        return {node: SemanticReader(unique_id, entry["name"], kind, tuple(found)) for node, found in by_node.items()}
+        return {node: ColumnReader(unique_id, entry["name"], kind, tuple(found)) for node, found in by_node.items()}
 
     def _reads(self, unique_id: str, above: frozenset[str]) -> Reads:
         entry = self._entries[unique_id]

@@ -92,9 +92,11 @@ def scrub_error(text: str, code: str = "") -> str:
     """A warehouse may quote only a part of a secret, or decode one that is in the code which it ran."""
     known = _with(_known, found_in(code))
     text = _scrub(text, known)
+    if not known.fragments:
+        return text
     parts: list[str] = []
     shown_from = 0
-    for start in range(len(text) - MIN_FRAGMENT + 1) if known.fragments else ():
+    for start in range(len(text) - MIN_FRAGMENT + 1):
         if text[start : start + MIN_FRAGMENT] in known.fragments:
             if start > shown_from or not parts:
                 parts += [text[shown_from:start], MASK]
@@ -126,7 +128,7 @@ def _scrub(text: str, known: _Known) -> str:
 
 
 def _embedded(text: str) -> list[re.Match[str]]:
-    # Most SQL has none of these, and they are far quicker to look for than the whole pattern.
+    # These are the last letters of the keys. Most SQL has none, and they are far quicker to find than the pattern.
     lower = text.lower() if "=" in text else ""
     may_have_key = lower and any(end in lower for end in ("d=", "t=", "n=", "g=", "e=", "l=", "y="))
     return list(_EMBEDDED.finditer(text)) if may_have_key or ("@" in text and "://" in text) else []

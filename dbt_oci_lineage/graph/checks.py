@@ -61,7 +61,9 @@ class CheckReader:
 
 def name_of(unique_id: str) -> str:
     """A generic test's id ends in a hash, and a unit test's has its model's name before its own."""
-    kind, _, *names = unique_id.split(".") if unique_id.count(".") > 1 else ("", "", unique_id)
+    if unique_id.count(".") < 2:
+        return unique_id
+    kind, _, *names = unique_id.split(".")
     return names[0] if kind == "test" else names[-1]
 
 

@@ -69,9 +69,8 @@ class Reader(_Shape, frozen=True):
     @property
     def exposure(self) -> Exposure:
         names = self.words if self.columns is None else self.columns
-        return Exposure(
-            self.name, self.type, self.url, self.unique_id, None if names is None else (*map(str.lower, names),)
-        )
+        columns = None if names is None else tuple(map(str.lower, names))
+        return Exposure(self.name, self.type, self.url, self.unique_id, columns)
 
 
 class Skipped(_Shape, frozen=True):

@@ -15,7 +15,8 @@ def labels(tables: Collection[Table]) -> dict[str, str]:
     chosen = {id: next(names) for id, names in choices.items()}
     while True:
         uses = Counter(chosen.values())
-        longer = {id: name for id, label in chosen.items() if uses[label] > 1 and (name := next(choices[id], None))}
+        clashing = [id for id, label in chosen.items() if uses[label] > 1]
+        longer = {id: name for id in clashing if (name := next(choices[id], None))}
         if not longer:
             return chosen
         chosen |= longer
@@ -26,7 +27,8 @@ def _ever_longer(table: Table) -> Iterator[str]:
         yield label_of(table.node)
     separator = "/" if table.kind == "file" else "."
     parts = [table.name] if table.namespace.startswith(_STREAMS) else table.name.rstrip("/").split(separator)
-    for start in reversed(range(len(parts) - bool(table.node))):
+    fewest_parts = 2 if table.node else 1  # a node's own name has been tried
+    for start in range(len(parts) - fewest_parts, -1, -1):
         if not start or (parts[start] and not _SAYS_NOTHING.fullmatch(parts[start])):
             yield separator.join(parts[start:]) or table.name
     yield f"{table.name} ({table.namespace})" if table.namespace else table.node or table.name

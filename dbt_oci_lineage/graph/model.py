@@ -13,8 +13,6 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.util.enums import StrEnum
-from dbt_oci_lineage.util.errors import UserError
-from dbt_oci_lineage.util.text import nearest
 
 
 class Status(StrEnum):
@@ -177,10 +175,14 @@ class Project:
 
     def exposures_of(self, table: "Table") -> tuple[Exposure, ...]:
         """Today's, for a table whose events may be older. One that reads it through a source stays."""
-        kept = (
-            e for e in table.exposures if e.unique_id in self._by_source or package(e.unique_id) not in self._packages
-        )
-        return tuple({e.unique_id or e: e for e in (*kept, *self.exposures.get(table.node or "", ()))}.values())
+        kept = [
+            exposure
+            for exposure in table.exposures
+            if exposure.unique_id in self._by_source or package(exposure.unique_id) not in self._packages
+        ]
+        current = self.exposures.get(table.node or "", ())
+        by_id = {exposure.unique_id or exposure: exposure for exposure in (*kept, *current)}
+        return tuple(by_id.values())
 
     @cached_property
     def _packages(self) -> set[str]:
@@ -192,7 +194,8 @@ class Project:
 
 
 def package(unique_id: str | None) -> str:
-    return "".join((unique_id or "").split(".")[1:2])
+    parts = (unique_id or "").split(".")
+    return parts[1] if len(parts) > 1 else ""
 
 
 def is_built(unique_id: str | None) -> bool:
@@ -294,13 +297,19 @@ class Graph:
     def project(self, name: str | None) -> Project | None:
         return next((each for each in self.projects if each.name == name), None)
 
+    def has_table_called(self, name: str) -> bool:
+        return any(table.is_called(name) for table in self.tables.values())
+
     def owners_of(self, reader: Exposure) -> tuple[str, ...]:
         return next((p.exposure_owners[reader.key] for p in self.projects if reader.key in p.exposure_owners), ())
 
     def only(self, kept: set[str]) -> "Graph":
         def cut(found: Table) -> Table:
-            above, below = (not kept.issuperset(ids) for ids in (found.parents, self.children[found.id]))
-            return replace(found, has_other_parents=above, has_other_children=below)
+            return replace(
+                found,
+                has_other_parents=not kept.issuperset(found.parents),
+                has_other_children=not kept.issuperset(self.children[found.id]),
+            )
 
         return self.with_tables({id: cut(found) for id, found in self.tables.items() if id in kept})
 
@@ -320,37 +329,10 @@ class Graph:
             models = {id: table.parents if is_built(table.node) else () for id, table in self.tables.items()}
             return sorted(self.tables, key=lambda id: len(closure([id], models.__getitem__)))
 
-    def find(self, wanted: str) -> tuple[Table, str | None]:
-        """By `table` or `table.column`."""
-        words = wanted.strip().replace('"', "")
-        choices: list[tuple[Table, str | None]] = [(table, None) for table in self._called(words)]
-        splits = [(words[:dot], words[dot + 1 :]) for dot, letter in enumerate(words) if letter == "."]
-        holders = [(table, column) for name, column in splits for table in self._called(name)]
-        choices += [(t, c.name) for t, column in holders for c in t.columns if c.name.lower() == column.lower()]
-        if len(choices) == 1:
-            return choices[0]
-        if choices:
-            names = [".".join(filter(None, (self._full_name(table), column))) for table, column in choices]
-            raise UserError(f"{wanted!r} could be any of these. Give one of them:\n  " + "\n  ".join(sorted(names)))
-        if holders:
-            table, column = holders[-1]
-            known = ", ".join(c.name for c in table.columns) or "not known"
-            raise UserError(f"{table.name} has no column {column!r}. Its columns are: {known}.")
-        near = nearest(words, (table.label for table in self.tables.values()))
-        hint = f"Did you mean {near}?" if near else "See `dbt-oci graph`."
-        raise UserError(f"No table is called {wanted!r}. {hint}")
-
-    def _called(self, name: str) -> list[Table]:
-        exact = [table for table in self.tables.values() if name in (table.name, f"{table.namespace}/{table.name}")]
-        return exact or [table for table in self.tables.values() if table.is_called(name)]
-
-    def _full_name(self, table: Table) -> str:
-        is_shared = sum(other.name == table.name for other in self.tables.values()) > 1
-        return f"{table.namespace}/{table.name}" if is_shared else table.name
-
 
 def closure(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
-    seen = set(pending := list(starts))
+    pending = list(starts)
+    seen = set(pending)
     while pending:
         found = set(neighbours(pending.pop())) - seen
         seen |= found

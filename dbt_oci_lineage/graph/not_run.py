@@ -38,7 +38,8 @@ def with_every_node(graph: Graph) -> Graph:
                 ids[unique_id] = by_place.get(tuple(map(str.lower, node.relation or ())), unique_id)
                 tables.setdefault(ids[unique_id], _as_declared(_without_events(unique_id, project), project))
         for unique_id in project.nodes.keys() & ids.keys():
-            if is_built(unique_id) and not (table := tables[ids[unique_id]]).definition and not table.parents:
+            table = tables[ids[unique_id]]
+            if is_built(unique_id) and not table.definition and not table.parents:
                 parents = sorted(ids[parent] for parent in project.upstream(unique_id) if parent in ids)
                 tables[table.id] = replace(table, parents=tuple(parents), exposures=project.exposures_of(table))
     return graph.with_tables(tables)
@@ -55,20 +56,17 @@ def _with_held_back(tables: dict[str, Table], project: Project, skipped: Skipped
         for parent in parents[unique_id]:
             children.setdefault(parent, []).append(unique_id)
     held_back = closure(filter(None, causes), lambda unique_id: children.get(unique_id, ())) & datasets
-    missing = {
-        *held_back,
-        *(parent for unique_id in held_back - ids.keys() for parent in parents[unique_id]),
-    } - ids.keys()
+    missing = held_back - ids.keys()
+    missing |= {parent for unique_id in missing for parent in parents[unique_id] if parent not in ids}
     ids |= {unique_id: unique_id for unique_id in missing}
     tables = tables | {unique_id: _without_events(unique_id, project) for unique_id in sorted(missing)}
     for unique_id in held_back:
         table = tables[ids[unique_id]]
         edges = table.parents or tuple(ids[parent] for parent in parents[unique_id] if parent in ids)
-        tables[table.id] = replace(table, parents=edges)
+        table = replace(table, parents=edges)
         if unique_id in skipped:
-            tables[table.id] = replace(
-                tables[table.id], status=Status.SKIPPED, skipped_for=skipped[unique_id], error=None
-            )
+            table = replace(table, status=Status.SKIPPED, skipped_for=skipped[unique_id], error=None)
+        tables[table.id] = table
     return tables
 
 

@@ -82,9 +82,11 @@ class _Reader:
     def note(self, event: RunEvent) -> None:
         job, run = typed(event.job.facets), typed(event.run.facets)
         inputs, outputs = self._run_inputs[event.run.run_id], self._run_outputs[event.run.run_id]
-        inputs |= dict.fromkeys(self._described.note(dataset, event.is_ours, False) for dataset in event.inputs)
+        inputs |= dict.fromkeys(
+            self._described.note(dataset, event.is_ours, is_output=False) for dataset in event.inputs
+        )
         for dataset in event.outputs:
-            id = self._described.note(dataset, event.is_ours, True)
+            id = self._described.note(dataset, event.is_ours, is_output=True)
             outputs[id] = replace(dataset, facets={**outputs.get(id, dataset).facets, **dataset.facets})
         self._checks.note(event, run)
         if event.event_type in _STATUSES or not event.is_ours:
@@ -106,11 +108,10 @@ class _Reader:
             for origin in chain(lineage.dataset or (), *(field.input_fields for field in lineage.fields.values())):
                 mentioned[self._described.id(origin)].append(origin.field)
         for id, table in self._tables.items():
-            known = {column.name.lower() for column in table.columns}
-            more = (
-                () if table.has_schema else {name.lower(): name for name in mentioned[id] if name.lower() not in known}
-            )
-            self._tables[id] = replace(table, columns=(*table.columns, *map(Column, dict(more).values())))
+            if not table.has_schema:
+                known = {column.name.lower() for column in table.columns}
+                more = {name.lower(): Column(name) for name in mentioned[id] if name.lower() not in known}
+                self._tables[id] = replace(table, columns=(*table.columns, *more.values()))
         spellings = {(id, c.name.lower()): c.name for id, table in self._tables.items() for c in table.columns}
         spellings |= {(id, c.name): c.name for id, table in self._tables.items() for c in table.columns}
         tables = {id: self._whole(table, spellings, bool(lineages)) for id, table in self._tables.items()}
@@ -148,7 +149,8 @@ class _Reader:
         status, facets = _STATUSES.get(event.event_type, Status.RUNNING), typed(dataset.facets)
         node = event.facts.node if event.facts.builds else None
         key = _BUILD if node else (event.job.namespace, event.job.name)
-        write, table = self._writes[id].get(key) or _Write(status, event.event_time, event.event_time), self._tables[id]
+        write = self._writes[id].get(key) or _Write(status, event.event_time, event.event_time)
+        table = self._tables[id]
         code = job.sql.query or job.source_code.source_code
         if event.facts.did_run:  # a description from `sync` does not fix a failure
             write = replace(write, status=status, at=event.event_time, error=run.error_message.message)

@@ -24,10 +24,8 @@ class TableReader:
         for dataset, _ in datasets:
             links = section(dataset.facets, "symlinks").get("identifiers")
             for link in map(section, links if isinstance(links, list) else ()):
-                own, other = (
-                    self._name(dataset),
-                    self._name(Identifier(str(link.get("namespace")), str(link.get("name")))),
-                )
+                own = self._name(dataset)
+                other = self._name(Identifier(str(link.get("namespace")), str(link.get("name"))))
                 if own != other and not {own, other} <= ours:
                     is_better = other in ours or (own not in ours and link.get("type") == "TABLE")
                     self._names |= {own: other} if is_better else {other: own}
@@ -50,7 +48,7 @@ class TableReader:
         if facets.schema.fields:
             columns = [Column(f.name, f.type, f.description) for f in facets.schema.fields]
             is_known = table.has_schema and not is_output
-            kept = _joined(table.columns, columns, is_whole and bool(node), is_whole, adds=not is_known)
+            kept = _joined(table.columns, columns, is_all=is_whole and bool(node), is_whole=is_whole, adds=not is_known)
             table = replace(table, columns=kept, has_schema=table.has_schema or is_ours or is_output)
             if is_ours:
                 self._from_dbt.add(id)

@@ -1,7 +1,7 @@
 """The types of edited columns, where nothing was built.
 
 sqlglot's annotator often differs from a warehouse in detail, such as the type of a sum. So it is asked about the
-baseline's SQL too, where the warehouse's answer is known, and is believed only as far as it was right there.
+baseline's SQL too, where the warehouse's answer is known, and is trusted only as far as it was right there.
 """
 
 import logging
@@ -86,8 +86,10 @@ def _annotated(model: Model, tables: Mapping[str, Table]) -> dict[str, str]:
 
 
 def _likely_type(real_old: str | None, guessed_old: str | None, guessed_new: str | None) -> str | None:
-    if not (real_old and guessed_new) or types.is_same(real_old, guessed_new):
-        return guessed_new and (real_old or guessed_new)
+    if not real_old or not guessed_new:
+        return guessed_new
+    if types.is_same(real_old, guessed_new):
+        return real_old
     if guessed_old and types.is_same(guessed_old, guessed_new):
         return real_old
     was_right = guessed_old is not None and types.is_same(guessed_old, real_old)

@@ -1,4 +1,4 @@
-"""A model's compiled SQL, less all that depends on where and when it was compiled."""
+"""A model's compiled SQL, without all that depends on where and when it was compiled."""
 
 import contextlib
 import hashlib

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.graph.model import Column, Edge, Graph, Table, closure, is_built
+from dbt_oci_lineage.graph.model import Column, Edge, Exposure, Graph, Table, closure, is_built
 from dbt_oci_lineage.graph.not_run import with_every_node
 from dbt_oci_lineage.impact import gaps, types
 from dbt_oci_lineage.impact.annotator import with_types
@@ -52,9 +52,7 @@ def compare(
     # Where only a type is not known, the change of its expression has already been followed.
     settled = {*gaps.left_out(match), *(id for id in known if logic[id].is_known and id not in next_build.doubts)}
     doubtful = [each.table.id for each in not_compared if each.table.id not in settled]
-    rebuild = (
-        _altered(match, graph, changes) | {table.id for table in new} | closure(doubtful, graph.children.__getitem__)
-    )
+    rebuild = _altered(match, graph, changes) | {table.id for table in new} | graph.downstream(doubtful)
     ids = rebuild - match.gone.keys()
     nodes = sorted(filter(is_built, ((graph.tables[id].node or "") if id in graph.tables else id for id in ids)))
     spread = [
@@ -121,18 +119,15 @@ def _with_faults(changes: Sequence[Change], faults: Iterable[Fault], graph: Grap
         keys = [
             (each.impact.table.id, (each.impact.column or "").lower()) if each.kind in kinds else None for each in found
         ]
-        if (key := (fault.table, fault.column or "")) not in keys:
+        key = fault.table, fault.column or ""
+        if key not in keys:
             found.append(Change(fault.kind, Impact(graph.tables[fault.table], fault.column)))
             keys.append(key)
         change = found[keys.index(key)]
         impact, reader = change.impact, fault.reader
         if isinstance(reader, str) and reader not in (fault.table, *(use.table.id for use in impact.uses)):
             impact = replace(impact, uses=(Use(graph.tables[reader], (), SQL), *impact.uses))
-        elif (
-            reader
-            and not isinstance(reader, str)
-            and reader.unique_id not in (each.unique_id for each in impact.other_readers)
-        ):
+        elif isinstance(reader, Exposure) and reader.unique_id not in (e.unique_id for e in impact.other_readers):
             impact = replace(impact, other_readers=(*impact.other_readers, reader))
         found[keys.index(key)] = replace(
             change,
@@ -151,13 +146,13 @@ def _difference(match: Match, id: str) -> Difference:
 
 def _with_edges_of(old: Table, new: Table) -> Table:
     """A compile traces nothing to a column that is gone, but the unchanged SQL still reads it."""
+    if not new.has_schema:
+        return old
     origins = {column.name.lower(): column.origins for column in old.columns}
     columns = (
         replace(column, origins=(*column.origins, *origins.get(column.name.lower(), ()))) for column in new.columns
     )
-    return (
-        replace(new, columns=tuple(columns), influences=(*new.influences, *old.influences)) if new.has_schema else old
-    )
+    return replace(new, columns=tuple(columns), influences=(*new.influences, *old.influences))
 
 
 def _of_columns(match: Match, graph: Graph, id: str, logic: Difference, compiled: Compiled | None) -> Iterator[Change]:
@@ -183,7 +178,7 @@ def _of_columns(match: Match, graph: Graph, id: str, logic: Difference, compiled
 
 
 def _selected_in_baseline(match: Match, id: str, is_needed: bool) -> Collection[str] | None:
-    """A table that is merged into may have long had more or fewer columns than its query, which is no change."""
+    """A table that is merged into may have long had more or fewer columns than its query, which is not a change."""
     model = match.model(id, False)
     if not (is_needed and model.table.kind in ("incremental", "snapshot")):
         return None

@@ -112,13 +112,10 @@ class _Changes:
     def to_trace(self, manifest: Manifest) -> set[str]:
         """What has changed, and whatever takes its columns from that without listing them."""
         readers: dict[str, list[str]] = {}
-        for unique_id in (
-            unique_id
-            for unique_id, result in self.results.items()
-            if _STAR.search(result.code or "") and unique_id not in self.unsure
-        ):
-            for parent in manifest.ancestors(manifest.nodes[unique_id]):
-                readers.setdefault(parent.unique_id, []).append(unique_id)
+        for unique_id, result in self.results.items():
+            if _STAR.search(result.code or "") and unique_id not in self.unsure:
+                for parent in manifest.ancestors(manifest.nodes[unique_id]):
+                    readers.setdefault(parent.unique_id, []).append(unique_id)
         return closure(self.results.keys() - self.unchanged - self.unsure, lambda unique_id: readers.get(unique_id, ()))
 
     def columns(self, manifest: Manifest, traced: set[str]) -> WarehouseColumns:
@@ -126,9 +123,10 @@ class _Changes:
         for table in self.baseline.tables.values():
             named[("".join(table.name.lower().split(".")[-3:-2]), *place_of(table))] = table
         for node in sorted(manifest.nodes.values(), key=lambda node: node.unique_id in traced):
-            if node.unique_id in traced or node.unique_id in self._by_node:
-                own = _names(node)[:1] if node.unique_id in traced else _names(node)
-                named |= dict.fromkeys(own, None if node.unique_id in traced else self._by_node[node.unique_id])
+            if node.unique_id in traced:
+                named[_names(node)[0]] = None  # its columns are inferred
+            elif node.unique_id in self._by_node:
+                named |= dict.fromkeys(_names(node), self._by_node[node.unique_id])
         known = {name: table.columns for name, table in named.items() if table and table.has_schema}
         relations = {name: tuple(Column(c.name, c.type) for c in columns) for name, columns in known.items()}
         return WarehouseColumns(relations, datetime.now(timezone.utc))

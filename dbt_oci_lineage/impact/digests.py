@@ -18,12 +18,18 @@ _SAID_ELSEWHERE = ("expressions", "from_", "joins", "laterals", "where", "group"
 _FOLDS_CASE = (exp.Identifier, exp.Var, exp.Anonymous)
 
 
+def keep_all(condition: exp.Expr) -> bool:
+    return True
+
+
 def digest(*parts: object) -> str:
     return hashlib.blake2b(repr(parts).encode(errors="replace"), digest_size=12).hexdigest()
 
 
 @dataclass(frozen=True)
 class Shape:
+    """The digests of a query or a table: one of its rows, and one of each column."""
+
     rows: str
     columns: tuple[tuple[str, str], ...] = ()  # names in lower case, and digests
     others: tuple[str, ...] = ()  # a digest for each source whose columns are not listed
@@ -46,13 +52,11 @@ class _Scope:
 
 
 class Digester:
-    def __init__(
-        self, known: Mapping[str, Sequence[str]], keeps: Keeps = lambda _: True, has_casts: bool = True
-    ) -> None:
+    def __init__(self, known: Mapping[str, Sequence[str]], keeps: Keeps = keep_all, has_casts: bool = True) -> None:
         """`known` holds tables' columns. A table goes by its schema if that is a key there."""
         self.named: set[str] = set()  # the digests of all that the SQL refers to by name, used or not
         self.missing: set[tuple[frozenset[str], str]] = set()  # names that no source has, with the tables behind those
-        self.line_up: list[tuple[tuple[str, ...], ...]] = []  # the columns of the two sides of each union by position
+        self.unions: list[tuple[tuple[str, ...], ...]] = []  # the columns of the two sides of each union by position
         self._known, self._keeps, self._has_casts = known, keeps, has_casts
 
     def shape(self, query: exp.Expr, outer: _Scope | None = None) -> Shape:
@@ -69,12 +73,14 @@ class Digester:
 
     def _set_operation(self, query: exp.SetOperation, scope: _Scope) -> Shape:
         left, right = self.shape(query.this, scope), self.shape(query.expression, scope)
-        if query.args.get("by_name") or left.others or right.others:
-            named, rest = (right.columns, ()) if query.args.get("by_name") else ((), right.columns)
-            names = dict.fromkeys(name for name, _ in (*left.columns, *named))
-            columns = tuple((name, digest(left.guess(name), right.guess(name), rest)) for name in names)
+        if query.args.get("by_name"):
+            names = dict.fromkeys(name for name, _ in (*left.columns, *right.columns))
+            columns = tuple((name, digest(left.guess(name), right.guess(name))) for name in names)
+        elif left.others or right.others:  # positions are not known, so any column on the right may matter
+            names = dict.fromkeys(name for name, _ in left.columns)
+            columns = tuple((name, digest(left.guess(name), right.guess(name), right.columns)) for name in names)
         else:
-            self.line_up.append(tuple(tuple(name for name, _ in side.columns) for side in (left, right)))
+            self.unions.append(tuple(tuple(name for name, _ in side.columns) for side in (left, right)))
             columns = tuple((a[0], digest(a[1], b[1])) for a, b in zip(left.columns, right.columns, strict=False))
         others = (digest(left.others, right.others),) if left.others or right.others else ()
         compares = query.args.get("distinct") or not isinstance(query, exp.Union)
@@ -131,7 +137,10 @@ class Digester:
         return tuple(columns), tuple(others)
 
     def _star(self, star: exp.Expr, shapes: Sequence[Shape], scope: _Scope) -> Iterator[tuple[str, str]]:
-        left_out = {column.name.lower() for column in star.args.get("except_") or () if self._value(column, scope)}
+        left_out = set()
+        for column in star.args.get("except_") or ():
+            self._value(column, scope)  # notes that the SQL needs it
+            left_out.add(column.name.lower())
         replaced = {alias.alias.lower(): self._value(alias, scope) for alias in star.args.get("replace") or ()}
         renamed = {alias.this.name.lower(): alias.alias.lower() for alias in star.args.get("rename") or ()}
         for name, value in (column for shape in shapes for column in shape.columns):
@@ -167,7 +176,8 @@ class Digester:
             shape = self.shape(source.this, scope)
         else:  # a function, VALUES, or joins in brackets
             inside = frozenset().union(*(self._table(table, scope).tables for table in source.find_all(exp.Table)))
-            shape = Shape(whole := self._structure(source, scope), others=(whole,), tables=inside)
+            whole = self._structure(source, scope)
+            shape = Shape(whole, others=(whole,), tables=inside)
         for clause in (*(source.args.get("pivots") or ()), *filter(None, [source.args.get("sample")])):
             whole = digest(shape.rows, shape.columns, self._value(clause, _Scope(scope.ctes, scope, [("", shape)])))
             shape = Shape(whole, others=(whole,), tables=shape.tables)
@@ -193,13 +203,14 @@ class Digester:
             return repr(node)
         if isinstance(node, exp.Column) and not node.is_star:
             self._check(node, scope)
-            self.named.add((found := _column(node, scope)).partition(" ")[0])
+            found = _column(node, scope)
+            self.named.add(found.partition(" ")[0])  # without a struct's fields
             return found
         if isinstance(node, exp.Query | exp.Table) and not isinstance(node.this, exp.Func):
             shape = self.shape(node.unnest(), scope)
-            return digest(
-                shape.rows, None if isinstance(node.parent, exp.Exists) else _values(shape.columns, shape.others)
-            )
+            if isinstance(node.parent, exp.Exists):
+                return digest(shape.rows)
+            return digest(shape.rows, _values(shape.columns, shape.others))
         if isinstance(node, exp.EQ | exp.NEQ):
             return digest(node.key, sorted(self._value(side, scope) for side in (node.this, node.expression)))
         if isinstance(node, exp.Window) and (base := scope.windows.get(node.alias.lower())):
@@ -211,7 +222,7 @@ class Digester:
     def _check(self, column: exp.Column, scope: _Scope) -> None:
         *qualifiers, name = (part.name.lower() for part in column.parts)
         scopes = [scope]
-        # An aggregate of an outer query's column is no way to read `max(x) from this`.
+        # The `x` of `(select max(x) from this)` must be in `this`, even if the outer query has one.
         while scopes[-1].outer and (qualifiers or not isinstance(column.parent, exp.AggFunc)):
             scopes.append(scopes[-1].outer)
         sources = [source for each in scopes for source in each.sources]
@@ -232,16 +243,20 @@ class Digester:
 
 
 def conditions(clause: exp.Expr | None) -> Iterator[exp.Expr]:
-    """The operands of AND, less `true` and `1 = 1`."""
+    """The operands of AND, without `true` and `1 = 1`."""
     pending = [clause] if clause else []
     while pending:
         node = pending.pop()
         if isinstance(node, exp.Where | exp.And | exp.Paren):
             pending += node.iter_expressions()
-        elif node != exp.true() and not (
-            isinstance(node, exp.EQ) and node.this.is_number and node.this == node.expression
-        ):
+        elif not _is_always_true(node):
             yield node
+
+
+def _is_always_true(node: exp.Expr) -> bool:
+    if isinstance(node, exp.EQ):
+        return bool(node.this.is_number and node.this == node.expression)
+    return node == exp.true()
 
 
 def _column(column: exp.Column, scope: _Scope | None) -> str:

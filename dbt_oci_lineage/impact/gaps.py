@@ -20,13 +20,11 @@ def not_compared(
 ) -> Iterator[NotCompared]:
     before = match.before.tables
     tables = before | {id: table for id, table in match.now.tables.items() if table.status}
-    for unique_id in match.project.nodes if match.project else ():
-        if (
-            unique_id not in tables
-            and not (match.project and match.project.is_ephemeral(unique_id))
-            and unique_id not in match.now.ids.values()
-        ):
-            tables[unique_id] = Table(unique_id, label_of(unique_id), label_of(unique_id), "", "", unique_id)
+    if project := match.project:
+        known = {*tables, *match.now.ids.values()}
+        for unique_id in project.nodes:
+            if unique_id not in known and not project.is_ephemeral(unique_id):
+                tables[unique_id] = Table(unique_id, label_of(unique_id), label_of(unique_id), "", "", unique_id)
     for id, table in tables.items():
         if id in doubts:
             reason: str | None = doubts[id]
@@ -43,11 +41,8 @@ def blind_spots(match: Match) -> Iterator[str]:
         yield "Removed models: these events do not list the project's nodes"
     elif not match.before.graph.projects:
         yield "Models that the baseline lacks: it does not list the project's nodes, so they count as new"
-    if (
-        match.project
-        and not (match.earlier and match.earlier.has_places)
-        and (match.earlier or not match.before.graph.projects)
-    ):
+    is_old_baseline = not match.earlier.has_places if match.earlier else not match.before.graph.projects
+    if match.project and is_old_baseline:
         yield "Some moves, and new tests: an earlier release wrote the baseline. `dbt-oci sync` in production renews it"
 
 

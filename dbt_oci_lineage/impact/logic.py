@@ -11,7 +11,7 @@ from sqlglot import exp
 
 from dbt_oci_lineage.graph.model import Definition, Table
 from dbt_oci_lineage.impact import code
-from dbt_oci_lineage.impact.digests import Digester, Keeps, Shape, conditions, digest
+from dbt_oci_lineage.impact.digests import Digester, Keeps, Shape, conditions, digest, keep_all
 from dbt_oci_lineage.lineage.sql.parsing import UnreadableError, parse
 from dbt_oci_lineage.lineage.sql.tokens import Statement, split
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 _KEYS_OF_ROWS = ("strategy", "unique_key")  # of an incremental model's configuration
 _END_OF_USERS_PYTHON = "# This part is user provided model code"
-_SHORT = 20_000  # characters
+_SHORT_SQL_CHARACTERS = 20_000
 _NEW_COLUMN = "a column that is yet to be added"
 
 
@@ -37,7 +37,7 @@ class Reading(Struct, frozen=True):
 
     names: tuple[str, ...] | None  # of its own columns, if all are known
     missing: frozenset[tuple[tuple[str, ...], str]]  # names that it needs, each with the tables that should have had it
-    line_up: tuple[tuple[tuple[str, ...], ...], ...]
+    unions: tuple[tuple[tuple[str, ...], ...], ...]  # the columns of the two sides of each union by position
 
 
 def place_of(table: Table) -> tuple[str, str]:
@@ -81,8 +81,10 @@ class Model:
 
     def tree(self, sql: str) -> exp.Expr | None:
         """Long SQL that the run could not analyse within its limits is not tried here, where there are none."""
+        if not self.table.has_column_lineage and len(sql) >= _SHORT_SQL_CHARACTERS:
+            return None
         try:
-            statements = self.statements(sql) if self.table.has_column_lineage or len(sql) < _SHORT else []
+            statements = self.statements(sql)
             return parse(statements[0], self.rules.dialect) if len(statements) == 1 else None
         except (UnreadableError, RecursionError):
             return None  # the callers fall back on its words
@@ -109,7 +111,7 @@ class Model:
             (tuple(sorted(ids[each] for each in tables if each in ids)), name) for tables, name in digester.missing
         }
         names = None if shape.others else tuple(name for name, _ in shape.columns)
-        return Reading(names, frozenset(missing), tuple(digester.line_up))
+        return Reading(names, frozenset(missing), tuple(digester.unions))
 
     @cached_property
     def _tree(self) -> exp.Expr | None:
@@ -124,55 +126,64 @@ class Model:
         return not before or before != after or code.marker(parent.id) in before.others
 
     def _with(self, key: str, column: str) -> Mapping[str, Sequence[str]]:
-        return self.columns | {key: [*self.columns[key], column]} if self.columns.get(key) else self.columns
+        if not self.columns.get(key):
+            return self.columns
+        return self.columns | {key: [*self.columns[key], column]}
 
 
 def difference(old: Model, new: Model, incremental_words: frozenset[str]) -> Difference:
     before, after = old.definition, new.definition
     is_same_file = bool(before.checksum) and before.checksum == after.checksum
-    merges_anew = any(before.incremental.get(key) != after.incremental.get(key) for key in _KEYS_OF_ROWS)
-    if before.incremental and after.incremental and merges_anew:
+    has_new_keys = any(before.incremental.get(key) != after.incremental.get(key) for key in _KEYS_OF_ROWS)
+    if before.incremental and after.incremental and has_new_keys:
         return Difference(rows=True)
     if before.python and after.python:
         return Difference(rows=_python(before.python) != _python(after.python))
-    if not (before.sql and after.sql):
-        return Difference(rows=not is_same_file) if before.checksum and after.checksum else Difference(is_known=False)
-    texts = [
-        old.sql,
-        code.with_old_times(old.sql, new.sql, before.started_at, after.started_at) if is_same_file else new.sql,
-    ]
-    if texts[0] == texts[1]:
+    if before.sql and after.sql:
+        return _of_sql(old, new, incremental_words, is_same_file)
+    if before.checksum and after.checksum:
+        return Difference(rows=not is_same_file)
+    return Difference(is_known=False)
+
+
+def _of_sql(old: Model, new: Model, incremental_words: frozenset[str], is_same_file: bool) -> Difference:
+    new_sql = new.sql
+    if is_same_file:
+        new_sql = code.with_old_times(old.sql, new.sql, old.definition.started_at, new.definition.started_at)
+    if old.sql == new_sql:
         return Difference()
-    old_tree, new_tree = old.tree(texts[0]), new.tree(texts[1])
+    old_tree, new_tree = old.tree(old.sql), new.tree(new_sql)
     if old_tree and new_tree:
         trees = old_tree, new_tree
         own, is_incremental = code.marker(new.table.id), new.table.kind == "incremental"
-        keeps = _ordinary(trees, own, incremental_words, is_same_file) if is_incremental else lambda _: True
-        if found := _of_trees(trees, (old, new), keeps):
+        keeps = _ordinary(trees, own, incremental_words, is_same_file) if is_incremental else keep_all
+        if found := _of_trees(trees, old, new, keeps):
             # One side was built afresh, and the other reads its own table in more than a condition.
-            is_mode = found.rows and is_incremental and is_same_file and (own in texts[0]) != (own in texts[1])
-            return Difference() if is_mode else found
-    words = [
-        [_words(statement) for statement in model.statements(text)]
-        for model, text in zip((old, new), texts, strict=True)
-    ]
-    return Difference(rows=words[0] != words[1])
+            is_other_branch = is_incremental and is_same_file and (own in old.sql) != (own in new_sql)
+            return Difference() if found.rows and is_other_branch else found
+    old_words = [_words(statement) for statement in old.statements(old.sql)]
+    new_words = [_words(statement) for statement in new.statements(new_sql)]
+    return Difference(rows=old_words != new_words)
 
 
-def _of_trees(trees: Sequence[exp.Expr], models: Sequence[Model], keeps: Keeps) -> Difference | None:
+def _of_trees(trees: Sequence[exp.Expr], old: Model, new: Model, keeps: Keeps) -> Difference | None:
     # A parent's columns are the same on both sides, so that its own change is not blamed on this model.
-    known = {
-        key: list(dict.fromkeys([*models[0].columns.get(key, ()), *names])) for key, names in models[1].columns.items()
-    }
-    known = models[0].columns | known
-    names = set.intersection(*({column.name.lower() for column in model.table.columns} for model in models))
-    changed = []
-    for has_casts in (True, False):
-        old, new = (_shape(Digester(known, keeps, has_casts), tree) for tree in trees)
-        if not (old and new):
+    known = dict(old.columns)
+    for key, names in new.columns.items():
+        known[key] = list(dict.fromkeys([*known.get(key, ()), *names]))
+    in_both = {c.name.lower() for c in old.table.columns} & {c.name.lower() for c in new.table.columns}
+
+    def compared(has_casts: bool) -> Difference | None:
+        before, after = (_shape(Digester(known, keeps, has_casts), tree) for tree in trees)
+        if not (before and after):
             return None
-        changed.append((frozenset(name for name in names if old.guess(name) != new.guess(name)), old.rows != new.rows))
-    return Difference(changed[0][0], changed[0][0] - changed[1][0], changed[0][1])
+        columns = frozenset(name for name in in_both if before.guess(name) != after.guess(name))
+        return Difference(columns, rows=before.rows != after.rows)
+
+    whole, without_casts = compared(has_casts=True), compared(has_casts=False)
+    if not (whole and without_casts):
+        return None
+    return Difference(whole.columns, whole.columns - without_casts.columns, whole.rows)
 
 
 def _shape(digester: Digester, tree: exp.Expr) -> Shape | None:
@@ -195,7 +206,8 @@ def _ordinary(trees: Sequence[exp.Expr], own: str, words: frozenset[str], is_sam
         if condition in old and condition in new:
             return True
         is_in_block = bool(words) and {column.name.lower() for column in condition.find_all(exp.Column)} <= words
-        return not (is_in_block or (is_same_file and (old <= new or new <= old)))
+        is_only_added = is_same_file and (old <= new or new <= old)
+        return not (is_in_block or is_only_added)
 
     return keeps
 

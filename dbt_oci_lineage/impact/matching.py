@@ -52,10 +52,14 @@ class Match:
         ids = {}
         for id, table in current.tables.items():
             is_built_here = table.node and not table.node.startswith("source.")
-            is_renamed = is_built_here and table.node not in self.before.tables and place_of(table)[1] in aliases
-            same = aliases[place_of(table)[1]] if is_renamed else None if is_built_here else self.before.ids.get(id)
-            ids[id] = same or table.node or id
-            self.gone.pop(ids[id] if is_renamed else "", None)
+            name = place_of(table)[1]
+            if not is_built_here:
+                ids[id] = self.before.ids.get(id) or table.node or id
+            elif table.node not in self.before.tables and name in aliases:
+                ids[id] = aliases[name]
+                self.gone.pop(aliases[name], None)
+            else:
+                ids[id] = table.node or id
         self.now = Side(current, ids)
         self.built = {id: table for id, table in self.now.tables.items() if table.node and table.status is Status.BUILT}
 

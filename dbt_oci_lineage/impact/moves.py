@@ -15,7 +15,8 @@ def moved_tables(match: Match) -> list[str]:
         node = match.node(id)
         if is_built(node.unique_id) and table.definition and id not in match.gone:
             was = match.earlier.nodes.get(node.unique_id) if match.earlier and match.earlier.has_places else None
-            if _place(node) != _place(was) if was else _contradicts(node, table):
+            has_moved = (_place(node) != _place(was)) if was else _contradicts(node, table)
+            if has_moved:
                 found.append(id)
     return found
 
@@ -45,5 +46,6 @@ def _place(node: Node) -> dict[str, str]:
 
 def _contradicts(node: Node, table: Table) -> bool:
     """For a baseline that does not say how a node was configured, and has only its table's name."""
-    (schema, name), place = place_of(table), {key: value for key, value in _place(node).items() if "{" not in value}
+    schema, name = place_of(table)
+    place = {key: value for key, value in _place(node).items() if "{" not in value}
     return place.get("alias", name) != name or not schema.endswith(place.get("schema", ""))

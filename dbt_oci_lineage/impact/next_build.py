@@ -74,7 +74,7 @@ class NextBuild:
         reading = model.read({id: self._old.get(id) if merge or not is_built_now else None} | parents)
         if reading:
             self._check_reading(id, model, reading, instead, merge, is_proven=is_built_now and not self._compiled)
-            if reading.line_up and not reading.missing and list(reading.names or ()) == self._old.get(id):
+            if reading.unions and not reading.missing and list(reading.names or ()) == self._old.get(id):
                 self._unions.add(id)
         self._note_columns(id, model, reading, merge)
         if merge and not (self._compiled and id in self._compiled.incremental_sql) and node.incremental_words:
@@ -110,7 +110,7 @@ class NextBuild:
     def _check_reading(
         self, id: str, model: Model, reading: Reading, instead: Mapping[str, str], merge: Merge | None, is_proven: bool
     ) -> None:
-        """`is_proven`: CI has run this SQL, so a name that CI's tables lacked too is no column at all."""
+        """`is_proven`: CI has run this SQL, so a name that CI's tables lacked too is not a column at all."""
         old = {parent.id: self._old.get(parent.id, _names(parent)) for parent in (model.table, *model.parents)}
         not_columns = self._words_that_are_no_columns(id)
         in_ci = {name for parent in (model.table, *model.parents) for name in _names(parent) or ()}
@@ -121,7 +121,7 @@ class NextBuild:
                 self.faults.append(merge.lacks(name, "its is_incremental() branch reads it from production's table"))
             else:
                 self._note_missing([instead.get(table, table) for table in tables if table != id] or [id], name, id)
-        if reading.line_up and (as_before := model.read(old)) and _pairs(reading) - _pairs(as_before):
+        if reading.unions and (as_before := model.read(old)) and _pairs(reading) - _pairs(as_before):
             changed = [
                 each.id for each in model.parents if self._next.get(instead.get(each.id, each.id)) != old[each.id]
             ]
@@ -245,7 +245,7 @@ def _tables_named(model: Model) -> set[str]:
 def _pairs(reading: Reading) -> set[tuple[int, str | None, str | None]]:
     """In each union, the columns that meet none, or meet another though their namesake is there."""
     found = set()
-    for place, (lefts, rights) in enumerate(reading.line_up):
+    for place, (lefts, rights) in enumerate(reading.unions):
         for left, right in zip_longest(lefts, rights):
             if left != right and (not (left and right) or left in rights or right in lefts):
                 found.add((place, left, right))

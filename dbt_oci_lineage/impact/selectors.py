@@ -9,7 +9,7 @@ from dbt_oci_lineage.util.errors import UserError
 
 
 def plain_name(graph: Graph, given: str) -> str:
-    """As `Graph.find` takes it. A final `+` changes nothing, since all that is downstream is always shown."""
+    """A dbt name in place of a selector. A final `+` changes nothing, since all that is downstream is always shown."""
     name = re.sub(r"\+\d*$", "", given.strip())
     method, _, value = name.replace("\\", "/").rpartition(":")
     nodes = {id: node for project in graph.projects for id, node in project.nodes.items()}
@@ -19,9 +19,7 @@ def plain_name(graph: Graph, given: str) -> str:
         found = [_through_source(graph, nodes, each) for each in found]
     elif method in ("path", "file") or (not method and ("/" in value or value.endswith((".sql", ".py", ".csv")))):
         found = [id for id, node in nodes.items() if not node.relation and _is_in(node.file, value)]
-    elif method in ("fqn", "model") or (
-        not method and not any(table.is_called(name) for table in graph.tables.values())
-    ):
+    elif method in ("fqn", "model") or (not method and not graph.has_table_called(name)):
         found = [id for id, node in nodes.items() if not node.relation and value in _qualified_names(node)]
     else:
         return name

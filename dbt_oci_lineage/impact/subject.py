@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.graph.model import Exposure, Graph, Table, label_of
 from dbt_oci_lineage.impact.selectors import plain_name
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.text import nearest
 
 
 class Subject(Struct, frozen=True):
@@ -34,11 +36,43 @@ class Subject(Struct, frozen=True):
 
 def subject(graph: Graph, given: str) -> Subject:
     name = plain_name(graph, given)
-    if not any(table.is_called(name) for table in graph.tables.values()) and (
-        found := _ephemeral(graph, name) or _reader(graph, name)
-    ):
+    if not graph.has_table_called(name) and (found := _ephemeral(graph, name) or _reader(graph, name)):
         return found
-    return Subject(graph, *graph.find(name))
+    return _table_or_column(graph, name)
+
+
+def _table_or_column(graph: Graph, given: str) -> Subject:
+    name = given.strip().replace('"', "")
+    choices = [Subject(graph, table) for table in _called(graph, name)]
+    # A table's name has dots too, and so may a column's, so each dot may be the one between them.
+    splits = [(name[:dot], name[dot + 1 :]) for dot, letter in enumerate(name) if letter == "."]
+    holders = [(table, column) for table_name, column in splits for table in _called(graph, table_name)]
+    for table, wanted in holders:
+        choices += [Subject(graph, table, c.name) for c in table.columns if c.name.lower() == wanted.lower()]
+    if len(choices) == 1:
+        return choices[0]
+    if choices:
+        names = sorted(map(_full_name, choices))
+        raise UserError(f"{given!r} could be any of these. Give one of them:\n  " + "\n  ".join(names))
+    if holders:
+        table, wanted = holders[-1]
+        known = ", ".join(column.name for column in table.columns) or "not known"
+        raise UserError(f"{table.name} has no column {wanted!r}. Its columns are: {known}.")
+    near = nearest(name, (table.label for table in graph.tables.values()))
+    hint = f"Did you mean {near}?" if near else "See `dbt-oci graph`."
+    raise UserError(f"No table is called {given!r}. {hint}")
+
+
+def _called(graph: Graph, name: str) -> list[Table]:
+    exact = [table for table in graph.tables.values() if name in (table.name, f"{table.namespace}/{table.name}")]
+    return exact or [table for table in graph.tables.values() if table.is_called(name)]
+
+
+def _full_name(choice: Subject) -> str:
+    table = choice.table
+    is_shared = sum(other.name == table.name for other in choice.graph.tables.values()) > 1
+    name = f"{table.namespace}/{table.name}" if is_shared else table.name
+    return f"{name}.{choice.column}" if choice.column else name
 
 
 def _ephemeral(graph: Graph, name: str) -> Subject | None:

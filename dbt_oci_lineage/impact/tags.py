@@ -125,7 +125,9 @@ def _tagged(table: Table, tag: str) -> dict[str | None, How]:
 def _reached(table: Table, found: Held) -> dict[str | None, How]:
     def through(edge: Edge) -> int:
         held = found.get(edge.table, {})
-        step = How.MASKED if edge.is_masked else How.VALUE if edge.is_direct else How.CONDITION
+        step = How.VALUE if edge.is_direct else How.CONDITION
+        if edge.is_masked:
+            step = How.MASKED
         return min(step, max(held.get(edge.column, 0), held.get(None, 0)))
 
     strengths: dict[str | None, int] = {c.name: max(map(through, c.origins), default=0) for c in table.columns}

@@ -151,8 +151,10 @@ def _page(found: Impact | Spread | Comparison) -> Page:
 def _downstream(name: str, found: Impact) -> Page:
     if not found.is_breaking:
         return Page(f"Nothing is downstream of {name}.", [])
-    metrics = f", {count(len(found.metrics), 'part')} of the semantic layer" if found.metrics else ""
-    verdict = f"{name} reaches {count(len(found.uses), 'table')}{metrics} and {count(len(found.exposures), 'exposure')}"
+    parts = [count(len(found.uses), "table")]
+    if found.metrics:
+        parts.append(f"{count(len(found.metrics), 'part')} of the semantic layer")
+    verdict = f"{name} reaches {', '.join(parts)} and {count(len(found.exposures), 'exposure')}"
     return Page(verdict, [Section("", list(_uses(found, 1)))], _words(found))
 
 
@@ -186,15 +188,10 @@ def _comparison(found: Comparison) -> Page:
     verdict = f"{count(len(breaks), 'breaking change') if breaks else 'No breaking change'}: {', '.join(facts)}"
     not_compared = [(1, f"{each.table.label}: {each.reason}") for each in found.not_compared]
     not_compared += [(1, text) for text in found.blind_spots]
-    spread = [
-        (
-            1,
-            _with_note(
-                f"{_name(each.table.label, each.column)} gets tag:{each.tag}", "accepted" if each.is_accepted else ""
-            ),
-        )
-        for each in found.spread or ()
-    ]
+    spread = []
+    for each in found.spread or ():
+        text = f"{_name(each.table.label, each.column)} gets tag:{each.tag}"
+        spread.append((1, f"{text} (accepted)" if each.is_accepted else text))
     if spreading := sum(not each.is_accepted for each in found.spread or ()):
         verdict = f"Tagged data spreads to {count(spreading, 'column')}. {verdict}"
     refresh = shlex.join(node.split(".", 2)[2] for node in found.full_refresh)
@@ -219,10 +216,7 @@ def _with_note(text: str, note: str) -> str:
 
 def _change(change: Change) -> Iterator[Line]:
     impact, types = change.impact, " -> ".join(filter(None, (change.before, change.after)))
-    what = "widened" if change.is_widening else "is missing" if change.kind is Kind.MISSING else str(change.kind)
-    if change.kind is Kind.CHANGED:
-        what = "has a new expression" if impact.column else "has new logic for its rows"
-    text = _with_note(f"{_name(impact.table.label, impact.column)} {what}", types)
+    text = _with_note(f"{_name(impact.table.label, impact.column)} {_what(change)}", types)
     if change.reason:
         text += f": {change.reason}"
     elif change.keeps_type:
@@ -233,6 +227,14 @@ def _change(change: Change) -> Iterator[Line]:
         text += ", and is used by" if change.is_breaking else ", which reaches"
     yield 1, text
     yield from _uses(impact, 2)
+
+
+def _what(change: Change) -> str:
+    if change.kind is Kind.CHANGED:
+        return "has a new expression" if change.impact.column else "has new logic for its rows"
+    if change.kind is Kind.MISSING:
+        return "is missing"
+    return "widened" if change.is_widening else str(change.kind)
 
 
 def _uses(impact: Impact, depth: int) -> Iterator[Line]:

@@ -149,14 +149,11 @@ class ModelAnalyzer:
         )
         # Under --defer, a parent that the SQL reads from another schema was deferred, though dbt did not say where to.
         moved = {table.stored.name for table in named if table.node is None and self._defers}
-        kept = [
-            t
-            for t in model.inputs
-            if t in named or t.stored.name not in moved or not t.node or t.node.kind is ResourceType.SOURCE
-        ]
-        return Model(
-            model.node, model.result, model.table, tuple(dict.fromkeys([*kept, *named])), analysis, named, unknown
-        )
+        deferrable = [table for table in model.inputs if table.node and table.node.kind is not ResourceType.SOURCE]
+        deferred = [table for table in deferrable if table not in named and table.stored.name in moved]
+        kept = [table for table in model.inputs if table not in deferred]
+        inputs = tuple(dict.fromkeys([*kept, *named]))
+        return Model(model.node, model.result, model.table, inputs, analysis, named, unknown)
 
 
 def _names(model: Model) -> dict[TableName, Table]:

@@ -1,4 +1,4 @@
-"""What is slow to work out, kept between runs. Losing it costs only time, so its faults are never errors."""
+"""What is slow to work out, kept between runs. Losing it costs only time, so its errors are only logged."""
 
 import contextlib
 import hashlib
@@ -55,9 +55,11 @@ class Cache:
     def put(self, entries: Mapping[Any, object]) -> None:
         rows = []
         for key, value in entries.items():
-            if self._used.get(digest := self._digest(key)) != value:
+            digest = self._digest(key)
+            if self._used.get(digest) != value:
                 self._used[digest] = value
-                if not secrets.are_in((encoded := msgspec.json.encode(value)).decode()):
+                encoded = msgspec.json.encode(value)
+                if not secrets.are_in(encoded.decode()):
                     rows.append((digest, zlib.compress(encoded, 1), time.time()))
         if rows and self._db:
             with self._ignoring_faults(), self._db as db:

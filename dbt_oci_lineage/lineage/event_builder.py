@@ -43,9 +43,8 @@ class JobEvents(Struct, frozen=True):
 
     def without(self, tables: Iterable[Table]) -> "JobEvents":
         names = {(table.namespace, table.name) for table in tables}
-        return replace(
-            self, events=tuple(without_datasets(event, lambda *name: name in names) for event in self.events)
-        )
+        events = tuple(without_datasets(event, lambda *name: name in names) for event in self.events)
+        return replace(self, events=events)
 
 
 class EventBuilder:
@@ -103,9 +102,8 @@ class EventBuilder:
             if not model.table.is_absent and not all(table.is_absent for table in model.inputs):
                 lineage = column_lineage(model, columns_of, self._namer.rules, is_rebuilt=False)
                 output = replace(output, facets=present({**output.facets, "columnLineage": lineage}))
-                events += self._events(
-                    replace(run, results=(model.result,)), inputs, [output], {}, output.name if events else None
-                )
+                writes = output.name if events else None
+                events += self._events(replace(run, results=(model.result,)), inputs, [output], {}, writes)
         untraced = sum(len(model.analysis.untraced) for model in written if model.analysis)
         return JobEvents(run, tuple(events), analysis.error, untraced=untraced, unread=analysis.unread)
 
@@ -142,7 +140,8 @@ class EventBuilder:
             of_run[OWN_FACET] = of_run[OWN_FACET] | {"writes": writes}
         of_job = present(job_facets.of_job(run.job, self._invocation, self._checkout))
         facts = replace(self._facts, kind=run.job.kind, writes=writes)
-        if (node := run.job.node).file or run.job.kind is not JobType.OPERATION:  # a macro is no node
+        node = run.job.node
+        if node.file or run.job.kind is not JobType.OPERATION:  # a macro is not a node
             relation = node.relation.database, node.relation.schema, node.relation.identifier
             facts = replace(facts, node=node.unique_id, relation=relation)
 

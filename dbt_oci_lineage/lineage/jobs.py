@@ -20,6 +20,8 @@ from dbt_oci_lineage.events.facts import BUILDS, JobType, PublishedJob
 from dbt_oci_lineage.lineage.facets.common import facet
 from dbt_oci_lineage.settings.values import TRUTH
 
+log = logging.getLogger(__name__)
+
 # Each kind of node's job, and the end of its name.
 _JOBS = {
     ResourceType.MODEL: (JobType.MODEL, ""),
@@ -129,9 +131,6 @@ class JobRunCollector:
 
     def _run(self, job: NodeJob) -> JobRun:
         return JobRun(job, tuple(sorted(self._results[job.name], key=lambda result: result.unique_id)))
-
-
-log = logging.getLogger(__name__)
 
 
 class Identity(Struct, frozen=True):

@@ -62,7 +62,8 @@ class DatasetNamer:
         self._synonyms: dict[TableName, list[TableName]] = {}
         for name, to in resolved:
             if to:
-                self._synonyms.setdefault(real := self._stored(*to), [real]).append(self._stored(*name))
+                real = self._stored(*to)
+                self._synonyms.setdefault(real, [real]).append(self._stored(*name))
         self._views = {self._stored(*name): columns for name, columns in views}
         self._declared: dict[str, Table] = {}
         self.namespace = settings.namespace or secrets.scrub(self.warehouse.namespace(invocation.connection))
@@ -133,7 +134,8 @@ class DatasetNamer:
         tables += [self._relation(node.deferred, node, is_deferred=True) for node in nodes if node.deferred]
         found: dict[TableName, Table] = {}
         for table in sorted(tables, key=_is_of_source):
-            first = found.setdefault(key := table.stored.key(self.rules), table)
+            key = table.stored.key(self.rules)
+            first = found.setdefault(key, table)
             if first is not table and _is_of_source(table):
                 found[key] = replace(first, sources=(*first.sources, *table.nodes))
         return found
@@ -165,10 +167,14 @@ class DatasetNamer:
             return self.file(path[1], node)
         written = [(part or "").strip('"') for part in (relation.database, relation.schema, relation.identifier)]
         stored = self._stored(*map(self.rules.spell, written, self._quoting(relation, written)))
-        real = self._resolved.get(key := stored.key(self.rules))
-        real = real if real and real.key(self.rules) != key else stored
-        # Names stay as the project writes them, as in dbt-ol, unless a service stands for the database.
-        parts = (stored.database and written[0], *written[1:]) if self._service is None and real is stored else real[:3]
+        key = stored.key(self.rules)
+        real = self._resolved.get(key)
+        if not real or real.key(self.rules) == key:
+            real = stored
+        parts: Sequence[str] = real[:3]
+        if real is stored and self._service is None:
+            # Names stay as the project writes them, as in dbt-ol, unless a service stands for the database.
+            parts = (written[0] if stored.database else "", *written[1:])
         return replace(self._table(real, parts), node=node, is_deferred=is_deferred)
 
     def _quoting(self, relation: Relation, parts: list[str]) -> list[bool]:

@@ -24,7 +24,8 @@ class Renames:
         self._by_name: dict[Table, _Move] = {}  # by the name that each has now
         for run in sorted(runs, key=lambda run: (run.results[0].ended_at, not run.job.builds)):
             if run.job.builds:
-                self._built.add(table := analyzer.namer.of(run.job.node))
+                table = analyzer.namer.of(run.job.node)
+                self._built.add(table)
                 self._by_name[table] = _Move(table)
             elif run.job.runs_statements:
                 self._follow(run, analyzer)

@@ -102,11 +102,9 @@ class RunLineage:
         # `send-events` after a wrapped run must not replace that run's exact columns with inferred ones.
         cached = self._cache.get(self.context.invocation.id, _CachedColumns)
         runs = self._collector.runs()
-        known = (
-            WarehouseColumns(dict(cached.relations), resolved=cached.resolved, views=cached.views)
-            if cached
-            else columns
-        )
+        known = columns
+        if cached:
+            known = WarehouseColumns(dict(cached.relations), resolved=cached.resolved, views=cached.views)
         tracer = self._tracer(known, runs)
         builds: dict[str, Build] = {}
         yield from self._jobs([run for run in runs if run.job.name not in self._sent_early], tracer, builds)
@@ -155,7 +153,8 @@ class RunLineage:
             if isinstance(build, Untraceable):
                 yield JobEvents(building[build.unique_id], (), _could_not_be_made(build.error)), set()
                 continue
-            builds[unique_id := build.model.node.unique_id] = build
+            unique_id = build.model.node.unique_id
+            builds[unique_id] = build
             yield _or_gap(building[unique_id], partial(self._events.of_build, build=build)), set(build.columns)
         for run in (run for run in runs if not run.job.builds):
             named: set[Table] = set()

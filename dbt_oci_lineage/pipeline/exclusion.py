@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dbt_oci_lineage.events.event import RunEvent, without_datasets
 from dbt_oci_lineage.events.facts import JobFacts, NodeFacts, TableFacts, Tag, job_key
 from dbt_oci_lineage.events.latest import Line
-from dbt_oci_lineage.graph.model import closure
+from dbt_oci_lineage.graph.model import closure, package
 from dbt_oci_lineage.pipeline.mentions import Mentions
 from dbt_oci_lineage.pipeline.pruning import without_mentions
 from dbt_oci_lineage.settings.patterns import Pattern
@@ -46,12 +46,14 @@ class Exclusion:
     @property
     def unmatched(self) -> tuple[Pattern, ...]:
         """None before any table is known, as when dbt could not parse the project."""
-        return tuple(
-            pattern for pattern, found in self._matched.items() if self._names and not (found or self._excludes_others)
-        )
+        if not self._names or self._excludes_others:
+            return ()
+        return tuple(pattern for pattern, found in self._matched.items() if not found)
 
     def learn_tables(self, tables: Iterable[TableFacts]) -> None:
-        for table in tables if self._matched else ():
+        if not self._matched:
+            return
+        for table in tables:
             id = _id(table.namespace, table.name)
             self._match(id, table.tags, table.node, table.name)
             if id not in self._names or (table.node and table.node not in self._same[id]):
@@ -61,7 +63,9 @@ class Exclusion:
                     self._same[table.node].add(id)
 
     def learn_nodes(self, nodes: Iterable[NodeFacts]) -> None:
-        for each in nodes if self._matched else ():
+        if not self._matched:
+            return
+        for each in nodes:
             self._match(each.node, each.tags, each.node)
             self._note_flow(each.node, _Flow(each.parents, (each.node,)))
 
@@ -126,7 +130,8 @@ class Exclusion:
     def _note_flow(self, owner: str, flow: _Flow) -> None:
         if self._flows.get(owner) != flow:
             self._flows[owner] = flow
-            self._is_current &= not self.follows_data
+            if self.follows_data:
+                self._is_current = False
 
     def _update(self) -> None:
         if self._is_current:
@@ -171,7 +176,7 @@ class Exclusion:
 
 def _matches(pattern: Pattern, tags: Sequence[Tag], node: str | None, name: str | None) -> bool:
     if pattern.kind == "package":
-        return bool(node) and _is_like("".join(str(node).split(".")[1:2]), pattern.name)
+        return bool(node) and _is_like(package(node), pattern.name)
     if pattern.kind == "tag":
         values = [tag.value for tag in tags if _is_like(tag.key, pattern.name)]
         if pattern.value is None:

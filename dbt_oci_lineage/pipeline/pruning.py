@@ -23,7 +23,7 @@ _OWNERS = ("", "run", "job", "inputs", "outputs")  # the event and its parts sta
 _OPTIONAL = ("description", "type", "url")
 # An event is not valid without these, so the name is replaced within them. So it is in a job's name and namespace.
 _IDENTIFIERS = ("producer", "_producer", "schemaURL", "_schemaURL", "runId")
-# OpenLineage's own words, which are no mention even if an excluded table is called `fields` or `event`.
+# OpenLineage's own words, which do not count even if an excluded table is called `fields` or `event`.
 _STRUCTURE = {*_OWNERS, *_OPTIONAL, *_IDENTIFIERS, "eventType", "eventTime", "namespace", "name", "facets", "field"}
 _STRUCTURE |= {"inputFacets", "outputFacets", "schema", "fields", "columnLineage", "inputFields", "dataset"}
 
@@ -100,7 +100,8 @@ class _Pruner:
         kept = {}
         for name, value in fields.items():
             is_named = name not in _STRUCTURE and self.spans(name)
-            if (left := _GONE if is_named else self.pruned(value, name, key)) is not _GONE:
+            left = _GONE if is_named else self.pruned(value, name, key)
+            if left is not _GONE:
                 kept[name] = left
             elif not (key in _OWNERS or name in _OPTIONAL or isinstance(value, dict)):
                 return _GONE

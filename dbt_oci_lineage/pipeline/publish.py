@@ -143,7 +143,8 @@ class Publication:
             self._faults.append(part.columns.fault)
         jobs = lineage.final_jobs(part.columns)
         if self.exit.exclusion.follows_data:  # a later job may show that an earlier one is downstream
-            for event in _events(all_jobs := list(jobs)):
+            all_jobs = list(jobs)
+            for event in _events(all_jobs):
                 self.exit.exclusion.learn_event(event)
             jobs = iter(all_jobs)
         self._send_jobs(jobs)

@@ -38,7 +38,8 @@ def read_file(path: Path) -> SettingsFile:
     content = read_yaml(path, was_pasted=True)
     lines: Lines = {}
     _note_lines(yaml.compose(read_text(path).replace("\u00a0", " "), yaml.SafeLoader), (), lines, path)
-    targets = content.pop(next((key for key in content if plain(key) == "targets"), None), None) or {}
+    as_written = next((key for key in content if plain(key) == "targets"), "targets")
+    targets = content.pop(as_written, None) or {}
     if not isinstance(targets, dict) or not all(isinstance(keys or {}, dict) for keys in targets.values()):
         line = lines.get(("targets",), 1)
         raise UserError(

@@ -76,12 +76,15 @@ def resolve(
             [_Layer(flags, ""), _Layer(variables, ""), *of_targets.get(name or "", ()), *common], name, unread
         )
 
-    return replace(of(target), routes={name: of(name).route for name in (*of_targets, "") if of_targets})
+    routes = {name: of(name).route for name in (*of_targets, "")} if of_targets else {}
+    return replace(of(target), routes=routes)
 
 
 def _check_spelling(target: str, file: SettingsFile, find_targets: Callable[[], Collection[str]]) -> None:
-    """A block that holds lineage back must not be ignored for a slip in its target's name."""
-    for name, keys in file.targets.items() if target not in file.targets else ():
+    """A block that holds lineage back must not be ignored because of a typo in its target's name."""
+    if target in file.targets:
+        return
+    for name, keys in file.targets.items():
         holds_back = any(key_named(key) in _HOLD_BACK for key in keys)
         if holds_back and nearest(target.lower(), [name.lower()], 0.65) and name not in find_targets():
             raise UserError(
@@ -95,7 +98,8 @@ def _merge(layers: Sequence[_Layer], target: str | None, unread: str | None) -> 
     chosen: dict[str, Any] = {}
     origins: dict[str, str] = {}
     named = {key_named(written) for layer in layers for written in layer.values}
-    problems, is_safe = ([unread], False) if unread else ([], True)
+    problems = [unread] if unread else []
+    is_safe = not unread
     warnings = []
     for layer in layers:
         for written, value in layer.values.items():
@@ -107,7 +111,8 @@ def _merge(layers: Sequence[_Layer], target: str | None, unread: str | None) -> 
             elif name and name not in origins:
                 origins[name] = layer.origin(written)
                 try:
-                    chosen |= {} if value in (None, "") else {name: _parse(name, value, layer)}
+                    if value not in (None, ""):
+                        chosen[name] = _parse(name, value, layer)
                 except ValueError as error:
                     problems.append(f"{layer.origin_and_line(written)} {error}.")
                     is_safe &= not KEYS[name].guards

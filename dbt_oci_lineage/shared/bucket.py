@@ -91,9 +91,8 @@ class Bucket(Storage):
                 operation, fix, self._address.namespace, self._address.bucket, *args, **options
             )
             # An object that was cut short on its way must not be taken for a damaged one.
-            if isinstance(body := response.content, bytes) and len(body) < int(
-                response.headers.get("content-length", 0)
-            ):
+            body = response.content
+            if isinstance(body, bytes) and len(body) < int(response.headers.get("content-length", 0)):
                 response = Response(failure=Reply(Verdict.LATER, "The connection broke while an object was read."))
             if not response.failure or response.failure.verdict is not Verdict.LATER or attempt == _TRIES:
                 break

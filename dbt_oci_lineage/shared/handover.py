@@ -24,7 +24,8 @@ def copy_local_rows(shared: SharedOutbox, to: Destination, project: str | None, 
     """Gives the rows that were copied. Another project on this machine may not use shared state, so its rows stay."""
     if not (settings.outbox_folder / FILE_NAME).exists():
         return []
-    offset, copied = shared.clock_offset or 0.0, list[Row]()
+    offset = shared.clock_offset or 0.0
+    copied: list[Row] = []
     try:
         with opened(settings.outbox_folder) as local:
             for job in local.tables.rows(LedgerRow, destination=to.key):
@@ -60,7 +61,7 @@ def delete_local_rows(rows: Sequence[Row], settings: Settings) -> None:
 
 
 def drop_replaced_events(shared: SharedOutbox, to: Destination, lines: Sequence[Line], settings: Settings) -> None:
-    """Under `send: changes`. A newer event may never have been stored, as when it was no change, but it has a line."""
+    """Under `send: changes`. A newer event that changed nothing was never stored, but it has a line."""
     newest = {}
     for line in sorted(lines, key=lambda line: line.time):
         if line.type in settings.event_types:

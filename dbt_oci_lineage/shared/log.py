@@ -113,7 +113,10 @@ class Log:
         while high - low > PAGE // 2:
             middle = (low + high) // 2
             found = next(self._newest_first(start_of(middle)), None)
-            low, high = (low, middle) if found and found.time > until else (middle, high)
+            if found and found.time > until:
+                high = middle
+            else:
+                low = middle
         return start_of(high + WINDOW)
 
     def _fetch(self, names: Sequence[Name]) -> list[Record | Summary | None]:

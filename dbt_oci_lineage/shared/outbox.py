@@ -27,7 +27,7 @@ class SharedOutbox(ReplayedOutbox):
         self._record = Record(FORMAT, uuid.uuid4().hex, 0.0)
         self._replacing: set[int] = set()
         super().__init__(history)
-        self._begin_record()  # what was replayed is no news
+        self._begin_record()  # what was replayed is not a change
         self.clock_offset, self.max_bytes = clock_offset, MAX_BYTES
         self._saved = self._events()
 

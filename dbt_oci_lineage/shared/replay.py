@@ -31,9 +31,8 @@ class ReplayedOutbox(Outbox):
         self._writers = {name: replace(each, contested=set(each.contested)) for name, each in summary.writers.items()}
         for row in (*summary.ledger, *summary.runs):
             self.tables.write(row)
-        for key in {
-            row.destination for row in (*summary.ledger, *summary.runs, *(each.row for each in summary.events))
-        }:
+        rows = (*summary.ledger, *summary.runs, *(each.row for each in summary.events))
+        for key in {row.destination for row in rows}:
             self.address(Destination.with_key(key))
         for event in summary.events:
             self.tables.write(event.row, bytes(event.body))
@@ -134,7 +133,8 @@ class ReplayedOutbox(Outbox):
 
     def _addressed(self, key: str) -> Destination:
         """Only the ids are shared. How to reach them is each machine's own business."""
-        self.address(to := Destination.with_key(key))
+        to = Destination.with_key(key)
+        self.address(to)
         return to
 
 

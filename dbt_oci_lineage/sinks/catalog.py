@@ -29,14 +29,16 @@ class CatalogSink(Sink):
         self.stored = 0  # events
         self._settings, self._names_every_producer = settings, names_every_producer
         self._unsent: list[RunEvent] = []
-        self._has_news, self._unchanged, self._unchanged_before = False, 0, 0
+        self._has_news = False  # this run has an event to send
+        self._unchanged = self._unchanged_before = 0  # jobs so far, and before this run
 
     @classmethod
     def open(cls, settings: Settings, names_every_producer: bool = False) -> "CatalogSink | None":
         """None if the settings name nowhere to send to, or ask that nothing be sent."""
         if settings.dry_run:
             return None
-        to, credentials = Destination.of(settings) if settings.is_safe_to_send else None, None
+        to = Destination.of(settings) if settings.is_safe_to_send else None
+        credentials = None
         if settings.sandbox:
             from dbt_oci_lineage.catalog.oci.sandbox import Sandbox
 

@@ -39,7 +39,8 @@ class JsonlSink(Sink):
     def end_run(self, run: RunInfo) -> None:
         try:
             if run.target_dir:
-                self._merge(path := run.target_dir / EVENTS_FILE, run)
+                path = run.target_dir / EVENTS_FILE
+                self._merge(path, run)
                 self._written = Written(path, self._written.problem)
         except UserError as error:
             self._written = Written(self._written.path, str(error))
@@ -60,7 +61,8 @@ class JsonlSink(Sink):
             stat = path.stat()
         except OSError:
             return []
-        if self._earlier[0] != (version := (path, stat.st_ino, stat.st_mtime_ns, stat.st_size)):
+        version = path, stat.st_ino, stat.st_mtime_ns, stat.st_size
+        if self._earlier[0] != version:
             self._earlier = version, list(_read(path))
         return self._earlier[1]
 
@@ -74,7 +76,8 @@ def _read(path: Path) -> Iterator[Line]:
                     yield read_line(text)
                 except (msgspec.MsgspecError, RecursionError, UserError) as error:
                     log.debug("A line of %s is dropped: %s", path, error)
-                    invalid += bool(text.strip())
+                    if text.strip():
+                        invalid += 1
     except UserError as error:
         log.warning("%s That part is skipped, and the file is written again.", error)
     if invalid:

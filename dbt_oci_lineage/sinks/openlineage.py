@@ -30,7 +30,8 @@ class OpenLineageSink(Sink):
     @classmethod
     def open(cls, settings: Settings) -> "OpenLineageSink | None":
         may_send = settings.is_safe_to_send and not settings.dry_run and not settings.sandbox
-        return cls(config, settings.timeout) if may_send and (config := openlineage.transports().others) else None
+        config = openlineage.transports().others if may_send else None
+        return cls(config, settings.timeout) if config else None
 
     def send(self, events: Sequence[RunEvent]) -> None:
         self._given, self._given_at = self._given + len(events), time.monotonic()

@@ -8,6 +8,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -51,7 +52,16 @@ class LineageSink(Sink):
         return Written()
 
 
+class _Opened(NamedTuple):
+    """A working copy of the shared outbox, and the sink that sends from it."""
+
+    sink: CatalogSink
+    outbox: SharedOutbox
+
+
 class SharedCatalogSink(Sink):
+    """It opens shared state when it first needs it. After any failure it falls back on `state_dir` for good."""
+
     def __init__(self, settings: Settings, to: Destination, names_every_producer: bool) -> None:
         self.lineage = LineageSink()
         self._settings, self._to, self._names_every_producer = settings, to, names_every_producer
@@ -59,12 +69,13 @@ class SharedCatalogSink(Sink):
         self._state.prepare()
         # Others may have sent anything, so the local ledger is never believed.
         self._local = CatalogSink(Delivery(to, settings), replace(settings, resend_after=0), names_every_producer)
-        self._opened: tuple[CatalogSink, SharedOutbox] | None = None
+        self._opened: _Opened | None = None
         self._problem: str | None = None  # why shared state is no longer used
         self._costs: dict[str, None] = {}  # what else the run lacks because of that
         self._run: RunInfo | None = None
-        self._is_run_noted = self._is_sending = False
-        self._has_declared = False  # its last record said that it was sending, so a receipt is owed
+        self._is_run_recorded = False  # a record has told of `_run`
+        self._sends_at_once = False  # since `flush`, which only a transport calls
+        self._owes_receipt = False  # the last record said that it was sending
         self._events: list[RunEvent] = []  # not yet in a record
 
     @property
@@ -85,14 +96,14 @@ class SharedCatalogSink(Sink):
     def published_jobs(self) -> list[PublishedJob]:
         try:
             if not self._problem:
-                return self._open()[0].published_jobs()
+                return self._open().sink.published_jobs()
         except Unavailable as error:
             self._fall_back(error)
         self._costs["dbt-oci cannot tell whether the catalog has deleted or excluded models."] = None
         return []
 
     def begin_run(self, run: RunInfo) -> None:
-        self._run, self._is_run_noted = run, False
+        self._run, self._is_run_recorded = run, False
         if self._problem:
             self._local.begin_run(run)
 
@@ -104,14 +115,14 @@ class SharedCatalogSink(Sink):
             self._local.send(events)
             return
         self._events += [event for event in events if event.event_type in self._settings.event_types]
-        is_live = self._settings.live or self._is_sending
+        is_live = self._settings.live or self._sends_at_once
         if len(self._events) >= _EVENTS_IN_A_RECORD or (is_live and self._events):
             self._write_and_send()
 
     def flush(self, seconds: float) -> None:
-        self._is_sending = True
+        self._sends_at_once = True
         self._write_and_send()
-        (self._opened[0] if self._opened else self._local).flush(seconds)
+        (self._opened.sink if self._opened else self._local).flush(seconds)
         self._write_and_send()
 
     def end_run(self, run: RunInfo) -> None:
@@ -132,38 +143,46 @@ class SharedCatalogSink(Sink):
         problems = [" ".join([self._problem, *self._costs])] if self._problem else []
         return structs.replace(receipt, warnings=(*self._state.warnings, *problems))
 
-    def _open(self) -> tuple[CatalogSink, SharedOutbox]:
+    def _open(self) -> _Opened:
         if not self._opened:
             outbox = self._state.open_outbox(self._to, self._project)
             delivery = Delivery(self._to, self._settings, outbox=outbox)
-            self._opened = CatalogSink(delivery, self._settings, self._names_every_producer, _offset(outbox)), outbox
+            sink = CatalogSink(delivery, self._settings, self._names_every_producer, _offset(outbox))
+            self._opened = _Opened(sink, outbox)
         return self._opened
 
     def _write_and_send(self, ends_run: bool = False) -> None:
         if self._problem:
             return
         try:
-            has_just_read = self._opened is None
-            sink, outbox = self._open()
-            sink.delivery.pause()
-            if self._run and not self._is_run_noted:
-                started_at = self._run.started_at + _offset(outbox)
-                sink.begin_run(structs.replace(self._run, started_at=started_at, is_in_order=False))
-            has_stored = sink.stored
-            sink.send(self._events)
-            if ends_run and self._run:
-                sink.end_run(self._run)
-            if has_just_read or sink.stored > has_stored or not self._settings.live or ends_run:
-                self._write(sink, outbox, sends=True, has_just_read=has_just_read)
+            sink = self._store_and_record(ends_run)
         except Unavailable as error:
             self._fall_back(error)
             return
         self._local.delivery.withdraw([(event.run.run_id, event.event_type) for event in self._events])
-        self._events, self._is_run_noted = [], True
+        self._events, self._is_run_recorded = [], True
         if not self._run or self._run.is_in_order:
             sink.delivery.start()
-        if self._is_sending:  # a transport writes a record for each event, and may never be closed
+        if self._sends_at_once:  # a transport writes a record for each event, and may never be closed
             self._state.summarise_if_due()
+
+    def _store_and_record(self, ends_run: bool) -> CatalogSink:
+        """Sending stays paused, since no event may leave before a record has it."""
+        has_just_read = self._opened is None
+        sink, outbox = self._open()
+        sink.delivery.pause()
+        if self._run and not self._is_run_recorded:
+            started_at = self._run.started_at + _offset(outbox)
+            sink.begin_run(structs.replace(self._run, started_at=started_at, is_in_order=False))
+        stored_before = sink.stored
+        sink.send(self._events)
+        if ends_run and self._run:
+            sink.end_run(self._run)
+        # Under `live`, a batch of unchanged jobs is not worth a request.
+        can_wait = self._settings.live and sink.stored == stored_before and not (has_just_read or ends_run)
+        if not can_wait:
+            self._write(sink, outbox, sends=True, has_just_read=has_just_read)
+        return sink
 
     def _write(self, sink: CatalogSink | None, outbox: SharedOutbox, sends: bool, has_just_read: bool = False) -> None:
         to = self._to if sends else None
@@ -174,9 +193,9 @@ class SharedCatalogSink(Sink):
             if self._run:
                 lineage = Lineage(self._run.project, self._run.target or target, lines, tuple(self._run.nodes))
             record = structs.replace(record, lineage=lineage)
-        if not record.is_empty or self._has_declared:
+        if not record.is_empty or self._owes_receipt:
             self._state.write(record, has_just_read)
-        self.lineage.lines, self._has_declared = [], bool(record.sending)
+        self.lineage.lines, self._owes_receipt = [], bool(record.sending)
 
     def _close_shared(self, sink: CatalogSink, outbox: SharedOutbox, progress: Progress) -> Receipt:
         try:
@@ -198,13 +217,13 @@ class SharedCatalogSink(Sink):
     def _fall_back(self, error: Unavailable) -> None:
         self._problem = f"{error} This run sends every job, changed or not."
         if self._opened:
-            self._opened[0].delivery.close()
+            self._opened.sink.delivery.close()
             self._opened = None
         if self._run:
             self._local.begin_run(self._run)
         self._local.send(self._events)
         self._events = []
-        if self._is_sending:
+        if self._sends_at_once:
             self._local.delivery.start()
 
     def _hand_over_late(self) -> None:

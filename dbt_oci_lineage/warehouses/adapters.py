@@ -28,7 +28,8 @@ _HOST = _first("host", "server", "hostname", "software_host", "cloud_host", "acc
 def _server(scheme: str, default_port: int | None = None) -> Reader:
     def namespace(connection: Connection) -> str:
         port = connection.get("port") or default_port
-        return f"{scheme}://{_HOST(connection) or 'localhost'}{f':{port}' if port else ''}"
+        host = _HOST(connection) or "localhost"
+        return f"{scheme}://{host}:{port}" if port else f"{scheme}://{host}"
 
     return namespace
 
@@ -42,16 +43,7 @@ def _duckdb_attachments(connection: Connection) -> Mapping[str, tuple[str, str]]
     for attached in connection.get("attach") or ():
         path = str(attached.get("path"))
         if attached.get("type") == "postgres" or path.startswith(("postgres:", "postgresql:")):
-            url = urlsplit(path if "://" in path else "")
-            keys = dict(re.findall(r"(\w+)='?([^\s'&]+)", path))
-            keys |= {
-                key: value
-                for key, value in (("host", url.hostname), ("port", url.port), ("dbname", url.path[1:]))
-                if value
-            }
-            place = (
-                (_server("postgres", 5432)(keys), keys["dbname"]) if keys.get("host") and keys.get("dbname") else None
-            )
+            place = _attached_postgres(path)
         elif attached.get("type") in (None, "duckdb") and not re.match(r"\w\w+:(?!//)", path):
             place = _duckdb({"path": path}), PurePath(path.partition("?")[0]).name.partition(".")[0]
         else:
@@ -59,6 +51,17 @@ def _duckdb_attachments(connection: Connection) -> Mapping[str, tuple[str, str]]
         if place:
             found[str(attached.get("alias") or place[1])] = place
     return found
+
+
+def _attached_postgres(path: str) -> tuple[str, str] | None:
+    """From a URL, or from pairs such as `host=db dbname=shop`."""
+    url = urlsplit(path if "://" in path else "")
+    keys = dict(re.findall(r"(\w+)='?([^\s'&]+)", path))
+    host = url.hostname or keys.get("host")
+    database = url.path[1:] or keys.get("dbname")
+    if not (host and database):
+        return None
+    return f"postgres://{host}:{url.port or keys.get('port', 5432)}", database
 
 
 def _spark(connection: Connection) -> str:
@@ -72,13 +75,18 @@ def _sql_server(connection: Connection) -> str:
     return f"mssql://{host}" if "\\" in host else _server("mssql", 1433)(connection)
 
 
+def _aws_account(arn: object) -> str:
+    parts = str(arn).split(":")
+    return parts[4] if len(parts) > 4 else ""
+
+
 def _glue(connection: Connection) -> str:
-    account = connection.get("account_id") or "".join(_first("role_arn")(connection).split(":")[4:5])
+    account = connection.get("account_id") or _aws_account(connection.get("role_arn"))
     return f"arn:aws:glue:{connection.get('region')}:{account}"
 
 
 def _athena_glue(connection: Connection) -> str:
-    account = "".join(_first("assume_role_arn")(connection).split(":")[4:5])
+    account = _aws_account(connection.get("assume_role_arn"))
     return account and f"arn:aws:glue:{connection.get('region_name')}:{account}"
 
 
@@ -156,10 +164,7 @@ WAREHOUSES = {
         symlink_namespace=_athena_glue,
     ),
     "bigquery": Warehouse(RULES["bigquery"], lambda _: "bigquery", needs_connection=False, column_query="by_relation"),
-    "clickhouse": Warehouse(
-        RULES["clickhouse"],
-        _server("clickhouse", 8123),
-    ),
+    "clickhouse": Warehouse(RULES["clickhouse"], _server("clickhouse", 8123)),
     "databricks": Warehouse(RULES["databricks"], lambda c: f"databricks://{_HOST(c)}", column_query="by_catalog_macro"),
     "db2": Warehouse(DialectRules(), _server("db2", 50000)),
     "dremio": Warehouse(RULES["dremio"], _server("dremio")),

@@ -150,4 +150,6 @@ def _listed(value: object) -> list[Any]:
 
 def _address(host: object, port: object) -> str:
     name = str(host).strip().lower()
-    return f"{f'[{name}]' if ':' in name and name[0] != '[' else name}:{port or DEFAULT_PORT}"
+    if ":" in name and not name.startswith("["):  # IPv6
+        name = f"[{name}]"
+    return f"{name}:{port or DEFAULT_PORT}"

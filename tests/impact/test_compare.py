@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from support.builds import graph
 from support.events import assert_valid, writers
 
-from dbt_oci_lineage.dbt.model import DocumentedColumn, Exposure, SemanticReader
+from dbt_oci_lineage.dbt.model import ColumnReader, DocumentedColumn, Exposure
 from dbt_oci_lineage.events.event import encode_event, without_facets
 from dbt_oci_lineage.impact import types
 from dbt_oci_lineage.impact.as_json import as_json
@@ -153,7 +153,7 @@ def test_a_baseline_of_the_first_release_has_no_checksums_and_no_list_of_nodes(w
 
 
 def test_a_metric_breaks_only_with_its_own_column(gate, warehouse):
-    readers = {"model.shop.fleet": (SemanticReader("metric.shop.cost", "cost", "metric", ("coalesce", "price")),)}
+    readers = {"model.shop.fleet": (ColumnReader("metric.shop.cost", "cost", "metric", ("coalesce", "price")),)}
     found = gate({"fleet": "select id from raw.bikes"}, {"fleet": CHAIN["fleet"]}, semantic_readers=readers)
     assert {c.impact.column: [metric.name for metric in c.impact.metrics] for c in found.changes} == {
         "colour": [],

@@ -8,7 +8,7 @@ import pytest
 from support.builds import graph
 
 from dbt_oci_lineage.dbt import manifest
-from dbt_oci_lineage.dbt.model import DocumentedColumn, Exposure, SemanticReader
+from dbt_oci_lineage.dbt.model import ColumnReader, DocumentedColumn, Exposure
 from dbt_oci_lineage.graph.not_run import with_every_node
 from dbt_oci_lineage.impact import types
 from dbt_oci_lineage.impact.as_json import as_json
@@ -116,7 +116,7 @@ def test_a_move_breaks_only_a_reader_that_spells_the_name_out(gate):
 
 
 def test_a_test_or_a_hook_that_names_a_dropped_column(gate):
-    readers = {"model.shop.fleet": (SemanticReader("test.shop.has_price", "has_price", "column test", ("price",)),)}
+    readers = {"model.shop.fleet": (ColumnReader("test.shop.has_price", "has_price", "column test", ("price",)),)}
     found = gate({"fleet": FLEET}, {"fleet": "select id from raw.bikes"}, code_readers=readers)
     assert breaks(found) == {("fleet", "price", "dropped")}
     assert "has_price (column test)" in as_text(found)

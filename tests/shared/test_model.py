@@ -80,13 +80,14 @@ class Process(threading.Thread):
             self.publish()
             self.world.owed.update(self.foreign)
         except Killed:
-            for disk in [sink._local.delivery._store._disk for sink in self.sinks[1:]]:
+            for disk in [sink._local.delivery._outbox._disk for sink in self.sinks[1:]]:
                 disk._db.close()
                 disk.lease._lock.release()
         except BaseException as error:
             self.error = error
-        self.has_ended = True
-        self.world.paused.release()
+        finally:  # or an error in the test itself would hang it
+            self.has_ended = True
+            self.world.paused.release()
 
     def publish(self):
         settings = replace(SETTINGS, state_dir=self.machine.folder, send="all" if self.foreign else "changes")

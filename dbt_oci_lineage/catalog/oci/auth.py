@@ -89,7 +89,8 @@ def ca_bundle() -> str | None:
 def _profile(destination: Destination) -> Profile:
     given = destination.config_file or os.getenv("OCI_CLI_CONFIG_FILE")
     file = expanded(given or "~/.oci/config")
-    file = file if given or file.exists() else expanded(os.getenv("OCI_CONFIG_FILE") or file)
+    if not given and not file.exists():
+        file = expanded(os.getenv("OCI_CONFIG_FILE") or file)
     name = destination.auth_profile or os.getenv("OCI_CLI_PROFILE") or "DEFAULT"
     # Not oci.config: it fails on a byte order mark, UTF-16, a repeated key, or a key_file that a variable overrides.
     parser = configparser.ConfigParser(interpolation=None, strict=False, default_section="")
@@ -110,11 +111,13 @@ def _kind(profile: Profile) -> str:
     """Never a principal unless one is asked for: away from OCI, looking for the metadata service takes minutes."""
     telling = {"authentication_type", "security_token_file", "user"}
     keys = telling & profile.own_keys or telling & profile.values.keys()
-    if chosen := os.getenv("OCI_CLI_AUTH") or ("authentication_type" in keys and profile.values["authentication_type"]):
+    in_profile = profile.values["authentication_type"] if "authentication_type" in keys else None
+    if chosen := os.getenv("OCI_CLI_AUTH") or in_profile:
         try:
             return auth_type(chosen)
         except ValueError as error:
-            raise UserError(f"OCI_CLI_AUTH {error}.") from None
+            origin = "OCI_CLI_AUTH" if os.getenv("OCI_CLI_AUTH") else f"authentication_type in {profile.file}"
+            raise UserError(f"{origin} {error}.") from None
     return "security_token" if "security_token_file" in keys and "user" not in keys else "api_key"
 
 

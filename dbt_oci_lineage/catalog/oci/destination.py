@@ -50,7 +50,8 @@ class Destination(Struct, frozen=True, omit_defaults=True):
         current = Destination.of(settings)
         if current and current.key != self.key:
             return self
-        given = {name: getattr(settings, name) for name in self.__struct_fields__[2:] if name in settings.origins}
+        access = set(self.__struct_fields__) - {"catalog_id", "data_asset_key"}
+        given = {name: getattr(settings, name) for name in access if name in settings.origins}
         return replace(self, **{name: value and str(value) for name, value in given.items()})
 
     @property

@@ -48,7 +48,8 @@ def from_status(
 ) -> Reply:
     """`if_denied` is the fix for a 403 or 404, which does not say whether a resource or a right is missing."""
     said = f"{status} {code}" if code else str(status)
-    said += f": {one_line(message).rstrip('.')}" if code and message and message != code else ""
+    if code and message and message != code:
+        said += f": {one_line(message).rstrip('.')}"
     if status in (408, 429) or (status >= 500 and status != 501) or (status == 409 and code != "InvalidatedRetryToken"):
         verdict, fix = Verdict.LATER, ""
     elif status in (400, 409, 413, 422) and code not in ("LimitExceeded", "QuotaExceeded"):
@@ -66,7 +67,7 @@ def from_network(error: Exception, endpoint: str) -> Reply:
         return Reply(Verdict.WRONG_SETUP, f"The certificate of {endpoint} is not trusted. {fix}")
     cause = re.search(r"\[(?:Errno|WinError) -?\d+\] ([\w ]+)|(timed out|Tunnel connection failed: \d+)", text)
     through = " through the proxy" if "ProxyError" in text else ""
-    why = cause[1] or cause[2] if cause else "the connection broke"
+    why = (cause[1] or cause[2]) if cause else "the connection broke"
     return Reply(Verdict.LATER, f"No answer from {endpoint}{through}: {why}.")
 
 

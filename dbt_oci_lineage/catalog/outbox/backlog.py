@@ -42,6 +42,7 @@ def review(
         return payload
     if (allowed := exclude(event)) is None:
         return None
-    if msgspec.json.decode(body := encode_event(allowed)) == event.original:
+    body = encode_event(allowed)
+    if msgspec.json.decode(body) == event.original:
         return payload
     return replace(payload, body=body, fingerprint=None)

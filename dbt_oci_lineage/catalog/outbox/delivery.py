@@ -13,9 +13,9 @@ from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
 from dbt_oci_lineage.catalog.outbox.backlog import Review
 from dbt_oci_lineage.catalog.outbox.ledger import RunStart
+from dbt_oci_lineage.catalog.outbox.resilient import ResilientOutbox
 from dbt_oci_lineage.catalog.outbox.sender import Receipt, Sender, Task
 from dbt_oci_lineage.catalog.outbox.storage import LOCK_SECONDS, Outbox, Put
-from dbt_oci_lineage.catalog.outbox.store import Store
 from dbt_oci_lineage.events.facts import PublishedJob
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.errors import bug_message
@@ -40,9 +40,9 @@ class Delivery:
         """`outbox` is in place of the one in `state_dir`."""
         self._settings = settings
         self._tasks: SimpleQueue[Task] = SimpleQueue()
-        self._store = Store(to, settings.outbox_folder, min(settings.timeout, LOCK_SECONDS), outbox)
+        self._outbox = ResilientOutbox(to, settings.outbox_folder, min(settings.timeout, LOCK_SECONDS), outbox)
         connect = partial(_connect, to, settings.concurrency, sandbox)
-        self._sender = Sender(self._store, connect, settings.concurrency, self._tasks.put)
+        self._sender = Sender(self._outbox, connect, settings.concurrency, self._tasks.put)
         self._is_closed = False
         self._has_thread = start_thread(self._loop)
 
@@ -58,16 +58,16 @@ class Delivery:
 
     def note_run(self, run: RunStart) -> None:
         """The events stored from now on are this run's."""
-        self.on_its_thread(lambda: self._store.note_run(run))
+        self.on_its_thread(lambda: self._outbox.note_run(run))
 
     def note_unchanged(self, jobs: int) -> None:
-        self.on_its_thread(lambda: self._store.note_unchanged(jobs))
+        self.on_its_thread(lambda: self._outbox.note_unchanged(jobs))
 
     def published_jobs(self) -> list[PublishedJob]:
-        return self.on_its_thread(self._store.published_jobs)
+        return self.on_its_thread(self._outbox.published_jobs)
 
     def has_failed_import(self, job: JobKey) -> bool:
-        return self.on_its_thread(lambda: self._store.has_failed_import(job))
+        return self.on_its_thread(lambda: self._outbox.has_failed_import(job))
 
     def store(self, payloads: Sequence[Payload], how: Put) -> None:
         if payloads:
@@ -77,15 +77,15 @@ class Delivery:
         """The jobs of which the catalog already has the same."""
         seconds = self._settings.resend_after * 86_400
         return self.on_its_thread(
-            lambda: {job for job, each in fingerprints.items() if self._store.holds(job, each, seconds)}
+            lambda: {job for job, each in fingerprints.items() if self._outbox.holds(job, each, seconds)}
         )
 
     def withdraw(self, events: Sequence[tuple[str, str]]) -> None:
         """Forget the provisional events with these run ids and types."""
-        self.on_its_thread(lambda: self._store.withdraw(events))
+        self.on_its_thread(lambda: self._outbox.withdraw(events))
 
     def wait(self, idle_timeout: float, progress: Progress, drains: bool = False) -> None:
-        """Our own events have for as long as one goes every `idle_timeout` seconds, and the backlog that long in all.
+        """Waits while one of our own events goes every `idle_timeout` seconds. The backlog gets that long in all.
 
         With `drains`, the backlog is treated as our own.
         """
@@ -95,7 +95,8 @@ class Delivery:
         done = -1
         while (status := self.on_its_thread(self._sender.status)).has_own or status.has_backlog:
             now = time.monotonic()
-            done_before, done = done, status.settled if drains else status.own_settled
+            done_before = done
+            done = status.settled if drains else status.own_settled
             if done != done_before:
                 deadline = now + idle_timeout
             elif drains and now > deadline:

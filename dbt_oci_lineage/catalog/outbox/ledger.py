@@ -23,6 +23,7 @@ KEPT_RUNS = 50  # for each destination and project
 KEPT_NODE_JOBS, KEPT_OTHER_JOBS = 100_000, 2_000  # for each destination: the jobs of dbt's nodes, and all others
 _OF_NODE = "facts is not null and not is_retired"
 _INSTANT = 1e-5  # seconds
+CLOCK_SLACK_SECONDS = 300  # a time further ahead than this is from a wrong clock
 
 
 class RunStart(Struct, frozen=True):
@@ -63,11 +64,14 @@ class Ledger:
         waiting = f"select 1 from events where {OF_JOB} and state = 'waiting'"
         query = f"select fingerprint, accepted_at from ledger where {OF_JOB} and not exists ({waiting})"
         for known, accepted_at in self._db.execute(query, [to.key, *job] * 2).fetchall():
-            return changes.says_nothing_new(fingerprint, known) and -300 < self._now() - accepted_at < seconds
+            return (
+                changes.says_nothing_new(fingerprint, known)
+                and -CLOCK_SLACK_SECONDS < self._now() - accepted_at < seconds
+            )
         return False
 
     def mark_unconfirmed(self, to: Destination, payload: Payload) -> None:
-        """The catalog may import this event and we may never hear so, and then an undoing of it must be sent."""
+        """The catalog may import this event and we may never hear so, so an event that undoes it must be sent."""
         known, newest = self._known(to, payload.job)
         if payload.type is not EventType.START:  # the closing event says what the catalog has
             values = changes.still_certain(known, payload.fingerprint), max(newest, payload.time.timestamp() - _INSTANT)
@@ -159,6 +163,7 @@ class Ledger:
         by_state = "select run, state, count(*) from events where destination = ? group by run, state"
         left = {(run, state): events for run, state, events in self._db.execute(by_state, [to.key]).fetchall()}
         query = "select id, started_at, accepted, unchanged, command, target, project from runs where destination = ?"
+        rows = self._db.execute(f"{query} order by id desc", [to.key]).fetchall()
         return [
             RecentRun(
                 datetime.fromtimestamp(at, timezone.utc),
@@ -168,13 +173,11 @@ class Ledger:
                 waiting=left.get((id, "waiting"), 0),
                 rejected=left.get((id, "rejected"), 0),
             )
-            for id, at, accepted, unchanged, *names in self._db.execute(
-                f"{query} order by id desc", [to.key]
-            ).fetchall()
+            for id, at, accepted, unchanged, *names in rows
         ]
 
     def _known(self, to: Destination, job: JobKey) -> tuple[bytes | None, float]:
         """Its fingerprint, and the time of the newest event that the catalog may have."""
         query = f"select fingerprint, newest_at from ledger where {OF_JOB}"
         fingerprint, newest = self._db.execute(query, [to.key, *job]).fetchone() or (None, 0.0)
-        return fingerprint, 0.0 if newest > self._now() + 300 else newest  # a clock was ahead
+        return fingerprint, 0.0 if newest > self._now() + CLOCK_SLACK_SECONDS else newest  # a clock was ahead

@@ -19,8 +19,8 @@ from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
 from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
 from dbt_oci_lineage.catalog.oci.throttle import Throttle, back_off
 from dbt_oci_lineage.catalog.outbox.backlog import Review
+from dbt_oci_lineage.catalog.outbox.resilient import ResilientOutbox
 from dbt_oci_lineage.catalog.outbox.storage import Entry, Place, Put, State
-from dbt_oci_lineage.catalog.outbox.store import Store
 from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.util.text import one_line
 from dbt_oci_lineage.util.threads import start_thread
@@ -71,11 +71,13 @@ class _Failure(NamedTuple):
 
 
 class Sender:
-    def __init__(self, store: Store, connect: "Callable[[], Client]", limit: int, post: Callable[[Task], None]) -> None:
+    def __init__(
+        self, outbox: ResilientOutbox, connect: "Callable[[], Client]", limit: int, post: Callable[[Task], None]
+    ) -> None:
         self.sends_own = self.sends_backlog = False
         self.review: Review = lambda payload: payload
         self._skipped: Counter[str] = Counter()
-        self._store, self._connect, self._post = store, connect, post
+        self._outbox, self._connect, self._post = outbox, connect, post
         self._throttle = Throttle(limit)
         self._client: Client | None = None
         self._is_signing_in = False
@@ -83,7 +85,8 @@ class Sender:
         self._halted_at = self._kept_alive_at = self._replied_at = -math.inf
         self._in_flight: dict[JobKey, float] = {}  # since when
         self._failures: dict[JobKey, _Failure] = {}
-        self._accepted, self._earlier, self._rejected = 0, 0, set[int]()
+        self._accepted = self._earlier = 0
+        self._rejected: set[int] = set()
 
         self._own_ids: set[int] = set()
         self._own_settled = self._own_total = 0
@@ -94,12 +97,15 @@ class Sender:
         self._own_heads: dict[JobKey, int] = {}  # the id that was next when each was last looked at
 
         self._cursor: JobKey | None = None  # the backlog's jobs are taken in turn
-        self._has_backlog, self._pass_found, self._next_pass_at = True, False, 0.0
+        self._has_backlog = True
+        self._pass_found = False  # this pass over the backlog has met a waiting event
+        self._next_pass_at = 0.0
 
     def add(self, payloads: Sequence[Payload], how: Put) -> None:
         is_provisional = how is Put.PROVISIONAL
-        self._own_ids.update(self._store.put(payloads, how))
-        self._own_total += 0 if is_provisional else len(payloads)
+        self._own_ids.update(self._outbox.put(payloads, how))
+        if not is_provisional:
+            self._own_total += len(payloads)
         jobs = self._provisional_jobs if is_provisional else self._own_jobs
         for payload in payloads:
             jobs[payload.job] = max(jobs.get(payload.job, -math.inf), payload.time.timestamp())
@@ -111,7 +117,7 @@ class Sender:
 
     def retry_now(self) -> None:
         """Nothing more will be added soon. Forget back-offs, and try again a set-up that may have been fixed."""
-        self._store.confirm()
+        self._outbox.confirm()
         self._own_jobs, self._provisional_jobs = self._provisional_jobs | self._own_jobs, {}
         self.sends_own = self.sends_backlog = self._has_backlog = True
         self._wrong_setup, self._kept_alive_at, self._next_pass_at = None, -math.inf, 0.0
@@ -126,7 +132,7 @@ class Sender:
         """Start every call that may start now."""
         now = time.monotonic()
         if now > self._kept_alive_at + 1:
-            self._store.keep_alive()
+            self._outbox.keep_alive()
             self._kept_alive_at = now
         if self._wrong_setup and now > self._halted_at + _RETRY_SETUP_SECONDS:
             self._wrong_setup = None
@@ -139,7 +145,7 @@ class Sender:
                 self._sign_in()
                 self._queue(job)
                 self._cursor = None
-            elif not (payload := self._store.claim(job, place.id)):
+            elif not (payload := self._outbox.claim(job, place.id)):
                 self._queue(job, now + _RECHECK_SECONDS)
             elif allowed := self._reviewed(place.id, payload):
                 self._in_flight[job] = now
@@ -154,17 +160,17 @@ class Sender:
         return Status(settled, self._own_settled, self._own_total, has_own, self._has_backlog, not_before)
 
     def waiting(self) -> int:
-        return self._store.waiting()
+        return self._outbox.waiting()
 
     def close(self, idle_timeout: float, is_sandbox: bool) -> Receipt:
         self._set_aside_persistent_failures()
-        self._store.keep_alive()
-        entries = self._store.entries(self._own_ids | self._rejected)
-        by_others = self._store.count_accepted(self._own_ids)
-        is_stored = not (is_sandbox or self._store.has_faulted)
-        waiting, unsaved = self._store.close()
+        self._outbox.keep_alive()
+        entries = self._outbox.entries(self._own_ids | self._rejected)
+        by_others = self._outbox.count_accepted(self._own_ids)
+        is_stored = not (is_sandbox or self._outbox.has_faulted)
+        waiting, unsaved = self._outbox.close()
         return Receipt(
-            to=self._store.to,
+            to=self._outbox.to,
             is_sandbox=is_sandbox,
             is_stored=is_stored,
             accepted=self._accepted + by_others,
@@ -186,10 +192,10 @@ class Sender:
         if isinstance(found, Payload):
             return found
         if found:
-            self._store.skip(payload.job, id)
+            self._outbox.skip(payload.job, id)
             self._skipped[found.target] += 1
         else:
-            self._store.reject(payload.job, id, "It was not sent, because `exclude` now covers its job.", None)
+            self._outbox.reject(payload.job, id, "It was not sent, because `exclude` now covers its job.", None)
             self._rejected.add(id)
         self._queue(payload.job)
         return None
@@ -210,8 +216,9 @@ class Sender:
 
     def _own_head(self, job: JobKey) -> Place | None:
         """The next event of one of our jobs, whichever process has sent those before it."""
-        place, before = self._store.oldest(job), self._own_heads.pop(job, None)
-        self._own_settled += before is not None and (place is None or place.id != before)
+        place, before = self._outbox.oldest(job), self._own_heads.pop(job, None)
+        if before is not None and (place is None or place.id != before):
+            self._own_settled += 1
         if place is None or place.time > self._own_jobs[job]:
             del self._own_jobs[job]
             self._failures.pop(job, None)
@@ -223,7 +230,7 @@ class Sender:
     def _next_in_backlog(self) -> tuple[JobKey, Place] | None:
         now = time.monotonic()
         while self.sends_backlog and now >= self._next_pass_at:
-            self._cursor = job = self._store.job_after(self._cursor)
+            self._cursor = job = self._outbox.job_after(self._cursor)
             if job is None:
                 self._has_backlog, self._pass_found = self._pass_found, False
                 self._next_pass_at = now + _RECHECK_SECONDS
@@ -231,7 +238,7 @@ class Sender:
                 continue
             elif job in self._in_flight or (job in self._failures and self._failures[job].due_at > now):
                 self._pass_found = True
-            elif place := self._store.oldest(job):
+            elif place := self._outbox.oldest(job):
                 self._pass_found = True
                 return job, place
         return None
@@ -271,19 +278,21 @@ class Sender:
         self._post(lambda: self._settle(id, payload, reply))
 
     def _settle(self, id: int, payload: Payload, reply: Reply) -> None:
-        job, due_at, self._replied_at = payload.job, 0.0, time.monotonic()
+        job, due_at = payload.job, 0.0
+        self._replied_at = time.monotonic()
         self._throttle.note(reply, self._in_flight.pop(job))
         failure = self._failures.pop(job, None)
         if reply.verdict is Verdict.ACCEPTED:
-            self._store.accept(id, payload, reply)
-            self._earlier += id not in self._own_ids
+            self._outbox.accept(id, payload, reply)
+            if id not in self._own_ids:
+                self._earlier += 1
             self._own_ids.discard(id)
             self._accepted += 1
         elif reply.verdict is Verdict.REFUSED:
-            self._store.reject(job, id, reply.reason, reply.request_id)
+            self._outbox.reject(job, id, reply.reason, reply.request_id)
             self._rejected.add(id)
         else:
-            self._store.postpone(id, reply.reason, reply.request_id)
+            self._outbox.postpone(id, reply.reason, reply.request_id)
             times = failure.times + 1 if failure and failure.id == id else 1
             due_at = time.monotonic() + back_off(times)
             self._failures[job] = _Failure(id, times, due_at, reply)
@@ -295,11 +304,13 @@ class Sender:
 
     def _set_aside_persistent_failures(self) -> None:
         """An event that keeps failing while others are accepted would block its job for ever."""
-        for job, (id, times, _, reply) in self._failures.items() if self._accepted else ():
+        if not self._accepted:
+            return
+        for job, (id, times, _, reply) in self._failures.items():
             is_suspect = times > 1 and reply.verdict is Verdict.LATER and reply.status != 429
-            if is_suspect and self._store.count_failed_run(id) >= MAX_FAILED_RUNS:
+            if is_suspect and self._outbox.count_failed_run(id) >= MAX_FAILED_RUNS:
                 why = f"{reply.reason} It failed in {MAX_FAILED_RUNS} runs in which other events were accepted."
-                self._store.reject(job, id, why, reply.request_id)
+                self._outbox.reject(job, id, why, reply.request_id)
                 self._rejected.add(id)
 
     def _problem(self, idle_timeout: float) -> str | None:

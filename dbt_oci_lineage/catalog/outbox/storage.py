@@ -27,7 +27,7 @@ from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
 from dbt_oci_lineage.catalog.oci.replies import Reply
 from dbt_oci_lineage.catalog.outbox.file import check_next_time, connect, is_damage
 from dbt_oci_lineage.catalog.outbox.lease import Liveness, ProcessLease
-from dbt_oci_lineage.catalog.outbox.ledger import OF_JOB, Import, Ledger, RunStart
+from dbt_oci_lineage.catalog.outbox.ledger import CLOCK_SLACK_SECONDS, OF_JOB, Import, Ledger, RunStart
 from dbt_oci_lineage.catalog.outbox.tables import Tables
 from dbt_oci_lineage.util.enums import EventType, StrEnum
 from dbt_oci_lineage.util.errors import UserError, reason
@@ -239,15 +239,17 @@ class Outbox:
 
     def count_outdated(self, to: Destination) -> int:
         """Rejected events whose jobs have had a newer event accepted."""
-        return len(
-            self._read("select 1 from events where destination = ? and state = 'rejected' and is_outdated", to.key)
-        )
+        query = "select count(*) from events where destination = ? and state = 'rejected' and is_outdated"
+        return int(self._read(query, to.key)[0][0])
 
     def entries(self, ids: Iterable[int] | None = None) -> list[Entry]:
         fields = "id, destination, job_namespace, job_name, run_id, type, time, state, reason, request_id"
         where, values = ("", []) if ids is None else (f"where {_AMONG}", [json.dumps(list(ids))])
         rows = self._read(f"select {fields} from events {where} order by id", *values)
-        return [Entry(*(*row[:5], EventType(row[5]), _moment(row[6]), State(row[7]), *row[8:])) for row in rows]
+        return [
+            Entry(id, to, namespace, name, run_id, EventType(kind), _moment(at), State(state), why, request_id)
+            for id, to, namespace, name, run_id, kind, at, state, why, request_id in rows
+        ]
 
     def destinations(self) -> list[Destination]:
         return [msgspec.json.decode(to, type=Destination) for (to,) in self._read("select access from destinations")]
@@ -274,11 +276,13 @@ class Outbox:
         earlier = self._provisional.get((payload.run_id, payload.type))
         if earlier and not db.execute("delete from events where id = ? and state = 'provisional'", [earlier]).rowcount:
             return earlier  # it has gone ahead of a newer run of its job, and must not follow that run too
-        if not (is_provisional := how is Put.PROVISIONAL):
+        is_provisional = how is Put.PROVISIONAL
+        if not is_provisional:
             self.ledger.mark_unconfirmed(to, payload)
             older = f"{OF_JOB} and state = 'provisional' and run_id != ? and time <= ?"
             db.execute(f"update events set state = 'waiting', owner = null where {older}", [*job, payload.run_id, at])
-        if at < (future := self.now() + 300):  # what was stored while the clock was ahead must not go after this
+        future = self.now() + CLOCK_SLACK_SECONDS
+        if at < future:  # what was stored while the clock was ahead must not go after this
             ahead = f"{OF_JOB} and state in ('waiting', 'rejected') and time > ?"
             db.execute(f"update events set time = ? where {ahead}", [at - 1, *job, future])
         if how is Put.REPLACING:

@@ -108,9 +108,7 @@ class Tables:
         updates = ", ".join(f"{name} = excluded.{name}" for name in names)
         insert = f"insert into {row.table} ({', '.join(names)}) values ({marks})"
         insert += f" on conflict ({row.primary_key}) do update set {updates}"
-        id = self._db.execute(
-            insert, msgspec.to_builtins(msgspec.structs.astuple(row), builtin_types=[bytes])
-        ).lastrowid
+        id = self._db.execute(insert, _values(row)).lastrowid
         if body:
             self._db.execute("replace into bodies values (?, ?)", [id, zlib.compress(body, 1)])
 
@@ -120,11 +118,14 @@ class Tables:
             self._db.execute("begin immediate")
             for row in rows:
                 conditions = " and ".join(f"{name} is ?" for name in row.__struct_fields__)
-                values = msgspec.to_builtins(msgspec.structs.astuple(row), builtin_types=[bytes])
-                self._db.execute(f"delete from {row.table} where {conditions}", values)
+                self._db.execute(f"delete from {row.table} where {conditions}", _values(row))
 
     def last_event_id(self) -> int:
         return sum(id for (id,) in self._db.execute("select seq from sqlite_sequence where name = 'events'"))
 
     def forget_fingerprints(self) -> None:
         self._db.execute("update ledger set fingerprint = null")
+
+
+def _values(row: Row) -> tuple[object, ...]:
+    return tuple(msgspec.to_builtins(msgspec.structs.astuple(row), builtin_types=[bytes]))

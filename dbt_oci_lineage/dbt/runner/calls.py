@@ -33,7 +33,8 @@ class Calls:
         """Each once it has begun, or ended without. If no call loaded the observer, there is one with no records."""
         place = 0
         while self.has_more_than(place) or place == 0:
-            call = Call(self, next(iter(list(self.unread)[place:]), ""), place)
+            names = list(self.unread)
+            call = Call(self, names[place] if place < len(names) else "", place)
             while not call.began and call.read():
                 pass
             yield call
@@ -93,7 +94,7 @@ class Call:
 
     @property
     def operation(self) -> str | None:
-        """A unique id for the macro of `run-operation`, which is no node."""
+        """A unique id for the macro of `run-operation`, which is not a node."""
         return f"operation.{self.began.macro}" if self.began and self.began.macro else None
 
     @property

@@ -106,9 +106,9 @@ def manifest_of(raw: RawResults, target_dir: Path) -> Manifest:
     """Of a run that selected nothing. It is empty if the file is another run's."""
     path = target_dir / "manifest.json"
     found = read(path, RawManifest) if path.exists() else None
-    return (
-        manifests.parse(found) if found and found.metadata.invocation_id == raw.metadata.invocation_id else Manifest()
-    )
+    if found and found.metadata.invocation_id == raw.metadata.invocation_id:
+        return manifests.parse(found)
+    return Manifest()
 
 
 def _read_files(target_dir: Path, raw: RawResults, project_dir: Path) -> FinishedRun:

@@ -132,10 +132,12 @@ class Cloud:
         listed: list[CloudRun] = []
         while True:
             query = {"job_definition_id": job_id, "order_by": "-finished_at", "limit": _PAGE, "offset": len(listed)}
-            listed += (page := self._data("v2", "runs/", list[CloudRun], **query))
+            page = self._data("v2", "runs/", list[CloudRun], **query)
+            listed += page
             times = [(in_utc(run.finished_at), str(run.id) in sent) for run in page if run.finished_at]
             start = since or min((at for at, is_sent in times if is_sent), default=None)
-            if len(page) < _PAGE or (start and (not since or any(at < since for at, _ in times))):
+            has_reached_start = any(at < since for at, _ in times) if since else start is not None
+            if len(page) < _PAGE or has_reached_start:
                 break
         wanted = (run for run in listed if not (start and run.ended_at and run.ended_at < start))
         return list(dict.fromkeys(run.id for run in wanted if run.outcome and str(run.id) not in sent))[::-1]

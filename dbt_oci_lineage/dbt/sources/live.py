@@ -124,12 +124,16 @@ class RunningDbt:
             full_refresh=began.full_refresh,
             defers=began.defers,
         )
-        settings, nodes = (
-            self._settings(dataclasses.replace(self.project, known_folder=folder, known_target=began.target)),
+        chosen = dataclasses.replace(self.project, known_folder=folder, known_target=began.target)
+        return RunContext(
+            self._settings(chosen),
+            invocation,
             manifest.parse(began.manifest),
+            Path(began.target_dir),
+            job_name=self.command.job_name,
+            selection=self.command.selection,
+            selected=tuple(began.selected),
         )
-        naming = self.command.job_name, self.command.selection
-        return RunContext(settings, invocation, nodes, Path(began.target_dir), *naming, tuple(began.selected))
 
     def _from_artifacts(self, call: Call) -> Iterator[Part]:
         ending = call.ending()
@@ -153,11 +157,12 @@ class RunningDbt:
             log.debug("No project: %s", error)
             return  # dbt has said why
         raw = artifacts.read_if_written_by(command, target_dir, self.started_at)
-        found = artifacts.project_of(raw, command, True) if raw and raw.results else _without_nodes(found, raw)
         if raw and raw.results:
+            found = artifacts.project_of(raw, command, is_its_command=True)
             log.info("Lineage comes from dbt's artifacts, with inferred columns, because %s.", call.problem)
             run = replace(artifacts.read_run(raw, found), ending=ending)
         else:
+            found = _without_nodes(found, raw)
             is_lost = ending.outcome is not Outcome.ABORT and not raw and not call.is_complete
             is_lost &= ending.outcome is Outcome.COMPLETE or call.has_faults
             faults = (f"No lineage was recorded: {call.problem}, and dbt wrote no run results.",) if is_lost else ()
@@ -183,20 +188,18 @@ class RunningDbt:
         """They are resolved again only if dbt chose another project or target than was expected."""
         expected = self.project
         is_same = expected.folder_if_found and expected.folder.resolve() == chosen.folder.resolve()
-        return (
-            expected.settings
-            if is_same and expected.settings.target in (None, chosen.target_if_known())
-            else chosen.settings
-        )
+        if is_same and expected.settings.target in (None, chosen.target_if_known()):
+            return expected.settings
+        return chosen.settings
 
 
 def _without_nodes(found: Project, raw: artifacts.RawResults | None) -> Project:
     """The project of a run with no nodes. If it wrote no results, nothing may say whether its dbt reads `.env`."""
     if raw:
         return find_project(found.command, raw.metadata.dbt_version, raw.args)
-    if not found.dbt_version and find_project(found.command, "1.12").target_if_known() not in (
-        None,
-        found.target_if_known(),
-    ):
+    if found.dbt_version:
+        return found
+    target_with_dotenv = find_project(found.command, "1.12").target_if_known()
+    if target_with_dotenv not in (None, found.target_if_known()):
         raise UserError("dbt wrote no run results, so it is not known whether `.env` chose its target. Give --target.")
     return found

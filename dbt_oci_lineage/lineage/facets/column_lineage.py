@@ -27,7 +27,8 @@ def column_lineage(model: Model, columns: ColumnsOf, rules: DialectRules, is_reb
     def input_fields(origins: Iterable[Origin]) -> list[Json]:
         uses: dict[tuple[int, str], set[tuple[Subtype, bool]]] = defaultdict(set)
         for table, column, kind, is_masked in origins:
-            if name := real[table].get(rules.key(column)) if real[table] else column:
+            name = real[table].get(rules.key(column)) if real[table] else column
+            if name:
                 uses[first[table], name].add((kind, is_masked))
         return [
             {
@@ -55,7 +56,8 @@ def _origins(
     lines_up = is_rebuilt and not analysis.unlisted and len(names) == len(analysis.columns)
     rest = analysis.unlisted[0] if is_rebuilt and len(analysis.unlisted) == 1 else None
     is_all_named = all(column.name for column in analysis.columns)
-    for place, name in enumerate(names or [column.name for column in by_key.values() if column.name][::-1]):
+    names = names or [column.name for column in reversed(by_key.values()) if column.name]
+    for place, name in enumerate(names):
         if column := by_key.get(rules.key(name)) or (analysis.columns[place] if lines_up else None):
             yield name, column.origins
         elif rest and is_all_named:
@@ -67,7 +69,10 @@ def _transformations(uses: Uses) -> tuple[Json, ...]:
     """The strongest direct use, then each indirect one. A value is masked only if it is on every path."""
     direct = [kind for kind, _ in uses if kind in DIRECT]
     is_masked = all(masked for kind, masked in uses if kind in DIRECT)
-    strongest = [{"type": "DIRECT", "subtype": max(direct, key=DIRECT.index), "masking": is_masked}] if direct else []
-    indirect = sorted({kind for kind, _ in uses if kind not in DIRECT})
-    masking = {kind: {} if (kind, False) in uses else {"masking": True} for kind in indirect}
-    return (*strongest, *({"type": "INDIRECT", "subtype": kind, **masking[kind]} for kind in indirect))
+    found: list[Json] = []
+    if direct:
+        found.append({"type": "DIRECT", "subtype": max(direct, key=DIRECT.index), "masking": is_masked})
+    for kind in sorted({kind for kind, _ in uses if kind not in DIRECT}):
+        masking = {} if (kind, False) in uses else {"masking": True}
+        found.append({"type": "INDIRECT", "subtype": kind, **masking})
+    return tuple(found)

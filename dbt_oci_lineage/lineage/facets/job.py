@@ -82,7 +82,7 @@ def of_invocation(checkout: Checkout | None) -> Json:
 def of_job(job: NodeJob, invocation: Invocation, checkout: Checkout | None) -> Json:
     node = job.node
     is_own_file = node.package == invocation.project_name
-    if not node.file and job.kind is JobType.OPERATION:  # the macro of `run-operation` is no node
+    if not node.file and job.kind is JobType.OPERATION:  # the macro of `run-operation` is not a node
         return {"jobType": _job_type(job.kind)}
     documentation = facet(documentation_job.DocumentationJobFacet, description=node.description)
     return {

@@ -11,6 +11,7 @@ from dbt_oci_lineage.events.facets import Json, own_facet
 from dbt_oci_lineage.events.secrets import scrub_error
 from dbt_oci_lineage.lineage.facets.common import present, tags_of
 
+_CLOCKS = ("current_", "sysdate", "systimestamp")  # these look like columns in `updated_at`
 _TESTS = (ResourceType.TEST, ResourceType.UNIT_TEST)
 
 
@@ -71,6 +72,7 @@ def _reader(reader: object) -> Json:
 
 
 def _node(node: Node) -> Json:
+    is_source = node.kind is ResourceType.SOURCE
     fields = {
         "uniqueId": node.unique_id,
         "parents": node.parents,
@@ -79,9 +81,7 @@ def _node(node: Node) -> Json:
         "incrementalWords": node.incremental_words,
         "tags": list(tags_of(node)) if node.is_ephemeral else None,
         "file": node.file,
-        "relation": [node.relation.schema or "", node.relation.identifier]
-        if node.kind is ResourceType.SOURCE
-        else None,
+        "relation": [node.relation.schema or "", node.relation.identifier] if is_source else None,
         "owners": node.owners,
         "place": dict(node.place),
         "ownWords": node.own_words,
@@ -94,14 +94,17 @@ def _node(node: Node) -> Json:
 
 def _key_columns(node: Node) -> dict[str, list[str]]:
     """The columns that dbt's own statements name when they merge new rows into the table."""
+    if node.materialized not in ("incremental", "snapshot"):
+        return {}
     found = {}
-    for key in ("unique_key", "updated_at", "check_cols") if node.materialized in ("incremental", "snapshot") else ():
+    for key in ("unique_key", "updated_at", "check_cols"):
         given = node.config.get(key)
-        names = given if isinstance(given, list) else [given] if isinstance(given, str) and given != "all" else []
-        if plain := [name.strip('"') for name in map(str, names) if re.fullmatch(r'\w+|"[^"]+"', name)]:
-            found[key] = [
-                name for name in plain if not name.lower().startswith(("current_", "sysdate", "systimestamp"))
-            ]
+        if isinstance(given, str) and given != "all":
+            given = [given]
+        if not isinstance(given, list):
+            continue
+        if plain := [name.strip('"') for name in map(str, given) if re.fullmatch(r'\w+|"[^"]+"', name)]:
+            found[key] = [name for name in plain if not name.lower().startswith(_CLOCKS)]
     return found
 
 

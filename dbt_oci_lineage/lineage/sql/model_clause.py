@@ -29,8 +29,10 @@ def modelled(qualify: exp.Expr | None, scope: Scope) -> Rows | None:
         elif name == "MODEL_RULES":
             rules = part.expressions
         elif part.expressions:
-            columns += (made := select(part.expressions[0].expressions, source))
-            dimensions = Rows(made) if name == "MODEL_DIMENSION" else dimensions
+            made = select(part.expressions[0].expressions, source)
+            columns += made
+            if name == "MODEL_DIMENSION":
+                dimensions = Rows(made)
         if name == "MODEL_MEASURES" and reference:
             references[reference,] = Rows(tuple(columns))
             reference, source, columns = "", scope, []

@@ -47,9 +47,9 @@ _AGGREGATE = re.compile(
 
 
 def is_aggregate(node: exp.Expr) -> bool:
-    return isinstance(node, exp.AggFunc) or (
-        isinstance(node, exp.Func) and bool(_AGGREGATE.fullmatch(function_name(node)))
-    )
+    if isinstance(node, exp.AggFunc):
+        return True
+    return isinstance(node, exp.Func) and bool(_AGGREGATE.fullmatch(function_name(node)))
 
 
 def has_aggregate(expression: exp.Expr) -> bool:

@@ -32,9 +32,8 @@ def _parts(pivot: exp.Pivot) -> list[exp.Expr]:
 
 def _pivot(pivot: exp.Pivot, scope: Scope) -> Iterable[Item]:
     is_statement = pivot.this is not None  # DuckDB's PIVOT t ON a USING sum(b)
-    keys, totals = (
-        (pivot.expressions, pivot.args.get("using") or []) if is_statement else (pivot.fields, pivot.expressions)
-    )
+    keys = pivot.expressions if is_statement else pivot.fields
+    totals = (pivot.args.get("using") or []) if is_statement else pivot.expressions
     choosers = scope.trace_all([key.this if isinstance(key, exp.In) else key for key in keys], Subtype.CONDITIONAL)
     values = [value for key in keys for value in key.expressions]
     if totals and function_name(totals[0]) == PIVOT_XML:

@@ -63,13 +63,9 @@ class Reader:
         while isinstance(anchor, exp.SetOperation):
             anchor = anchor.this
         may_recurse = (cte.parent and cte.parent.args.get("recursive")) or not scope.rules.needs_recursive
-        if (
-            not may_recurse
-            or anchor is body
-            or key in scope.ctes
-            or not mentions_itself(body)
-            or mentions_itself(anchor)
-        ):
+        is_new_union = anchor is not body and key not in scope.ctes
+        is_recursive = may_recurse and is_new_union and mentions_itself(body) and not mentions_itself(anchor)
+        if not is_recursive:
             scope.ctes[key] = read(cte.this)
             return
         scope.ctes[key] = read(anchor)
@@ -84,9 +80,8 @@ class Reader:
         for step in reversed(steps):
             other = self.read(step.expression, scope)
             if isinstance(step, exp.Except):
-                rows = replace(
-                    rows, influences=rows.influences | other.influences | through(Subtype.FILTER, other.origins)
-                )
+                filters = other.influences | through(Subtype.FILTER, other.origins)
+                rows = replace(rows, influences=rows.influences | filters)
             else:
                 rows = rows.union_by_name(other) if step.args.get("by_name") else rows.union(other)
         return rows
@@ -135,7 +130,8 @@ def _keys(kind: Subtype, keys: list[exp.Expr], output: Rows, scope: Scope) -> Or
     for key in keys:
         if key.is_int:
             up_to = Rows(output.items[: int(key.name)])
-            origins |= frozenset() if up_to.unlisted or not up_to.items else through(kind, up_to.items[-1].origins)
+            if up_to.items and not up_to.unlisted:
+                origins |= through(kind, up_to.items[-1].origins)
         elif isinstance(key, exp.Var):  # ORDER BY ALL
             origins |= through(kind, output.origins)
         else:

@@ -41,8 +41,10 @@ class Field:
         types = self.types | other.types if self.types and other.types else frozenset()
         if self.members and other.members:
             members: Rows | None = self.members.union_by_name(other.members)
-        else:  # one side may be NULL
-            members = self.members if not other.origins else other.members if not self.origins else None
+        elif not other.origins:  # it is NULL or a constant
+            members = self.members
+        else:
+            members = None if self.origins else other.members
         return Field(self.name, self.key, self.origins | other.origins, types, members)
 
     def member(self, name: str, key: str) -> "Field":
@@ -121,18 +123,22 @@ class Rows:
     def renamed(self, names: Sequence[tuple[str, str]]) -> "Rows":
         """As by `alias (a, b)`. A name that falls after unlisted columns cannot be matched to its column."""
         known = self.items[: self.items.index(self.unlisted[0])] if self.unlisted else self.items
+        fields = [item for item in known if isinstance(item, Field)]
+        rest = self.items[len(names) :]
         if len(names) > len(known):
-            later = Unlisted(origins=Rows(self.items[len(known) :]).origins if self._is_one_function else lost())
-            fields = [item for item in known if isinstance(item, Field)]
+            origins = Rows(self.items[len(known) :]).origins if self._ends_with_one_function else lost()
+            later = Unlisted(origins=origins)
             fields += [later.field(*name) for name in names[len(known) :]]
-            rest: tuple[Item, ...] = (later,) if self.unlisted else ()
-        else:
-            fields, rest = [item for item in known if isinstance(item, Field)], self.items[len(names) :]
-        return replace(self, items=(*(f.named(*name) for f, name in zip(fields, names, strict=False)), *rest))
+            rest = (later,) if self.unlisted else ()
+        named = (field.named(*name) for field, name in zip(fields, names, strict=False))
+        return replace(self, items=(*named, *rest))
 
     @property
-    def _is_one_function(self) -> bool:
-        return self.unlisted == [self.items[-1]] and not self.unlisted[0].tables if self.items else False
+    def _ends_with_one_function(self) -> bool:
+        """Whether its only unlisted columns are a table function's, and come last."""
+        if len(self.unlisted) != 1:
+            return False
+        return self.unlisted[0] == self.items[-1] and not self.unlisted[0].tables
 
     def union(self, other: "Rows") -> "Rows":
         items = list(self.items)

@@ -68,7 +68,8 @@ class Session:
             except Exception:  # whatever the cause, it is counted
                 self.tables.take_read()
                 written = self._scanned(statement, has_target=True)
-                self._unread += not written or not all(w.is_temporary for w in written)
+                if not written or not all(each.is_temporary for each in written):
+                    self._unread += 1
             self._keep(written, place)
 
     def scan(self, statement: Statement) -> None:
@@ -85,7 +86,8 @@ class Session:
             self._count_unread(statement, place)
             return
         statements, has_calls = found
-        self._unread += has_calls
+        if has_calls:
+            self._unread += 1
         for each in statements:
             self.run(each, place)
 
@@ -150,6 +152,5 @@ def _filled(temporary: Contents, added: Contents) -> Contents:
     rows = temporary.rows.through(IDENTITY, lost()) if added.rows.unlisted else temporary.rows
     fields = [field for field in added.rows.by_key.values() if field.name and field.key]
     merged = [field.merged(rows.find(field.name or "", field.key or "") or field) for field in fields]
-    return _together(
-        Contents(rows, temporary.tables), Contents(Rows(tuple(merged), added.rows.influences), added.tables)
-    )
+    new_rows = Rows(tuple(merged), added.rows.influences)
+    return _together(Contents(rows, temporary.tables), Contents(new_rows, added.tables))

@@ -75,10 +75,9 @@ class Sources:
             rows = self._named_table(source, scope)
         elif isinstance(body, exp.DynamicIdentifier | exp.Literal):  # `identifier('t')` and `table('t')`
             text = body if isinstance(body, exp.Literal) else body.this
-            is_known = isinstance(text, exp.Literal)
-            rows = (
-                self._named_table(exp.to_table(text.name, scope.rules.dialect), scope) if is_known else Rows((UNKNOWN,))
-            )
+            rows = Rows((UNKNOWN,))
+            if isinstance(text, exp.Literal):
+                rows = self._named_table(exp.to_table(text.name, scope.rules.dialect), scope)
         elif _FILE_READER.fullmatch(operands.function_name(body)):
             rows = self._files(body)
         elif isinstance(source, exp.Table) and (relation := self._tables.called(source)):
@@ -98,11 +97,8 @@ class Sources:
 
     def _files(self, reader: exp.Expr) -> Rows:
         first = next(reader.iter_expressions(), None)
-        paths = [
-            path.name
-            for path in (first.expressions if isinstance(first, exp.Array) else [first])
-            if path and path.is_string
-        ]
+        given = first.expressions if isinstance(first, exp.Array) else [first]
+        paths = [path.name for path in given if path and path.is_string]
         each = [self._tables.read_file(path) for path in paths]
         return Rows(tuple(item for rows in each for item in rows.items) or (UNKNOWN,))
 

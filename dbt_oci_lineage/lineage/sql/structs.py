@@ -80,7 +80,10 @@ def _of_subquery(query: exp.Expr, scope: Scope) -> Rows | None:
     if not is_struct and not any(expression.find(exp.Struct) for expression in query.expressions):
         return None
     rows = scope.read_subquery(query, scope)
-    packed = rows if is_struct else rows.items[0].members if isinstance(rows.items[0], Field) else None
+    packed: Rows | None = rows
+    if not is_struct:
+        first = rows.items[0]
+        packed = first.members if isinstance(first, Field) else None
     return packed and Rows(packed.items).through(TRANSFORMATION, through(CONDITIONAL, rows.influences))
 
 

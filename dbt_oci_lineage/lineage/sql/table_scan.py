@@ -31,7 +31,7 @@ def tables_read(statement: Statement) -> Iterator[exp.Table]:
         is_call = words[span.stop].startswith(("(", "{", "-"))
         if not is_call and texts[place] not in (ctes if span.stop == place + 1 else ctes | aliases):
             yield statement.table(span)
-        alias = span.stop + (words[span.stop] == "as")
+        alias = span.stop + 1 if words[span.stop] == "as" else span.stop
         aliases.update(texts[alias : alias + 1], [texts[span.stop - 1]])
 
 

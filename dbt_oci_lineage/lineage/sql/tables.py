@@ -72,7 +72,9 @@ class Tables:
             parts[at - 1 : at + 2] = ["".join(parts[at - 1 : at + 2])]
         if link := next((place + 1 for place, part in enumerate(parts) if "@" in part), None):
             parts, schema = [*parts[: link - 1], ".".join(parts[link - 1 :])], ""  # Oracle's table@link.domain
-        database, schema, name = [database, schema][: max(0, 3 - len(parts))] + parts[-3:]
+        if len(parts) == 1:
+            parts = [schema, *parts]
+        database, schema, name = [database, *parts][-3:]
         return TableName(database if self.rules.has_databases else "", schema, name, is_bare=is_bare)
 
     def set_current_schema(self, schema: exp.Table) -> None:

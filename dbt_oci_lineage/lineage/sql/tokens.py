@@ -30,7 +30,7 @@ _BLOCK_WORDS = ("begin", "declare", "<", "<<", "with", "create")
 class Statement:
     text: str  # all of the SQL that it is a part of
     tokens: list[Token]
-    is_cut_short: bool = False  # by something that is no token, such as a quote that never closes
+    is_cut_short: bool = False  # by something that is not a token, such as a quote that never closes
 
     @cached_property
     def words(self) -> list[str]:
@@ -38,14 +38,16 @@ class Statement:
         words, depth = [], 0
         for token in self.tokens:
             kind = token.token_type
-            depth += kind is TokenType.L_PAREN
-            if kind in (TokenType.L_PAREN, TokenType.R_PAREN):
+            if kind is TokenType.L_PAREN:
+                depth += 1
                 words.append(f"{token.text}{depth}")
+            elif kind is TokenType.R_PAREN:
+                words.append(f"{token.text}{depth}")
+                depth -= 1
             elif kind is TokenType.IDENTIFIER:
                 words.append('"')
             else:
                 words.append("'" if kind.name.endswith("STRING") else "_".join(token.text.lower().split()))
-            depth -= kind is TokenType.R_PAREN
         return words
 
     @cached_property

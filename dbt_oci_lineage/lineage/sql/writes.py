@@ -159,8 +159,10 @@ def _target(target: exp.Expr) -> tuple[exp.Table, list[exp.Expr]]:
     table = target.this if isinstance(target, exp.Schema) else target
     if not isinstance(table, exp.Table) or not isinstance(table.this, exp.Identifier | exp.Dot):
         raise NotImplementedError  # an inline view, a folder or a variable
+    if isinstance(target, exp.Schema):
+        return table, target.expressions
     alias = table.args.get("alias")
-    return table, target.expressions if isinstance(target, exp.Schema) else alias.columns if alias else []
+    return table, alias.columns if alias else []
 
 
 def _assigned(assignments: Iterable[exp.Expr], scope: Scope) -> Rows:

@@ -23,9 +23,8 @@ class Answer(NamedTuple):
     wanted: Wanted
     table: Name | None  # what the name stands for. None: the warehouse says that there is no such table
     columns: Columns
-    view_columns: tuple[
-        tuple[str, str], ...
-    ] = ()  # through an editioning view: each one's name there, and in the table
+    # Through an editioning view: each column's name there, and in the table.
+    view_columns: tuple[tuple[str, str], ...] = ()
 
 
 Answers = Iterator[list[Answer]]  # a list for each reply of the warehouse, which shows the wrapper that it is not stuck

@@ -69,7 +69,7 @@ PLANS = {
 
 
 class ColumnLookup:
-    """Writes `columns` records, and a `resolved` record for a name that is another table's, or no table's."""
+    """Writes `columns` records, and a `resolved` record for a name that stands for another table, or for none."""
 
     def __init__(self, adapter: Any, write: Callable[..., None]) -> None:
         self._adapter, self._write = adapter, write
@@ -135,7 +135,8 @@ class ColumnLookup:
                         yield answers
                     seen.clear()
                 except Exception as error:
-                    seen[message := self._recover_from(error)] += 1
+                    message = self._recover_from(error)
+                    seen[message] += 1
                     failed |= dict.fromkeys(batch, message)
             wanted = [each for each in wanted if each not in answered]
         errors |= {each.name: failed[each] for each in wanted if each in failed}
@@ -167,4 +168,7 @@ def _summary(errors: dict[Name, str]) -> str | None:
     if not errors:
         return None
     (name, message), *others = errors.items()
-    return f"{'.'.join(name[1:])}{f' and {len(others)} more' if others else ''}: {message}"
+    tables = ".".join(name[1:])
+    if others:
+        tables += f" and {len(others)} more"
+    return f"{tables}: {message}"

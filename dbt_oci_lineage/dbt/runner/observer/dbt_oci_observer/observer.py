@@ -127,7 +127,7 @@ class Observer:
             connection=ProfileRenderer(config.cli_vars).render_data(targets[config.target_name]),
             targets=list(map(str, targets)),
             environment={
-                name: value for name, value in os.environ.items() if name.startswith((*OPTIONS["variables"],))
+                name: value for name, value in os.environ.items() if name.startswith(tuple(OPTIONS["variables"]))
             },
             project_dir=str(Path(config.project_root).absolute()),
             project_version=None if config.version is None else str(config.version),
@@ -192,7 +192,8 @@ class Observer:
         for result in getattr(self.task, "node_results", ()):
             with self.noting_faults():
                 self.report(result)
-        self.write("completed", exit_code=0 if data.success else 1 if self.error is None else 2, error=self.error)
+        failure_code = 1 if self.error is None else 2
+        self.write("completed", exit_code=0 if data.success else failure_code, error=self.error)
         try:
             if OPTIONS["queries_columns"] and self.has_begun and self.is_heard and self.error is None:
                 tables.look_up(self.task, self.finished.values(), self.call, self.write)

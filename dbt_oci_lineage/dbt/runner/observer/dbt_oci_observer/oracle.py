@@ -1,4 +1,4 @@
-"""Columns from Oracle's data dictionary: one bound query an owner, and more only for names that are no table's."""
+"""Columns from Oracle's data dictionary: one bound query an owner, and more only for names that are not tables."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ class Dictionary:
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
-        self._tables: dict[Object, Columns] = {}  # empty for a name that is no table's
+        self._tables: dict[Object, Columns] = {}  # empty for a name that is not a table
         self._synonyms: dict[Object, Object | None] = {}
 
     def read_columns(self, owner: str, names: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""The queries for columns, less Oracle's. Each takes the adapter and a batch of tables."""
+"""The queries for columns, except Oracle's. Each takes the adapter and a batch of tables."""
 
 from __future__ import annotations
 

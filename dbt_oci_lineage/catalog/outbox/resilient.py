@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-class Store:
+class ResilientOutbox:
     def __init__(self, to: Destination, folder: Path, lock_seconds: float, outbox: Outbox | None = None) -> None:
         self.to = to
         self.has_faulted = False
