@@ -91,7 +91,7 @@ def events_in(files: Sequence[Path], project: Project, as_of: datetime | None, i
     from dbt_oci_lineage.commands import lineage
 
     if files and as_of:
-        raise UserError("--as-of answers from shared state, so it cannot go with files of events.")
+        raise UserError("--as-of answers from shared state, so leave out either --as-of or the files of events.")
     return lineage.in_files(files) if files else lineage.of_project(project, as_of, is_alone)
 
 

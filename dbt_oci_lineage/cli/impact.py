@@ -97,14 +97,16 @@ def impact(
 
     are_files = all(Path(name).exists() or lineage.target_in(Path(name)) for name in names)
     if (baselines and not are_files) or (not baselines and len(names) != 1):
-        raise UserError("Give either one table or table.column, or --baseline with files of production's events.")
+        raise UserError("Give one table or table.column to ask about, or give --baseline to compare with production.")
     if (compiles or accept or spreads) and not baselines:
         raise UserError(
             "--compile, --accept and --fail-on-spread are for a comparison. Give --baseline in place of a name."
         )
     tags = [each.removeprefix("tag:") for each in spreads]
-    if (compiles and files) or ((defers or state) and not compiles):
-        raise UserError("--defer and --state need --compile, and --events cannot be used with it.")
+    if compiles and files:
+        raise UserError("--compile makes its own events, so leave out either --compile or --events.")
+    if (defers or state) and not compiles:
+        raise UserError("--defer and --state work only with --compile, so add that.")
     baselines = (*baselines, *map(Path, names)) if baselines else ()
     targets = list(filter(None, map(lineage.target_in, baselines)))
     if as_of and baselines and not targets:

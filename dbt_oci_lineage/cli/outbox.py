@@ -57,7 +57,7 @@ def flush(project: Project, rejected: bool, adopt: bool, origin: str | None) -> 
     from dbt_oci_lineage.commands import outbox
 
     if origin and not adopt:
-        raise UserError("--from says whose events to adopt, so add --adopt.")
+        raise UserError("--from works only with --adopt, so add that.")
     with messages.progress_bar() as progress:
         flushed = outbox.flush(project, rejected, adopt, origin, progress)
     receipts, left, outdated = flushed.receipts, flushed.left, flushed.outdated
@@ -67,7 +67,7 @@ def flush(project: Project, rejected: bool, adopt: bool, origin: str | None) -> 
         messages.say(f"{why}. To delete them, run `dbt-oci outbox drop --rejected`.", True)
     elif (earlier := left[State.REJECTED] - sum(len(receipt.rejected) for receipt in receipts)) > 0:
         fix = "Add --rejected to try again, or run `dbt-oci outbox drop --rejected`"
-        messages.say(f"The outbox still has {count(earlier, 'event')} that the catalog rejected. {fix}.", True)
+        messages.say(f"The outbox still has {count(earlier, 'rejected event')}. {fix}.", True)
     if flushed.problem:
         messages.say(flushed.problem, is_trouble=True)
     elif not (receipts or left):

@@ -80,7 +80,7 @@ def _verified(project: Project) -> tuple[list[Verified], list[Suggestion]]:
 
 def _runs(found: Status, settings: Settings) -> Iterator[str]:
     where = " and ".join(f"data asset {to.data_asset_key}" for to in found.destinations)
-    where = "the sandbox, a stand-in on this machine" if settings.sandbox else where
+    where = "the sandbox (a stand-in on this machine)" if settings.sandbox else where
     if found.runs:
         yield f"Recent runs, for {where}:"
         yield from _table(found.runs[:_SHOWN_RUNS])

@@ -184,7 +184,7 @@ def _sent(report: RunReport) -> Iterator[Line]:
     elif report.events_file and report.settings.problems:
         yield "Nothing was sent. Fix the settings, then run `dbt-oci send-events`.", True
     elif report.events_file:
-        yield f"Nothing was sent. {how_to_publish(report.settings)}", False
+        yield f"Nothing was sent, because no catalog is set for this target. {how_to_publish(report.settings)}", False
     if report.unknown_targets:
         yield unknown_targets(report.unknown_targets), False
     for forwarded in report.forwarded:

@@ -55,6 +55,7 @@ def annotate(
 
     run = AnnotationRun(metadata, matches, record, overwrites, settings.concurrency, progress)
     plans = run.read()
+    tables = len({plan.table for plan in plans})
     if not is_dry_run:
         plans = run.write(plans)
     skipped = dict(matches.skipped)
@@ -63,7 +64,7 @@ def annotate(
         skipped["no build is recorded; run `dbt-oci sync`"] = labels
     return Annotated(
         plans=sorted(plans, key=lambda plan: plan.label),
-        tables=len({plan.table for plan in plans}),
+        tables=tables,
         skipped=skipped,
         skipped_columns=sorted(run.skipped_columns),
         withheld=annotations.withheld,

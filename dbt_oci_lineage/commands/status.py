@@ -103,5 +103,5 @@ def _outcome(resources: Resources, each: Import) -> _Ended | str | None:
             lines = resources.logs(each.job_key, each.execution_key)
             errors = (line.log_message or "" for line in lines if (line.severity or "").upper() in ("ERROR", "SEVERE"))
             message = " ".join([message, *errors]).strip()
-    message = message or f"Execution {each.execution_key} is {execution.lifecycle_state}."
+    message = message or f"Job execution {each.execution_key} is {execution.lifecycle_state}, with no message."
     return _Ended(one_line(secrets.scrub_error(message), 1000))

@@ -50,7 +50,8 @@ def render(value: Any, variables: Mapping[str, Any], environment: Mapping[str, s
         fix = "Only dbt can render it, so run dbt through dbt-oci, or use env_var there."
         raise UserError(f"In the Jinja of the project or profile, {error}. {fix}") from None
     except Exception as error:
-        raise UserError(f"Jinja in the project or profile cannot be rendered: {one_line(error)}.") from None
+        fix = "Check it with `dbt debug`."
+        raise UserError(f"Jinja in the project or profile cannot be rendered: {one_line(error)}. {fix}") from None
 
 
 def _lookup(values: Mapping[str, Any], fix: str) -> Callable[..., Any]:

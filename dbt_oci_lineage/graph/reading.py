@@ -44,7 +44,9 @@ def graph_of(events: Iterable[RunEvent], on_problem: Callable[[str], None]) -> G
         try:
             reader.note(event)
         except ValidationError as error:
-            on_problem(f"Skipped the {event.event_type} event of {event.job.name}: {error}.")
+            on_problem(
+                f"Skipped the {event.event_type} event of {event.job.name}, because a facet is not valid: {error}."
+            )
     return reader.graph()
 
 

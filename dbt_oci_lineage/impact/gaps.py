@@ -43,7 +43,7 @@ def blind_spots(match: Match) -> Iterator[str]:
         yield "Models that the baseline lacks: it does not list the project's nodes, so they count as new"
     is_old_baseline = not match.earlier.has_places if match.earlier else not match.before.graph.projects
     if match.project and is_old_baseline:
-        yield "Some moves, and new tests: an earlier release wrote the baseline. `dbt-oci sync` in production renews it"
+        yield "Some moves, and new tests: an earlier release wrote the baseline. Run `dbt-oci sync` in production"
 
 
 def left_out(match: Match) -> Collection[str]:

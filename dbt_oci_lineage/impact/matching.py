@@ -60,7 +60,7 @@ class Match:
                 self.gone.pop(aliases[name], None)
             else:
                 ids[id] = table.node or id
-        self.now = Side(current, ids)
+        self.now = Side(self._with_baselines_labels(current), ids)
         self.built = {id: table for id, table in self.now.tables.items() if table.node and table.status is Status.BUILT}
 
     @cached_property
@@ -89,6 +89,12 @@ class Match:
         if project := self.project:
             tables = {id: replace(table, exposures=project.exposures_of(table)) for id, table in tables.items()}
         return Graph(tables)
+
+    def _with_baselines_labels(self, current: Graph) -> Graph:
+        """Under `--defer` a model has two tables, so its label in this build would have CI's schema."""
+        labels = {table.node: table.label for table in self.before.tables.values() if table.node}
+        tables = {id: replace(t, label=labels.get(t.node or "", t.label)) for id, t in current.tables.items()}
+        return current.with_tables(tables)
 
     def _has_left(self, table: Table) -> bool:
         project, node = self.project, table.node or ""

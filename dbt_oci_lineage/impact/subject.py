@@ -56,7 +56,10 @@ def _table_or_column(graph: Graph, given: str) -> Subject:
         raise UserError(f"{given!r} could be any of these. Give one of them:\n  " + "\n  ".join(names))
     if holders:
         table, wanted = holders[-1]
-        known = ", ".join(column.name for column in table.columns) or "not known"
+        if not table.has_schema:
+            fix = f"Run `dbt-oci sync` to read them from the warehouse, or ask about all of {table.label}."
+            raise UserError(f"The events do not list the columns of {table.label}, so {wanted!r} is not known. {fix}")
+        known = ", ".join(column.name for column in table.columns)
         raise UserError(f"{table.name} has no column {wanted!r}. Its columns are: {known}.")
     near = nearest(name, (table.label for table in graph.tables.values()))
     hint = f"Did you mean {near}?" if near else "See `dbt-oci graph`."

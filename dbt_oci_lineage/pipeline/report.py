@@ -59,7 +59,7 @@ class RunReport:
         if tables := self.still_published:
             found.append(
                 f"The catalog still holds {count(len(tables), 'excluded table')} from earlier runs: {some(tables)}. "
-                "Run `dbt-oci sync --retire` to remove their lineage."
+                "Run `dbt-oci sync --retire` to remove that lineage."
             )
         return found
 

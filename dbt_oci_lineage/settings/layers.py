@@ -118,7 +118,7 @@ def _merge(layers: Sequence[_Layer], target: str | None, unread: str | None) -> 
                     is_safe &= not KEYS[name].guards
             elif name == "exclude" and (lost := _lost_patterns(value, chosen.get(name, ()))):
                 replaced = f"{origins[name]} replaces {layer.origin_and_line(written)}"
-                warnings.append(f"{replaced}, so these are not excluded: {lost}. Repeat them if they should be.")
+                warnings.append(f"{replaced}, so these are not excluded: {lost}. To keep them, add them to the first.")
     for name, partner in (("catalog_id", "data_asset_key"), ("data_asset_key", "catalog_id")):
         if name in chosen and partner not in origins:
             problems.append(lacks_partner(name, partner))

@@ -85,7 +85,7 @@ class Bucket(Storage):
     def _call(self, operation: str, *args: object, **options: object) -> Response:
         needed = policy.to_write_shared_state if operation == "put_object" else policy.to_read_shared_state
         statement = needed(self._connection.credentials.kind, self._address.bucket)
-        fix = f"Check that the bucket exists in this region, and that this IAM policy does: {statement}"
+        fix = f"Check that the bucket exists in this region, and that you have the IAM policy `{statement}`."
         for attempt in range(1, _TRIES + 1):
             response = self._connection.call(
                 operation, fix, self._address.namespace, self._address.bucket, *args, **options

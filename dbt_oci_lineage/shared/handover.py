@@ -45,9 +45,7 @@ def copy_local_rows(shared: SharedOutbox, to: Destination, project: str | None, 
                     shared.set_state(event)
                     copied.append(event)
     except (UserError, OutboxFull, zlib.error) as error:
-        log.warning(
-            "Some of the outbox in %s stays there. `dbt-oci outbox flush` sends it. %s", settings.outbox_folder, error
-        )
+        log.warning("Some local events were not moved to shared state. `dbt-oci outbox flush` sends them. %s", error)
     return copied
 
 

@@ -10,7 +10,7 @@ def count(number: int, noun: str) -> str:
 
 def some(names: Sequence[str], limit: int = 50) -> str:
     shown = ", ".join(names[:limit])
-    return f"{shown}, ..." if len(names) > limit else shown
+    return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown
 
 
 def one_line(error: object, limit: int = 300) -> str:

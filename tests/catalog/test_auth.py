@@ -150,6 +150,15 @@ def test_an_instance_principal_only_when_it_is_chosen(site, instance):
     assert_accepted(client(site, auth_type="instance_principal").send(payload()))
 
 
+def test_an_unknown_way_to_sign_in_is_blamed_on_the_place_that_names_it(site, set_env):
+    site.config_file.write_text("[DEFAULT]\nauthentication_type=magic\n")
+    with pytest.raises(UserError, match=r"authentication_type in .*config must be one of"):
+        client(site)
+    set_env(OCI_CLI_AUTH="magic")
+    with pytest.raises(UserError, match="OCI_CLI_AUTH must be one of"):
+        client(site)
+
+
 def test_cloud_shell(site, instance, set_env):
     (site.root / "delegation").write_text("on-behalf\n")
     site.config_file.write_text(f"[us-ashburn-1]\ndelegation_token_file={site.root / 'delegation'}\n")

@@ -114,7 +114,7 @@ def test_a_server_that_hangs_cannot_hold_us(site):
     receipt = deliver(site, [event()], idle_timeout=0.3)
     release.set()
     assert receipt.waiting == 1
-    assert receipt.problem == "The catalog did not answer in time."
+    assert receipt.problem.startswith("The catalog did not answer in time.")
 
 
 def test_a_closed_port_is_named(site):

@@ -259,6 +259,12 @@ def test_without_a_right_it_names_the_policy_and_writes_what_it_may(site, catalo
     assert catalog.description("fleet") == description
 
 
+def test_tables_whose_updates_all_fail_still_count_as_checked(site, catalog):
+    build(site)
+    catalog.script = lambda method, path: Answer.error(400, "InvalidParameter") if method == "PUT" else None
+    assert "Checked 3 harvested tables, and updated 0 tables and 0 columns." in annotate(site, code=3).stdout
+
+
 def test_it_waits_when_it_is_throttled(site, catalog):
     build(site)
     catalog.script = lambda *_: (

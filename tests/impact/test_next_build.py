@@ -15,6 +15,7 @@ from dbt_oci_lineage.impact.as_json import as_json
 from dbt_oci_lineage.impact.compare import compare
 from dbt_oci_lineage.impact.reach import of_name
 from dbt_oci_lineage.impact.text import as_markdown, as_text
+from dbt_oci_lineage.util.errors import UserError
 
 pytestmark = pytest.mark.xdist_group("compare")
 
@@ -153,6 +154,23 @@ def test_what_a_partial_baseline_lacks_is_unknown_and_never_new(warehouse):
     found = compare(baseline, graph(warehouse.build(models | {"new": "select 1"}, "ci", ["paint"])))
     assert found.new == ()
     assert sorted(each.table.label for each in found.not_compared) == ["new", "paint", "top"]
+
+
+def test_a_model_that_is_both_built_and_deferred_keeps_its_plain_name(warehouse):
+    models = {"fleet": FLEET, "paint": "select colour from {fleet}"}
+    baseline = graph(warehouse.build(models))
+    edited = models | {"fleet": WIDER}
+    current = graph(warehouse.build(edited, "ci", ["paint"]), warehouse.build(edited, "ci", ["fleet"]))
+    assert "  fleet.wheels added" in as_text(compare(baseline, current))
+
+
+def test_a_table_with_no_events_is_not_said_to_lack_a_column(warehouse):
+    models = {"fleet": FLEET, "paint": "select colour from {fleet}"}
+    partial = with_every_node(graph(warehouse.build(models, only=["fleet"])))
+    with pytest.raises(UserError, match="do not list the columns of paint"):
+        of_name(partial, "paint.colour")
+    with pytest.raises(UserError, match="fleet has no column 'hue'"):
+        of_name(partial, "fleet.hue")
 
 
 def test_a_baseline_of_an_earlier_release_says_what_it_cannot_tell(warehouse):

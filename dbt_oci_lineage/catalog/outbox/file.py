@@ -114,7 +114,8 @@ def connect(folder: Path | None, lock_seconds: float) -> sqlite3.Connection:
         for suffix in ("-wal", "-shm", ""):
             if (part := Path(f"{path}{suffix}")).exists():
                 part.rename(f"{aside}{suffix}")
-        log.warning("The outbox was corrupt, so it was moved to %s. Any events in it were not sent.", aside)
+        fix = "To send the latest runs again, run `dbt-oci publish target/openlineage.jsonl`"
+        log.warning("The outbox was corrupt, so it was moved to %s. Any events in it were not sent. %s.", aside, fix)
         return _prepared(private_file(path), lock_seconds)
 
 

@@ -40,6 +40,7 @@ class ResilientOutbox:
     def __init__(self, to: Destination, folder: Path, lock_seconds: float, outbox: Outbox | None = None) -> None:
         self.to = to
         self.has_faulted = False
+        self.corrupt: set[int] = set()  # events that `claim` has rejected
         self._folder, self._lock_seconds = folder, lock_seconds
         self._memory = Outbox(None, first_id=FIRST_ID_IN_MEMORY)
         self._memory.address(to)
@@ -148,7 +149,8 @@ class ResilientOutbox:
         try:
             return outbox.payload(id)
         except (zlib.error, *FAULTS):
-            self.reject(job, id, "Its stored copy is corrupt.", None)
+            self.reject(job, id, "It was not sent, because its copy in the outbox is corrupt.", None)
+            self.corrupt.add(id)
             return None
 
     def accept(self, id: int, payload: Payload, reply: Reply) -> None:

@@ -165,7 +165,7 @@ class Sender:
     def close(self, idle_timeout: float, is_sandbox: bool) -> Receipt:
         self._set_aside_persistent_failures()
         self._outbox.keep_alive()
-        entries = self._outbox.entries(self._own_ids | self._rejected)
+        entries = self._outbox.entries(self._own_ids | self._rejected | self._outbox.corrupt)
         by_others = self._outbox.count_accepted(self._own_ids)
         is_stored = not (is_sandbox or self._outbox.has_faulted)
         waiting, unsaved = self._outbox.close()
@@ -318,6 +318,6 @@ class Sender:
         if reply := self._wrong_setup or next(failures, None):
             return reply.reason
         if self._is_signing_in:
-            return "Signing in to OCI did not finish in time."
+            return "Signing in to OCI did not finish in time. Check the network and `auth_type`, or increase `timeout`."
         is_silent = self._in_flight and time.monotonic() - self._replied_at > idle_timeout / 2
-        return "The catalog did not answer in time." if is_silent else None
+        return "The catalog did not answer in time. Check the network, or increase `timeout`." if is_silent else None

@@ -72,7 +72,7 @@ class CloudRuns:
                 parts = list(self._invocations(self._cloud.run(run_id)))
             except Unreadable as error:
                 if not self._job_id:
-                    raise UserError(f"Run {run_id} cannot be read: {error}") from None
+                    raise UserError(f"Nothing was sent, because run {run_id} cannot be read. {error}") from None
                 self.skipped.append(f"Run {run_id} is skipped: {error} `--cloud-run {run_id}` tries it again.")
             else:
                 self._reached.append(place)

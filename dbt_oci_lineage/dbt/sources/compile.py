@@ -54,5 +54,6 @@ def compiled(results: Sequence[NodeResult]) -> NodeResults:
 
 def _needs_observer(problem: str) -> str:
     return (
-        f"`sync` cannot query the warehouse, because {problem}. Use `dbt-oci build`, or `dbt-oci send-events` after it."
+        f"The compile gave no lineage, because {problem}. `sync` and `impact --compile` need the plugin, which loads "
+        "in dbt 1.8 and later. Use `dbt-oci build` instead."
     )
