@@ -154,7 +154,7 @@ def _built(report: RunReport) -> Iterator[Line]:
     if counts.unread:
         unknown.append(f"what {count(counts.unread, 'statement')} of hooks or operations wrote")
     if unknown:
-        yield f"dbt-oci could not work out {' or '.join(unknown)}, so the lineage leaves that out.", False
+        yield f"Could not work out {' or '.join(unknown)}, so the lineage leaves that out.", False
     if counts.absent:
         yield f"Skipped {count(counts.absent, 'table')} that the SQL names but the warehouse does not list.", False
     if counts.inferred:
@@ -189,8 +189,12 @@ def _sent(report: RunReport) -> Iterator[Line]:
         yield unknown_targets(report.unknown_targets), False
     for forwarded in report.forwarded:
         text = f"Sent {count(forwarded.sent, 'event')} to OpenLineage's {forwarded.kind} transport"
-        left = f", and could not send {forwarded.left:,}: {forwarded.problem}" if forwarded.problem else "."
-        yield text + left, bool(forwarded.problem)
+        if forwarded.left:
+            yield f"{text}, and could not send {forwarded.left:,}: {forwarded.problem}", True
+        elif forwarded.problem:
+            yield f"{text}, but {forwarded.problem}.", True
+        else:
+            yield f"{text}.", False
 
 
 def _short(path: Path) -> Path:

@@ -25,6 +25,7 @@ from dbt_oci_lineage.lineage.renames import Renames
 from dbt_oci_lineage.lineage.schemas import Columns, ColumnsOf, SchemaResolver
 from dbt_oci_lineage.lineage.sql.pool import AnalysisPool
 from dbt_oci_lineage.util.enums import EventType
+from dbt_oci_lineage.util.errors import HOW_TO_DEBUG
 
 log = logging.getLogger(__name__)
 
@@ -184,4 +185,4 @@ def _or_gap(run: JobRun, build_events: Callable[[JobRun], JobEvents]) -> JobEven
 
 def _could_not_be_made(error: Exception) -> str:
     log.debug("No events", exc_info=error)
-    return "It has no events because of a bug in dbt-oci. For a traceback, set OPENLINEAGE_DBT_LOGGING=DEBUG."
+    return f"It has no events because of a bug in dbt-oci. {HOW_TO_DEBUG}"

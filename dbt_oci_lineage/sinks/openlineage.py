@@ -69,7 +69,7 @@ class _Emitter:
                 except Exception as error:
                     self.problem = one_line(error)
             if client.close() is False:
-                self.problem = "it could not send all that it held"
+                self.problem = "it closed before it had delivered them all"
         except Exception as error:
             self.problem = one_line(error)
         self.has_ended.set()

@@ -3,6 +3,7 @@
 from dbt_oci_lineage.util.text import one_line
 
 CHECK_FAILED, BAD_INPUT, INCOMPLETE = 1, 2, 3  # exit codes
+HOW_TO_DEBUG = "For a traceback, set OPENLINEAGE_DBT_LOGGING=DEBUG."
 STOPPED = "dbt-oci was stopped before it had recorded all lineage. To finish, run `dbt-oci send-events`."
 
 
@@ -18,5 +19,5 @@ def reason(error: Exception) -> str:
 def bug_message(error: Exception) -> str:
     return (
         f"Lineage failed because of a bug in dbt-oci: {one_line(repr(error))}. dbt's result is not affected. "
-        "For a traceback, set OPENLINEAGE_DBT_LOGGING=DEBUG."
+        f"{HOW_TO_DEBUG}"
     )

@@ -22,6 +22,7 @@ from dbt_oci_lineage.catalog.outbox.backlog import Review
 from dbt_oci_lineage.catalog.outbox.resilient import ResilientOutbox
 from dbt_oci_lineage.catalog.outbox.storage import Entry, Place, Put, State
 from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.util.errors import HOW_TO_DEBUG
 from dbt_oci_lineage.util.text import one_line
 from dbt_oci_lineage.util.threads import start_thread
 
@@ -274,7 +275,8 @@ class Sender:
             reply = client.send(payload)
         except Exception as error:
             log.debug("The call failed", exc_info=True)
-            reply = Reply(Verdict.LATER, f"The call failed with {type(error).__name__}.")  # its text may quote a token
+            why = f"The call to the catalog failed with {type(error).__name__}."  # its text may quote a token
+            reply = Reply(Verdict.LATER, f"{why} {HOW_TO_DEBUG}")
         self._post(lambda: self._settle(id, payload, reply))
 
     def _settle(self, id: int, payload: Payload, reply: Reply) -> None:

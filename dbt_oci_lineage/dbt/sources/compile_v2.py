@@ -96,7 +96,7 @@ class Compiler:
         if dbt.requests:
             dbt.requests.close()
         if self.signals.received:
-            raise UserError("Stopped before the project was compiled.")
+            raise UserError("dbt-oci was stopped before the project was compiled, so nothing was sent.")
         return code, read_text(path, "replace")
 
 

@@ -141,7 +141,7 @@ class RunningDbt:
         command = dataclasses.replace(self.command, name=name or self.command.name)
         if command.name == OPERATION:
             if call.has_faults or (ending.outcome is Outcome.COMPLETE and call.command and not call.is_complete):
-                raise UserError(f"No lineage was recorded for the operation, because {call.problem}.")
+                raise UserError(f"The operation's statements are not known, because {call.problem}.")
             if ending.outcome is Outcome.COMPLETE:
                 log.info(
                     "No lineage was recorded, because %s.",
