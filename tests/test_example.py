@@ -132,7 +132,7 @@ def test_later_commands_add_to_the_picture(built):
     assert "Nothing went to OCI" in run.stderr
     assert "Sent 2 events to the sandbox" in steps.read_text()
     assert run.received == []
-    assert "could not work out" not in run.stderr
+    assert "Could not work out" not in run.stderr
     assert set(writers(run.events)) == set(READS) - {"dim_riders"}
     trips = writers(run.events)["fct_trips"]
     assert states(run.events, ".fct_trips") == ["START", "COMPLETE"]

@@ -87,6 +87,8 @@ def _accepted(receipt: "Receipt", counts_apart: bool) -> str:
         events = f"{count(receipt.accepted - receipt.earlier, 'event')}, and {receipt.earlier:,} from earlier runs,"
     if receipt.is_sandbox:
         return f"Sent {events} to the sandbox, a stand-in for the catalog on this machine. Nothing went to OCI."
+    if not receipt.accepted:
+        return "There were no events to send to the catalog."
     return f"The catalog accepted {events} for import into data asset {receipt.to.data_asset_key}."
 
 
@@ -184,7 +186,7 @@ def _sent(report: RunReport) -> Iterator[Line]:
     elif report.events_file and report.settings.problems:
         yield "Nothing was sent. Fix the settings, then run `dbt-oci send-events`.", True
     elif report.events_file:
-        yield f"Nothing was sent, because no catalog is set for this target. {how_to_publish(report.settings)}", False
+        yield f"Nothing was sent to OCI, because this target has no catalog. {how_to_publish(report.settings)}", False
     if report.unknown_targets:
         yield unknown_targets(report.unknown_targets), False
     for forwarded in report.forwarded:

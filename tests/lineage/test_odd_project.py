@@ -205,7 +205,7 @@ def test_artifacts_tell_the_same_story(odd, site):
     assert origins(writers(run.received)["by_day"]) == origins(odd.built["by_day"])
     assert [name for name, _ in schema(writers(run.received)["codes"]["outputs"][0])] == ["Code", "Größe"]
     assert {e["run"]["runId"] for e in run.received} == {e["run"]["runId"] for e in odd.build.received}
-    assert "could not work out" in run.stderr
+    assert "Could not work out" in run.stderr
 
 
 def test_retry_completes_the_picture(odd, site):
