@@ -58,8 +58,11 @@ def what_broke(folder: Path, before: Columns) -> str | None:
     after = columns(folder)
     patterns = {"status": ".*(new|paid).*", "note": ".*(note|late).*"}
     odd = [f"{name}::text not similar to '{like}'" for name, like in patterns.items() if ("stacked", name) in after]
-    if query(folder, f"from prod.stacked where {' or '.join(odd)}"):
-        return "values land under other names"
+    try:
+        if query(folder, f"from prod.stacked where {' or '.join(odd)}"):
+            return "values land under other names"
+    except duckdb.ConversionException:  # a view builds whatever its rows are
+        return "a view can no longer be read"
     has_lost_amounts = query(folder, "from prod.sum_append_new_columns where total = 210")  # that of the old rows
     if has_lost_amounts or (("titles", "title") in after and query(folder, "from prod.titles where title is null")):
         return "a column that is read is null in new rows"
