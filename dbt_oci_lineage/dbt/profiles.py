@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.dbt.model import Invocation
 from dbt_oci_lineage.dbt.project import Project
-from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.events import passwords, secrets
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.warehouses.oracle import VARIABLES as ORACLE_VARIABLES
 
@@ -87,10 +87,10 @@ def _remember_secrets(values: Mapping[str, Any], render: Render) -> None:
 
 def _exempt_names(values: Mapping[str, Any], render: Render, environment: Mapping[str, str]) -> None:
     """A variable that holds a schema's name is public in every table's, and masking it would falsify the SQL."""
-    keys = (*_NAME_KEYS, "user") if values.get("type") == "oracle" else _NAME_KEYS  # an Oracle user is a schema
-    for key in keys:
+    in_names = (*_NAME_KEYS, "user") if values.get("type") == "oracle" else _NAME_KEYS  # an Oracle user is a schema
+    for key in _PUBLIC_KEYS:
         with contextlib.suppress(UserError):  # it is reported where the value is needed
-            secrets.exempt(str(render(values.get(key))), key, environment)
+            secrets.exempt(str(render(values.get(key))), key, environment, is_in_names=key in in_names)
 
 
 def _secrets(value: Any, render: Render, key: str = "") -> Iterator[str]:
@@ -105,4 +105,4 @@ def _secrets(value: Any, render: Render, key: str = "") -> Iterator[str]:
             text = str(render(value))
             if _SECRET_KEY.search(key) and not _ABOUT_A_SECRET.search(key):
                 yield text
-            yield from (*secrets.found_in(text), *_ORACLE_LOGIN.findall(text))
+            yield from (*passwords.values_in(text), *_ORACLE_LOGIN.findall(text))

@@ -6,12 +6,20 @@ import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
-from urllib.parse import quote, unquote
+from urllib.parse import quote
+
+from dbt_oci_lineage.events import passwords
 
 log = logging.getLogger(__name__)
 
 MASK = "*****"
-VARIABLE_PREFIX = "DBT_ENV_SECRET"
+DBTS_PREFIX = "DBT_ENV_SECRET"
+# The name of a secret variable. One that ends as TOKEN_TYPE or SECRET_TABLE does only says something about a secret.
+VARIABLE = re.compile(
+    rf"(?i)^{DBTS_PREFIX}|^(?!.*_(?:type|name|table|schema|column|file|path|dir|expiry|ttl)$).*"
+    r"(?:pass(?:word|wd|phrase)|_pass$|_pwd|^pwd_|secret(?!ar)|token(?!i[sz])|credential"
+    r"|(?:api|access|private|encryption|signing)[_.-]?key)"
+)
 MIN_LENGTH = 6  # anything shorter turns up by chance inside SQL, which masking would falsify
 MIN_FRAGMENT = 8
 
@@ -22,16 +30,8 @@ _STRUCTURE |= {"datasetType", "subType"}
 # The names of tables, columns and nodes. They are not secrets, and masking them would falsify the lineage.
 _NAMES = {"name", "field", "column", "database", "schema", "alias", "unique_id", "uniqueId", "task", "assertion"}
 _NAMES |= {"unique_key", "event_time", "project_name", "target", "columns", "node", "parents", "testedNode", "leftOut"}
-_NAMES |= {"relation"}
+_NAMES |= {"relation", "namespace", "tables"}
 _ERRORS = {"message", "errorMessage", "stackTrace"}
-
-# A password or key in a URL or a connection string.
-_VALUE = r"""\{(?:[^}]|\}\})*\}|''(?![\s|,)])[^']+''|'(?![\s|,)'])(?:[^'\\\n]|\\.)*'|"(?![\s|,)])[^"\n]*"|[^\s;&'")]+"""
-_KEY = r"password|pwd|secret|token|sig|signature|credential|(?:account|access|api|encryption|private)_?key"
-_EMBEDDED = re.compile(
-    rf"""(://[^/\s:@'"]*:)([^/\s'"]+)(?=@)|((?:(?:^|[;?&'"])[\w-]*?(?:{_KEY})|(?<![\w.])(?:password|pwd))=)({_VALUE})""",
-    re.I,
-)
 
 
 class _Known(NamedTuple):
@@ -52,32 +52,30 @@ def remember(values: Iterable[str | None]) -> None:
         _known = _with(_known, set(found) - _exempt)
 
 
-def exempt(name: str, key: str, environment: Mapping[str, str]) -> None:
-    """Stop masking the secret variables that hold this name, which is the profile's `key`."""
+def exempt(value: str, key: str, environment: Mapping[str, str], *, is_in_names: bool) -> None:
+    """Stop masking the secret variables that equal this public value, which is the profile's `key`.
+
+    dbt's own secret variables stay masked, unless the value is a part of table names.
+    """
     global _known
-    for variable, value in environment.items():
-        if variable.startswith(VARIABLE_PREFIX) and (value := value.strip()).lower() == name.lower():
+    for variable, held in environment.items():
+        held = held.strip()
+        if held.lower() != value.lower() or not VARIABLE.search(variable):
+            continue
+        if is_in_names or not variable.startswith(DBTS_PREFIX):
             with _lock:
-                was_masked = value in _known.values
-                _exempt.add(value)
+                was_masked = held in _known.values
+                _exempt.add(held)
                 _known = _with(_Known(), _known.values - _exempt)
-            if was_masked:
+            if was_masked and variable.startswith(DBTS_PREFIX):
                 log.warning(
                     "%s is not masked: it equals the profile's %s, which is a part of table names.", variable, key
                 )
 
 
 def remember_environment(environment: Mapping[str, str]) -> None:
-    values = [value for name, value in environment.items() if name.startswith(VARIABLE_PREFIX)]
-    remember([*values, *(inner for value in values for inner in found_in(value))])
-
-
-def found_in(text: str) -> Iterator[str]:
-    """The passwords and keys within a URL or a connection string, as written and as decoded."""
-    for found in _embedded(text):
-        value = found[2] or found[4]
-        value = value[1:-1].replace("}}", "}") if value[0] == "{" else value.strip("'\"")
-        yield from (value, unquote(value))
+    values = [value for name, value in environment.items() if VARIABLE.search(name)]
+    remember([*values, *(inner for value in values for inner in passwords.values_in(value))])
 
 
 def are_in(text: str) -> bool:
@@ -90,7 +88,7 @@ def scrub(text: str) -> str:
 
 def scrub_error(text: str, code: str = "") -> str:
     """A warehouse may quote only a part of a secret, or decode one that is in the code which it ran."""
-    known = _with(_known, found_in(code))
+    known = _with(_known, passwords.values_in(code))
     text = _scrub(text, known)
     if not known.fragments:
         return text
@@ -122,16 +120,9 @@ def scrub_json(value: Any, key: str = "") -> Any:
 def _scrub(text: str, known: _Known) -> str:
     for pattern in known.patterns:
         text = pattern.sub(MASK, text)
-    for found in reversed(_embedded(text)):
-        text = text[: found.start()] + (found[1] or found[3]) + MASK + text[found.end() :]
+    for start, end in reversed(passwords.spans(text)):
+        text = text[:start] + MASK + text[end:]
     return text
-
-
-def _embedded(text: str) -> list[re.Match[str]]:
-    # These are the last letters of the keys. Most SQL has none, and they are far quicker to find than the pattern.
-    lower = text.lower() if "=" in text else ""
-    may_have_key = lower and any(end in lower for end in ("d=", "t=", "n=", "g=", "e=", "l=", "y="))
-    return list(_EMBEDDED.finditer(text)) if may_have_key or ("@" in text and "://" in text) else []
 
 
 def _with(known: _Known, more: Iterable[str]) -> _Known:

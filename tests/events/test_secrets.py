@@ -1,3 +1,4 @@
+import re
 import json
 from urllib.parse import quote, quote_plus
 
@@ -35,7 +36,7 @@ def test_a_short_value_is_left_alone():
     assert secrets.scrub("select 1 order by 1") == "select 1 order by 1"
 
 
-def test_only_dbts_secret_variables_count():
+def test_dbts_secret_variables_count():
     secrets.remember_environment({"DBT_ENV_SECRET_A": "hidden-one", "DBT_USER": "public-one"})
     assert secrets.scrub("hidden-one public-one") == "***** public-one"
 
@@ -108,3 +109,86 @@ def test_a_variable_that_holds_the_schema_is_not_masked_and_the_others_are(caplo
         profiles.as_dbt_rendered({"type": "oracle", "user": "analytics", "host": "db.example.com"}, variables)
     assert secrets.scrub("analytics.t at db.example.com") == "analytics.t at *****"
     assert caplog.text.count("DBT_ENV_SECRET_USER is not masked") == 1
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("PII_SECRET_KEY", "db_password", "PGPASSWORD", "MYSQL_PWD", "DB_PASS", "GithubToken", "LOADER_CREDENTIALS"),
+        *("OPENAI_API_KEY", "apikey", "AWS_ACCESS_KEY_ID", "SSH_PRIVATE_KEY", "KEY_PASSPHRASE", "DBT_ENV_SECRET_NAME"),
+    ],
+)
+def test_a_variable_whose_name_says_so_is_secret(name):
+    secrets.remember_environment({name: "hidden-one"})
+    assert secrets.scrub("sha256(x || 'hidden-one')") == "sha256(x || '*****')"
+
+
+@pytest.mark.parametrize(
+    "name", ["PWD", "OLDPWD", "REGION_KEY", "FIRST_PASS_DATE", "TOKENIZER", "TOKEN_TABLE", "SECRETARY", "BYPASS"]
+)
+def test_any_other_variable_is_not(name):
+    secrets.remember_environment({name: "public-one"})
+    assert secrets.scrub("public-one") == "public-one"
+
+
+def test_a_password_that_is_the_adapters_name_leaves_the_namespace_whole():
+    secrets.remember_environment(variables := {"POSTGRES_PASSWORD": "postgres"})
+    table = {"namespace": "postgres://db:5432", "name": "a.b"}
+    assert json.loads(encode_event(event(inputs=[table])))["inputs"] == [table]
+    profiles.as_dbt_rendered({"type": "postgres"}, variables)
+    assert secrets.scrub("postgres://db:5432") == "postgres://db:5432"
+
+
+# Each secret is between « and ».
+STATEMENTS = [
+    "begin dbms_cloud.create_credential(credential_name => 'C', username => 'u', password => «'it''s; x'»); end;",
+    "dbms_cloud.create_credential(credential_name=>'C', private_key=>«'MIIEogIBAA'», fingerprint=>'f2:db')",
+    "dbms_cloud.create_credential('C', 'scott', «'tiger-1'»)",
+    "dbms_cloud.update_credential(credential_name => 'C', attribute => 'PASSWORD', value => «'tiger-1'»)",
+    "dbms_credential.update_credential('C', 'password', «q'[ti'ger]'»)",
+    "declare l_password varchar2(30) := «'tiger-1'»; begin null; end;",
+    "params => json_object('client_secret' value «'tiger-1'»)",
+    "create public database link erp connect to scott identified by «\"tiger 1\"» using 'erp'",
+    "ALTER USER scott\n  IDENTIFIED BY «tiger#1» REPLACE «lion_2»;",
+    "create user scott identified by values «'S:1A2B;T:3C'»",
+    "execute immediate 'alter user scott identified by «tiger1»'",
+    "execute immediate 'begin login(password => «''tiger-1''»); end;'",
+    "administer key management set keystore open identified by «tiger1» with backup",
+    "create role loader login encrypted password «E'tiger-1'» valid until 'infinity'",
+    "create user mapping for me server erp options (user 'scott', password «'tiger-1'»)",
+    "copy t from 's3://b' access_key_id 'AKIA' secret_access_key «'abc/def'» session_token «'ghi'»",
+    "copy t from 's3://b' credentials 'aws_access_key_id=AKIA;aws_secret_access_key=«abc/def»'",
+    "create secret (type s3, key_id 'AKIA', secret «'abc/def'», region 'eu')",
+    "set s3_secret_access_key = «'abc/def'»",
+    "attach 'vault.db' (encryption_key «'abc/def'»)",
+    "copy into @s from (select 1) credentials=(aws_key_id='AKIA' aws_secret_key=«'abc/def'» aws_token=«'ghi'»)",
+    "create stage s credentials = (azure_sas_token = «'?sv=1'») encryption = (master_key = «'abc='»)",
+    "create secret s type = generic_string secret_string = «$$abc$$»",
+    "alter login loader with password = «N'tiger-1'» old_password = «'lion-2'»",
+    "create database scoped credential c with identity = 'me', secret = «'tiger-1'»",
+    "create user loader identified with sha256_password by «'tiger-1'»",
+    "create table t using jdbc options ('user' = 'scott', 'password' = «'tiger-1'»)",
+    "SET spark.hadoop.fs.s3a.secret.key=«abc/def»",
+    "select http_post('{\"api_key\": «\"abc-def\"»}')",
+]
+
+
+@pytest.mark.parametrize("marked", STATEMENTS)
+def test_a_password_in_a_statement_is_masked_and_nothing_else(marked):
+    masked = re.sub("«.*?»", "*****", marked)
+    assert secrets.scrub(re.sub("[«»]", "", marked)) == masked
+    assert secrets.scrub(masked) == masked
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "select * from words where kind = 'a' and token = 'start'",
+        "select case when t.secret='yes' then 1 end as is_secret from t",
+        "select 'Reset your password ' || name || '.' from users",
+        'select token as "Token", api_key from keys',
+        "Each user is identified by user_id, and has one token.",
+    ],
+)
+def test_queries_and_prose_about_passwords_are_left_alone(text):
+    assert secrets.scrub(text) == text

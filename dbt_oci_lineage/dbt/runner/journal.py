@@ -15,7 +15,7 @@ from msgspec import Raw, Struct
 from dbt_oci_lineage.dbt.manifest import RawManifest, decode_json
 from dbt_oci_lineage.dbt.model import RelationName, ViewColumns
 from dbt_oci_lineage.events.facts import RelationParts
-from dbt_oci_lineage.events.secrets import VARIABLE_PREFIX
+from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.warehouses.oracle import VARIABLES as ORACLE_VARIABLES
 
 log = logging.getLogger(__name__)
@@ -157,7 +157,7 @@ class Journal(_PrivateFile):
             "requests": str(self.requests.path),
             "commands": [command.rpartition(" ")[2] for command in wanted.commands],
             "queries_columns": wanted.queries_columns,
-            "variables": [VARIABLE_PREFIX, *ORACLE_VARIABLES],
+            "variables": "|".join([secrets.VARIABLE.pattern, *ORACLE_VARIABLES]),
             "folder": _OBSERVER_FOLDER,
             "had_path": "PYTHONPATH" in os.environ,
         }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import contextlib
 import json
 import os
@@ -127,7 +128,7 @@ class Observer:
             connection=ProfileRenderer(config.cli_vars).render_data(targets[config.target_name]),
             targets=list(map(str, targets)),
             environment={
-                name: value for name, value in os.environ.items() if name.startswith(tuple(OPTIONS["variables"]))
+                name: value for name, value in os.environ.items() if re.search(OPTIONS["variables"], name)
             },
             project_dir=str(Path(config.project_root).absolute()),
             project_version=None if config.version is None else str(config.version),
