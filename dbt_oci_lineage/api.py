@@ -134,7 +134,7 @@ def _reported(operation: Callable[[], RunReport]) -> Report:
         *(f"No column lineage for {n}. {why}" for n, why in report.gaps.items()),
     ]
     problems += [each.problem for each in receipts if each.problem]
-    problems += [warning for each in receipts for warning in each.warnings]
+    problems += [warning for each in receipts for warning in (*each.warnings, *each.held_back)]
     problems += [each.problem for each in report.forwarded if each.problem]
     problems += [f"Rejected: {entry.job_name}. {entry.reason}" for each in receipts for entry in each.rejected]
     return Report(

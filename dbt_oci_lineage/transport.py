@@ -84,7 +84,7 @@ class OciTransport(Transport):
         if not receipts:
             return True
         (receipt,) = receipts
-        for warning in receipt.warnings:
+        for warning in (*receipt.warnings, *receipt.held_back):
             log.warning("%s", warning)
         if left := receipt.waiting + receipt.unsaved:
             log.warning("%s not delivered; see `dbt-oci outbox list`. %s", count(left, "event"), receipt.problem or "")

@@ -11,7 +11,7 @@ from dbt_oci_lineage.catalog.oci import harvest
 from dbt_oci_lineage.catalog.oci.metadata import Address
 from dbt_oci_lineage.catalog.oci.resources import Resources
 from dbt_oci_lineage.graph.model import Graph, built_last, label_of
-from dbt_oci_lineage.pipeline.exclusion import Exclusion
+from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.util.errors import UserError
 
 
@@ -32,7 +32,7 @@ def wanted_tables(graph: Graph, project: str, annotations: Annotations) -> list[
 
 
 def withdrawn_tables(
-    graph: Graph, project: str, exclusion: Exclusion, wanted: list[WantedTable], written: Mapping[str, WrittenTable]
+    graph: Graph, project: str, privacy: Filter, wanted: list[WantedTable], written: Mapping[str, WrittenTable]
 ) -> list[WantedTable]:
     """Those with something of ours on them, whose node has since been deleted, moved or excluded."""
     declared = graph.project(project)
@@ -40,7 +40,7 @@ def withdrawn_tables(
 
     def is_withdrawn(table: WrittenTable) -> bool:
         is_deleted = declared and table.node not in declared.nodes and table.node not in declared.left_out
-        is_excluded = exclusion.has_node(table.node) or exclusion.has_table("", table.name)
+        is_excluded = privacy.excludes_node(table.node) or privacy.excludes_table("", table.name)
         return is_deleted or is_excluded or names.get(table.node, table.name) != table.name
 
     found = [table for table in written.values() if table.items and is_withdrawn(table)]

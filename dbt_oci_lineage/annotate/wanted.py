@@ -8,10 +8,9 @@ from msgspec import Struct
 
 from dbt_oci_lineage.catalog.oci import metadata
 from dbt_oci_lineage.catalog.oci.metadata import CODE, DESCRIPTION, HEALTH, LAST_BUILT, OWNER, PROPERTIES
-from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.graph.model import Column, Graph, Table, is_built
 from dbt_oci_lineage.graph.states import state_of
-from dbt_oci_lineage.pipeline.exclusion import Exclusion
+from dbt_oci_lineage.privacy.filter import Filter
 
 CUT_MARK = " [cut: dbt has the rest]"
 HIDDEN_CAUSE = "the cause is not shown"
@@ -43,21 +42,21 @@ class WantedTable(Struct, frozen=True):
 
 
 class Annotations:
-    def __init__(self, graph: Graph, exclusion: Exclusion, omitted_facets: Iterable[str]) -> None:
+    def __init__(self, graph: Graph, privacy: Filter) -> None:
         self.withheld: list[str] = []  # where a text is left out, because it names an excluded table
-        self._graph, self._exclusion = graph, exclusion
-        self._omitted = {name.lower() for name in omitted_facets}
+        self._graph, self._privacy = graph, privacy
         self._columns = {(table.id, column.name): column for table in graph.tables.values() for column in table.columns}
 
     def is_excluded(self, table: Table) -> bool:
-        return self._exclusion.has_node(table.node or "") or self._exclusion.has_table(table.namespace, table.name)
+        return self._privacy.excludes_node(table.node) or self._privacy.excludes_table(table.namespace, table.name)
 
     def of(self, table: Table) -> WantedTable:
         names = [table.name, table.label, table.node or "", *(column.name for column in table.columns)]
         texts = {LAST_BUILT: _last_built(table), HEALTH: self._health(table, names)}
         # These two are also in our own facets, which `omit_facets` leaves in place.
-        texts[OWNER] = "" if "ownership" in self._omitted else ", ".join(table.owners)
-        texts[CODE] = "" if self._omitted & {"sourcecodelocation", "dbt_node"} else table.url or table.file
+        texts[OWNER] = "" if self._privacy.omits("ownership") else ", ".join(table.owners)
+        hides_code = self._privacy.omits("sourceCodeLocation") or self._privacy.omits("dbt_node")
+        texts[CODE] = "" if hides_code else table.url or table.file
         if not _is_described(table):
             itself = self._safe(table.label, texts, None, names)
             return WantedTable(table.node or "", table.name, table.label, itself, other_columns=Wanted())
@@ -98,7 +97,7 @@ class Annotations:
         if not (trouble := self._graph.troubles.get(table.id)):
             return state_of(self._graph, table)
         root = self._graph.tables[trouble.root]
-        is_private = self.is_excluded(root) or self._exclusion.is_named_in(trouble.cause, names)
+        is_private = self.is_excluded(root) or self._privacy.text(trouble.cause, names) is None
         return f"{trouble.state}: {HIDDEN_CAUSE if is_private else trouble.cause}"
 
     def _safe(
@@ -107,10 +106,11 @@ class Annotations:
         """With no secret and no excluded table, and no longer than the service allows."""
 
         def safe(field: str, text: str, most_bytes: int, ending: str = "") -> str:
-            if self._exclusion.is_named_in(text + ending, names):
+            allowed = self._privacy.text(text, names)
+            if allowed is None or self._privacy.text(ending, names) is None:
                 self.withheld.append(f"{label} ({field})")
                 return ""
-            return _cut(secrets.scrub(text).strip(), most_bytes - len(ending.encode())) + ending
+            return _cut(allowed.strip(), most_bytes - len(ending.encode())) + ending
 
         safe_texts = {}
         for field, text in texts.items():

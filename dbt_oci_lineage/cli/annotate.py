@@ -34,6 +34,7 @@ def annotate(project: Project, overwrite: bool) -> None:
     from dbt_oci_lineage.catalog.oci.destination import Destination
     from dbt_oci_lineage.commands.annotate import annotate as annotate_tables
     from dbt_oci_lineage.commands.lineage import of_publishing_target
+    from dbt_oci_lineage.privacy.filter import Filter
 
     # A dry run must read all that a real one would, shared state included.
     real, events, problems = of_publishing_target(_without_dry_run(project))
@@ -41,7 +42,7 @@ def annotate(project: Project, overwrite: bool) -> None:
     if (to := Destination.in_use(real.settings)) is None:
         raise UserError(f"There is no catalog to annotate. {summary.how_to_publish(real.settings)}")
     with messages.progress_bar("annotating") as progress:
-        done = annotate_tables(events, project.name, real.settings, to, overwrite, is_dry_run, progress)
+        done = annotate_tables(events, project.name, Filter(real.settings), to, overwrite, is_dry_run, progress)
     summary.show_problems([*problems, *done.problems])
     changes = [line for plan in done.plans for line in _changes(plan)] if is_dry_run else []
     for line in (*changes, *_summary(done, is_dry_run)):

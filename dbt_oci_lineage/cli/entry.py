@@ -21,12 +21,13 @@ OWN_COMMANDS = (
 )
 
 
-def main() -> None:
-    command = parse(sys.argv[1:])
+def main(argv: Sequence[str] | None = None) -> None:
+    argv = sys.argv[1:] if argv is None else argv
+    command = parse(argv)
     is_about_us = not command.name and (not command.args or command.asks_for_help or command.args == ("--version",))
     try:
         if command.name in OWN_COMMANDS or is_about_us or os.getenv("_DBT_OCI_COMPLETE"):
-            _run_own(command.name, sys.argv[1:])
+            _run_own(command.name, argv)
         elif not command.has_lineage or os.getenv("OPENLINEAGE_DISABLED", "").strip().lower() == "true":
             exec_dbt(find_dbt(_configured_dbt(command)), command.args)
         else:

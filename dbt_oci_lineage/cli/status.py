@@ -38,7 +38,7 @@ def status(project: Project, as_json: bool, verify: bool) -> None:
     from dbt_oci_lineage.commands.status import read
 
     settings = project.settings.checked()
-    found = read(settings, project.name_if_found)
+    found = read(project)
     tables, suggestions = _verified(project) if verify else ([], [])
     if as_json:
         content = {

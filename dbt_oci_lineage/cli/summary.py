@@ -13,7 +13,7 @@ from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.text import count, markdown, some
 
 if TYPE_CHECKING:
-    from dbt_oci_lineage.catalog.outbox.sender import Receipt
+    from dbt_oci_lineage.catalog.outbox.receipt import Receipt
     from dbt_oci_lineage.commands.publish import Published
 
 Line = tuple[str, bool]  # its text, and whether it is trouble
@@ -56,14 +56,12 @@ def _capped(problems: Sequence[str]) -> Iterator[Line]:
 
 
 def delivered(receipt: "Receipt", counts_apart: bool = True) -> Iterator[Line]:
-    is_explained = receipt.problem or receipt.rejected or receipt.waiting or receipt.unchanged
+    is_explained = receipt.problem or receipt.rejected or receipt.waiting or receipt.unchanged or receipt.held
     if receipt.accepted or not is_explained:
         yield _accepted(receipt, counts_apart), False
     if receipt.unchanged:
         yield f"Skipped {count(receipt.unchanged, 'unchanged job')}, which the catalog already has.", False
-    for target, events in receipt.skipped.items():
-        why = f"Did not send {count(events, 'event')} of target {target}, which no longer publishes to this data asset"
-        yield f"{why}. `dbt-oci outbox flush` sends them, and `dbt-oci outbox drop` deletes them.", True
+    yield from ((text, True) for text in receipt.held_back)
     if receipt.problem:
         yield receipt.problem, True
     if receipt.waiting:

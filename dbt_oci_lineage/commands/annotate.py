@@ -14,11 +14,9 @@ from dbt_oci_lineage.catalog.oci.harvest import Table
 from dbt_oci_lineage.catalog.oci.metadata import Metadata
 from dbt_oci_lineage.catalog.oci.sandbox_harvest import SandboxHarvest
 from dbt_oci_lineage.commands.lineage import Events
-from dbt_oci_lineage.events.event import RunEvent, without_facets
-from dbt_oci_lineage.events.facets import without_our_own
+from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.graph.not_run import with_every_node
-from dbt_oci_lineage.pipeline.exclusion import Exclusion
-from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.util.threads import Progress
 
 
@@ -36,22 +34,20 @@ class Annotated(Struct, frozen=True):
 def annotate(
     events: Sequence[RunEvent],
     project: str,
-    settings: Settings,
+    privacy: Filter,
     to: Destination,
     overwrites: bool,
     is_dry_run: bool,
     progress: Progress,
 ) -> Annotated:
-    exclusion = Exclusion(settings.exclude)
-    for event in events:
-        exclusion.learn_event(event)
-    omitted = without_our_own(settings.omit_facets)
-    graph, problems = Events("this project", lambda _: [without_facets(event, omitted) for event in events]).graph()
+    settings = privacy.settings
+    privacy.learn_events(events)
+    graph, problems = Events("this project", lambda _: list(map(privacy.without_omitted_facets, events))).graph()
     graph = with_every_node(graph)
-    annotations, record = Annotations(graph, exclusion, omitted), Record(settings, project)
+    annotations, record = Annotations(graph, privacy), Record(settings, project)
     wanted = wanted_tables(graph, project, annotations)
     metadata = Metadata.open(to, settings, _as_harvested(wanted) if settings.sandbox else None)
-    matches = match(metadata, wanted, withdrawn_tables(graph, project, exclusion, wanted, record.tables))
+    matches = match(metadata, wanted, withdrawn_tables(graph, project, privacy, wanted, record.tables))
 
     run = AnnotationRun(metadata, matches, record, overwrites, settings.concurrency, progress)
     plans = run.read()

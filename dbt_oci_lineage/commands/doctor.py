@@ -16,9 +16,10 @@ from dbt_oci_lineage.dbt.model import Invocation, Manifest
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.runner.executable import cannot_start, find_dbt
 from dbt_oci_lineage.dbt.sources import artifacts
-from dbt_oci_lineage.lineage.facets.dataset import declared
+from dbt_oci_lineage.events.facts import NodeFacts
+from dbt_oci_lineage.lineage.facets.project import nodes_of
 from dbt_oci_lineage.lineage.naming import DatasetNamer
-from dbt_oci_lineage.pipeline.exclusion import Exclusion
+from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings import openlineage
 from dbt_oci_lineage.settings.keys import Settings, unknown_targets
 from dbt_oci_lineage.shared.state import SharedState
@@ -83,10 +84,10 @@ def _project(found: Project) -> Iterator[Finding]:
         yield ok("dataset", f"{namer.of(node).name}, as dbt last parsed it")
     if unknown := [name for name in settings.routes if name and name not in invocation.profile_targets]:
         yield note("setting", unknown_targets(unknown))
-    exclusion = Exclusion(settings.exclude)
-    exclusion.learn_tables(declared(nodes, namer))
-    for pattern in exclusion.unmatched:
-        yield note("setting", f"The exclude pattern {str(pattern)!r} matches none of the project's tables.")
+    privacy = Filter(settings)
+    privacy.learn_manifest(map(NodeFacts.of, nodes_of(nodes, namer)))
+    for pattern in privacy.unmatched_patterns:
+        yield note("setting", f"The exclude pattern {pattern!r} matches none of the project's tables.")
     if not nodes.nodes:
         yield note("dataset", "Run `dbt parse`, and doctor will show names as they will be sent.")
 

@@ -16,6 +16,7 @@ from dbt_oci_lineage.catalog.oci.metadata import Metadata
 from dbt_oci_lineage.catalog.oci.replies import Verdict
 from dbt_oci_lineage.catalog.oci.resources import PROVIDER_TYPE, CallFailed, DataAsset, Resources
 from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent
+from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import HOW_TO_SET_IDS, Settings
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.errors import UserError
@@ -146,4 +147,6 @@ def _probe_event(settings: Settings) -> payload.Payload:
         inputs=(Dataset(namespace, "PROBE.DBT_OCI.PROBE_INPUT"),),
         outputs=(Dataset(namespace, "PROBE.DBT_OCI.PROBE_OUTPUT"),),
     )
-    return payload.prepare(event, settings)
+    if not (allowed := Filter(settings).new([event])):
+        raise UserError("No probe is sent, because `exclude` covers its table. Add --oci-exclude= to send it.")
+    return payload.prepare(allowed[0], settings)

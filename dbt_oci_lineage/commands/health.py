@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from dbt_oci_lineage.graph.model import Graph, RunError, State, Table, Trouble, closure, is_built
+from dbt_oci_lineage.graph.model import Graph, RunError, State, Table, Trouble, is_built
 from dbt_oci_lineage.graph.not_run import with_every_node
 from dbt_oci_lineage.graph.states import is_always_current
 from dbt_oci_lineage.impact.subject import subject
+from dbt_oci_lineage.util.reach import closure
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
 
 

@@ -5,17 +5,17 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 
 from msgspec.structs import replace
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.catalog.outbox.backlog import review
 from dbt_oci_lineage.catalog.outbox.delivery import Delivery
-from dbt_oci_lineage.catalog.outbox.sender import Receipt
+from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.catalog.outbox.storage import Outbox, State, opened
 from dbt_oci_lineage.dbt.project import Project
-from dbt_oci_lineage.pipeline.exclusion import Exclusion
+from dbt_oci_lineage.events.latest import Line
+from dbt_oci_lineage.pipeline.exit import teach
+from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import HOW_TO_SET_IDS, Settings
 from dbt_oci_lineage.shared.state import SharedState, Unavailable
 from dbt_oci_lineage.util.errors import UserError
@@ -71,7 +71,7 @@ def flush(project: Project, rejected: bool, adopts: bool, origin: str | None, pr
             if not (record := shared.next_record(to)).is_empty:
                 state.write(record)
             if shared.counts(to)[State.WAITING]:
-                flushed.receipts.append(replace(_send(to, settings, shared, progress), shared_state=str(state)))
+                flushed.receipts.append(replace(_send(to, project, shared, progress), shared_state=str(state)))
                 state.write(shared.next_record(None))
             flushed.left = shared.counts(to)
         except Unavailable as error:
@@ -81,17 +81,35 @@ def flush(project: Project, rejected: bool, adopts: bool, origin: str | None, pr
             _adopt(local, settings, origin)
         flushed.outdated += local.retry_rejected() if rejected else 0
         backlogs = local.backlogs()
-    flushed.receipts += [_send(backlog.to.reached_by(settings), settings, None, progress) for backlog in backlogs]
+    flushed.receipts += [_send(backlog.to.reached_by(settings), project, None, progress) for backlog in backlogs]
     with opened(settings.outbox_folder) as local:
         flushed.left += local.counts()
     return flushed
 
 
-def _send(to: Destination, settings: Settings, outbox: Outbox | None, progress: Progress) -> Receipt:
-    delivery = Delivery(to, settings, outbox=outbox)
-    exclude = Exclusion(settings.exclude).apply if settings.exclude else None
-    delivery.review_backlog(partial(review, settings, None, None, exclude))
-    delivery.wait(settings.timeout, progress, drains=True)
+def filter_for(to: Destination, project: Project) -> Filter:
+    """With the settings of the target that publishes there, and the tags that its latest runs recorded."""
+    publishing = [target for target, route in project.settings.routes.items() if target and route == to.key]
+    if publishing and project.settings.route != to.key and not project.chosen_target:
+        project = project.under(publishing[0])
+    settings, target = project.settings.checked(), project.target_if_known()
+
+    def read_shared() -> list[Line] | None:
+        try:
+            return SharedState(settings).lines(target)
+        except Unavailable as error:
+            log.warning("%s", error)
+            return None
+
+    privacy = Filter(settings, is_flush=True)
+    privacy.speak_for(project.name_if_found, target, or_any_project=True)
+    teach(privacy, project.target_dir_if_found, read_shared if settings.shares_state else None)
+    return privacy
+
+
+def _send(to: Destination, project: Project, outbox: Outbox | None, progress: Progress) -> Receipt:
+    delivery = Delivery(to, filter_for(to, project), outbox=outbox)
+    delivery.wait(project.settings.timeout, progress, drains=True)
     return delivery.close()
 
 

@@ -34,7 +34,10 @@ def publish_files(files: Sequence[Path], project: Project, progress: Progress) -
     settings = project.settings
     exit = Exit.to_the_catalog(settings)
     target = project.target_if_known() if settings.shares_state else settings.target or None
-    run = RunInfo(datetime.now(timezone.utc), "publish", target, is_in_order=False)
+    run = RunInfo(
+        datetime.now(timezone.utc), "publish", target, target_dir=project.target_dir_if_found, is_in_order=False
+    )
+    exit.privacy.speak_for(project.name_if_found, target)
     problems: list[str] = []
     read, without_a_run = Counter[EventType](), Counter[str]()
     try:
@@ -43,7 +46,7 @@ def publish_files(files: Sequence[Path], project: Project, progress: Progress) -
             spool.execute("create table events (run_id, content)")
             for event in read_events(files, problems.append, without_a_run):
                 read[event.event_type] += 1
-                exit.exclusion.learn_event(event)
+                exit.privacy.learn_events([event])
                 spool.execute(
                     "insert into events values (?, ?)", [event.run.run_id, msgspec.json.encode(event.original)]
                 )

@@ -47,7 +47,7 @@ def send_finished_run(command: DbtCommand, cloud: CloudOptions, progress: Progre
         log.warning("%s Runs that other machines have sent may be sent again.", error)
         sent, shared = [], None
     runs = CloudRuns(project, Cloud(cloud.host, cloud.account), cloud.run, cloud.job, since, sent)
-    report = publish(Source(runs.settings, runs.parts()), progress)
+    report = publish(Source(runs.settings, runs.parts(), project=project), progress)
     if any(receipt.is_stored for receipt in report.receipts):
         marks = runs.mark_sent(report.runs)
         try:

@@ -15,7 +15,8 @@ from msgspec import Struct
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.outbox.ledger import FailedImport, Import, RecentRun
 from dbt_oci_lineage.catalog.outbox.storage import Outbox, State
-from dbt_oci_lineage.commands.outbox import outbox_of
+from dbt_oci_lineage.commands.outbox import filter_for, outbox_of
+from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.errors import UserError
@@ -41,8 +42,9 @@ class _Ended(Struct, frozen=True):
     failure: str | None
 
 
-def read(settings: Settings, project: str | None) -> Status:
+def read(dbt_project: Project) -> Status:
     """Of this target's destination; for a target that has none, of the project's; with no settings, of all."""
+    settings, project = dbt_project.settings.checked(), dbt_project.name_if_found
     with outbox_of(settings, project) as outbox:
         wanted = set(filter(None, settings.routes.values()))
         known = [to.reached_by(settings) for to in outbox.destinations() if to.key in wanted or not wanted]
@@ -58,11 +60,24 @@ def read(settings: Settings, project: str | None) -> Status:
             left[State.WAITING],
             left[State.REJECTED] - outdated,
             outdated,
-            [failed for to in destinations for failed in ledger.failed_imports(to)],
+            [failed for to in destinations for failed in _failed_imports(to, outbox, dbt_project)],
             outcomes.count(_Ended(None)),
             sum(len(ledger.open_imports(to)) for to in destinations),
             list(dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, str))),
         )
+
+
+def _failed_imports(to: Destination, outbox: Outbox, project: Project) -> list[FailedImport]:
+    """Without the jobs that are now excluded, which no run will send again."""
+    if not (failures := outbox.ledger.failed_imports(to)):
+        return []
+    privacy = filter_for(to, project)
+    excluded = {
+        (job.key, job.namespace)
+        for job in outbox.ledger.jobs(to)
+        if privacy.excludes_node(job.node.unique_id) or (job.node.table and privacy.excludes_table(*job.node.table))
+    }
+    return [failed for failed in failures if (failed.job_name, failed.job_namespace) not in excluded]
 
 
 def _follow_imports(to: Destination, outbox: Outbox, settings: Settings) -> Iterator[_Ended | str | None]:

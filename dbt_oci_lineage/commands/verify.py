@@ -13,10 +13,10 @@ from msgspec import Struct
 from dbt_oci_lineage.catalog.oci.harvest import Harvest, Harvested, Table
 from dbt_oci_lineage.catalog.oci.resources import CallFailed, Lineage, LineageObject, Resources
 from dbt_oci_lineage.events.event import RunEvent
-from dbt_oci_lineage.graph.model import closure
-from dbt_oci_lineage.pipeline.exit import Exit
+from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.enums import EventType, StrEnum
+from dbt_oci_lineage.util.reach import closure
 
 _PROPERTIES = ("host", "port", "database")  # the others may be secret
 
@@ -50,13 +50,12 @@ def published(
     events: Sequence[RunEvent], settings: Settings, project: str | None = None
 ) -> dict[Table, tuple[Table, ...]]:
     """Each table that was written, with its inputs, as the catalog was last told."""
-    exit = Exit(settings, sinks=())
-    for event in events:
-        exit.exclusion.learn_event(event)
+    privacy = Filter(settings)
+    privacy.learn_events(events)
     own = [event for event in events if project in (None, event.facts.project)]
     complete = sorted((e for e in own if e.event_type is EventType.COMPLETE), key=lambda event: event.event_time)
     tables = {}
-    for event in exit.filtered(complete):
+    for event in privacy.new(complete):
         inputs = [Table(each.namespace, each.name) for each in event.inputs]
         for table in (Table(each.namespace, each.name) for each in event.outputs):
             tables[table] = tuple(each for each in inputs if each != table)

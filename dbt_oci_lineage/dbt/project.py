@@ -71,6 +71,12 @@ class Project:
         return self.folder / (self.command.setting("--target-path") or self._value("target-path") or "target")
 
     @property
+    def target_dir_if_found(self) -> Path | None:
+        with contextlib.suppress(UserError):  # some commands work outside a project
+            return self.target_dir
+        return None
+
+    @property
     def packages_dir(self) -> Path:
         written = self.command.setting("--packages-install-path") or self._content.get("packages-install-path")
         return self.folder / str(self.render(written) or "dbt_packages")

@@ -12,7 +12,7 @@ PROJECT_FACET = "dbt_oci_project"
 FACTS_FACET = "dbt_oci_facts"
 LIFECYCLE_FACET = "lifecycleStateChange"
 # By the name of our schema: the kind of facet that it defines. Validators look for this in its address.
-_BASES = dict.fromkeys(("run", "project", "facts"), "RunFacet")
+_BASES = dict.fromkeys(("run", "project"), "RunFacet")
 _BASES |= {"job": "JobFacet", "dataset": "DatasetFacet", "semantic": "DatasetFacet"}
 
 Json = dict[str, Any]
@@ -37,5 +37,5 @@ def listed(owner: Json, name: str) -> list[Json]:
 
 
 def without_our_own(names: Iterable[str]) -> list[str]:
-    """Of `omit_facets`, those that also apply to our records, which need our own facets to be read back."""
+    """Of `omit_facets`, all but our own, without which events cannot be read as a graph."""
     return [name for name in names if not name.lower().startswith(OWN_FACET)]

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, ValidationError, convert
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.facets import FACTS_FACET, OWN_FACET, PROJECT_FACET, Facets, listed, section
+from dbt_oci_lineage.events.project import Node, ProjectFacet
 from dbt_oci_lineage.util.enums import StrEnum
 from dbt_oci_lineage.util.errors import UserError
 
@@ -46,7 +47,12 @@ class TableFacts(Struct, frozen=True, omit_defaults=True):
 class NodeFacts(Struct, frozen=True, omit_defaults=True):
     node: str
     parents: tuple[str, ...] = ()
-    tags: tuple[Tag, ...] = ()  # only of an ephemeral model, which has no table to carry them
+    tags: tuple[Tag, ...] = ()
+    tables: tuple[tuple[str, str], ...] = ()  # their namespaces and names
+
+    @classmethod
+    def of(cls, node: Node) -> "NodeFacts":
+        return cls(node.unique_id, node.parents, tuple(Tag(tag.key, tag.value) for tag in node.tags), node.tables)
 
 
 class JobFacts(Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -119,7 +125,7 @@ def job_key(name: str, writes: str | None) -> str:
 def read_facts(
     run: Facets, job: Facets, inputs: tuple[TableFacts, ...] = (), outputs: tuple[TableFacts, ...] = ()
 ) -> JobFacts:
-    """Of an event that was parsed. One that was stored without some of its facets carries its facts whole."""
+    """Of an event that was parsed. Release 0.1.0 stored some with facets omitted, and their facts in a facet."""
     own, node = section(run, OWN_FACET), section(job, "dbt_node")
     tests = [*listed(section(run, "test"), "tests"), *listed(own, "brokenTests")]
     skipped = listed(section(run, PROJECT_FACET), "skipped")
@@ -139,22 +145,21 @@ def read_facts(
         reported=tuple(name for name in reported if isinstance(name, str)),
         inputs=inputs,
         outputs=outputs,
-        project_nodes=nodes_in(run),
     )
     try:
-        facts = convert(run[FACTS_FACET], JobFacts) if FACTS_FACET in run else found
+        facts = (
+            convert(run[FACTS_FACET], JobFacts) if FACTS_FACET in run else replace(found, project_nodes=nodes_in(run))
+        )
         return replace(facts, recovered_at=convert(own["recoveredAt"], _Time)) if "recoveredAt" in own else facts
     except ValidationError as error:
         raise UserError(f"an event whose dbt_oci facets are not valid: {error}") from None
 
 
 def nodes_in(run: Facets) -> tuple[NodeFacts, ...]:
-    found = []
-    for node in listed(section(run, PROJECT_FACET), "nodes"):
-        parents = node.get("parents")
-        ids = tuple(map(str, parents)) if isinstance(parents, list | tuple) else ()
-        found.append(NodeFacts(str(node.get("uniqueId")), ids, tags_in({"tags": node})))
-    return tuple(found)
+    """Raises ValidationError."""
+    if PROJECT_FACET not in run:
+        return ()
+    return tuple(map(NodeFacts.of, convert(run[PROJECT_FACET], ProjectFacet, strict=False).nodes))
 
 
 def tags_in(facets: Facets) -> tuple[Tag, ...]:

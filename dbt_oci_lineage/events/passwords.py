@@ -18,7 +18,9 @@ _IN_A_CONNECTION_STRING = re.compile(
 )
 
 # With Oracle's q'[...]', SQL Server's N'...', PostgreSQL's E'...' and $$...$$, and a PEM key of many lines.
-_LITERAL = rf"""n?q'(?:\[.*?\]|\{{.*?\}}|\(.*?\)|<.*?>|[!#|~^].*?[!#|~^])'|\$\$.+?\$\$|'-----BEGIN[^']*'|[ne]?(?:{_QUOTED})"""
+_LITERAL = (
+    rf"""n?q'(?:\[.*?\]|\{{.*?\}}|\(.*?\)|<.*?>|[!#|~^].*?[!#|~^])'|\$\$.+?\$\$|'-----BEGIN[^']*'|[ne]?(?:{_QUOTED})"""
+)
 _VALUE = rf"(?P<value>{_LITERAL})"
 _VALUE_OR_WORD = rf"""(?P<value>{_LITERAL}|[^\s;,'")]+)"""
 _KEY_KINDS = ("access", "account", "api", "encryption", "master", "private", "secret", "symmetric")

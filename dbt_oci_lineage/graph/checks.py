@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.event import Dataset, RunEvent
-from dbt_oci_lineage.graph.facets import Facets, Skipped, Test, typed
+from dbt_oci_lineage.events.project import Skipped
+from dbt_oci_lineage.graph.facets import Facets, Test, typed
 from dbt_oci_lineage.graph.model import Check, Project, Table, Verdict
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.text import count, duration

@@ -3,7 +3,8 @@
 from msgspec import Struct, convert, field
 
 from dbt_oci_lineage.events.facets import OWN_FACET, PROJECT_FACET, SEMANTIC_FACET, Json
-from dbt_oci_lineage.graph.model import Exposure, Node
+from dbt_oci_lineage.events.project import ProjectFacet, Reader
+from dbt_oci_lineage.graph.model import Exposure
 
 
 class _Shape(Struct, frozen=True, rename="camel"):
@@ -55,40 +56,6 @@ class Test(_Shape, frozen=True):
     column: str | None = None
     severity: str | None = None
     actual: str | float | None = None
-
-
-class Reader(_Shape, frozen=True):
-    unique_id: str
-    name: str
-    type: str | None = None
-    url: str | None = None
-    node: str = ""
-    columns: list[str] | None = None
-    words: list[str] | None = None
-
-    @property
-    def exposure(self) -> Exposure:
-        names = self.words if self.columns is None else self.columns
-        columns = None if names is None else tuple(map(str.lower, names))
-        return Exposure(self.name, self.type, self.url, self.unique_id, columns)
-
-
-class Skipped(_Shape, frozen=True):
-    unique_id: str
-    tested_node: str | None = None
-    cause: str | None = None
-
-
-class ProjectFacet(_Shape, frozen=True):
-    nodes: list[Node] = []
-    readers: list[Reader] = []
-    code_readers: list[Reader] = []
-    version: int = 1
-    left_out: frozenset[str] = frozenset()
-    skipped: list[Skipped] = []
-    checks: frozenset[str] | None = None
-    exposure_owners: dict[str, tuple[str, ...]] = {}
-    failed_hooks: dict[str, str] = {}
 
 
 class Owner(_Shape, frozen=True):
@@ -154,3 +121,9 @@ class Facets(_Shape, frozen=True):
 def typed(facets: object) -> Facets:
     """A number may be written as 1.0 or "1", as by a tool that has rewritten the file."""
     return convert(facets, Facets, strict=False)
+
+
+def as_exposure(reader: Reader) -> Exposure:
+    names = reader.words if reader.columns is None else reader.columns
+    columns = None if names is None else tuple(map(str.lower, names))
+    return Exposure(reader.name, reader.type, reader.url, reader.unique_id, columns)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -12,7 +12,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.facets import Json
+from dbt_oci_lineage.events.project import Node, package
 from dbt_oci_lineage.util.enums import StrEnum
+from dbt_oci_lineage.util.reach import closure
 
 
 class Status(StrEnum):
@@ -133,22 +135,6 @@ class Definition(Struct, frozen=True):
     started_at: datetime | None = None  # of that invocation
 
 
-class Node(Struct, frozen=True, rename="camel"):
-    unique_id: str
-    parents: tuple[str, ...] = ()
-    materialized: str | None = None
-    checksum: str | None = None
-    incremental_words: frozenset[str] = frozenset()
-    own_words: frozenset[str] = frozenset()  # of those, the ones that it selects from its own table
-    file: str = ""
-    relation: tuple[str, str] | None = None  # a source's schema and table
-    owners: tuple[str, ...] = ()
-    place: Mapping[str, str] = {}  # its database, schema and alias, where they are configured
-    key_columns: Mapping[str, tuple[str, ...]] = {}  # by setting, such as unique_key
-    has_contract: bool = False
-    column_tags: Mapping[str, tuple[str, ...]] = {}
-
-
 @dataclass(frozen=True)
 class Project:
     """As its latest invocation saw it, whether or not its nodes ran."""
@@ -191,11 +177,6 @@ class Project:
     @cached_property
     def _by_source(self) -> set[str | None]:
         return {e.unique_id for node, found in self.exposures.items() if node.startswith("source.") for e in found}
-
-
-def package(unique_id: str | None) -> str:
-    parts = (unique_id or "").split(".")
-    return parts[1] if len(parts) > 1 else ""
 
 
 def is_built(unique_id: str | None) -> bool:
@@ -328,13 +309,3 @@ class Graph:
         except CycleError:  # hooks and other producers may write in a circle, and dbt's own models cannot
             models = {id: table.parents if is_built(table.node) else () for id, table in self.tables.items()}
             return sorted(self.tables, key=lambda id: len(closure([id], models.__getitem__)))
-
-
-def closure(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
-    pending = list(starts)
-    seen = set(pending)
-    while pending:
-        found = set(neighbours(pending.pop())) - seen
-        seen |= found
-        pending += found
-    return seen

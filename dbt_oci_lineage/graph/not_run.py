@@ -4,17 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.graph.model import (
-    NOT_BUILT,
-    Graph,
-    Project,
-    Status,
-    Table,
-    built_last,
-    closure,
-    is_built,
-    label_of,
-)
+from dbt_oci_lineage.graph.model import NOT_BUILT, Graph, Project, Status, Table, built_last, is_built, label_of
+from dbt_oci_lineage.util.reach import closure
 
 Skipped = Mapping[str, str | None]  # nodes, each with the node or test that held it back
 

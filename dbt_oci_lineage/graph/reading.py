@@ -12,10 +12,11 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.events.event import Dataset, RunEvent, is_future
 from dbt_oci_lineage.events.facts import JobType
+from dbt_oci_lineage.events.project import ProjectFacet, Reader
 from dbt_oci_lineage.events.recoveries import Recoveries
 from dbt_oci_lineage.graph.checks import CheckReader
 from dbt_oci_lineage.graph.errors import ErrorReader
-from dbt_oci_lineage.graph.facets import ColumnLineage, Facets, InputField, ProjectFacet, Reader, typed
+from dbt_oci_lineage.graph.facets import ColumnLineage, Facets, InputField, as_exposure, typed
 from dbt_oci_lineage.graph.labels import labels
 from dbt_oci_lineage.graph.model import (
     NOT_BUILT,
@@ -215,7 +216,7 @@ class _Reader:
 def _by_node(readers: Iterable[Reader]) -> dict[str, tuple[Exposure, ...]]:
     found: dict[str, tuple[Exposure, ...]] = defaultdict(tuple)
     for reader in readers:
-        found[reader.node] += (reader.exposure,)
+        found[reader.node] += (as_exposure(reader),)
     return dict(found)
 
 

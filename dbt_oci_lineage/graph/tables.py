@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.events.event import Dataset, RunEvent
 from dbt_oci_lineage.events.facets import section
-from dbt_oci_lineage.graph.facets import Facets, Identifier, typed
-from dbt_oci_lineage.graph.model import Column, Table, package
+from dbt_oci_lineage.events.project import package
+from dbt_oci_lineage.graph.facets import Facets, Identifier, as_exposure, typed
+from dbt_oci_lineage.graph.model import Column, Table
 
 # Of namespaces that hold files. A slash in a name does not make one, since SAP's tables have such names.
 _FILE_SCHEMES = {"file", "oci", "s3", "s3a", "s3n", "gs", "abfs", "abfss", "wasb", "wasbs", "adl", "hdfs", "dbfs"}
@@ -42,7 +43,7 @@ class TableReader:
         is_second_hand = bool(node and node.startswith("source.") and table.node and table.kind != "source")
         if node and not is_second_hand:
             table = _of_node(table, node, facets)
-        readers = (*(facets.dbt_exposures.exposures or ()), *(r.exposure for r in facets.semantic.readers or ()))
+        readers = (*(facets.dbt_exposures.exposures or ()), *map(as_exposure, facets.semantic.readers or ()))
         tags = [tag for tag in facets.tags.tags or () if tag.value != "false"]
         is_whole = not is_second_hand and (is_ours or (is_output and id not in self._from_dbt))
         if facets.schema.fields:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.graph.model import Column, Edge, Exposure, Graph, Table, closure, is_built
+from dbt_oci_lineage.graph.model import Column, Edge, Exposure, Graph, Table, is_built
 from dbt_oci_lineage.graph.not_run import with_every_node
 from dbt_oci_lineage.impact import gaps, types
 from dbt_oci_lineage.impact.annotator import with_types
@@ -18,6 +18,7 @@ from dbt_oci_lineage.impact.moves import moved_tables, readers_of_old_name
 from dbt_oci_lineage.impact.next_build import NextBuild
 from dbt_oci_lineage.impact.reach import SQL, Impact, Use, reach
 from dbt_oci_lineage.impact.tags import newly_reached
+from dbt_oci_lineage.util.reach import closure
 
 
 def compare(

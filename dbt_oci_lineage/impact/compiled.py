@@ -20,13 +20,14 @@ from dbt_oci_lineage.dbt.model import (
     WarehouseColumns,
 )
 from dbt_oci_lineage.dbt.sources.parts import NodeResults, RunContext, Source
-from dbt_oci_lineage.graph.model import Graph, Table, closure
+from dbt_oci_lineage.graph.model import Graph, Table
 from dbt_oci_lineage.graph.reading import graph_of
 from dbt_oci_lineage.impact import code
 from dbt_oci_lineage.impact.logic import place_of
 from dbt_oci_lineage.lineage.cache import Cache
 from dbt_oci_lineage.lineage.run_lineage import RunLineage
 from dbt_oci_lineage.lineage.sql.pool import AnalysisPool
+from dbt_oci_lineage.util.reach import closure
 
 _STAR = re.compile(r"(?i)(?:select|distinct|[,.])\s*\*|\bcolumns\s*\(|\bpivot\b|\bnatural\b")
 

@@ -6,7 +6,8 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.graph.model import Edge, Graph, Node, Project, Status, Table, built_last, package
+from dbt_oci_lineage.events.project import Node, package
+from dbt_oci_lineage.graph.model import Edge, Graph, Project, Status, Table, built_last
 from dbt_oci_lineage.impact.logic import Model, place_of
 
 

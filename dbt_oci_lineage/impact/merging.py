@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dbt_oci_lineage.graph.model import Node, Table
+from dbt_oci_lineage.events.project import Node
+from dbt_oci_lineage.graph.model import Table
 from dbt_oci_lineage.impact import types
 from dbt_oci_lineage.impact.faults import Fault, Kind
 

@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.graph.model import Graph, Node, Table, is_built
+from dbt_oci_lineage.events.project import Node
+from dbt_oci_lineage.graph.model import Graph, Table, is_built
 from dbt_oci_lineage.impact.logic import place_of
 from dbt_oci_lineage.impact.matching import Match
 from dbt_oci_lineage.impact.reach import SQL, Impact, Use

@@ -3,8 +3,9 @@
 import re
 from pathlib import PurePosixPath
 
+from dbt_oci_lineage.events.project import Node
 from dbt_oci_lineage.graph.checks import name_of
-from dbt_oci_lineage.graph.model import Graph, Node, label_of
+from dbt_oci_lineage.graph.model import Graph, label_of
 from dbt_oci_lineage.util.errors import UserError
 
 

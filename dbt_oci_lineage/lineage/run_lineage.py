@@ -11,13 +11,12 @@ from dbt_oci_lineage.dbt.model import Ending, NodeResult, Outcome, RelationName,
 from dbt_oci_lineage.dbt.sources.parts import RunContext
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facets import PROJECT_FACET
-from dbt_oci_lineage.events.facts import NodeFacts, PublishedJob, PublishedNode, TableFacts
+from dbt_oci_lineage.events.facts import NodeFacts, PublishedJob, PublishedNode
 from dbt_oci_lineage.lineage.analyzer import ModelAnalyzer
 from dbt_oci_lineage.lineage.builds import Build, BuildTracer, Untraceable
 from dbt_oci_lineage.lineage.cache import Cache
 from dbt_oci_lineage.lineage.event_builder import EventBuilder, JobEvents
-from dbt_oci_lineage.lineage.facets import dataset
-from dbt_oci_lineage.lineage.facets.project import project
+from dbt_oci_lineage.lineage.facets.project import nodes_of, project
 from dbt_oci_lineage.lineage.facets.run import of_error
 from dbt_oci_lineage.lineage.jobs import Identity, JobRun, JobRunCollector, identify
 from dbt_oci_lineage.lineage.naming import DatasetNamer, Table
@@ -55,12 +54,8 @@ class RunLineage:
         self._named: set[RelationName] = set()  # by any job so far
         self._declared: set[RelationName] = set()  # of those, the ones that the observer looks up unasked
 
-    def tables(self) -> Iterator[TableFacts]:
-        return dataset.declared(self.context.manifest, self._namer)
-
     def nodes(self) -> Iterator[NodeFacts]:
-        nodes = self.context.manifest.nodes.values()
-        return (NodeFacts(node.unique_id, node.parents) for node in nodes if node.is_dataset or node.is_ephemeral)
+        return map(NodeFacts.of, nodes_of(self.context.manifest, self._namer))
 
     def own_jobs(self, published: Iterable[PublishedJob]) -> list[PublishedJob]:
         """Those of this project, target and warehouse."""
@@ -82,7 +77,9 @@ class RunLineage:
 
     def end(self, ending: Ending) -> RunEvent:
         skipped, failures = self._collector.skipped, self._collector.failures
-        facets = of_error(ending.error) | {PROJECT_FACET: project(self.context.manifest, skipped, failures)}
+        facets = of_error(ending.error) | {
+            PROJECT_FACET: project(self.context.manifest, self._namer, skipped, failures)
+        }
         return self._events.of_invocation(EventType(ending.outcome), ending.at, facets, skipped)
 
     def collect(self, results: Iterable[NodeResult]) -> list[JobRun]:

@@ -1,22 +1,21 @@
-"""The one exit. Whoever produced an event, it reaches a sink only through here, with `exclude` and `omit_facets`."""
+"""The one exit. Whoever produced an event, it reaches a sink only through here, and the outside only filtered."""
 
 import logging
-from collections.abc import Sequence
-from copy import deepcopy
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
-import msgspec
 from msgspec import structs
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.catalog.outbox.sender import Receipt
-from dbt_oci_lineage.events.event import RunEvent, with_run_facet, without_facets
-from dbt_oci_lineage.events.facets import FACTS_FACET, PROJECT_FACET, own_facet, without_our_own
+from dbt_oci_lineage.catalog.oci.payload import JobKey, job_of
+from dbt_oci_lineage.catalog.outbox.receipt import Receipt
+from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facts import PublishedJob
 from dbt_oci_lineage.events.files import read_events
 from dbt_oci_lineage.events.latest import Line, line_of
-from dbt_oci_lineage.pipeline.exclusion import Exclusion
 from dbt_oci_lineage.pipeline.report import RunReport
+from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.sinks.catalog import CatalogSink
 from dbt_oci_lineage.sinks.jsonl import JsonlSink
@@ -30,47 +29,49 @@ from dbt_oci_lineage.util.threads import Progress
 
 log = logging.getLogger(__name__)
 
-_ONLY_FOR_US = (PROJECT_FACET, FACTS_FACET)  # they name excluded tables, and are of no use elsewhere
-
 
 class Exit:
-    def __init__(self, settings: Settings, sinks: Sequence[Sink | None]) -> None:
-        self.settings = settings
-        self.exclusion = Exclusion(settings.exclude)
+    def __init__(self, privacy: Filter, sinks: Sequence[Sink | None]) -> None:
+        self.privacy, self.settings = privacy, privacy.settings
         self._sinks = [sink for sink in sinks if sink]
+        self._excluded_jobs: set[JobKey] = set()  # of this run
 
     @classmethod
     def to_every_sink(cls, settings: Settings) -> "Exit":
-        return cls(settings, [JsonlSink(), *_catalog_sinks(settings), OpenLineageSink.open(settings)])
+        privacy = Filter(settings)
+        return cls(privacy, [JsonlSink(), *_catalog_sinks(privacy), OpenLineageSink.open(settings)])
 
     @classmethod
     def to_the_catalog(cls, settings: Settings, names_every_producer: bool = False) -> "Exit":
         """For other producers, which may spread a run's datasets over its events, so that none counts as unchanged."""
-        return cls(settings, _catalog_sinks(replace(settings, send="all", live=False), names_every_producer))
+        privacy = Filter(replace(settings, send="all", live=False))
+        return cls(privacy, _catalog_sinks(privacy, names_every_producer))
+
+    def learn_earlier_runs(self, target: str | None, target_dir: Path | None) -> bool:
+        """False if other projects' tags matter, and cannot be read."""
+        shared = next((sink for sink in self._sinks if isinstance(sink, SharedCatalogSink)), None)
+        return teach(self.privacy, target_dir, (lambda: shared.lines_of_all_projects(target)) if shared else None)
 
     def begin_run(self, run: RunInfo) -> None:
-        if self.settings.exclude:
-            knows_all = self._learn_from_earlier_runs(run)
-            run = structs.replace(run, exclude=deepcopy(self.exclusion).apply)  # a copy, for the sender's thread
-            if not knows_all and not run.project:
-                cause = f"Shared state {self.settings.shared_state} cannot be used, and `exclude` needs its tags"
-                raise UserError(f"{cause}, so nothing was sent. `dbt-oci doctor` says why.")
-            if not knows_all:
-                self.exclusion.exclude_what_others_build()
+        if not self.learn_earlier_runs(run.target, run.target_dir) and not run.project:
+            cause = f"Shared state {self.settings.shared_state} cannot be used, and `exclude` needs its tags"
+            raise UserError(f"{cause}, so nothing was sent. `dbt-oci doctor` says why.")
         for sink in self._sinks:
             sink.begin_run(run)
 
     def store_provisional(self, events: Sequence[RunEvent]) -> None:
-        leaving = self.filtered(events)
+        leaving = self.privacy.new(events)
         for sink in self._sinks:
             if sink.is_outside:
                 sink.store_provisional(leaving)
 
     def send(self, events: Sequence[RunEvent]) -> list[RunEvent]:
         """Gives those that left."""
-        leaving = self.filtered(events)
+        leaving = self.privacy.new(events)
+        if len(leaving) < len(events):
+            self._excluded_jobs |= set(map(job_of, events)) - set(map(job_of, leaving))
         for sink in self._sinks:
-            sink.send(leaving if sink.is_outside else list(map(self._for_our_records, events)))
+            sink.send(leaving if sink.is_outside else events)
         return leaving
 
     def published_jobs(self) -> list[PublishedJob]:
@@ -83,6 +84,7 @@ class Exit:
             sink.flush(seconds)
 
     def end_run(self, run: RunInfo) -> None:
+        run, self._excluded_jobs = structs.replace(run, excluded_jobs=self._excluded_jobs), set()
         for sink in self._sinks:
             sink.end_run(run)
 
@@ -98,45 +100,23 @@ class Exit:
                 case Written(path, problem):
                     errors = (*report.errors, problem) if problem else report.errors
                     report = replace(report, events_file=report.events_file or path, errors=errors)
-        excluded, unmatched = len(self.exclusion.tables_met), tuple(map(str, self.exclusion.unmatched))
+        excluded, unmatched = self.privacy.tables_excluded, self.privacy.unmatched_patterns
         return replace(report, settings=self.settings, excluded_tables=excluded, unmatched_patterns=unmatched)
 
-    def filtered(self, events: Sequence[RunEvent]) -> list[RunEvent]:
-        """As they leave."""
-        for event in events:
-            self.exclusion.learn_event(event)
-        leaving = []
-        for event in events:
-            unwanted = [*self.settings.omit_facets, *(name for name in _ONLY_FOR_US if name in event.run.facets)]
-            if allowed := self.exclusion.apply(without_facets(event, unwanted)):
-                leaving.append(allowed)
-        return leaving
 
-    def _learn_from_earlier_runs(self, run: RunInfo) -> bool:
-        """False if other projects' tags matter, and cannot be read."""
-        lines: list[Line] | None = []
-        shared = next((sink for sink in self._sinks if isinstance(sink, SharedCatalogSink)), None)
-        if shared and not self.exclusion.needs_only_names:
-            lines = shared.lines_of_all_projects(run.target)
-        elif self.exclusion.follows_data and run.target_dir and (run.target_dir / EVENTS_FILE).exists():
-            # Only SQL shows what reads a table without `ref`, and this run may not include that model.
-            lines = list(map(line_of, read_events([run.target_dir / EVENTS_FILE], log.warning)))
-        for line in lines or ():
-            # This project's tags are in its manifest, and those in its earlier events may have been removed.
-            self.exclusion.learn_line(line, with_tags=not run.project or line.facts.project != run.project)
-        return lines is not None
-
-    def _for_our_records(self, event: RunEvent) -> RunEvent:
-        """Our own facets stay, and the facts go into one, since they could no longer be read from the others."""
-        omitted = without_our_own(self.settings.omit_facets)
-        if not omitted:
-            return event
-        facts = own_facet("facts", **msgspec.to_builtins(event.facts))
-        return with_run_facet(without_facets(event, omitted), FACTS_FACET, facts)
+def teach(privacy: Filter, target_dir: Path | None, read_shared: Callable[[], list[Line] | None] | None) -> bool:
+    """Give the filter what it needs of earlier runs. False if other projects' tags matter, and cannot be read."""
+    lines: list[Line] | None = []
+    if read_shared and (privacy.needs_tags or privacy.needs_earlier_runs):
+        lines = read_shared()
+    elif privacy.needs_earlier_runs and target_dir and (target_dir / EVENTS_FILE).exists():
+        lines = list(map(line_of, read_events([target_dir / EVENTS_FILE], log.warning)))
+    privacy.learn_earlier_runs(lines)
+    return lines is not None or not privacy.needs_tags
 
 
-def _catalog_sinks(settings: Settings, names_every_producer: bool = False) -> list[Sink | None]:
-    if settings.shares_state and (to := Destination.of(settings)):
-        shared = SharedCatalogSink(settings, to, names_every_producer)
+def _catalog_sinks(privacy: Filter, names_every_producer: bool = False) -> list[Sink | None]:
+    if privacy.settings.shares_state and (to := Destination.of(privacy.settings)):
+        shared = SharedCatalogSink(privacy, to, names_every_producer)
         return [shared.lineage, shared]  # in this order, so that one record holds an event for both
-    return [CatalogSink.open(settings, names_every_producer)]
+    return [CatalogSink.open(privacy, names_every_producer)]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from dbt_oci_lineage.dbt.model import Ending, Outcome
+from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.sources.parts import NodeResults, OpenConnection, Part, RunContext, Source
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facts import CHECKS, PublishedJob
@@ -63,6 +64,8 @@ class Publication:
                 self._open(self._source.settings)
             for part in self._source.parts:
                 self._add(part)
+            if not self._runs and self._exits and (project := self._source.project):
+                self._judge_backlog_without_a_run(project)
         except UserError as error:
             if not (self._runs or self._invocations):
                 self._close([], lambda *_: False)
@@ -96,13 +99,18 @@ class Publication:
 
     def jobs_with_excluded_tables(self, lineage: RunLineage) -> dict[PublishedJob, list[str]]:
         """Those that the catalog was sent before the tables were excluded, and has not been sent again."""
-        exclusion, found = self.exit.exclusion, {}
+        privacy, found = self.exit.privacy, {}
         for job in lineage.own_jobs(self.exit.published_jobs()):
             tables = job.node.tables or filter(None, [job.node.table])  # earlier releases stored only that one
-            names = [name for namespace, name in tables if exclusion.has_table(namespace, name)]
-            if job.key not in self._resent and (names or exclusion.has_node(job.node.unique_id)):
+            names = [name for namespace, name in tables if privacy.excludes_table(namespace, name)]
+            if job.key not in self._resent and (names or privacy.excludes_node(job.node.unique_id)):
                 found[job] = names
         return found
+
+    def _judge_backlog_without_a_run(self, project: Project) -> None:
+        target = project.target_if_known()
+        self.exit.privacy.speak_for(project.name_if_found, target, or_any_project=True)
+        self.exit.learn_earlier_runs(target, project.target_dir_if_found)
 
     def _open(self, settings: Settings) -> None:
         if not self._exits or settings != self.exit.settings:
@@ -122,9 +130,8 @@ class Publication:
         parent = self._invocations[-1].identity if self._invocations else None
         lineage = self.lineage_type(context, parent, self._pool, self._cache)
         self._open(context.settings)
-        if context.settings.exclude:
-            self.exit.exclusion.learn_tables(lineage.tables())
-            self.exit.exclusion.learn_nodes(lineage.nodes())
+        self.exit.privacy.speak_for(context.invocation.project_name or None, context.invocation.target)
+        self.exit.privacy.learn_manifest(lineage.nodes())
         if not parent:
             self.exit.begin_run(_run_info(context))
         self._invocations.append(lineage)
@@ -142,10 +149,9 @@ class Publication:
         if part.columns.fault:
             self._faults.append(part.columns.fault)
         jobs = lineage.final_jobs(part.columns)
-        if self.exit.exclusion.follows_data:  # a later job may show that an earlier one is downstream
+        if self.exit.privacy.follows_data:  # a later job may show that an earlier one is downstream
             all_jobs = list(jobs)
-            for event in _events(all_jobs):
-                self.exit.exclusion.learn_event(event)
+            self.exit.privacy.learn_events(_events(all_jobs))
             jobs = iter(all_jobs)
         self._send_jobs(jobs)
 

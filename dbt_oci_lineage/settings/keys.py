@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -86,8 +86,7 @@ class Settings:
     dbt: Path | None = _key(values.path, "The dbt executable")
 
     target: str | None = None  # None: no setting depends on it
-    # The destination of each target in the file, and under "" that of any other. None: it sends nothing.
-    routes: Mapping[str, str | None] = field(default_factory=dict)
+    targets: Mapping[str, "Settings"] = field(default_factory=dict)  # each in the file, and under "" any other
     origins: Mapping[str, str] = field(default_factory=dict)
     problems: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()  # these stop nothing
@@ -111,6 +110,14 @@ class Settings:
     def route(self) -> str | None:
         sends = self.catalog_id and self.data_asset_key and not (self.dry_run or self.sandbox)
         return f"{self.catalog_id}/{self.data_asset_key}" if sends else None
+
+    @property
+    def routes(self) -> dict[str, str | None]:
+        """The destination of each of `targets`. None: it sends nothing."""
+        return {name: settings.route for name, settings in self.targets.items()}
+
+    def under(self, target: str) -> "Settings":
+        return replace(self.targets.get(target, self.targets[""]), targets=self.targets) if self.targets else self
 
     @property
     def shares_state(self) -> bool:

@@ -67,17 +67,19 @@ def resolve(
                 _check_spelling(target, file, find_targets)
     except Exception as error:
         unread = str(error) if isinstance(error, UserError) else f"{FILE_NAME} could not be read: {one_line(error)}."
-    for config in openlineage.own_transports() if transports is None else transports:
-        own = {key: value for key, value in config.items() if key not in _TRANSPORT_KEYS}
-        common.append(_Layer(own, "the OpenLineage transport"))
+    try:
+        for config in openlineage.own_transports() if transports is None else transports:
+            own = {key: value for key, value in config.items() if key not in _TRANSPORT_KEYS}
+            common.append(_Layer(own, "the OpenLineage transport"))
+    except Exception as error:  # it names our transport, whose settings may hold something back
+        unread = f"The OpenLineage configuration could not be read: {one_line(error)}. Check openlineage.yml."
 
     def of(name: str | None) -> Settings:
         return _merge(
             [_Layer(flags, ""), _Layer(variables, ""), *of_targets.get(name or "", ()), *common], name, unread
         )
 
-    routes = {name: of(name).route for name in (*of_targets, "")} if of_targets else {}
-    return replace(of(target), routes=routes)
+    return replace(of(target), targets={name: of(name) for name in (*of_targets, "")} if of_targets else {})
 
 
 def _check_spelling(target: str, file: SettingsFile, find_targets: Callable[[], Collection[str]]) -> None:
@@ -113,8 +115,9 @@ def _merge(layers: Sequence[_Layer], target: str | None, unread: str | None) -> 
                 try:
                     if value not in (None, ""):
                         chosen[name] = _parse(name, value, layer)
-                except ValueError as error:
-                    problems.append(f"{layer.origin_and_line(written)} {error}.")
+                except Exception as error:  # dbt must run whatever the value is
+                    fault = error if isinstance(error, ValueError) else f"could not be read: {one_line(error)}"
+                    problems.append(f"{layer.origin_and_line(written)} {fault}.")
                     is_safe &= not KEYS[name].guards
             elif name == "exclude" and (lost := _lost_patterns(value, chosen.get(name, ()))):
                 replaced = f"{origins[name]} replaces {layer.origin_and_line(written)}"
@@ -149,7 +152,7 @@ def _guess(written: object, value: object) -> tuple[str, bool]:
 def _lost_patterns(replaced: object, chosen: Collection[Pattern]) -> str:
     try:
         return ", ".join(str(pattern) for pattern in patterns(replaced or "") if pattern not in chosen)
-    except ValueError:
+    except (ValueError, RecursionError):
         return "patterns that cannot be read"
 
 

@@ -18,7 +18,7 @@ class Transports(NamedTuple):
 
 def own_transports() -> tuple[Config, ...]:
     """The client takes half a second to import, and dbt waits for this, so it is loaded only if we are named."""
-    return transports().own if "dbt_oci_lineage" in configuration_text() else ()
+    return _configured().own if "dbt_oci_lineage" in configuration_text() else ()
 
 
 def configuration_text() -> str:
@@ -33,18 +33,23 @@ def configuration_text() -> str:
 def transports() -> Transports:
     import logging
 
-    from openlineage.client import OpenLineageClient
-    from openlineage.client.transport.noop import NoopConfig, NoopTransport
-
     try:
-        config = dict(OpenLineageClient(transport=NoopTransport(NoopConfig())).config.transport or {})
+        return _configured()
     except Exception as error:
         text = "The OpenLineage configuration is ignored: %s. Check openlineage.yml."
         logging.getLogger(__name__).warning(text, one_line(error))
         return Transports()
+
+
+def _configured() -> Transports:
+    from openlineage.client import OpenLineageClient
+    from openlineage.client.transport.noop import NoopConfig, NoopTransport
+
+    config = dict(OpenLineageClient(transport=NoopTransport(NoopConfig())).config.transport or {})
     own, others = _split(config) if config.get("type") else Transports()
-    if others is None and os.getenv("OPENLINEAGE_URL"):
-        others = (config.get("transports") or {}).get(OpenLineageClient.DEFAULT_URL_TRANSPORT_NAME)
+    # The client puts OPENLINEAGE_URL among the named transports, unless the user's file has a list in their place.
+    if others is None and os.getenv("OPENLINEAGE_URL") and isinstance(named := config.get("transports"), dict):
+        others = named.get(OpenLineageClient.DEFAULT_URL_TRANSPORT_NAME)
     return Transports(own, others)
 
 

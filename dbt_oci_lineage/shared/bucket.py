@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import time
 
 import msgspec
 from msgspec import Struct
@@ -11,14 +10,10 @@ from oci.object_storage import ObjectStorageClient
 from dbt_oci_lineage.catalog.oci import policy, replies
 from dbt_oci_lineage.catalog.oci.connection import Connection, Response
 from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
-from dbt_oci_lineage.catalog.oci.throttle import back_off
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.settings.values import BucketAddress
 from dbt_oci_lineage.shared.storage import PAGE, Storage
 from dbt_oci_lineage.util.errors import UserError
-
-_TRIES = 3
 
 
 class _Object(Struct):
@@ -35,6 +30,7 @@ class _ObjectStorage(Connection):
     service = "Object Storage"
     url_template = "https://objectstorage.{region}.{secondLevelDomain}"
     endpoint_key = "shared_state_endpoint"
+    repeats_unanswered_calls = True
 
 
 class Bucket(Storage):
@@ -86,15 +82,5 @@ class Bucket(Storage):
         needed = policy.to_write_shared_state if operation == "put_object" else policy.to_read_shared_state
         statement = needed(self._connection.credentials.kind, self._address.bucket)
         fix = f"Check that the bucket exists in this region, and that you have the IAM policy `{statement}`."
-        for attempt in range(1, _TRIES + 1):
-            response = self._connection.call(
-                operation, fix, self._address.namespace, self._address.bucket, *args, **options
-            )
-            # An object that was cut short on its way must not be taken for a damaged one.
-            body = response.content
-            if isinstance(body, bytes) and len(body) < int(response.headers.get("content-length", 0)):
-                response = Response(failure=Reply(Verdict.LATER, "The connection broke while an object was read."))
-            if not response.failure or response.failure.verdict is not Verdict.LATER or attempt == _TRIES:
-                break
-            time.sleep(response.failure.retry_after or back_off(attempt))
-        return response
+        place = self._address.namespace, self._address.bucket
+        return self._connection.call_with_retries(operation, fix, *place, *args, **options)

@@ -40,11 +40,11 @@ def copy_local_rows(shared: SharedOutbox, to: Destination, project: str | None, 
             for event in sorted(events, key=lambda event: (event.time, event.id)):
                 if event.state != State.PROVISIONAL and _may_take(event, project):
                     replaces = settings.send == "changes" and event.fingerprint and event.state == State.WAITING
-                    payload = replace(event, time=event.time + offset).payload(local.tables.body(event))
+                    payload = replace(event, time=event.time + offset).payload(*local.tables.body(event.id))
                     shared.put(to, [payload], Put.REPLACING if replaces else Put.FINAL)
                     shared.set_state(event)
                     copied.append(event)
-    except (UserError, OutboxFull, zlib.error) as error:
+    except (UserError, OutboxFull, zlib.error, ValueError) as error:
         log.warning("Some local events were not moved to shared state. `dbt-oci outbox flush` sends them. %s", error)
     return copied
 

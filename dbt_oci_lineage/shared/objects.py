@@ -12,7 +12,8 @@ from msgspec import Raw, Struct
 
 from dbt_oci_lineage.catalog.oci.payload import JobKey
 from dbt_oci_lineage.catalog.outbox.ledger import Import, RunStart
-from dbt_oci_lineage.catalog.outbox.tables import AnnotationRow, EventRow, LedgerRow, RunRow
+from dbt_oci_lineage.catalog.outbox.tables import AnnotationRow, EventRow, LedgerRow, RunRow, Tables
+from dbt_oci_lineage.events.facts import JobFacts
 from dbt_oci_lineage.events.latest import Line
 from dbt_oci_lineage.util.errors import UserError
 
@@ -58,6 +59,12 @@ class StoredEvent(Struct, frozen=True, omit_defaults=True):
     row: EventRow
     body: Raw
     replaces: bool = False  # its job's older events, as under `send: changes`
+    facts: JobFacts | None = None
+
+    @classmethod
+    def of(cls, row: EventRow, tables: Tables, *, replaces: bool = False) -> "StoredEvent":
+        body = tables.body(row.id)
+        return cls(row, Raw(body.json), replaces, body.facts)
 
 
 class Accepted(Struct, frozen=True, omit_defaults=True):
@@ -103,6 +110,7 @@ class Record(Content, frozen=True):
     changed: list[EventRow] = []
     removed: list[tuple[str, bytes]] = []  # destinations and digests
     imports: list[ImportEnded] = []
+    excluded: list[tuple[str, JobKey]] = []  # jobs whose failed imports no longer count, with their destinations
     sending: list[Sending] = []  # all that the writer may send before its next record
     lineage: Lineage | None = None
     cloud_runs: list[str] = []  # dbt Cloud's, which have been sent

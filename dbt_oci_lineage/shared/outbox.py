@@ -2,13 +2,12 @@
 
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from msgspec import Raw
 from msgspec.structs import replace
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.catalog.oci.payload import Payload
+from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
 from dbt_oci_lineage.catalog.oci.replies import Reply
 from dbt_oci_lineage.catalog.outbox.ledger import Import, RunStart
 from dbt_oci_lineage.catalog.outbox.storage import Put, State
@@ -45,7 +44,7 @@ class SharedOutbox(ReplayedOutbox):
         record = replace(
             record,
             at=self.now(),
-            stored=[StoredEvent(row, Raw(self.tables.body(row)), row.id in self._replacing) for row in new],
+            stored=[StoredEvent.of(row, self.tables, replaces=row.id in self._replacing) for row in new],
             changed=[row for key, row in after.items() if row != before.get(key, _as_first_stored(row))],
             removed=[key for key in before if key not in after and key not in accepted],
             sending=[
@@ -77,7 +76,7 @@ class SharedOutbox(ReplayedOutbox):
                 payload.type,
                 payload.time.timestamp(),
                 payload.fingerprint,
-                payload.facts,
+                payload.published_node,
             )
             self._record.accepted.append(Accepted(row, reply.job, reply.has_succeeded))
         super().accept(to, id, payload, reply)
@@ -93,6 +92,10 @@ class SharedOutbox(ReplayedOutbox):
     def note_import_ended(self, to: Destination, ended: Import, failure: str | None) -> None:
         self._record.imports.append(ImportEnded(to.key, ended, failure))
         super().note_import_ended(to, ended, failure)
+
+    def note_excluded(self, to: Destination, jobs: Collection[JobKey]) -> None:
+        self._record.excluded.extend((to.key, job) for job in jobs)
+        super().note_excluded(to, jobs)
 
     def learn(self, local: LedgerRow) -> None:
         self._record.local_ledger.append(local)

@@ -7,14 +7,13 @@ imported last, so the job counts as changed.
 from collections import defaultdict
 from collections.abc import Iterable
 
-from msgspec import Raw
 from msgspec.structs import replace
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.payload import JobKey
 from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
 from dbt_oci_lineage.catalog.outbox.storage import Outbox, Put
-from dbt_oci_lineage.catalog.outbox.tables import AnnotationRow, EventRow, LedgerRow, RunRow
+from dbt_oci_lineage.catalog.outbox.tables import AnnotationRow, Body, EventRow, LedgerRow, RunRow
 from dbt_oci_lineage.shared.lineage import latest_lineage
 from dbt_oci_lineage.shared.log import History
 from dbt_oci_lineage.shared.objects import FORMAT, Accepted, Record, Sending, StoredEvent, Summary, Writer
@@ -35,7 +34,7 @@ class ReplayedOutbox(Outbox):
         for key in {row.destination for row in rows}:
             self.address(Destination.with_key(key))
         for event in summary.events:
-            self.tables.write(event.row, bytes(event.body))
+            self.tables.write(event.row, Body(bytes(event.body), event.facts))
         for record in history.records:
             if record:
                 self._apply(record)
@@ -54,7 +53,7 @@ class ReplayedOutbox(Outbox):
             FORMAT,
             covers=covers,
             last_event_id=self.tables.last_event_id(),
-            events=[StoredEvent(row, Raw(self.tables.body(row))) for row in self.tables.rows(EventRow)],
+            events=[StoredEvent.of(row, self.tables) for row in self.tables.rows(EventRow)],
             ledger=self.tables.rows(LedgerRow),
             runs=self.tables.rows(RunRow),
             writers=self._writers,
@@ -105,11 +104,13 @@ class ReplayedOutbox(Outbox):
             self.tables.delete(self.tables.rows(EventRow, destination=key, digest=digest))
         for event in record.stored:
             how = Put.REPLACING if event.replaces else Put.FINAL
-            self.put(self._addressed(event.row.destination), [event.row.payload(bytes(event.body))], how)
+            self.put(self._addressed(event.row.destination), [event.row.payload(bytes(event.body), event.facts)], how)
         for row in record.changed:
             self.set_state(row)
         for ended in record.imports:
             self.note_import_ended(Destination.with_key(ended.destination), ended.keys, ended.failure)
+        for key, job in record.excluded:
+            self.note_excluded(Destination.with_key(key), [job])
         self._note_sending(record, writer)
 
     def _accept(self, accepted: Accepted, writer: Writer) -> None:

@@ -1,23 +1,25 @@
 """The sink for OCI Data Catalog."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
-from functools import partial
 
 from msgspec.structs import replace
 
 from dbt_oci_lineage.catalog.oci import payload
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.payload import JobKey
-from dbt_oci_lineage.catalog.outbox.backlog import review
 from dbt_oci_lineage.catalog.outbox.delivery import Delivery
-from dbt_oci_lineage.catalog.outbox.sender import Receipt
+from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.catalog.outbox.storage import Put
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facts import PublishedJob
+from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.sinks.sink import RunInfo, Sink
 from dbt_oci_lineage.util.threads import Progress, for_at_most
+
+log = logging.getLogger(__name__)
 
 
 class CatalogSink(Sink):
@@ -33,8 +35,9 @@ class CatalogSink(Sink):
         self._unchanged = self._unchanged_before = 0  # jobs so far, and before this run
 
     @classmethod
-    def open(cls, settings: Settings, names_every_producer: bool = False) -> "CatalogSink | None":
+    def open(cls, privacy: Filter, names_every_producer: bool = False) -> "CatalogSink | None":
         """None if the settings name nowhere to send to, or ask that nothing be sent."""
+        settings = privacy.settings
         if settings.dry_run:
             return None
         to = Destination.of(settings) if settings.is_safe_to_send else None
@@ -44,15 +47,26 @@ class CatalogSink(Sink):
 
             sandbox = Sandbox()
             to, credentials = sandbox.destination(settings.payload_encoding), sandbox.credentials()
-        return cls(Delivery(to, settings, credentials), settings, names_every_producer) if to else None
+        return cls(Delivery(to, privacy, credentials), settings, names_every_producer) if to else None
 
     def published_jobs(self) -> list[PublishedJob]:
-        return self.delivery.published_jobs()
+        with self.delivery.outbox() as outbox:
+            jobs = outbox.use(lambda store: store.ledger.jobs(outbox.to))
+            if outbox.is_unreadable:
+                cost = "dbt-oci cannot tell whether the catalog has deleted or excluded models"
+                log.warning("The outbox cannot be read, so %s.", cost)
+        return jobs
+
+    def withdraw(self, events: Iterable[RunEvent]) -> None:
+        """Forget the provisional forms of these."""
+        keys = [(event.run.run_id, event.event_type) for event in events]
+        with self.delivery.outbox() as outbox:
+            outbox.change(lambda store: store.withdraw(keys))
 
     def begin_run(self, run: RunInfo) -> None:
         self._has_news, self._unchanged_before = False, self._unchanged
-        self.delivery.note_run(run)
-        self.delivery.review_backlog(partial(review, self._settings, run.project, run.target, run.exclude))
+        with self.delivery.outbox() as outbox:
+            outbox.change(lambda store: store.note_run(outbox.to, run))
         if run.is_in_order:
             self.delivery.start()
 
@@ -70,11 +84,9 @@ class CatalogSink(Sink):
         self._unchanged += len(unchanged)
         news = [event for event in wanted if payload.job_of(event) not in unchanged]
         if unchanged:
-            self.delivery.withdraw([(e.run.run_id, e.event_type) for e in wanted if payload.job_of(e) in unchanged])
+            self.withdraw(event for event in wanted if payload.job_of(event) in unchanged)
         # An invocation's own events go only if another does, or if their import has failed.
-        self._has_news |= any(
-            not e.facts.is_invocation or self.delivery.has_failed_import(payload.job_of(e)) for e in news
-        )
+        self._has_news |= any(not e.facts.is_invocation or self._has_failed_import(payload.job_of(e)) for e in news)
         self._unsent += news
         if self._has_news:
             self._store(self._unsent, Put.REPLACING)
@@ -86,8 +98,11 @@ class CatalogSink(Sink):
 
     def end_run(self, run: RunInfo) -> None:
         self._unsent = []
-        if unchanged := self._unchanged - self._unchanged_before:
-            self.delivery.note_unchanged(unchanged)
+        with self.delivery.outbox() as outbox:
+            if unchanged := self._unchanged - self._unchanged_before:
+                outbox.change(lambda store: store.note_unchanged(unchanged))
+            if excluded := [job for job in run.excluded_jobs if self._has_failed_import(job)]:
+                outbox.change(lambda store: store.note_excluded(outbox.to, excluded))
 
     def close(self, progress: Progress) -> Receipt:
         self.delivery.wait(self._settings.timeout, progress)
@@ -97,11 +112,23 @@ class CatalogSink(Sink):
         return [event for event in events if event.event_type in self._settings.event_types]
 
     def _unchanged_jobs(self, events: Sequence[RunEvent]) -> set[JobKey]:
-        fingerprints: dict[JobKey, bytes] = {}
-        for event in events:
-            if found := payload.fingerprint(event, self._settings):
-                fingerprints[payload.job_of(event)] = found
-        return self.delivery.unchanged(fingerprints) if fingerprints else set()
+        """Those of which the catalog already has the same."""
+        seconds = self._settings.resend_after * 86_400
+        fingerprints = {
+            payload.job_of(event): fingerprint
+            for event in events
+            if (fingerprint := payload.fingerprint(event, self._settings))
+        }
+        with self.delivery.outbox() as outbox:
+            return outbox.use(
+                lambda store: {
+                    job for job, each in fingerprints.items() if store.ledger.holds(outbox.to, job, each, seconds)
+                }
+            )
+
+    def _has_failed_import(self, job: JobKey) -> bool:
+        with self.delivery.outbox() as outbox:
+            return outbox.use(lambda store: store.ledger.has_failed_import(outbox.to, job))
 
     def _store(self, events: Sequence[RunEvent], how: Put) -> None:
         payloads = [payload.prepare(event, self._settings, self._names_every_producer) for event in events]

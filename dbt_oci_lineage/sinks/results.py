@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from dbt_oci_lineage.catalog.outbox.sender import Receipt
+from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ A run writes its events to shared state before it sends them, and a receipt afte
 the run sends everything through the outbox in `state_dir`, which also holds its provisional events.
 """
 
+import contextlib
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,11 +15,11 @@ from msgspec import structs
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.outbox.delivery import Delivery
-from dbt_oci_lineage.catalog.outbox.sender import Receipt
+from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facts import PublishedJob
 from dbt_oci_lineage.events.latest import Line, line_of
-from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.shared.objects import Lineage
 from dbt_oci_lineage.shared.outbox import SharedOutbox
 from dbt_oci_lineage.shared.state import SharedState, Unavailable
@@ -62,13 +63,14 @@ class _Opened(NamedTuple):
 class SharedCatalogSink(Sink):
     """It opens shared state when it first needs it. After any failure it falls back on `state_dir` for good."""
 
-    def __init__(self, settings: Settings, to: Destination, names_every_producer: bool) -> None:
+    def __init__(self, privacy: Filter, to: Destination, names_every_producer: bool) -> None:
+        self._privacy, settings = privacy, privacy.settings
         self.lineage = LineageSink()
         self._settings, self._to, self._names_every_producer = settings, to, names_every_producer
         self._state = SharedState(settings)
         self._state.prepare()
         # Others may have sent anything, so the local ledger is never believed.
-        self._local = CatalogSink(Delivery(to, settings), replace(settings, resend_after=0), names_every_producer)
+        self._local = CatalogSink(Delivery(to, privacy), replace(settings, resend_after=0), names_every_producer)
         self._opened: _Opened | None = None
         self._problem: str | None = None  # why shared state is no longer used
         self._costs: dict[str, None] = {}  # what else the run lacks because of that
@@ -89,8 +91,9 @@ class SharedCatalogSink(Sink):
                 return self._state.lines(target)
         except Unavailable as error:
             self._fall_back(error)
-        cost = "Other projects' tags are not known, so tables that this project does not build are left out."
-        self._costs[cost] = None
+        if self._privacy.needs_tags:
+            cost = "Other projects' tags are not known, so tables that this project does not build are left out."
+            self._costs[cost] = None
         return None
 
     def published_jobs(self) -> list[PublishedJob]:
@@ -126,6 +129,7 @@ class SharedCatalogSink(Sink):
         self._write_and_send()
 
     def end_run(self, run: RunInfo) -> None:
+        self._run = run
         self._write_and_send(ends_run=True)
         if self._problem:
             self._local.end_run(run)
@@ -146,7 +150,7 @@ class SharedCatalogSink(Sink):
     def _open(self) -> _Opened:
         if not self._opened:
             outbox = self._state.open_outbox(self._to, self._project)
-            delivery = Delivery(self._to, self._settings, outbox=outbox)
+            delivery = Delivery(self._to, self._privacy, outbox=outbox)
             sink = CatalogSink(delivery, self._settings, self._names_every_producer, _offset(outbox))
             self._opened = _Opened(sink, outbox)
         return self._opened
@@ -159,7 +163,7 @@ class SharedCatalogSink(Sink):
         except Unavailable as error:
             self._fall_back(error)
             return
-        self._local.delivery.withdraw([(event.run.run_id, event.event_type) for event in self._events])
+        self._local.withdraw(self._events)
         self._events, self._is_run_recorded = [], True
         if not self._run or self._run.is_in_order:
             sink.delivery.start()
@@ -186,7 +190,8 @@ class SharedCatalogSink(Sink):
 
     def _write(self, sink: CatalogSink | None, outbox: SharedOutbox, sends: bool, has_just_read: bool = False) -> None:
         to = self._to if sends else None
-        record = sink.delivery.on_its_thread(lambda: outbox.next_record(to)) if sink else outbox.next_record(to)
+        with sink.delivery.outbox() if sink else contextlib.nullcontext():
+            record = outbox.next_record(to)
         if lines := [structs.replace(line, time=line.time + _offset(outbox)) for line in self.lineage.lines]:
             target = self._settings.target or None
             lineage = Lineage(None, target, lines)
@@ -201,7 +206,8 @@ class SharedCatalogSink(Sink):
         try:
             if self._local.delivery.close().has_own_left:  # provisional events whose final forms never came
                 sink.delivery.pause()
-                sink.delivery.on_its_thread(lambda: self._state.take_local_rows(outbox, self._to, self._project))
+                with sink.delivery.outbox():
+                    self._state.take_local_rows(outbox, self._to, self._project)
                 self._write(sink, outbox, sends=True)
         except Unavailable as error:
             self._problem = f"{error} Some events stay in the outbox in {self._settings.outbox_folder}."

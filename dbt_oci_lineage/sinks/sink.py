@@ -1,9 +1,10 @@
 """What every sink does. A sink only takes events, and tells the lineage code nothing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from dbt_oci_lineage.catalog.oci.payload import JobKey
 from dbt_oci_lineage.catalog.outbox.ledger import RunStart
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.sinks.results import SinkResult
@@ -14,13 +15,13 @@ class RunInfo(RunStart, frozen=True):
     target_dir: Path | None = None
     nodes: Collection[str] = ()  # all of the project's, by unique id
     is_in_order: bool = True  # False for events from files: none may leave until all are stored
-    exclude: Callable[[RunEvent], RunEvent | None] | None = None  # the exit's, for events that were stored earlier
+    excluded_jobs: Collection[JobKey] = ()  # at its end: those whose events the filter kept back
 
 
 class Sink(ABC):
     """Opened, used and closed by one thread."""
 
-    is_outside = True  # False for our own records, which hold excluded tables too
+    is_outside = True  # False for our own records, which hold excluded tables and omitted facets too
 
     def begin_run(self, run: RunInfo) -> None:
         """An invocation with no parent in the source is about to send its first event."""

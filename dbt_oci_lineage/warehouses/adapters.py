@@ -109,7 +109,6 @@ class Warehouse(Struct, frozen=True):
     # By alias: the namespace and the name that each attached database has when it is used directly.
     attachments: Callable[[Connection], Mapping[str, tuple[str, str]]] = lambda _: {}
     counts_rows: Callable[[str | None, str], bool] = lambda *_: True  # of a materialization in a language
-    column_query: str | None = None  # the first of the observer's queries, where it has a plan of its own
     service: Reader | None = None  # stands for the database in names, which are then spelled as stored
     quotes_seed_column: Callable[[str], bool] = lambda _: True  # by its header, unless `quote_columns` is set
     drops_views: bool = False  # dbt replaces a table or a view with `drop ... cascade`
@@ -163,9 +162,9 @@ WAREHOUSES = {
         lambda c: f"awsathena://athena.{c.get('region_name')}.amazonaws.com",
         symlink_namespace=_athena_glue,
     ),
-    "bigquery": Warehouse(RULES["bigquery"], lambda _: "bigquery", needs_connection=False, column_query="by_relation"),
+    "bigquery": Warehouse(RULES["bigquery"], lambda _: "bigquery", needs_connection=False),
     "clickhouse": Warehouse(RULES["clickhouse"], _server("clickhouse", 8123)),
-    "databricks": Warehouse(RULES["databricks"], lambda c: f"databricks://{_HOST(c)}", column_query="by_catalog_macro"),
+    "databricks": Warehouse(RULES["databricks"], lambda c: f"databricks://{_HOST(c)}"),
     "db2": Warehouse(DialectRules(), _server("db2", 50000)),
     "dremio": Warehouse(RULES["dremio"], _server("dremio")),
     "duckdb": Warehouse(
@@ -173,7 +172,6 @@ WAREHOUSES = {
         _duckdb,
         lambda _: "main",
         attachments=_duckdb_attachments,
-        column_query="by_duckdb_columns",
         type_names=_DUCKDB_TYPES,
     ),
     "fabric": Warehouse(RULES["fabric"], _server("fabric-warehouse"), lambda _: "dbo"),
@@ -186,7 +184,6 @@ WAREHOUSES = {
         lambda c: f"oracle://{oracle.locate(c).addresses}",
         _oracle_schema,
         counts_rows=oracle.counts_rows,
-        column_query="by_dictionary",
         service=lambda c: oracle.locate(c).service,
         quotes_seed_column=oracle.needs_quotes,
         quotes_sources=False,
@@ -197,7 +194,6 @@ WAREHOUSES = {
         RULES["postgres"],
         _server("postgres", 5432),
         _postgres_schema,
-        column_query="by_pg_attribute",
         type_names=_POSTGRES_TYPES,
         drops_views=True,
     ),
@@ -206,18 +202,16 @@ WAREHOUSES = {
         RULES["redshift"],
         _server("redshift", 5439),
         _postgres_schema,
-        column_query="by_redshift_catalog",
         drops_views=True,
     ),
     "snowflake": Warehouse(
         RULES["snowflake"],
         lambda c: f"snowflake://{fix_account_name(_first('account')(c))}",
-        column_query="by_relation",
         quotes_seed_column=lambda _: False,
         quotes_sources=False,
     ),
-    "spark": Warehouse(RULES["spark"], _spark, column_query="by_relation"),
-    "sqlserver": Warehouse(RULES["tsql"], _sql_server, lambda _: "dbo", column_query="by_relation"),
+    "spark": Warehouse(RULES["spark"], _spark),
+    "sqlserver": Warehouse(RULES["tsql"], _sql_server, lambda _: "dbo"),
     "synapse": Warehouse(RULES["tsql"], _server("sqlserver", 1433), lambda _: "dbo"),
     "teradata": Warehouse(DialectRules("teradata", has_databases=False), _server("teradata", 1025)),
     "trino": Warehouse(RULES["trino"], _server("trino", 8080)),

@@ -8,7 +8,7 @@ import pytest
 from support import runs
 from support.catalog import Answer
 from support.events import content, payload
-from support.nodes import node
+from support.nodes import node, result
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
@@ -175,7 +175,6 @@ def test_a_large_file_is_checked_after_a_sign_of_damage(open_outbox, tmp_path, m
 
 def test_format_2_opens_whole(site):
     (site.root / "state").mkdir()
-    (site.root / "state/outbox.lock").touch()
     with contextlib.closing(sqlite3.connect(site.root / "state/outbox.sqlite")) as database:
         database.executescript(Path(__file__).with_name("outbox_format_2.sql").read_text())
     report, sent = runs.run(
@@ -195,3 +194,19 @@ def test_the_ledger_is_bounded(tmp_path, monkeypatch):
             outbox.accept(TO, *outbox.put(TO, [each]), each, Reply(Verdict.ACCEPTED, job=("job", "execution")))
     with opened(tmp_path) as outbox:
         assert [each.job.name for each in outbox.ledger.open_imports(TO)] == ["job8", "job7", "job6"]
+
+
+def test_format_3_opens_whole_and_its_events_are_judged_without_their_facts(site):
+    (site.root / "state").mkdir()
+    with contextlib.closing(sqlite3.connect(site.root / "state/outbox.sqlite")) as database:
+        database.executescript(Path(__file__).with_name("outbox_format_3.sql").read_text())
+    assert len(site.outbox()) == 4
+    nodes = [node("kept"), node("write_offs", tags=("private",)), node("reader"), node("login")]
+    report, sent = runs.run(
+        site, nodes, [result(nodes[0])], settings=site.settings(exclude="tag:private"), sync="report"
+    )
+    assert sent == ["dbt-run-shop", "dbt-sync-shop", "kept", "login", "reader"]
+    assert "write_offs" not in json.dumps(site.received)
+    assert "password => *****" in json.dumps(site.received)
+    assert [entry["job_name"] for entry in site.outbox()] == ["db.main.shop.write_offs"]
+    assert report.stale_jobs == ("db.main.shop.deleted",)

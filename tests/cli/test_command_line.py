@@ -127,3 +127,13 @@ def test_a_terminal_gets_a_progress_bar_when_sending_takes_time(site):
     env = os.environ | site.env | {"TERM": "xterm"}
     subprocess.run(["dbt-oci", "publish", "events.json"], cwd=site.project, env=env, stderr=theirs, check=True)
     assert b"sending lineage" in os.read(ours, 100_000)
+
+
+@pytest.mark.parametrize(
+    "transports",
+    [[{"type": "dbt_oci_lineage.OciTransport"}], "dbt_oci_lineage.OciTransport", {"dbt_oci_lineage": 1}, 7],
+)
+def test_no_openlineage_configuration_stops_dbt(echo, transports):
+    config = {"transport": {"type": "composite", "transports": transports, "name": "dbt_oci_lineage"}}
+    echo.write({"openlineage.yml": json.dumps(config)})
+    assert echo.run("run", "--oci-dbt=./echo", env={"OPENLINEAGE_URL": echo.catalog.url}).code == 7

@@ -2,7 +2,7 @@ import json
 
 import pytest
 from support.catalog import Answer
-from support.events import payload
+from support.events import content, payload
 from support.nodes import node
 from support.runs import run
 
@@ -12,6 +12,7 @@ from dbt_oci_lineage.catalog.outbox.delivery import Delivery
 from dbt_oci_lineage.catalog.outbox.ledger import KEPT_RUNS, RunStart
 from dbt_oci_lineage.catalog.outbox.storage import Put, opened
 from dbt_oci_lineage.commands import status
+from dbt_oci_lineage.privacy.filter import Filter
 
 BASE, OTHER = node("base"), node("other")
 WHOLE = "dbt-run-shop"
@@ -35,13 +36,13 @@ def failing(site):
 
 
 def failures(site):
-    return [(each.job_name, each.message) for each in status.read(site.settings(), "shop").failed_imports]
+    return [(each.job_name, each.message) for each in status.read(site.dbt_project()).failed_imports]
 
 
 def test_each_run_is_credited_with_its_own_events_whoever_sent_them(site):
     site.catalog.script = lambda *_: Answer.error(404, "NotFound")
     run(site, [BASE], command="seed")
-    assert [(r.accepted, r.waiting) for r in status.read(site.settings(), "shop").runs] == [(0, 2)]
+    assert [(r.accepted, r.waiting) for r in status.read(site.dbt_project()).runs] == [(0, 2)]
     site.catalog.script = lambda e, _: Answer.error(400, "Bad") if e["job"]["name"].endswith("other") else None
     run(site, [OTHER])
     run(site, [BASE], settings=site.settings(send="changes"), command="build")
@@ -56,7 +57,7 @@ def test_each_run_is_credited_with_its_own_events_whoever_sent_them(site):
 
 def test_under_the_least_policy_it_stops_asking_and_without_a_catalog_it_still_answers(site):
     run(site, [node(f"model_{number}") for number in range(9)])
-    found = status.read(site.settings(concurrency=2), None)
+    found = status.read(site.dbt_project(concurrency=2))
     assert found.open_imports == 10
     assert len(site.catalog.calls) == 2
     assert found.failed_imports == []
@@ -83,7 +84,7 @@ def test_a_failed_import_is_sent_again_and_a_success_clears_it(site, failing, jo
 def test_the_same_event_gets_a_new_retry_token_after_its_import_failed(site, failing):
     failing.add("job")
     for _ in range(2):
-        delivery = Delivery(Destination.of(site.settings()), site.settings())
+        delivery = Delivery(Destination.of(site.settings()), Filter(site.settings()))
         delivery.store([payload()], Put.FINAL)
         delivery.wait(10, lambda *_: True)
         assert delivery.close().accepted == 1
@@ -102,10 +103,10 @@ def test_a_target_that_does_not_publish_shows_the_one_that_does(site):
 
 def test_the_sandbox_keeps_its_runs_apart(site):
     run(site, [BASE], settings=site.settings(sandbox=True))
-    found = status.read(site.settings(sandbox=True), "shop")
+    found = status.read(site.dbt_project(sandbox=True))
     assert [each.accepted for each in found.runs] == [2]
     assert found.succeeded_imports == 2
-    assert status.read(site.settings(), "shop").runs == []
+    assert status.read(site.dbt_project()).runs == []
 
 
 def test_the_list_of_runs_is_bounded(site):
@@ -136,3 +137,17 @@ def test_an_answer_that_says_the_import_succeeded_clears_the_failure(site, faili
     site.catalog.script = lambda *_: Answer(200, done, keeps_event=True)
     run(site, [BASE])
     assert failures(site) == []
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_failed_import_no_longer_counts_once_its_table_is_excluded(site, failing, is_shared):
+    failing |= {"base", "payroll"}
+    site.env["DBT_OCI_SHARED_STATE"] = str(site.root / "shared") if is_shared else ""
+    foreign = json.dumps(content("payroll", outputs=[{"namespace": "db", "name": "hr.salaries"}])).encode()
+    run(site, [BASE, OTHER])
+    site.call("publish", "-", stdin=foreign)
+    assert site.call("status").code == 1
+    site.env["DBT_OCI_EXCLUDE"] = "base,hr.*"
+    assert [job for job, _ in failures(site)] == ["payroll"]
+    site.call("publish", "-", stdin=foreign)
+    assert site.call("status").code == 0

@@ -1,5 +1,5 @@
-import re
 import json
+import re
 from urllib.parse import quote, quote_plus
 
 import jinja2
@@ -169,7 +169,7 @@ STATEMENTS = [
     "create user loader identified with sha256_password by «'tiger-1'»",
     "create table t using jdbc options ('user' = 'scott', 'password' = «'tiger-1'»)",
     "SET spark.hadoop.fs.s3a.secret.key=«abc/def»",
-    "select http_post('{\"api_key\": «\"abc-def\"»}')",
+    'select http_post(\'{"api_key": «"abc-def"»}\')',
 ]
 
 

@@ -152,12 +152,6 @@ def test_after_an_old_run_is_sent_again_the_catalog_is_not_believed_to_hold_it(s
     assert send() == []
 
 
-def test_after_an_earlier_release_has_run_the_ledger_is_not_believed(site, send):
-    (site.root / "state/outbox.lock").touch()  # all that it leaves, since it refuses a newer outbox
-    assert send() == ["base", "base.test", WHOLE, "other"]
-    assert send() == []
-
-
 def test_a_full_refresh_overwrites_and_is_no_change(site):
     site.env["DBT_OCI_SEND"] = "changes"
     log = node("log", config={"materialized": "incremental"}, description="Each ride.")

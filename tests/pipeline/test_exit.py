@@ -1,6 +1,7 @@
 """Omitting a facet changes what is in an event, and nothing that is decided about it."""
 
 import json
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -8,7 +9,6 @@ from support.events import assert_valid, content, writers
 from support.nodes import node, result
 from support.runs import run
 
-from dbt_oci_lineage.dbt.model import Outcome
 from dbt_oci_lineage.events.files import read_events
 from dbt_oci_lineage.graph.reading import graph_of
 from dbt_oci_lineage.sinks.jsonl import JsonlSink
@@ -49,29 +49,23 @@ def test_a_tag_still_excludes_in_a_run_and_from_the_file(omitting):
     assert "main.base" not in json.dumps(omitting.received)
 
 
-def test_the_file_obeys_too_and_still_gives_the_graph(omitting):
-    run(omitting, NODES, [result(BASE), result(TOP, "error", Outcome.FAIL)])
-    text = omitting.events_file.read_text()
-    assert [name for name in OMITTED if f'"{name}":{{' in text] == ["dbt_oci"]
-    assert_valid(list(map(json.loads, text.splitlines())))
-    graph = graph_of(read_events([omitting.events_file], pytest.fail), pytest.fail)
+def test_the_facts_that_are_read_back_are_those_that_were_made(omitting, monkeypatch):
+    made, send = [], JsonlSink.send
+    monkeypatch.setattr(JsonlSink, "send", lambda sink, events: (made.extend(events), send(sink, events)))
+    skipped = node("skipped", TOP)
+    run(omitting, [*NODES, skipped], [*RESULTS, replace(result(skipped, "skipped"), outcome=None)])
+    assert len(made) == 12
+    assert_valid(list(map(json.loads, omitting.events_file.read_text().splitlines())))
+    read = [event.facts for event in read_events([omitting.events_file], pytest.fail)]
+    assert read == [replace(event.facts, warehouse=None, declared_tests=()) for event in made]
+
+
+def test_a_file_that_release_0_1_wrote_without_some_facets_still_gives_the_graph():
+    graph = graph_of(read_events([Path(__file__).with_name("omitted_facets.jsonl")], pytest.fail), pytest.fail)
     assert {table.node: table.status for table in graph.tables.values()} == {
         BASE.unique_id: "built",
         TOP.unique_id: "failed",
     }
-
-
-@pytest.mark.parametrize("omitted", [[], OMITTED])
-def test_the_facts_that_are_read_back_are_those_that_were_made(site, monkeypatch, omitted):
-    made, send = [], JsonlSink.send
-    monkeypatch.setattr(JsonlSink, "send", lambda sink, events: (made.extend(events), send(sink, events)))
-    skipped = node("skipped", TOP)
-    results = [*RESULTS, replace(result(skipped, "skipped"), outcome=None)]
-    run(site, [*NODES, skipped], results, settings=site.settings(omit_facets=omitted))
-    assert len(made) == 12
-    in_no_facet = {} if omitted else {"warehouse": None, "declared_tests": ()}
-    read = [event.facts for event in read_events([site.events_file], pytest.fail)]
-    assert read == [replace(event.facts, **in_no_facet) for event in made]
 
 
 def test_another_producers_facets_are_omitted_too(site):

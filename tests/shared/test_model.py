@@ -21,10 +21,11 @@ from support.events import content
 
 from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
 from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_ID, DATA_ASSET_KEY
-from dbt_oci_lineage.catalog.outbox import delivery, sender
+from dbt_oci_lineage.catalog.outbox import delivery, order
 from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent, parse_event
 from dbt_oci_lineage.events.facts import JobFacts, JobType
 from dbt_oci_lineage.pipeline import exit as exits
+from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.shared import objects, timed
 from dbt_oci_lineage.shared.replay import SENDING_SECONDS
@@ -91,8 +92,10 @@ class Process(threading.Thread):
 
     def publish(self):
         settings = replace(SETTINGS, state_dir=self.machine.folder, send="all" if self.foreign else "changes")
-        self.sinks = exits._catalog_sinks(settings)
-        exit, now = exits.Exit(settings, self.sinks), datetime.fromtimestamp(time.time(), timezone.utc)
+        privacy = Filter(settings)
+        privacy.speak_for("shop", "prod")
+        self.sinks = exits._catalog_sinks(privacy)
+        exit, now = exits.Exit(privacy, self.sinks), datetime.fromtimestamp(time.time(), timezone.utc)
         run = RunInfo(now, "run", "prod", None if self.foreign else "shop", nodes=[f"model.shop.{job}" for job in JOBS])
         events = [parse_event(content(name)) for name in self.foreign]
         events = events or [built(job, version, now) for job, version in self.versions.items()]
@@ -231,8 +234,8 @@ def test_after_a_last_clean_run_the_catalog_equals_the_project_and_no_event_is_l
     monkeypatch.setattr(timed, "Folder", lambda _: world)
     monkeypatch.setattr(delivery, "_connect", lambda *_: world)
     monkeypatch.setattr(delivery, "_POLL_SECONDS", 0)
-    monkeypatch.setattr(sender, "_RECHECK_SECONDS", 0.002)
-    for module in (threads, delivery, sender):
+    monkeypatch.setattr(order, "RECHECK_SECONDS", 0.002)
+    for module in (threads, delivery):
         monkeypatch.setattr(module, "start_thread", lambda _: False)
     for step in range(1, STEPS_IN_A_HISTORY + 1):
         world.step()

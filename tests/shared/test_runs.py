@@ -36,7 +36,7 @@ def pod(site, nodes=NODES, results=None, **settings):
 
 def test_a_new_machine_sends_only_changes_and_can_undo_anothers(site, bucket):
     assert [pod(site, nodes)[1] for nodes in (NODES, NODES, EDITED, NODES)] == [ALL, [], [WHOLE, "top"], [WHOLE, "top"]]
-    assert [each.accepted for each in status.read(site.forget().settings(), "shop").runs] == [2, 2, 0, 3]
+    assert [each.accepted for each in status.read(site.forget().dbt_project()).runs] == [2, 2, 0, 3]
 
 
 def test_events_are_in_the_bucket_before_they_are_sent(site, bucket):
@@ -166,7 +166,7 @@ def test_turning_it_on_keeps_the_ledger_the_runs_and_the_outbox(site, bucket):
     report, sent = run(site.forget(), NODES, [result(BASE)], sync="report")
     assert sent == [WHOLE, "top"]
     assert report.stale_jobs == ("db.main.shop.deleted",)
-    assert len(status.read(site.settings(), "shop").runs) == 4
+    assert len(status.read(site.dbt_project()).runs) == 4
 
 
 @pytest.mark.parametrize("setting", [{"sandbox": True}, {"dry_run": True}, {"catalog_id": "", "data_asset_key": ""}])
@@ -175,11 +175,11 @@ def test_only_a_target_that_publishes_writes(site, bucket, setting):
     assert bucket.requests == []
 
 
-def test_it_holds_excluded_tables_and_no_omitted_facet(site, bucket):
+def test_it_holds_excluded_tables_and_omitted_facets(site, bucket):
     pod(site, exclude="tag:private", omit_facets="sql")
     lines = SharedState(site.settings()).lines("dev")
     assert [line.job_name for line in lines if line.facts.builds] == ["db.main.shop.base", "db.main.shop.top"]
-    assert not any(b"select" in gzip.decompress(stored) for stored in bucket.objects.values())
+    assert any(b"select 1 as id" in bytes(line.body) for line in lines)
 
 
 def test_another_projects_tags_exclude_its_tables_and_without_them_no_source_is_sent(site, bucket):
@@ -222,7 +222,7 @@ def test_a_failed_import_that_one_machine_sees_is_sent_again_by_another(site, bu
         "lifecycleState": "FAILED",
         "errorMessage": "No",
     }
-    assert len(status.read(site.forget().settings(), "shop").failed_imports) == 3
+    assert len(status.read(site.forget().dbt_project()).failed_imports) == 3
     assert pod(site)[1] == ALL
 
 

@@ -13,7 +13,7 @@ from dbt_oci_lineage.util.threads import carry_on
 from support.nodes import invocation, manifest, result
 
 
-def run(site, nodes, results=None, columns=None, settings=None, is_killed=False, sync=None, **about):
+def run(site, nodes, results=None, columns=None, settings=None, is_killed=False, sync=None, error=None, **about):
     """Results while dbt runs, then the warehouse's columns. Gives the report, and the jobs that the catalog got.
 
     `sync` makes it a sync, which with "retire" retires stale jobs.
@@ -27,7 +27,10 @@ def run(site, nodes, results=None, columns=None, settings=None, is_killed=False,
     context = RunContext(
         settings, invocation(str(uuid.uuid4()), **about), manifest(*nodes), site.events_file.parent, selected=selected
     )
-    rest = [NodeResults((), WarehouseColumns(reported)), Ending(Outcome.COMPLETE, now)]
+    rest = [
+        NodeResults((), WarehouseColumns(reported)),
+        Ending(Outcome.FAIL if error else Outcome.COMPLETE, now, error),
+    ]
     source = Source(settings, [context, NodeResults(tuple(results)), *([] if is_killed else rest)])
     report = SyncPublication(source, carry_on, retires=sync == "retire").run() if sync else publish(source)
     return report, sorted(event["job"]["name"].removeprefix("db.main.shop.") for event in site.received[before:])

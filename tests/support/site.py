@@ -2,21 +2,28 @@
 
 import contextlib
 import json
+import logging
 import os
 import re
 import shutil
 import signal
 import subprocess
+import sys
 import textwrap
 import time
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import duckdb
+from click.testing import CliRunner
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_ID, DATA_ASSET_KEY, IDENTITY
+from dbt_oci_lineage.cli import entry, messages
+from dbt_oci_lineage.dbt.command import DbtCommand
+from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.settings.layers import resolve
 from support.catalog import ScriptedCatalog
 
@@ -47,6 +54,16 @@ def _set_signals(sigint):
     """A shell's background job ignores SIGINT, and nohup ignores SIGHUP. So would their children."""
     signal.signal(signal.SIGINT, sigint)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+@contextlib.contextmanager
+def _own_messages():
+    """A command sets up logging for its whole process, and says each warning once."""
+    with mock.patch.object(messages, "_HANDLER", messages._Handler()) as handler:
+        yield
+    for name in ("dbt_oci_lineage", "openlineage.client.transport"):
+        logging.getLogger(name).removeHandler(handler)
+        logging.getLogger(name).setLevel(logging.NOTSET)
 
 
 @dataclass
@@ -98,6 +115,11 @@ class Site:
     def settings(self, **changes):
         variables = {name: value for name, value in self.env.items() if name.startswith("DBT_OCI_")}
         return resolve(changes, transports=[variables])
+
+    def dbt_project(self, **changes):
+        """As a command that is run in the project's folder would find it."""
+        variables = {name: value for name, value in self.env.items() if name.startswith("DBT_OCI_")}
+        return Project(DbtCommand((f"--project-dir={self.project}",), flags=changes | variables))
 
     def forget(self):
         """As a new container has: no `state_dir` and no `target/`."""
@@ -171,11 +193,32 @@ class Site:
     def finish(self, process):
         code = process.wait(180)
         stdout, stderr = (process.output.with_suffix(suffix).read_text() for suffix in (".out", ".err"))
+        return self._ended(code, stdout, stderr, process.received_before)
+
+    def _ended(self, code, stdout, stderr, received_before):
         lines = self.events_file.read_bytes().splitlines() if self.events_file.exists() else []
         assert "dbt_oci_lineage/" not in stderr, stderr  # as a traceback of ours would say
         assert "A test tried to reach" not in stderr, stderr
         assert "a bug in dbt-oci" not in stderr, stderr
-        return Run(code, stdout, stderr, list(map(json.loads, lines)), self.received[process.received_before :])
+        return Run(code, stdout, stderr, list(map(json.loads, lines)), self.received[received_before:])
+
+    def call(self, *args, env=None, cwd=None, stdin=b""):
+        """As `run`, but in this process, which is far quicker. It is for our own commands that do not start dbt."""
+        before, here = len(self.received), Path.cwd()
+        environment = {name: value and str(value) for name, value in (self.env | (env or {})).items()}
+        (typed := self.root / "typed").write_bytes(stdin)
+        with _own_messages(), CliRunner().isolation(env=environment) as streams, typed.open() as sys.stdin:
+            os.chdir(cwd or self.project)
+            try:
+                entry.main(list(map(str, args)))
+            except SystemExit as ending:
+                code = ending.code or 0
+            finally:
+                os.chdir(here)
+            sys.stdout.flush()
+            sys.stderr.flush()
+            stdout, stderr = (stream.getvalue().decode() for stream in streams[:2])
+        return self._ended(code, stdout, stderr, before)
 
     def run(self, *args, **options):
         return self.finish(self.start(*args, **options))
@@ -186,4 +229,4 @@ class Site:
         process.wait()
 
     def outbox(self):
-        return json.loads(self.run("outbox", "list", "--json").stdout)
+        return json.loads(self.call("outbox", "list", "--json").stdout)

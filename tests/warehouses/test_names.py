@@ -65,12 +65,6 @@ def test_namespaces_that_dbt_ol_lacks_or_writes_differently(adapter, profile, na
     assert warehouse_for(adapter).namespace(profile) == namespace
 
 
-def test_the_observers_column_queries_are_those_of_the_table():
-    declared = {adapter: warehouse.column_query for adapter, warehouse in WAREHOUSES.items() if warehouse.column_query}
-    first = {adapter: plan.queries[0].ask for adapter, plan in PLANS.items()}
-    assert {adapter: getattr(ask, "func", ask).__name__ for adapter, ask in first.items()} == declared
-
-
 def test_the_observer_spells_names_as_the_table_does_wherever_case_matters():
     for adapter, warehouse in WAREHOUSES.items():
         rules, fold = warehouse.rules, PLANS.get(adapter, ANY_ADAPTER).fold

@@ -5,20 +5,24 @@ import json
 import os
 import re
 import threading
+import time
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import oci
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dbt_oci_lineage import __version__
 from dbt_oci_lineage.catalog.oci import auth, replies
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
+from dbt_oci_lineage.catalog.oci.throttle import Turns, back_off
 from dbt_oci_lineage.settings.keys import how_to_set
 from dbt_oci_lineage.util.errors import UserError
 
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS, _MAX_WAIT_SECONDS = 10, 10.0
+_TRIES, _TRIES_WHEN_THROTTLED = 3, 8
 _NETWORK_ERRORS = (oci.exceptions.RequestException, oci.exceptions.ConnectTimeout, OSError)
 # The SDK demands a well-formed API key in the config even when it is given a signer, which is all that it uses.
 _PLACEHOLDERS = {"user": "ocid1.user.oc1..a", "tenancy": "ocid1.tenancy.oc1..a", "key_content": "-", "region": "-"}
@@ -37,6 +41,7 @@ class Connection:
     service: ClassVar[str]  # as messages call it
     url_template: ClassVar[str]
     endpoint_key: ClassVar[str]  # the setting
+    repeats_unanswered_calls: ClassVar[bool] = False  # only where every call is safe to repeat
 
     def __init__(
         self,
@@ -52,7 +57,7 @@ class Connection:
             destination, self.credentials.region, self.credentials.tenancy
         )
         self._token_version = self._current_token_version()
-        self._lock = threading.Lock()
+        self._lock, self._turns = threading.Lock(), Turns(connections)
         self._sdk = self.sdk_type(
             dict(_CONFIG),
             signer=self.credentials.signer,
@@ -86,7 +91,29 @@ class Connection:
             return Response(headers=error.headers, failure=failure, error_code=error.code)
         except _NETWORK_ERRORS as error:
             return Response(failure=replies.from_network(error, self.endpoint))
+        if isinstance(content, bytes) and len(content) < int(response.headers.get("content-length", 0)):
+            return Response(failure=Reply(Verdict.LATER, "The connection broke while an object was read."))
         return Response(content, response.headers)
+
+    def call_with_retries(
+        self, operation: str, if_denied: str, *args: object, tries: Any = _TRIES, **options: object
+    ) -> Response:
+        """As `call`, but it waits for its turn among our threads, and tries again after a passing fault."""
+        attempt = 0
+        while True:
+            attempt += 1
+            began_at, failure = self._turns.begin(), None
+            try:
+                response = self.call(operation, if_denied, *args, **options)
+                if (failure := response.failure) and failure.retry_after:
+                    failure = replace(failure, retry_after=min(failure.retry_after, _MAX_WAIT_SECONDS))
+            finally:
+                self._turns.end(failure, began_at)
+            if not (failure and failure.verdict is Verdict.LATER and (failure.status or self.repeats_unanswered_calls)):
+                return response
+            if attempt >= (_TRIES_WHEN_THROTTLED if failure.status == 429 else tries):
+                return response
+            time.sleep(min(failure.retry_after or back_off(attempt), _MAX_WAIT_SECONDS))
 
     def _renew_if_replaced(self) -> None:
         with self._lock:

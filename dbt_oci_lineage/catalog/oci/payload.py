@@ -6,10 +6,21 @@ from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dbt_oci_lineage.catalog.outbox import changes
-from dbt_oci_lineage.events.event import SPEC_URL, RunEvent, encode_event, parse_event, with_run_facet, without_facets
+from dbt_oci_lineage.events.event import (
+    SPEC_URL,
+    RunEvent,
+    encode_event,
+    parse_event,
+    typed_event,
+    with_run_facet,
+    without_facets,
+)
 from dbt_oci_lineage.events.facets import PRODUCER, Json, section
+from dbt_oci_lineage.events.facts import JobFacts, PublishedNode
+from dbt_oci_lineage.privacy.filter import Filter, Held
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.enums import EventType
 
@@ -31,8 +42,9 @@ class Payload(Struct, frozen=True):
     body: bytes
     retries: int = 0  # since it was first rejected
     fingerprint: bytes | None = None  # of a closing event of ours
-    facts: str | None = None  # its PublishedNode, as the ledger stores it
+    published_node: str | None = None  # as the ledger stores it
     failed_imports: int = 0  # of its job, ever
+    facts: JobFacts | None = None  # None: release 0.1.0 stored it
 
 
 def prepare(event: RunEvent, settings: Settings, names_every_producer: bool = False) -> Payload:
@@ -41,7 +53,6 @@ def prepare(event: RunEvent, settings: Settings, names_every_producer: bool = Fa
         name = event.facts.project or event.job.namespace
     if name and "debug" not in map(str.lower, settings.omit_facets):
         event = _with_application_name(event, name)
-    node = changes.published_node(event)
     return Payload(
         job_of(event),
         event.run.run_id,
@@ -49,8 +60,22 @@ def prepare(event: RunEvent, settings: Settings, names_every_producer: bool = Fa
         event.event_time,
         encode_event(event),
         fingerprint=fingerprint(event, settings),
-        facts=msgspec.json.encode(node).decode() if node else None,
+        published_node=_published_node(event),
+        facts=event.facts,
     )
+
+
+def filtered(stored: Payload, privacy: Filter, *, is_followed: bool) -> Payload | Held | None:
+    """What may be sent of it now. Its body, and so its retry token, changes only if the filter takes something out."""
+    content = msgspec.json.decode(stored.body)
+    event = replace(typed_event(content), facts=stored.facts or _facts_in(content, stored.published_node))
+    allowed = privacy.stored(event, is_followed=is_followed)
+    if not isinstance(allowed, RunEvent):
+        return allowed
+    if allowed == event:
+        return stored
+    published_node = stored.published_node and _published_node(allowed)
+    return replace(stored, body=encode_event(allowed), fingerprint=None, published_node=published_node)
 
 
 def job_of(event: RunEvent) -> JobKey:
@@ -71,6 +96,32 @@ def encode(body: bytes, encoding: str) -> str:
 
 def without_code(body: bytes) -> bytes:
     return encode_event(without_facets(parse_event(msgspec.json.decode(body)), ("sql", "sourceCode")))
+
+
+def _published_node(event: RunEvent) -> str | None:
+    node = changes.published_node(event)
+    return msgspec.json.encode(node).decode() if node else None
+
+
+def _facts_in(content: Json, published_node: str | None) -> JobFacts:
+    """Of an event that was stored without its facts, and perhaps without the facets that tell them."""
+    event = parse_event(content, is_masked=True)
+    if not published_node:
+        is_empty = event.is_ours and not (event.job.facets or event.inputs or event.outputs)
+        return replace(event.facts, retires=event.facts.retires or is_empty)
+    node = msgspec.json.decode(published_node, type=PublishedNode)
+    outputs = [
+        replace(t, node=node.unique_id) if (t.namespace, t.name) == node.table else t for t in event.facts.outputs
+    ]
+    return replace(
+        event.facts,
+        project=node.project,
+        target=node.target,
+        node=node.unique_id,
+        relation=node.relation,
+        warehouse=node.warehouse,
+        outputs=tuple(outputs),
+    )
 
 
 def _with_application_name(event: RunEvent, name: str) -> RunEvent:

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
-import time
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 from oci.data_catalog.models import CreateDataAssetDetails, FetchEntityLineageDetails
 
 from dbt_oci_lineage.catalog.oci import policy
 from dbt_oci_lineage.catalog.oci.client import Client
 from dbt_oci_lineage.catalog.oci.connection import Response
 from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.catalog.oci.replies import Verdict
 from dbt_oci_lineage.catalog.oci.sandbox import Sandbox
 from dbt_oci_lineage.catalog.oci.sandbox_harvest import SandboxHarvest
-from dbt_oci_lineage.catalog.oci.throttle import Turns, back_off
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import one_line
@@ -28,9 +23,7 @@ T = TypeVar("T")
 R = TypeVar("R", bound="Resources")
 
 PROVIDER_TYPE = "Custom Lineage Provider"
-_TRIES, _MAX_WAIT_SECONDS = 3, 10.0
 _PAGE = 1000
-_TRIES_WHEN_THROTTLED = 8
 _ASSET_READS = ("list_data_assets", "get_data_asset", "list_folders", "list_entities", "fetch_entity_lineage")
 
 
@@ -137,9 +130,8 @@ class Resources:
     # By the SDK's method. Any other needs READ_CATALOGS.
     rights = dict.fromkeys(_ASSET_READS, policy.READ_ASSETS) | {"create_data_asset": policy.MANAGE_ASSETS}
 
-    def __init__(self, client: Client, catalog_id: str | None = None, concurrency: int = 1) -> None:
+    def __init__(self, client: Client, catalog_id: str | None = None) -> None:
         self.client = client
-        self._turns = Turns(concurrency)
         self._id = catalog_id or client.destination.catalog_id
 
     @classmethod
@@ -149,7 +141,7 @@ class Resources:
         if settings.sandbox:
             sandbox = Sandbox(harvest=harvest)
             to, credentials = sandbox.destination(settings.payload_encoding), sandbox.credentials()
-        return cls(Client(to, settings.concurrency, credentials, settings.timeout), None, settings.concurrency)
+        return cls(Client(to, settings.concurrency, credentials, settings.timeout))
 
     def catalogs(self, compartment: str) -> list[Catalog]:
         pages = self._pages("list_catalogs", list[Catalog], compartment)
@@ -204,34 +196,15 @@ class Resources:
             seen.add(page)
             filters["page"] = page
 
-    def _one(
-        self, operation: str, shape: type[T], *args: object, tries: Any = _TRIES, **options: object
-    ) -> tuple[T, Response]:
+    def _one(self, operation: str, shape: type[T], *args: object, **options: object) -> tuple[T, Response]:
         rights = self.rights.get(operation, policy.READ_CATALOGS)
-        statement = policy.in_catalog(self.client.credentials.kind, rights, self._id)
-        for attempt in itertools.count(1):
-            response = self._in_turn(operation, f"{operation} needs this IAM policy: {statement}", *args, **options)
-            failure = response.failure
-            if not (failure and failure.status and failure.verdict is Verdict.LATER):
-                break
-            if attempt >= (_TRIES_WHEN_THROTTLED if failure.status == 429 else tries):
-                break
-            time.sleep(min(failure.retry_after or back_off(attempt), _MAX_WAIT_SECONDS))
-        if failure:
-            raise CallFailed(failure.reason, response)
+        fix = f"{operation} needs this IAM policy: {policy.in_catalog(self.client.credentials.kind, rights, self._id)}"
+        response = self.client.call_with_retries(operation, fix, *args, **options)
+        if response.failure:
+            raise CallFailed(response.failure.reason, response)
         try:
             return msgspec.convert(response.content, shape), response
         except msgspec.ValidationError as error:
             raise CallFailed(
                 f"dbt-oci could not parse the catalog's answer to {operation}: {one_line(error)}.", response
             ) from None
-
-    def _in_turn(self, operation: str, if_denied: str, *args: object, **options: object) -> Response:
-        began_at, failure = self._turns.begin(), None
-        try:
-            response = self.client.call(operation, if_denied, *args, **options)
-            if (failure := response.failure) and failure.retry_after:
-                failure = replace(failure, retry_after=min(failure.retry_after, _MAX_WAIT_SECONDS))
-            return response
-        finally:
-            self._turns.end(failure, began_at)

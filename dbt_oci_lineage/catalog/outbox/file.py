@@ -14,8 +14,6 @@ log = logging.getLogger(__name__)
 
 FILE_NAME = "outbox.sqlite"
 _SUSPECT, _STALE_LEDGER = "outbox.suspect", "ledger.stale"
-# Earlier releases refuse a newer outbox, and send without telling its ledger. They leave this file, and we do not.
-_EARLIER_RELEASES_LOCK = "outbox.lock"
 _CHECKED_BYTES = 2**22  # checking reads the whole file, so a larger one is checked only after a sign of damage
 
 # One script for each version of the format, which `user_version` counts. Add to these; never change one.
@@ -90,6 +88,9 @@ MIGRATIONS = (
         primary key (destination, project, harvested_table)
     ) without rowid;
     """,
+    """
+    alter table bodies add job_facts blob;  -- null for earlier events, whose facts are read from their facets
+    """,
 )
 
 
@@ -102,10 +103,9 @@ def connect(folder: Path | None, lock_seconds: float) -> sqlite3.Connection:
             is_suspect = (folder / _SUSPECT).exists()
             (folder / _SUSPECT).unlink(missing_ok=True)
             db = _prepared(path, lock_seconds, checks=is_suspect or path.stat().st_size < _CHECKED_BYTES)
-            for sign in (folder / _STALE_LEDGER, folder / _EARLIER_RELEASES_LOCK):
-                if sign.exists():
-                    db.execute("update ledger set fingerprint = null")
-                    sign.unlink()
+            if (folder / _STALE_LEDGER).exists():
+                db.execute("update ledger set fingerprint = null")
+                (folder / _STALE_LEDGER).unlink()
             return db
         except sqlite3.DatabaseError as error:
             if not is_damage(error):
@@ -146,8 +146,6 @@ def _prepared(path: Path | str, lock_seconds: float, checks: bool = False) -> sq
         if version == 0:
             db.executescript("pragma auto_vacuum = incremental; pragma journal_mode = wal;")
         db.executescript("pragma synchronous = normal; pragma foreign_keys = on;")
-        if version < 3 and isinstance(path, Path):  # until now, those releases did tell the ledger
-            path.with_name(_EARLIER_RELEASES_LOCK).unlink(missing_ok=True)
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
             db.executescript(f"begin immediate; {script} pragma user_version = {number}; commit;")
     except sqlite3.Error:

@@ -88,7 +88,8 @@ class Ledger:
         confirmed = changes.after_accepting if at >= newest else changes.still_certain
         newest = at + _INSTANT if at == newest else max(at, newest)  # a second form of one run, and the first is older
         job_key, execution_key = reply.job or (None, None)
-        values = confirmed(known, payload.fingerprint), payload.facts, self._now(), job_key, execution_key, newest
+        fingerprint = confirmed(known, payload.fingerprint)
+        values = fingerprint, payload.published_node, self._now(), job_key, execution_key, newest
         self._db.execute(
             "insert into ledger (destination, job_name, job_namespace, fingerprint, facts, accepted_at, import_job_key,"
             " import_execution_key, newest_at) values (?, ?, ?, ?, ?, ?, ?, ?, ?)"
@@ -138,6 +139,9 @@ class Ledger:
             fields += ", fingerprint = null, newest_at = 0, is_retired = 0, import_failures = import_failures + 1"
         update = f"update ledger set {fields} where {OF_JOB} and import_execution_key = ?"
         self._db.execute(update, [failure, to.key, *ended.job, ended.execution_key])
+
+    def forget_failed_import(self, to: Destination, job: JobKey) -> None:
+        self._db.execute(f"update ledger set import_failure = null where {OF_JOB}", [to.key, *job])
 
     def failed_imports(self, to: Destination) -> list[FailedImport]:
         fields = "job_name, import_failure, job_namespace, import_job_key"

@@ -13,7 +13,7 @@ import sqlite3
 import time
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime, timezone
 from enum import Enum, auto
 from pathlib import Path
@@ -100,6 +100,23 @@ class Outbox:
     def now(self) -> float:
         return time.time()
 
+    @property
+    def provisional_ids(self) -> Iterable[int]:
+        return self._provisional.values()
+
+    def copy_from(self, disk: "Outbox", to: Destination) -> None:
+        """Take the ledger and the events that this process may send, without their bodies."""
+        may_send = "destination = ? and (state != 'provisional' or owner = ?)"
+        with self._transaction() as db:
+            self.tables.copy_from(disk.tables, "events", may_send, to.key, disk._me)
+            self.tables.copy_from(disk.tables, "ledger", "destination = ?", to.key)
+            db.execute("update events set owner = case when state = 'provisional' then ? end", [self._me])
+            self.tables.forget_fingerprints()  # a ledger that cannot be kept up to date is not trusted
+        self._provisional = dict(disk._provisional)
+
+    def ids_from(self, first: int) -> list[int]:
+        return [id for (id,) in self._read("select id from events where id >= ?", first)]
+
     def wait_for_lock(self, seconds: float) -> None:
         self._read(f"pragma busy_timeout = {int(seconds * 1000)}")
 
@@ -174,14 +191,18 @@ class Outbox:
         )
 
     def payload(self, id: int) -> Payload | None:
-        """None if it has gone. Raises zlib.error if it is damaged."""
-        fields = "job_name, job_namespace, run_id, type, time, coalesce(zlib_json, x''), retries"
+        """None if it has gone. Raises zlib.error or ValueError if it is damaged."""
+        fields = "job_name, job_namespace, run_id, type, time, retries"
         fields += ", events.fingerprint, events.facts, coalesce(import_failures, 0)"
-        tables = "events left join bodies using (id) left join ledger using (destination, job_name, job_namespace)"
-        rows = self._read(f"select {fields} from {tables} where id = ?", id)
-        for name, namespace, run_id, kind, at, packed, *rest in rows:
-            body = zlib.decompress(packed)
-            return Payload(JobKey(name, namespace), run_id, EventType(kind), _moment(at), body, *rest)
+        tables = "events left join ledger using (destination, job_name, job_namespace)"
+        with self._db:
+            self._db.execute("begin")  # so that the body cannot go between the two reads
+            for name, namespace, run_id, kind, at, *rest in self._read(
+                f"select {fields} from {tables} where id = ?", id
+            ):
+                body = self.tables.body(id)
+                payload = Payload(JobKey(name, namespace), run_id, EventType(kind), _moment(at), body.json, *rest)
+                return msgspec.structs.replace(payload, facts=body.facts)
         return None
 
     def accept(self, to: Destination, id: int, payload: Payload, reply: Reply) -> None:
@@ -203,6 +224,11 @@ class Outbox:
 
     def note_import_ended(self, to: Destination, ended: Import, failure: str | None) -> None:
         self.ledger.note_import_ended(to, ended, failure)
+
+    def note_excluded(self, to: Destination, jobs: Collection[JobKey]) -> None:
+        """No run will send these jobs again, so a failed import of theirs no longer counts."""
+        for job in jobs:
+            self.ledger.forget_failed_import(to, job)
 
     def postpone(self, id: int, why: str, request_id: str | None) -> None:
         self._end_call("id = ?", id, "reason = ?, request_id = ?, owner = nullif(owner, ?)", why, request_id, self._me)
@@ -293,7 +319,16 @@ class Outbox:
         digest = hashlib.sha256(payload.body).digest()
         state, owner = (State.PROVISIONAL, self._me) if is_provisional else (State.WAITING, None)
         fields = "digest, run_id, type, time, state, owner, fingerprint, facts"
-        values = digest, payload.run_id, payload.type.value, at, state.value, owner, payload.fingerprint, payload.facts
+        values = (
+            digest,
+            payload.run_id,
+            payload.type.value,
+            at,
+            state.value,
+            owner,
+            payload.fingerprint,
+            payload.published_node,
+        )
         db.execute(
             f"insert into events (destination, job_name, job_namespace, {fields}) values (?, ?, ?{', ?' * len(values)})"
             " on conflict (destination, digest)"
@@ -302,7 +337,7 @@ class Outbox:
         )
         id: int = self._read("select id from events where destination = ? and digest = ?", to.key, digest)[0][0]
         db.execute("update events set run = ? where id = ?", [self.run_id, id])
-        db.execute("replace into bodies values (?, ?)", [id, packed])
+        self.tables.write_body(id, packed, payload.facts)
         return id
 
     def _forget_oldest(self) -> None:

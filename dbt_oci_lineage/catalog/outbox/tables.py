@@ -4,12 +4,13 @@ import sqlite3
 import zlib
 from collections.abc import Iterable
 from datetime import datetime, timezone
-from typing import ClassVar, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
+from dbt_oci_lineage.events.facts import JobFacts
 from dbt_oci_lineage.util.enums import EventType
 
 
@@ -36,7 +37,7 @@ class EventRow(JobRow, frozen=True):
     type: EventType
     time: float
     fingerprint: bytes | None = None
-    facts: str | None = None
+    facts: str | None = None  # its PublishedNode
     run: int | None = None
     state: str = "waiting"
     reason: str | None = None
@@ -45,9 +46,9 @@ class EventRow(JobRow, frozen=True):
     failed_runs: int = 0
     is_outdated: int = 0
 
-    def payload(self, body: bytes = b"") -> Payload:
+    def payload(self, body: bytes = b"", facts: JobFacts | None = None) -> Payload:
         at = datetime.fromtimestamp(self.time, timezone.utc)
-        return Payload(self.job, self.run_id, self.type, at, body, fingerprint=self.fingerprint, facts=self.facts)
+        return Payload(self.job, self.run_id, self.type, at, body, 0, self.fingerprint, self.facts, facts=facts)
 
 
 class LedgerRow(JobRow, frozen=True):
@@ -56,7 +57,7 @@ class LedgerRow(JobRow, frozen=True):
     accepted_at: float
     newest_at: float = 0.0
     fingerprint: bytes | None = None
-    facts: str | None = None
+    facts: str | None = None  # its PublishedNode
     is_retired: int = 0
     import_job_key: str | None = None
     import_execution_key: str | None = None
@@ -83,7 +84,13 @@ class AnnotationRow(Row, frozen=True):
     written: str  # JSON, or empty once nothing there is ours
 
 
+class Body(NamedTuple):
+    json: bytes
+    facts: JobFacts | None
+
+
 R = TypeVar("R", bound=Row)
+_FACTS = msgspec.json.Decoder(JobFacts)
 
 
 class Tables:
@@ -96,12 +103,16 @@ class Tables:
         found = self._db.execute(f"select {', '.join(names)} from {shape.table} where {conditions}", [*equal.values()])
         return [msgspec.convert(dict(zip(names, values, strict=True)), shape) for values in found.fetchall()]
 
-    def body(self, event: EventRow) -> bytes:
-        """Raises zlib.error if it is damaged."""
-        packed = self._db.execute("select zlib_json from bodies where id = ?", [event.id]).fetchone()
-        return zlib.decompress(packed[0] if packed else b"")
+    def body(self, id: int) -> Body:
+        """Raises zlib.error or ValueError if it is damaged."""
+        row = self._db.execute("select zlib_json, job_facts from bodies where id = ?", [id]).fetchone()
+        packed, facts = row or (b"", None)
+        return Body(zlib.decompress(packed), _FACTS.decode(facts) if facts else None)
 
-    def write(self, row: Row, body: bytes | None = None) -> None:
+    def write_body(self, id: int | None, packed: bytes, facts: JobFacts | None) -> None:
+        self._db.execute("replace into bodies values (?, ?, ?)", [id, packed, facts and msgspec.json.encode(facts)])
+
+    def write(self, row: Row, body: Body | None = None) -> None:
         """In place of any with the same key."""
         names = row.__struct_fields__
         marks = ", ".join("?" for _ in names)
@@ -110,7 +121,7 @@ class Tables:
         insert += f" on conflict ({row.primary_key}) do update set {updates}"
         id = self._db.execute(insert, _values(row)).lastrowid
         if body:
-            self._db.execute("replace into bodies values (?, ?)", [id, zlib.compress(body, 1)])
+            self.write_body(id, zlib.compress(body.json, 1), body.facts)
 
     def delete(self, rows: Iterable[Row]) -> None:
         """Each unless it has changed since it was read."""
@@ -119,6 +130,10 @@ class Tables:
             for row in rows:
                 conditions = " and ".join(f"{name} is ?" for name in row.__struct_fields__)
                 self._db.execute(f"delete from {row.table} where {conditions}", _values(row))
+
+    def copy_from(self, other: "Tables", table: str, condition: str, *values: object) -> None:
+        rows = other._db.execute(f"select * from {table} where {condition}", values)
+        self._db.executemany(f"insert into {table} values ({', '.join('?' for _ in rows.description)})", rows)
 
     def last_event_id(self) -> int:
         return sum(id for (id,) in self._db.execute("select seq from sqlite_sequence where name = 'events'"))

@@ -14,8 +14,8 @@ from msgspec import Raw, Struct
 
 from dbt_oci_lineage.dbt.manifest import RawManifest, decode_json
 from dbt_oci_lineage.dbt.model import RelationName, ViewColumns
-from dbt_oci_lineage.events.facts import RelationParts
 from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.events.facts import RelationParts
 from dbt_oci_lineage.warehouses.oracle import VARIABLES as ORACLE_VARIABLES
 
 log = logging.getLogger(__name__)

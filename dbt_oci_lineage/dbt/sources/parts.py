@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from dbt_oci_lineage.dbt.model import Ending, Invocation, Manifest, NodeResult, RelationName, WarehouseColumns
+from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.facts import RelationParts
 from dbt_oci_lineage.settings.keys import Settings
 
@@ -44,6 +45,7 @@ class Source(NamedTuple):
     settings: Settings
     parts: Iterable[Part]
     is_settled: bool = True  # False: a context has other settings if dbt chooses another target
+    project: Project | None = None  # where the command runs, for a source that may have no invocation
 
 
 class FinishedRun(Struct, frozen=True):

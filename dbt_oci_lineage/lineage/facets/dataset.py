@@ -1,7 +1,7 @@
 """A table as an OpenLineage dataset: its schema, and what the project says about it."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -11,9 +11,8 @@ from openlineage.client import facet_v2 as spec
 from openlineage.common.provider.dbt.facets import DbtExposuresDatasetFacet
 
 from dbt_oci_lineage.dbt.model import DocumentedColumn, Invocation, Manifest, Node, NodeResult
-from dbt_oci_lineage.events.event import Dataset, table_facts
+from dbt_oci_lineage.events.event import Dataset
 from dbt_oci_lineage.events.facets import LIFECYCLE_FACET, OWN_FACET, SEMANTIC_FACET, Json, own_facet
-from dbt_oci_lineage.events.facts import TableFacts
 from dbt_oci_lineage.lineage.facets.common import facet, ownership_facet, present, tags_facet
 from dbt_oci_lineage.lineage.naming import DatasetNamer, Table
 from dbt_oci_lineage.lineage.schemas import Columns
@@ -60,16 +59,6 @@ def describe(table: Table, columns: Columns | None, manifest: Manifest, namer: D
             OWN_FACET: own_facet("dataset", uniqueId=node.unique_id),
         }
     return Dataset(table.namespace, table.name, present(found))
-
-
-def declared(manifest: Manifest, namer: DatasetNamer) -> Iterator[TableFacts]:
-    """Every table and file of the project, and each ephemeral model as if it were one."""
-    for node in (node for node in manifest.nodes.values() if node.is_dataset or node.is_ephemeral):
-        (own,) = table_facts([describe(namer.of(node), None, manifest, namer)])
-        own = replace(own, node=node.unique_id)
-        yield own
-        for table in filter(None, (namer.deferred(node) if node.deferred else None, namer.external_file(node))):
-            yield replace(own, namespace=table.namespace, name=table.name)
 
 
 def dropped(namespace: str, name: str) -> Dataset:

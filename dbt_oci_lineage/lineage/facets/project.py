@@ -2,39 +2,67 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
-from dbt_oci_lineage.dbt.model import Manifest, Node, NodeResult, ResourceType
+from dbt_oci_lineage.dbt.model import ColumnReader, Exposure, Manifest, Node, NodeResult, ResourceType
 from dbt_oci_lineage.events.facets import Json, own_facet
+from dbt_oci_lineage.events.project import Node as ProjectNode
+from dbt_oci_lineage.events.project import NodeTag, ProjectFacet, Reader, Skipped
 from dbt_oci_lineage.events.secrets import scrub_error
-from dbt_oci_lineage.lineage.facets.common import present, tags_of
+from dbt_oci_lineage.lineage.facets.common import tags_of
+from dbt_oci_lineage.lineage.naming import DatasetNamer
 
 _CLOCKS = ("current_", "sysdate", "systimestamp")  # these look like columns in `updated_at`
 _TESTS = (ResourceType.TEST, ResourceType.UNIT_TEST)
 
 
-def project(manifest: Manifest, skipped: Iterable[str], failures: Mapping[str, NodeResult]) -> Json | None:
+def project(
+    manifest: Manifest, namer: DatasetNamer, skipped: Iterable[str], failures: Mapping[str, NodeResult]
+) -> Json | None:
     if not manifest.nodes:
         return None
-    nodes = manifest.nodes.values()
-    readers = (*manifest.exposures.items(), *manifest.semantic_readers.items())
     causes = _causes_of_skips(manifest, failures)
     if start_hook := next((id for id in failures if id.startswith("operation.") and "-on-run-start-" in id), None):
         causes = dict.fromkeys(skipped, start_hook) | causes
-    return own_facet(
-        "project",
+    checks = (node.unique_id for node in manifest.nodes.values() if node.kind in _TESTS or node.has_freshness)
+    facet = ProjectFacet(
         version=2,
-        nodes=[_node(node) for node in nodes if node.is_dataset or node.is_ephemeral],
-        readers=[_reader(reader) | {"node": node} for node, of_node in readers for reader in of_node],
-        codeReaders=[_reader(each) | {"node": node} for node, found in manifest.code_readers.items() for each in found],
-        exposureOwners=manifest.exposure_owners,
-        checks=[node.unique_id for node in nodes if node.kind in _TESTS or node.has_freshness],
-        leftOut=sorted(unique_id for unique_id in manifest.left_out - manifest.turned_off if _builds(unique_id)),
-        skipped=[_skipped(manifest.nodes[unique_id], causes) for unique_id in sorted(skipped)],
-        failedHooks={id: _error(result) for id, result in failures.items() if id.startswith("operation.")},
+        nodes=tuple(nodes_of(manifest, namer)),
+        readers=(*_readers(manifest.exposures), *_readers(manifest.semantic_readers)),
+        code_readers=tuple(_readers(manifest.code_readers)),
+        exposure_owners=manifest.exposure_owners,
+        checks=frozenset(checks),
+        left_out=frozenset(filter(_builds, manifest.left_out - manifest.turned_off)),
+        skipped=tuple(Skipped(id, manifest.nodes[id].tested_node, causes.get(id)) for id in sorted(skipped)),
+        failed_hooks={id: _error(result) for id, result in failures.items() if id.startswith("operation.")},
     )
+    return own_facet("project", **msgspec.to_builtins(facet, order="deterministic"))
+
+
+def nodes_of(manifest: Manifest, namer: DatasetNamer) -> Iterator[ProjectNode]:
+    """An ephemeral model has the name that its table would have, since `exclude` may match that."""
+    for node in (node for node in manifest.nodes.values() if node.is_dataset or node.is_ephemeral):
+        tables = namer.of(node), namer.deferred(node) if node.deferred else None, namer.external_file(node)
+        is_source = node.kind is ResourceType.SOURCE
+        yield ProjectNode(
+            unique_id=node.unique_id,
+            parents=node.parents,
+            materialized=node.materialized,
+            checksum=node.checksum or None,
+            tags=tuple(NodeTag(tag["key"], tag["value"]) for tag in tags_of(node)),
+            tables=tuple((table.namespace, table.name) for table in tables if table),
+            incremental_words=frozenset(node.incremental_words),
+            own_words=frozenset(node.own_words),
+            file=node.file,
+            relation=(node.relation.schema or "", node.relation.identifier) if is_source else None,
+            owners=node.owners,
+            place=dict(node.place),
+            key_columns=_key_columns(node),
+            has_contract=bool((node.config.get("contract") or {}).get("enforced")),
+            column_tags=_column_tags(node),
+        )
 
 
 def _causes_of_skips(manifest: Manifest, failures: Iterable[str]) -> dict[str, str]:
@@ -58,41 +86,20 @@ def _causes_of_skips(manifest: Manifest, failures: Iterable[str]) -> dict[str, s
     return causes
 
 
-def _skipped(node: Node, causes: Mapping[str, str]) -> Json:
-    return present({"uniqueId": node.unique_id, "testedNode": node.tested_node, "cause": causes.get(node.unique_id)})
-
-
 def _error(result: NodeResult) -> str:
     return scrub_error(result.message or result.status, result.code or "")
 
 
-def _reader(reader: object) -> Json:
-    fields = present(msgspec.to_builtins(reader))
-    return {"uniqueId": fields.pop("unique_id"), **fields}
+def _readers(by_node: Mapping[str, Sequence[Exposure | ColumnReader]]) -> Iterator[Reader]:
+    for node, readers in by_node.items():
+        for each in readers:
+            if isinstance(each, Exposure):
+                yield Reader(each.unique_id, each.name, each.type, each.url, node)
+            else:
+                yield Reader(each.unique_id, each.name, each.type, node=node, words=each.words)
 
 
-def _node(node: Node) -> Json:
-    is_source = node.kind is ResourceType.SOURCE
-    fields = {
-        "uniqueId": node.unique_id,
-        "parents": node.parents,
-        "materialized": node.materialized,
-        "checksum": node.checksum,
-        "incrementalWords": node.incremental_words,
-        "tags": list(tags_of(node)) if node.is_ephemeral else None,
-        "file": node.file,
-        "relation": [node.relation.schema or "", node.relation.identifier] if is_source else None,
-        "owners": node.owners,
-        "place": dict(node.place),
-        "ownWords": node.own_words,
-        "keyColumns": _key_columns(node),
-        "hasContract": bool((node.config.get("contract") or {}).get("enforced")),
-        "columnTags": _column_tags(node),
-    }
-    return {name: value for name, value in fields.items() if value}
-
-
-def _key_columns(node: Node) -> dict[str, list[str]]:
+def _key_columns(node: Node) -> dict[str, tuple[str, ...]]:
     """The columns that dbt's own statements name when they merge new rows into the table."""
     if node.materialized not in ("incremental", "snapshot"):
         return {}
@@ -104,16 +111,16 @@ def _key_columns(node: Node) -> dict[str, list[str]]:
         if not isinstance(given, list):
             continue
         if plain := [name.strip('"') for name in map(str, given) if re.fullmatch(r'\w+|"[^"]+"', name)]:
-            found[key] = [name for name in plain if not name.lower().startswith(_CLOCKS)]
+            found[key] = tuple(name for name in plain if not name.lower().startswith(_CLOCKS))
     return found
 
 
-def _column_tags(node: Node) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
+def _column_tags(node: Node) -> dict[str, tuple[str, ...]]:
+    found: dict[str, tuple[str, ...]] = {}
     for column in node.columns:
         if keys := [tag["key"] for tag in tags_of(column) if tag["value"] != "false"]:
             for name in dict.fromkeys((column.name, column.name.partition(".")[0])):  # a struct has its fields' tags
-                found[name] = list(dict.fromkeys([*found.get(name, ()), *keys]))
+                found[name] = tuple(dict.fromkeys([*found.get(name, ()), *keys]))
     return found
 
 

@@ -45,7 +45,6 @@ def _each(**options: Any) -> Query:
 
 _CATALOG = Query(queries.by_catalog_macro, by_schema)
 ANY_ADAPTER = Plan((_CATALOG, _each()))
-# The `column_query` of the rows in warehouses/adapters.py, which cannot be imported here. A test ties the two.
 PLANS = {
     # Its catalog macro is billed, and knows neither external tables nor wildcards.
     "bigquery": Plan((_each(type_of=column_types.bigquery, knows_absence=True),)),

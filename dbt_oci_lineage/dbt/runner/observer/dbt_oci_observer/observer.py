@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 import contextlib
 import json
 import os
+import re
 import sys
 import threading
 import uuid
@@ -127,9 +127,7 @@ class Observer:
             profile=config.profile_name,
             connection=ProfileRenderer(config.cli_vars).render_data(targets[config.target_name]),
             targets=list(map(str, targets)),
-            environment={
-                name: value for name, value in os.environ.items() if re.search(OPTIONS["variables"], name)
-            },
+            environment={name: value for name, value in os.environ.items() if re.search(OPTIONS["variables"], name)},
             project_dir=str(Path(config.project_root).absolute()),
             project_version=None if config.version is None else str(config.version),
             target_dir=str(Path(config.project_target_path).absolute()),

@@ -10,10 +10,11 @@ from typing import NamedTuple
 from dbt_oci_lineage.events.event import RunEvent, without_datasets
 from dbt_oci_lineage.events.facts import JobFacts, NodeFacts, TableFacts, Tag, job_key
 from dbt_oci_lineage.events.latest import Line
-from dbt_oci_lineage.graph.model import closure, package
-from dbt_oci_lineage.pipeline.mentions import Mentions
-from dbt_oci_lineage.pipeline.pruning import without_mentions
+from dbt_oci_lineage.events.project import package
+from dbt_oci_lineage.privacy.mentions import Mentions
+from dbt_oci_lineage.privacy.pruning import without_mentions
 from dbt_oci_lineage.settings.patterns import Pattern
+from dbt_oci_lineage.util.reach import closure
 
 
 class _Flow(NamedTuple):
@@ -50,9 +51,7 @@ class Exclusion:
             return ()
         return tuple(pattern for pattern, found in self._matched.items() if not found)
 
-    def learn_tables(self, tables: Iterable[TableFacts]) -> None:
-        if not self._matched:
-            return
+    def _learn_tables(self, tables: Iterable[TableFacts]) -> None:
         for table in tables:
             id = _id(table.namespace, table.name)
             self._match(id, table.tags, table.node, table.name)
@@ -67,30 +66,32 @@ class Exclusion:
             return
         for each in nodes:
             self._match(each.node, each.tags, each.node)
+            self._learn_tables(TableFacts(namespace, name, each.node) for namespace, name in each.tables)
             self._note_flow(each.node, _Flow(each.parents, (each.node,)))
 
-    def learn(self, job: str, facts: JobFacts) -> None:
+    def _learn(self, job: str, facts: JobFacts, *, is_old: bool = False) -> None:
         if not self._matched:
             return
-        self.learn_tables((*facts.inputs, *facts.outputs))
+        self._learn_tables((*facts.inputs, *facts.outputs))
         self.learn_nodes(facts.project_nodes)
         if facts.node:
             self._match(facts.node, facts.tags, facts.node)
         if facts.is_check:
             self._of_tests.update(_ids(facts.outputs))
-        if facts.outputs:
+        if facts.outputs and not (is_old and job in self._flows):
             self._note_flow(job, _Flow(_ids(facts.inputs), _ids(facts.outputs)))
 
-    def learn_event(self, event: RunEvent) -> None:
-        self.learn(_job(event), event.facts)
+    def learn_event(self, event: RunEvent, *, is_old: bool = False) -> None:
+        """An old event does not replace what a newer one has said that its job reads and writes."""
+        self._learn(_job(event), event.facts, is_old=is_old)
 
-    def learn_line(self, line: Line, with_tags: bool) -> None:
+    def learn_line(self, line: Line, *, with_tags: bool) -> None:
         facts = line.facts
         if not with_tags:
             inputs = tuple(TableFacts(table.namespace, table.name) for table in facts.inputs)
             outputs = tuple(TableFacts(table.namespace, table.name) for table in facts.outputs)
             facts = JobFacts(kind=facts.kind, inputs=inputs, outputs=outputs)
-        self.learn(f"{line.job_namespace} {job_key(line.job_name, line.facts.writes)}", facts)
+        self._learn(f"{line.job_namespace} {job_key(line.job_name, line.facts.writes)}", facts)
 
     def exclude_what_others_build(self) -> None:
         """For when other projects' tags are not known, so that any of their tables might match."""
@@ -111,10 +112,9 @@ class Exclusion:
         return bool(self._matched and self._mentions.spans(text, allowed))
 
     def apply(self, event: RunEvent) -> RunEvent | None:
-        """None if the job itself is excluded."""
+        """For an event that it has learned. None if the job itself is excluded."""
         if not self._matched:
             return event
-        self.learn_event(event)
         self._update()
         self.tables_met |= self._excluded.intersection(_ids((*event.facts.inputs, *event.facts.outputs)))
         if self._is_excluded_job(event):

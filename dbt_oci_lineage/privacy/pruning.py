@@ -14,17 +14,26 @@ from msgspec.structs import replace
 from dbt_oci_lineage.events.event import RunEvent, encode_event, typed_event, without_datasets
 from dbt_oci_lineage.events.facets import listed, section
 from dbt_oci_lineage.events.facts import TableFacts
-from dbt_oci_lineage.pipeline.mentions import Mentions
+from dbt_oci_lineage.privacy.mentions import Mentions
 
 REPLACEMENT = "excluded"
 
 _GONE = object()
 _OWNERS = ("", "run", "job", "inputs", "outputs")  # the event and its parts stay, whatever field they lose
-_OPTIONAL = ("description", "type", "url")
+# By the name of a list: the fields that its items are valid without.
+_OPTIONAL = {
+    "fields": ("description", "type"),
+    "tests": ("description", "type"),
+    "assertions": ("description",),
+    "transformations": ("description",),
+    "exposures": ("type", "url"),
+    "owners": ("type",),
+}
 # An event is not valid without these, so the name is replaced within them. So it is in a job's name and namespace.
 _IDENTIFIERS = ("producer", "_producer", "schemaURL", "_schemaURL", "runId")
 # OpenLineage's own words, which do not count even if an excluded table is called `fields` or `event`.
-_STRUCTURE = {*_OWNERS, *_OPTIONAL, *_IDENTIFIERS, "eventType", "eventTime", "namespace", "name", "facets", "field"}
+_STRUCTURE = {*_OWNERS, *_IDENTIFIERS, "description", "type", "url", "eventType", "eventTime", "namespace", "name"}
+_STRUCTURE |= {"facets", "field"}
 _STRUCTURE |= {"inputFacets", "outputFacets", "schema", "fields", "columnLineage", "inputFields", "dataset"}
 
 
@@ -103,7 +112,7 @@ class _Pruner:
             left = _GONE if is_named else self.pruned(value, name, key)
             if left is not _GONE:
                 kept[name] = left
-            elif not (key in _OWNERS or name in _OPTIONAL or isinstance(value, dict)):
+            elif not (key in _OWNERS or name in _OPTIONAL.get(key, ()) or isinstance(value, dict)):
                 return _GONE
         return kept
 

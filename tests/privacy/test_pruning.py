@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support.events import content, inputs, origins, schema
 
 from dbt_oci_lineage.events.event import encode_event, parse_event
-from dbt_oci_lineage.pipeline.exit import Exit
+from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.layers import resolve
 
 SALARIES = {"namespace": "db", "name": "prod.hr.salaries"}
@@ -43,9 +43,9 @@ def of_a_model(read="prod.main.riders", column="id"):
 
 
 def leaving(event, patterns="hr.*"):
-    exit = Exit(resolve({"--oci-exclude": patterns}), sinks=())
-    exit.exclusion.learn_event(parse_event(content(inputs=[SALARIES])))
-    return [json.loads(encode_event(each)) for each in exit.filtered([parse_event(event)])]
+    privacy = Filter(resolve({"--oci-exclude": patterns}))
+    privacy.learn_events([parse_event(content(inputs=[SALARIES]))])
+    return [json.loads(encode_event(each)) for each in privacy.new([parse_event(event)])]
 
 
 def places(value, path=()):
@@ -114,3 +114,15 @@ def test_a_table_that_is_named_as_a_part_of_an_event_costs_no_lineage():
     (event,) = leaving(of_a_model(), "hr.fields,hr.name,hr.event,hr.job,hr.input,hr.complete")
     assert origins(event) == {"id": ["riders.id"]}
     assert event["eventType"] == "COMPLETE"
+
+
+@pytest.mark.parametrize(
+    "facet",
+    [
+        {"description": "Not the salaries."},
+        {"type": "git", "url": "https://example.com/salaries.sql"},
+    ],
+)
+def test_a_facet_goes_whole_with_a_field_that_it_needs(facet):
+    (event,) = leaving(content(job={"namespace": "dbt", "name": "load", "facets": {"it": facet, "other": {"a": 1}}}))
+    assert event["job"]["facets"] == {"other": {"a": 1}}

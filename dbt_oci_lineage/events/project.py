@@ -1,0 +1,67 @@
+"""The facet `dbt_oci_project`: the whole project in brief, built or not. It is for our own records alone."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+
+class _Part(Struct, frozen=True, rename="camel", omit_defaults=True):
+    pass
+
+
+class NodeTag(_Part, frozen=True):
+    key: str
+    value: str
+
+
+class Node(_Part, frozen=True):
+    unique_id: str
+    parents: tuple[str, ...] = ()
+    materialized: str | None = None
+    checksum: str | None = None
+    tags: tuple[NodeTag, ...] = ()
+    tables: tuple[tuple[str, str], ...] = ()  # the namespace and name of its own, then of any deferred copy or file
+    incremental_words: frozenset[str] = frozenset()
+    own_words: frozenset[str] = frozenset()  # of those, the ones that it selects from its own table
+    file: str = ""
+    relation: tuple[str, str] | None = None  # a source's schema and table
+    owners: tuple[str, ...] = ()
+    place: Mapping[str, str] = {}  # its database, schema and alias, where they are configured
+    key_columns: Mapping[str, tuple[str, ...]] = {}  # by setting, such as unique_key
+    has_contract: bool = False
+    column_tags: Mapping[str, tuple[str, ...]] = {}
+
+
+class Reader(_Part, frozen=True):
+    """An exposure, a metric, a test or anything else that reads a node and makes no table."""
+
+    unique_id: str
+    name: str
+    type: str | None = None
+    url: str | None = None
+    node: str = ""
+    columns: tuple[str, ...] | None = None
+    words: tuple[str, ...] | None = None
+
+
+class Skipped(_Part, frozen=True):
+    unique_id: str
+    tested_node: str | None = None
+    cause: str | None = None
+
+
+class ProjectFacet(Struct, frozen=True, rename="camel"):
+    version: int = 1
+    nodes: tuple[Node, ...] = ()
+    readers: tuple[Reader, ...] = ()
+    code_readers: tuple[Reader, ...] = ()
+    left_out: frozenset[str] = frozenset()
+    skipped: tuple[Skipped, ...] = ()
+    checks: frozenset[str] | None = None
+    exposure_owners: Mapping[str, tuple[str, ...]] = {}
+    failed_hooks: Mapping[str, str] = {}
+
+
+def package(unique_id: str | None) -> str:
+    parts = (unique_id or "").split(".")
+    return parts[1] if len(parts) > 1 else ""
