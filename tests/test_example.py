@@ -106,14 +106,14 @@ def test_the_summary_is_on_stderr_and_our_queries_are_in_no_log(example):
 
 
 def test_send_events_after_a_run_sends_the_same_events(example):
-    again = example.run("send-events", "--target-path", "target")
+    again = example.call("send-events", "--target-path", "target")
     assert again.code == 0
     assert writers(again.received) == {}
     assert writers(again.events) == writers(example.build.events)
 
 
 def test_without_the_warehouse_no_name_or_type_is_wrong(built, example):
-    run = built.run("send-events")
+    run = built.call("send-events")
     truth = built.columns()
     for name, event in writers(run.received).items():
         output = event["outputs"][0]
@@ -150,7 +150,7 @@ def test_later_commands_add_to_the_picture(built):
 
 def test_catalog_json_counts_only_when_it_is_newer_than_the_table(built):
     assert built.run("docs", "generate", "--no-compile").received == []
-    trips = writers(built.run("send-events").received)["fct_trips"]
+    trips = writers(built.call("send-events").received)["fct_trips"]
     assert schema(trips["outputs"][0]) == built.columns()["bike_share.main.fct_trips"]
 
     catalog = built.project / "target/catalog.json"
@@ -158,12 +158,12 @@ def test_catalog_json_counts_only_when_it_is_newer_than_the_table(built):
     stale["metadata"]["generated_at"] = "2020-01-01T00:00:00Z"
     stale["nodes"]["model.bike_share.fct_trips"]["columns"]["gone"] = {"name": "gone", "type": "DATE", "index": 9}
     catalog.write_text(json.dumps(stale))
-    assert "gone" not in dict(schema(writers(built.run("send-events").events)["fct_trips"]["outputs"][0]))
+    assert "gone" not in dict(schema(writers(built.call("send-events").events)["fct_trips"]["outputs"][0]))
 
 
 def test_results_of_compile_are_not_a_build(built):
     assert built.run("compile").code == 0
-    run = built.run("send-events")
+    run = built.call("send-events")
     assert run.code == 2
     assert run.received == []
     assert "is from `dbt compile`" in run.stderr

@@ -235,7 +235,7 @@ def test_a_rejected_event_is_retried_under_a_new_token_but_never_after_a_newer_o
     deliver(site, [event("outdated", 1), event("latest")])
     site.catalog.script = lambda *_: None
     deliver(site, [event("outdated", 2)])
-    run = site.run("outbox", "flush", "--rejected")
+    run = site.call("outbox", "flush", "--rejected")
     assert run.code == 3
     assert run.received == [event("latest").original]
     assert "Skipped 1 rejected event, because the catalog has newer lineage" in run.stderr

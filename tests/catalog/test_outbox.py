@@ -99,26 +99,26 @@ def test_format_1_opens_whole(site):
         ("refused", "rejected"),
         ("unfinished", "waiting"),
     ]
-    run = site.run("outbox", "flush", "--rejected")
+    run = site.call("outbox", "flush", "--rejected")
     assert sorted(run.received, key=str) == sorted(map(content, ("kept", "refused", "unfinished")), key=str)
     with contextlib.closing(sqlite3.connect(site.root / "state/outbox.sqlite")) as database:
         assert database.execute("select count(*) from ledger").fetchone() == (3,)
 
 
 def publish(site, *jobs, **options):
-    return site.run("publish", "-", stdin=json.dumps(list(map(content, jobs))).encode(), **options)
+    return site.call("publish", "-", stdin=json.dumps(list(map(content, jobs))).encode(), **options)
 
 
 def test_list_flush_and_drop(site):
     site.catalog.script = lambda *_: Answer.error(400, "InvalidParameter")
     assert publish(site, "shop.a", "shop.b", "other").code == 3
-    listed = site.run("outbox", "list").stdout
+    listed = site.call("outbox", "list").stdout
     assert all(text in listed for text in ("shop.a", "rejected", "400 InvalidParameter", "opc-request-id"))
-    assert [site.run("outbox", "drop", *args).code for args in ([], ["typo"], ["shop.*"])] == [2, 2, 0]
+    assert [site.call("outbox", "drop", *args).code for args in ([], ["typo"], ["shop.*"])] == [2, 2, 0]
     site.catalog.script = lambda *_: None
-    assert site.run("outbox", "flush").code == 3
+    assert site.call("outbox", "flush").code == 3
     no_settings = {name: None for name in site.env if name not in ("HOME", "DBT_OCI_STATE_DIR")}
-    run = site.run("outbox", "flush", "--rejected", env=no_settings)
+    run = site.call("outbox", "flush", "--rejected", env=no_settings)
     assert run.code == 0
     assert run.received == [content("other")]
     assert site.outbox() == []
@@ -127,7 +127,7 @@ def test_list_flush_and_drop(site):
 def test_events_for_a_mistyped_key_wait_until_they_are_adopted(site):
     assert publish(site, "first", env={"DBT_OCI_DATA_ASSET_KEY": "11111111-0000-4000-8000-000000000000"}).code == 3
     assert publish(site, "second").received == [content("second")]
-    run = site.run("outbox", "flush", "--adopt")
+    run = site.call("outbox", "flush", "--adopt")
     assert run.received == [content("first")]
     assert "Moving 1 event from" in run.stderr
 
@@ -137,11 +137,11 @@ def test_another_catalogs_events_move_only_when_it_is_named(site):
     with opened(site.root / "state") as outbox:
         outbox.address(other)
         outbox.put(other, [payload()])
-    run = site.run("outbox", "flush", "--adopt")
+    run = site.call("outbox", "flush", "--adopt")
     assert run.code == 2
     assert run.received == []
     assert f"{other.key}: 1 event" in run.stderr
-    assert site.run("outbox", "flush", "--adopt", "--from", other.catalog_id).received == [content()]
+    assert site.call("outbox", "flush", "--adopt", "--from", other.catalog_id).received == [content()]
 
 
 def test_a_paused_process_loses_its_claim_but_not_its_provisional_events(open_outbox, tmp_path):
@@ -182,7 +182,7 @@ def test_format_2_opens_whole(site):
     )
     assert sent == ["dbt-run-shop", "dbt-sync-shop", "kept", "waiting"]  # `kept` has facets that it lacked then
     assert "db.main.shop.deleted" in report.stale_jobs
-    assert [each["accepted"] for each in json.loads(site.run("status", "--json").stdout)["runs"]] == [2, 2, 3]
+    assert [each["accepted"] for each in json.loads(site.call("status", "--json").stdout)["runs"]] == [2, 2, 3]
     assert runs.run(site, [node("kept")], settings=site.settings(send="changes", resend_after=99_999))[1] == []
 
 

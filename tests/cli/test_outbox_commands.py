@@ -8,19 +8,19 @@ from support.events import content
 
 def test_under_the_sandbox_no_command_sees_or_drops_the_real_outbox(site):
     site.catalog.script = lambda *_: Answer.error(404, "NotFound")
-    site.run("publish", "-", stdin=json.dumps(content()).encode())
-    assert site.run("outbox", "list", "--json", "--oci-sandbox").stdout.strip() == "[]"
-    assert "Deleted 0 events" in site.run("outbox", "drop", "--all", "--oci-sandbox").stderr
+    site.call("publish", "-", stdin=json.dumps(content()).encode())
+    assert site.call("outbox", "list", "--json", "--oci-sandbox").stdout.strip() == "[]"
+    assert "Deleted 0 events" in site.call("outbox", "drop", "--all", "--oci-sandbox").stderr
     assert len(site.outbox()) == 1
 
 
 def test_a_corrupt_stored_event_is_named_and_not_blamed_on_the_catalog(site):
     site.write({"events.json": json.dumps(content("orders"))})
     site.catalog.script = lambda *_: Answer.error(401, "NotAuthenticated")
-    assert site.run("publish", "events.json").code == 3
+    assert site.call("publish", "events.json").code == 3
     with contextlib.closing(sqlite3.connect(site.root / "state" / "outbox.sqlite")) as db, db:
         db.execute("update bodies set zlib_json = x'00'")
-    flushed = site.run("outbox", "flush")
+    flushed = site.call("outbox", "flush")
     assert flushed.code == 3
     assert "Rejected: orders. It was not sent, because its copy in the outbox is corrupt." in flushed.stderr
     assert "catalog" not in flushed.stderr

@@ -34,20 +34,20 @@ def tenancy(site):
 
 
 def test_it_creates_the_asset_once_and_writes_a_file_for_one_target(tenancy):
-    run = tenancy.run("setup", "--target", "ci", "--yes")
+    run = tenancy.call("setup", "--target", "ci", "--yes")
     assert run.code == 0
     assert yaml.safe_load(tenancy.file.read_text()) == WRITTEN
     assert tenancy.catalog.calls[0][2]["compartmentId"] == IDENTITY["tenancy"]
     assert all(text in run.stdout for text in (f"key = '{DATA_ASSET_KEY}'", "Next: dbt-oci sync --target ci"))
     viewers = f"to read data-catalog-data-assets in tenancy where all {{target.catalog.id = '{CATALOG_ID}'}}"
     assert viewers in run.stdout.partition("People who view lineage")[2]
-    assert "has these ids already" in tenancy.run("setup", "--target", "ci", "--yes").stderr
+    assert "has these ids already" in tenancy.call("setup", "--target", "ci", "--yes").stderr
     assert [asset["typeKey"] for asset in tenancy.assets] == ["db", "p"]
 
 
 def test_the_lines_that_it_prints_can_be_added_to_an_existing_file(tenancy):
     tenancy.file.write_text(before := "targets:\n  dev: {dry_run: true}\n")
-    lines = tenancy.run("setup", "-t", "ci", "--yes").stdout.split("\n\n")[1]
+    lines = tenancy.call("setup", "-t", "ci", "--yes").stdout.split("\n\n")[1]
     assert tenancy.file.read_text() == before
     assert yaml.safe_load(before + lines)["targets"] == {"dev": {"dry_run": True}} | WRITTEN["targets"]
 
@@ -63,7 +63,7 @@ def test_the_lines_that_it_prints_can_be_added_to_an_existing_file(tenancy):
 )
 def test_with_no_terminal_it_names_the_flag(tenancy, args, said):
     tenancy.catalogs.append({"id": "other", "displayName": "Other"})
-    run = tenancy.run("setup", *args)
+    run = tenancy.call("setup", *args)
     assert run.code == 2, run
     assert said in run.stderr, run
     assert not tenancy.file.exists(), run
@@ -90,7 +90,7 @@ def test_on_a_terminal_it_asks(tenancy):
 )
 def test_a_refusal_to_create_gives_the_services_words_and_the_consoles_steps(tenancy, answer, said):
     tenancy.catalog.readable[f"{CATALOG_PATH}/dataAssets"] = lambda _, body: answer if body else {"items": []}
-    run = tenancy.run("setup", "-t", "ci", "--yes")
+    run = tenancy.call("setup", "-t", "ci", "--yes")
     assert run.code == 2
     assert said in run.stderr
     assert "In the console" in run.stderr
@@ -98,7 +98,7 @@ def test_a_refusal_to_create_gives_the_services_words_and_the_consoles_steps(ten
 
 
 def test_the_sandbox_answers_and_no_file_is_written(tenancy):
-    run = tenancy.run("setup", "-t", "ci", "--oci-sandbox")
+    run = tenancy.call("setup", "-t", "ci", "--oci-sandbox")
     assert run.code == 0
     assert "It would hold" in run.stdout
     assert not tenancy.file.exists()
@@ -107,15 +107,15 @@ def test_the_sandbox_answers_and_no_file_is_written(tenancy):
 
 def test_for_a_target_that_has_a_block_it_gives_only_the_keys(tenancy):
     tenancy.file.write_text(before := "targets:\n  ci:\n    exclude: [hr.*]\n")
-    advice, lines = tenancy.run("setup", "-t", "ci", "--yes").stdout.split("\n\n")[:2]
+    advice, lines = tenancy.call("setup", "-t", "ci", "--yes").stdout.split("\n\n")[:2]
     assert "to the `ci:` block that starts on line 2" in advice
     assert yaml.safe_load(before + lines)["targets"]["ci"] == {"exclude": ["hr.*"]} | WRITTEN["targets"]["ci"]
 
 
 def test_it_offers_shared_state_and_prints_a_writers_and_a_readers_policy(tenancy):
-    assert "--oci-shared-state oci://BUCKET@NAMESPACE" in tenancy.run("setup", "-t", "ci", "--yes").stdout
+    assert "--oci-shared-state oci://BUCKET@NAMESPACE" in tenancy.call("setup", "-t", "ci", "--yes").stdout
     tenancy.file.unlink()
-    said = tenancy.run("setup", "-t", "ci", "--oci-shared-state", "oci://lineage@acme/dbt").stdout
+    said = tenancy.call("setup", "-t", "ci", "--oci-shared-state", "oci://lineage@acme/dbt").stdout
     assert yaml.safe_load(tenancy.file.read_text())["targets"]["ci"]["shared_state"] == "oci://lineage@acme/dbt"
     assert "to read objects in tenancy where all {target.bucket.name = 'lineage'}" in said
     assert "request.permission = 'OBJECT_CREATE'" in said

@@ -83,7 +83,7 @@ def catalog(site):
 
 def annotate(site, *options, code=0):
     site.catalog.harvest.calls.clear()
-    done = site.run("annotate", *options)
+    done = site.call("annotate", *options)
     assert done.code == code, done.stderr
     return done
 

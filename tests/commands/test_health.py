@@ -40,7 +40,7 @@ def shop(site):
 
 
 def health(site, *options):
-    run = site.run("health", "--json", *options)
+    run = site.call("health", "--json", *options)
     found = json.loads(run.stdout)
     assert run.code == (1 if found["tables"] or found["errors"] else 0)
     return found
@@ -51,7 +51,7 @@ def states(site, *options):
 
 
 def paste_commands(site):
-    for line in site.run("health").stdout.splitlines():
+    for line in site.call("health").stdout.splitlines():
         if line.startswith("  dbt-oci "):
             assert site.run(*shlex.split(line)[1:]).code == 0
 
@@ -61,7 +61,7 @@ def test_a_failure_leaves_tables_stale_until_they_are_built_again(shop):
     assert shop.run("run", "-s", "fleet").code == 1
     assert states(shop) == {"fleet": "failed", "lens": "stale", "paint": "stale", "board": "stale"}
     assert states(shop, "alone") == {}
-    text = shop.run("health").stdout
+    text = shop.call("health").stdout
     assert text.startswith("Not healthy in target dev: 3 of 5 tables, 1 exposure.\n\nfleet failed (models/fleet.sql)")
     assert '"hue"' in text
     assert "  Owner: Yard team\n  Stale (2): lens, paint\n  Stale dashboard: board (owner: Sales)" in text
@@ -71,11 +71,11 @@ def test_a_failure_leaves_tables_stale_until_they_are_built_again(shop):
         assert shop.run("run", "-s", "fleet").code == 0
     assert states(shop, "board") == {"paint": "stale", "board": "stale"}
     assert health(shop)["rerun"] == {"shop": ["model.shop.paint"]}
-    assert "paint<br>stale" in shop.run("graph", "--format", "mermaid").stdout
+    assert "paint<br>stale" in shop.call("graph", "--format", "mermaid").stdout
     paste_commands(shop)
     assert states(shop) == {}
 
-    other = shop.run("health", "-t", "ci")
+    other = shop.call("health", "-t", "ci")
     assert other.code == 2
     assert "has the runs of target dev, and none of target ci" in other.stderr
 
@@ -95,7 +95,7 @@ def test_a_skip_names_its_test_and_a_deleted_test_fails_no_more(shop):
 def test_a_skip_by_a_unit_test_names_that_test(shop):
     shop.write({"models/unit.yml": "unit_tests: [{name: is_two, model: alone, given: [], expect: {rows: [{id: 2}]}}]"})
     assert shop.run("build", "-s", "alone").code == 1
-    assert "dbt skipped alone because the test is_two failed on alone." in shop.run("health").stdout
+    assert "dbt skipped alone because the test is_two failed on alone." in shop.call("health").stdout
 
 
 def test_a_late_source_makes_its_readers_stale(shop):
@@ -116,13 +116,13 @@ def test_failures_that_belong_to_no_table_last_until_a_good_run(shop):
     assert node == "operation.shop.shop-on-run-start-0"
     assert "nonsense" in message
     assert {table["cause"] for table in health(shop)["tables"]} == {node}
-    assert "  Skipped (4): " in shop.run("health").stdout
+    assert "  Skipped (4): " in shop.call("health").stdout
 
     shop.write({"models/alone.sql": "select * from {{ ref('fleeet') }}"})
     assert shop.run("run").code == 2
     ((node, message),) = errors()
     assert "fleeet" in message
-    assert "The latest run of shop (target dev) failed" in shop.run("health").stdout
+    assert "The latest run of shop (target dev) failed" in shop.call("health").stdout
 
     shop.write(PROJECT)
     assert shop.run("run").code == 0

@@ -46,7 +46,7 @@ def test_each_run_is_credited_with_its_own_events_whoever_sent_them(site):
     site.catalog.script = lambda e, _: Answer.error(400, "Bad") if e["job"]["name"].endswith("other") else None
     run(site, [OTHER])
     run(site, [BASE], settings=site.settings(send="changes"), command="build")
-    found = json.loads((shown := site.run("status", "--json")).stdout)
+    found = json.loads((shown := site.call("status", "--json")).stdout)
     rows = [
         [each[name] for name in ("command", "accepted", "unchanged", "waiting", "rejected")] for each in found["runs"]
     ]
@@ -62,7 +62,7 @@ def test_under_the_least_policy_it_stops_asking_and_without_a_catalog_it_still_a
     assert len(site.catalog.calls) == 2
     assert found.failed_imports == []
     site.key_file.unlink()
-    shown = site.run("status")
+    shown = site.call("status")
     assert shown.code == 0
     assert shown.stdout.splitlines()[2].split()[2:] == ["run", "dev", "10", "0", "0", "0"]
 
@@ -97,7 +97,7 @@ def test_a_target_that_does_not_publish_shows_the_one_that_does(site):
     site.add_project(
         {"dbt_oci.yml": f"targets: {{ci: {{catalog_id: {CATALOG_ID}, data_asset_key: {DATA_ASSET_KEY}}}}}"}
     )
-    shown = site.run("status", "--json", env={"DBT_OCI_CATALOG_ID": None, "DBT_OCI_DATA_ASSET_KEY": None})
+    shown = site.call("status", "--json", env={"DBT_OCI_CATALOG_ID": None, "DBT_OCI_DATA_ASSET_KEY": None})
     assert [(each["target"], each["accepted"]) for each in json.loads(shown.stdout)["runs"]] == [("ci", 2)]
 
 
@@ -121,10 +121,10 @@ def test_an_import_that_failed_at_once_no_longer_counts_after_a_later_one_succee
     failed = {"importJobKey": "job", "importJobExecutionKey": "one", "importJobExecutionStatus": "FAILED"}
     site.catalog.script = lambda *_: Answer(200, failed)
     run(site, [BASE])
-    assert site.run("status").code == 3
+    assert site.call("status").code == 3
     site.catalog.script = lambda *_: None
     run(site, [BASE])
-    shown = site.run("status")
+    shown = site.call("status")
     assert shown.code == 0
     assert "2 older rejected events replaced by newer lineage" in shown.stdout
 

@@ -105,7 +105,7 @@ def test_the_command_lists_each_schema_once_and_suggests_lines_that_can_be_paste
         {"w": {"MAIN.GOOD": ["MAIN.FEED"], "MAIN.BAD": [], "ELSE.X": []}},
         {"host": "h", "port": 1, "database": "d"},
     )
-    shown = site.run("status", "--verify", "--json")
+    shown = site.call("status", "--verify", "--json")
     verdicts = {each["name"]: each["verdict"] for each in json.loads(shown.stdout)["tables"]}
     assert verdicts == {"db.main.good": "linked", "db.main.bad": "not linked", "db.main.new": "not harvested"}
     lists = [
@@ -114,5 +114,5 @@ def test_the_command_lists_each_schema_once_and_suggests_lines_that_can_be_paste
     assert shown.code == 1
     assert shown.received == []
     assert lists == ["MAIN"]
-    lines = site.run("status", "--verify").stdout.partition("`dbt-oci sync`.")[2]
+    lines = site.call("status", "--verify").stdout.partition("`dbt-oci sync`.")[2]
     assert yaml.safe_load(lines) == {"namespace": "duckdb://h:1", "rename": [{"from": r"^db\.", "to": "d."}]}

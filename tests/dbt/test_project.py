@@ -77,5 +77,5 @@ def test_graph_and_status_follow_the_dotenv_file_of_a_newer_dbts_results(shop):
     run(shop, [node("orders")])
     shop.events_file.parent.rename(shop.project / "out")
     shop.write({".env": "DBT_TARGET_PATH=out", "out/run_results.json": '{"metadata": {"dbt_version": "1.12.0"}}'})
-    assert "orders" in shop.run("graph", "--format", "mermaid").stdout
-    assert len(json.loads(shop.run("status", "--verify", "--json").stdout)["tables"]) == 1
+    assert "orders" in shop.call("graph", "--format", "mermaid").stdout
+    assert len(json.loads(shop.call("status", "--verify", "--json").stdout)["tables"]) == 1

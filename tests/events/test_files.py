@@ -67,7 +67,7 @@ def test_any_unicode_encoding(tmp_path, codec):
 def test_publish_sends_a_folder_unchanged_and_names_what_is_bad(site):
     site.write({"spark/events-1.json": json.dumps(EVENTS[0]), "spark/_SUCCESS": "x", "spark/.events-1.json.crc": "x"})
     lines = [json.dumps(content("b", 2, "START")), '{"job": 1}', json.dumps(EVENTS[1])]
-    run = site.run("publish", "spark", "-", "missing.json", stdin="\n".join(lines).encode())
+    run = site.call("publish", "spark", "-", "missing.json", stdin="\n".join(lines).encode())
     assert run.code == 2
     assert sorted(run.received, key=lambda event: event["eventTime"]) == EVENTS
     assert "standard input, line 2, is not an OpenLineage run event" in run.stderr
@@ -78,7 +78,7 @@ def test_publish_sends_a_folder_unchanged_and_names_what_is_bad(site):
 def test_a_file_past_the_limit_is_refused_unread(site):
     with (site.project / "huge.jsonl").open("wb") as file:
         file.truncate(2**31)
-    run = site.run("publish", "huge.jsonl")
+    run = site.call("publish", "huge.jsonl")
     assert run.code == 2
     assert run.stderr == "dbt-oci: huge.jsonl is larger than the limit of 1 GiB, so it was not read.\n"
 

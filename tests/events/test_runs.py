@@ -19,7 +19,7 @@ END = content(second=2, run=RUN, outputs=[TABLE | {"facets": {"version": {"n": 2
 def test_publish_merges_a_run_whatever_the_order_and_counts_the_events_of_no_run(site):
     of_job = {name: value for name, value in END.items() if name not in ("run", "eventType")}
     of_dataset = {name: END[name] for name in ("eventTime", "producer")} | {"dataset": TABLE}
-    done = site.run("publish", "-", stdin=json.dumps([END, of_job, of_dataset, of_job, START]).encode())
+    done = site.call("publish", "-", stdin=json.dumps([END, of_job, of_dataset, of_job, START]).encode())
     (event,) = done.received
     assert event == END | {
         "inputs": START["inputs"],

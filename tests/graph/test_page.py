@@ -52,7 +52,7 @@ def show(browser, site):
 
     def shown(events, *options, address=""):
         site.write({"events.json": json.dumps(events)})
-        assert site.run("graph", "events.json", *options).code == 0
+        assert site.call("graph", "events.json", *options).code == 0
         page.goto("about:blank")
         page.goto((site.project / "lineage.html").as_uri() + address)
         return page
@@ -242,7 +242,7 @@ def test_a_broken_test_and_then_a_broken_model(show, built):
     found = badges(page)
     assert [found[name] for name in ("fct_trips", "station_revenue", "revenue_board")] == ["failed", "skipped", "stale"]
     assert card(page, "fct_trips").bounding_box()["x"] < card(page, "station_revenue").bounding_box()["x"]
-    chart = built.run("graph", "--format", "mermaid").stdout
+    chart = built.call("graph", "--format", "mermaid").stdout
     assert all(text in chart for text in ('fct_trips<br>failed"]:::failed', 'dim_riders<br>skipped"]:::stale'))
 
 

@@ -20,7 +20,7 @@ def rows(text):
 
 @pytest.mark.xdist_group("example")
 def test_each_column_has_its_owners_origins_and_uses(example):
-    found = rows(example.run("graph", "--format", "csv").stdout)
+    found = rows(example.call("graph", "--format", "csv").stdout)
     assert len(found) == sum(map(len, example.columns().values()))
     fare = found["fct_trips", "fare_cents"]
     assert fare["owners"] == "analytics"
@@ -33,7 +33,7 @@ def test_each_column_has_its_owners_origins_and_uses(example):
 
 @pytest.mark.xdist_group("example")
 def test_around_takes_an_exposure(example):
-    found = rows(example.run("graph", "--format", "csv", "--around", "revenue_board").stdout)
+    found = rows(example.call("graph", "--format", "csv", "--around", "revenue_board").stdout)
     assert {"station_revenue", "dim_riders", "trip_log"} < {table for table, _ in found}
 
 
@@ -57,7 +57,7 @@ def test_a_description_stays_text(description, cell):
 def test_output_to_a_link_or_a_pipe_does_not_replace_it(site):
     site.write({"events.json": json.dumps(content(outputs=[{"namespace": "db", "name": "bikes"}])), "real.csv": ""})
     (site.project / "link.csv").symlink_to("real.csv")
-    assert site.run("graph", "events.json", "--format", "csv", "-o", "link.csv").code == 0
+    assert site.call("graph", "events.json", "--format", "csv", "-o", "link.csv").code == 0
     assert "bikes" in (site.project / "real.csv").read_text()
 
     os.mkfifo(pipe := site.project / "pipe")

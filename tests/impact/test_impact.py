@@ -12,7 +12,7 @@ pytestmark = pytest.mark.xdist_group("example")
 
 
 def test_a_column_reaches_columns_and_exposures(example):
-    assert example.run("impact", "app.trip_log.started_at").stdout.splitlines() == [
+    assert example.call("impact", "app.trip_log.started_at").stdout.splitlines() == [
         "app.trips.started_at reaches 3 tables and 1 exposure",
         "  stg_trips: started_at",
         "  fct_trips: started_at",
@@ -22,14 +22,14 @@ def test_a_column_reaches_columns_and_exposures(example):
 
 
 def test_a_join_key_reaches_rows(example):
-    run = example.run("impact", "PLANS.plan_code", "--format", "json", "--fail-on-breaking")
+    run = example.call("impact", "PLANS.plan_code", "--format", "json", "--fail-on-breaking")
     reached = {use["node"].rpartition(".")[2]: use["whole"] for use in json.loads(run.stdout)["downstream"]}
     assert run.code == 1
     assert reached == dict.fromkeys(("fct_trips", "station_revenue", "dim_riders"), "rows")
 
 
 def test_an_unused_column_reaches_nothing(example):
-    run = example.run("impact", "stations.docks", "--fail-on-breaking")
+    run = example.call("impact", "stations.docks", "--fail-on-breaking")
     assert run.code == 0
     assert run.stdout == "Nothing is downstream of stations.docks.\n"
 
@@ -38,7 +38,7 @@ def test_an_unused_column_reaches_nothing(example):
     ("name", "said"), [("fct_trip", "Did you mean fct_trips?"), ("plans.price", "Its columns are: plan_code")]
 )
 def test_an_unknown_name_gets_a_hint(example, name, said):
-    run = example.run("impact", name)
+    run = example.call("impact", name)
     assert run.code == 2
     assert said in run.stderr
 
@@ -46,12 +46,12 @@ def test_an_unknown_name_gets_a_hint(example, name, said):
 def test_an_ambiguous_name_lists_the_choices_and_names_stay_text(site):
     tables = [{"namespace": "db", "name": name} for name in ("a.orders", "b.orders", 'c.<b>|"]*x*')]
     site.write({"events.json": json.dumps(content(inputs=tables[:2], outputs=tables[2:]))})
-    run = site.run("impact", "orders", "--events", "events.json")
+    run = site.call("impact", "orders", "--events", "events.json")
     assert run.code == 2
     assert run.stderr.splitlines()[1:] == ["  a.orders", "  b.orders"]
-    run = site.run("impact", "a.orders", "--events", "events.json", "--format", "markdown")
+    run = site.call("impact", "a.orders", "--events", "events.json", "--format", "markdown")
     assert run.stdout.endswith('- \\<b\\>\\|"\\]\\*x\\*\n')
-    assert 't2["#60;b#62;#124;#34;#93;#42;x#42;"]' in site.run("graph", "events.json", "--format", "mermaid").stdout
+    assert 't2["#60;b#62;#124;#34;#93;#42;x#42;"]' in site.call("graph", "events.json", "--format", "mermaid").stdout
 
 
 def test_a_partial_build_in_another_schema_is_compared_by_node(built):
@@ -64,7 +64,7 @@ def test_a_partial_build_in_another_schema_is_compared_by_node(built):
     built.write({"models/staging/stg_trips.sql": model, "models/new.sql": "select 1 as id", "profiles.yml": profile})
     built.write({"models/bad.sql": "select nonsense"})
     assert built.run("run", "-s", "stg_trips", "new", "bad", "--oci-dry-run").code == 1
-    run = built.run("impact", "--baseline", "prod/openlineage.jsonl", "--fail-on-breaking")
+    run = built.call("impact", "--baseline", "prod/openlineage.jsonl", "--fail-on-breaking")
     assert run.code == 1
     assert run.stdout.splitlines()[:12] == [
         "1 breaking change: 1 table compared with the baseline, 1 not compared, 3 other changes",
@@ -82,7 +82,7 @@ def test_a_partial_build_in_another_schema_is_compared_by_node(built):
     ]
     (built.project / "models/staging/stg_riders.sql").unlink()
     assert built.run("run", "--oci-dry-run").code == 2
-    run = built.run("impact", "--baseline", "prod/openlineage.jsonl")
+    run = built.call("impact", "--baseline", "prod/openlineage.jsonl")
     assert run.code == 2
     assert "depends on a node named 'stg_riders'" in run.stderr
 
@@ -121,13 +121,13 @@ def test_a_compile_finds_a_break_and_builds_nothing(built):
 
 
 def test_a_build_does_not_differ_from_itself(example):
-    run = example.run("impact", "--baseline", example.events_file, "--fail-on-breaking")
+    run = example.call("impact", "--baseline", example.events_file, "--fail-on-breaking")
     assert run.code == 0
     assert run.stdout == "No breaking change: 8 tables compared with the baseline, no change\n"
 
 
 def test_mermaid_around_a_table(example):
-    chart = example.run("graph", "--format", "mermaid", "--around", "stations").stdout
+    chart = example.call("graph", "--format", "mermaid", "--around", "stations").stdout
     assert sorted(line.split('"')[1] for line in chart.splitlines() if '"' in line) == [
         "revenue_board",
         "station_revenue",
@@ -158,7 +158,7 @@ def test_dbts_selectors_name_a_node(example, selector, label):
 def test_several_files_follow_one_option(site):
     tables = [{"namespace": "db", "name": name} for name in "abc"]
     site.write({f"{n}.json": json.dumps(content(str(n), inputs=[tables[n]], outputs=[tables[n + 1]])) for n in (0, 1)})
-    assert site.run("impact", "--events", "0.json", "1.json", "a").stdout.startswith("a reaches 2 tables")
+    assert site.call("impact", "--events", "0.json", "1.json", "a").stdout.startswith("a reaches 2 tables")
 
 
 @pytest.mark.every_dbt

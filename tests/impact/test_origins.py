@@ -11,12 +11,12 @@ from dbt_oci_lineage.impact.subject import subject
 
 @pytest.mark.xdist_group("example")
 def test_each_step_has_its_expression_and_file(example):
-    text = example.run("impact", "+station_revenue.revenue").stdout
+    text = example.call("impact", "+station_revenue.revenue").stdout
     steps = [line.strip() for line in text.splitlines()]
     assert steps[1] == "station_revenue.revenue (models/marts/station_revenue.sql)"
     assert steps[2].startswith("= ")
     assert "(in models/intermediate/int_trips_priced.sql)" in text
-    found = json.loads(example.run("impact", "+stg_trips.minutes", "--format", "json").stdout)
+    found = json.loads(example.call("impact", "+stg_trips.minutes", "--format", "json").stdout)
     assert [(table["node"], table["columns"]) for table in found["upstream"]] == [
         ("source.bike_share.app.trips", ["seconds"])
     ]

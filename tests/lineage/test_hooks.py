@@ -105,7 +105,7 @@ def test_only_statements_that_succeeded_and_read_a_table_are_jobs(hooked):
 
 def test_a_hook_that_adds_to_its_model_leaves_the_models_own_origins(hooked):
     for source in ("raw.orders.id", "raw.notes.label"):
-        assert "topped_up: id" in hooked.run("impact", source).stdout
+        assert "topped_up: id" in hooked.call("impact", source).stdout
 
 
 def test_a_temporary_table_is_traced_through(hooked):
@@ -168,4 +168,4 @@ def test_a_table_that_is_swapped_in_comes_from_the_one_that_dbt_built(hooked):
 
 
 def test_the_tags_of_a_structs_field_are_followed(hooked):
-    assert "fleet.address" in hooked.run("impact", "tag:located").stdout
+    assert "fleet.address" in hooked.call("impact", "tag:located").stdout

@@ -201,7 +201,7 @@ def test_no_secret_leaves(odd):
 
 
 def test_artifacts_tell_the_same_story(odd, site):
-    run = site.copy(odd).run("send-events", env={"DBT_ENV_SECRET_SALT": SECRET})
+    run = site.copy(odd).call("send-events", env={"DBT_ENV_SECRET_SALT": SECRET})
     assert origins(writers(run.received)["by_day"]) == origins(odd.built["by_day"])
     assert [name for name, _ in schema(writers(run.received)["codes"]["outputs"][0])] == ["Code", "Größe"]
     assert {e["run"]["runId"] for e in run.received} == {e["run"]["runId"] for e in odd.build.received}

@@ -147,7 +147,7 @@ def test_some_of_a_tables_tests_are_no_change_until_a_verdict_or_the_tests_diffe
 def test_after_an_old_run_is_sent_again_the_catalog_is_not_believed_to_hold_it(site, send):
     old = site.events_file.read_bytes()
     send([FEED, BASE, replace(OTHER, description="New"), TEST])
-    assert site.run("publish", "-", stdin=old).received == []  # it remembers their retry tokens
+    assert site.call("publish", "-", stdin=old).received == []  # it remembers their retry tokens
     assert "other" in send()
     assert send() == []
 

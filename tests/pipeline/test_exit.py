@@ -44,7 +44,7 @@ def test_a_deleted_model_is_still_retired(omitting):
 
 def test_a_tag_still_excludes_in_a_run_and_from_the_file(omitting):
     run(omitting, NODES, RESULTS, settings=omitting.settings(exclude="tag:copies"))
-    assert omitting.run("publish", omitting.events_file, "--oci-exclude=tag:copies").code == 0
+    assert omitting.call("publish", omitting.events_file, "--oci-exclude=tag:copies").code == 0
     assert set(writers(omitting.received)) == {"top"}
     assert "main.base" not in json.dumps(omitting.received)
 
@@ -71,5 +71,5 @@ def test_a_file_that_release_0_1_wrote_without_some_facets_still_gives_the_graph
 def test_another_producers_facets_are_omitted_too(site):
     given = content(job={"namespace": "spark", "name": "load", "facets": {"sql": {"query": "select 1"}}})
     flags = "--oci-omit-facets=SQL,debug", "--oci-application-name=mine"
-    (sent,) = site.run("publish", "-", *flags, stdin=json.dumps(given).encode()).received
+    (sent,) = site.call("publish", "-", *flags, stdin=json.dumps(given).encode()).received
     assert sent == given | {"job": {"namespace": "spark", "name": "load"}}

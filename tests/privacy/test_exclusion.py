@@ -61,7 +61,7 @@ def test_publish_excludes_whatever_the_order_of_its_events(site):
     backwards = b"\n".join(reversed(site.events_file.read_bytes().splitlines()))
     foreign = json.dumps(content("spark", inputs=[{"namespace": "duckdb://db.duckdb", "name": "db.main.write_offs"}]))
     flags = ("--oci-exclude", "tag:private", "--oci-event-types", "START,COMPLETE")
-    done = site.run("publish", "-", *flags, stdin=foreign.encode() + backwards)
+    done = site.call("publish", "-", *flags, stdin=foreign.encode() + backwards)
     assert done.code == 0
     assert "kept 1 table out" in done.stderr
     assert_kept_out([event | {"outputs": event.get("outputs", [])} for event in done.received])
@@ -91,7 +91,7 @@ def test_the_list_of_the_projects_nodes_never_leaves(site):
     run(site, [node("orders")])
     assert "dbt_oci_project" in site.events_file.read_text()
     assert "dbt_oci_project" not in str(site.received)
-    assert site.run("publish", site.events_file).code == 0
+    assert site.call("publish", site.events_file).code == 0
     assert "dbt_oci_project" not in str(site.received)
 
 
@@ -125,9 +125,9 @@ def test_a_plus_follows_refs_ephemeral_models_and_sql_that_names_the_table(site)
 def test_publish_knows_an_ephemeral_models_tags(site):
     reader = node("reader", INLINE, code="with __dbt__cte__inline as (select 1 as id) from __dbt__cte__inline")
     run(site, [INLINE, reader], settings=site.settings(dry_run=True))
-    assert list(writers(site.run("publish", site.events_file, "--oci-exclude=tag:private").received)) == ["reader"]
+    assert list(writers(site.call("publish", site.events_file, "--oci-exclude=tag:private").received)) == ["reader"]
     assert "inline" not in json.dumps(site.received)
-    assert writers(site.run("publish", site.events_file, "--oci-exclude=tag:private+").received) == {}
+    assert writers(site.call("publish", site.events_file, "--oci-exclude=tag:private+").received) == {}
 
 
 def test_the_extended_job_name_and_its_childrens_parent_do_not_name_it(site, monkeypatch):

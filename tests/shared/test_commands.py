@@ -26,7 +26,7 @@ def shop(site, bucket):
 
 
 def downstream(site, *args):
-    return [table["node"] for table in json.loads(site.run("impact", *args, "--format=json").stdout)["downstream"]]
+    return [table["node"] for table in json.loads(site.call("impact", *args, "--format=json").stdout)["downstream"]]
 
 
 def test_questions_are_answered_from_it_now_and_as_it_was(shop):
@@ -34,13 +34,13 @@ def test_questions_are_answered_from_it_now_and_as_it_was(shop):
     run(shop, [BASE, node("new", BASE)], columns=COLUMNS)
     assert downstream(shop.forget(), "base") == ["model.shop.new"]
     assert downstream(shop, "base", "--as-of", then) == ["model.shop.top"]
-    assert shop.run("graph").code == 0
+    assert shop.call("graph").code == 0
     assert "model.shop.new" in (shop.project / "target/lineage.html").read_text()
 
 
 def test_health_remembers_a_fix_that_another_machine_made(shop):
     def states():
-        found = json.loads(shop.forget().run("health", "--json").stdout)
+        found = json.loads(shop.forget().call("health", "--json").stdout)
         return {table["node"]: table["state"] for table in found["tables"]}
 
     run(shop, [BASE, TOP], [result(BASE, "error", Outcome.FAIL, message="No such column")])
@@ -62,7 +62,7 @@ def test_health_remembers_a_fix_that_another_machine_made(shop):
     ],
 )
 def test_a_question_that_it_cannot_answer_exits_2(shop, args, said):
-    done = shop.run(*args)
+    done = shop.call(*args)
     assert done.code == 2
     assert said in done.stderr
 
@@ -71,7 +71,7 @@ def test_a_question_does_not_guess_when_the_bucket_is_denied(shop, bucket):
     run(shop, [BASE, TOP])
     bucket.script = lambda _: error(404, "BucketNotFound")
     for args in (["impact", "base"], ["status"], ["outbox", "list"]):
-        done = shop.run(*args)
+        done = shop.call(*args)
         assert done.code == 2
         assert f"Shared state {ADDRESS} cannot be used" in done.stderr
 
@@ -83,7 +83,7 @@ def test_a_pull_request_only_reads_and_sees_another_projects_reader(shop, bucket
     bucket.requests.clear()
     shop.env["DBT_OCI_DRY_RUN"] = "true"
     run(shop.forget(), [node("base", code="select 1 as id")], target="ci")
-    done = shop.run("impact", "-t", "ci", "--baseline", "target:dev", "--fail-on-breaking")
+    done = shop.call("impact", "-t", "ci", "--baseline", "target:dev", "--fail-on-breaking")
     assert done.code == 1
     assert "theirs" in done.stdout
     assert set(bucket.requests) == {"GET"}
@@ -91,12 +91,12 @@ def test_a_pull_request_only_reads_and_sees_another_projects_reader(shop, bucket
 
 def test_publish_then_list_drop_and_flush_each_on_a_new_machine(shop):
     shop.catalog.script = lambda *_: Answer.error(404, "NotFound")
-    done = shop.run("publish", "-", stdin=json.dumps([content("kept"), content("dropped")]).encode())
+    done = shop.call("publish", "-", stdin=json.dumps([content("kept"), content("dropped")]).encode())
     assert f"2 undelivered events in shared state {ADDRESS}" in done.stderr
     ids = {entry["job_name"]: entry["id"] for entry in shop.forget().outbox()}
-    assert shop.forget().run("outbox", "drop", ids["dropped"]).code == 0
+    assert shop.forget().call("outbox", "drop", ids["dropped"]).code == 0
     shop.catalog.script = lambda *_: None
-    done = shop.forget().run("outbox", "flush")
+    done = shop.forget().call("outbox", "flush")
     assert done.received == [content("kept")]
     assert done.code == 0
     assert shop.forget().outbox() == []

@@ -248,8 +248,8 @@ def test_format_1_opens_whole(site):
         ("refused", "rejected"),
         ("spark", "waiting"),
     ]
-    assert len(json.loads(site.run("status", "--json").stdout)["runs"]) == 11
-    assert "top" in site.run("impact", "base", "-t", "dev").stdout
+    assert len(json.loads(site.call("status", "--json").stdout)["runs"]) == 11
+    assert "top" in site.call("impact", "base", "-t", "dev").stdout
     written = Record(site.settings(), "shop").tables["warehouse/MAIN/BASE"].items[""]
     assert written.has("description", "Every bike.")
     assert written.tags == ("core",)

@@ -121,7 +121,7 @@ def test_other_transports_get_every_event_in_order(site):
 def test_a_transport_that_hangs_does_not_hold_up_the_catalog(built):
     release = threading.Event()
     with serving(lambda _: release.wait() and {}) as url:
-        run = built.run("send-events", "--oci-timeout=3", env={"OPENLINEAGE_URL": url})
+        run = built.call("send-events", "--oci-timeout=3", env={"OPENLINEAGE_URL": url})
         release.set()
     assert run.code == 3
     assert len(run.received) == 15

@@ -33,7 +33,7 @@ def bikes(tmp_path_factory):
         assert compiled.code == 0, compiled.stdout
         results = site.project / "target/run_results.json"
         results.write_text(results.read_text().replace('"which": "compile"', '"which": "build"'))
-        site.sent = site.run("send-events")
+        site.sent = site.call("send-events")
         site.built = writers(site.sent.received)
         yield site
 
@@ -55,13 +55,13 @@ def test_columns_and_descriptions_match_by_oracles_rules(bikes):
 
 
 def test_the_examples_rule_joins_a_databases_services(bikes):
-    assert writers(bikes.run("send-events", env={"ORACLE_TNS_NAME": "bikes_low"}).events) == writers(bikes.sent.events)
+    assert writers(bikes.call("send-events", env={"ORACLE_TNS_NAME": "bikes_low"}).events) == writers(bikes.sent.events)
 
 
 def test_a_profile_with_no_database(bikes, site):
     site.copy(bikes).env |= {"TNS_ADMIN": site.project / "wallet"}
     manifest = site.project / "target/manifest.json"
     manifest.write_text(manifest.read_text().replace('"database": "bikes"', '"database": "None"'))
-    event = writers(site.run("send-events").received)["STG_TRIPS"]
+    event = writers(site.call("send-events").received)["STG_TRIPS"]
     assert event["job"]["name"] == "analytics.bike_share.stg_trips"
     assert inputs(event) == [f"{SERVICE}.APP.TRIP_LOG"]

@@ -26,7 +26,7 @@ def edit(site, name, change):
 def test_a_broken_artifact_gets_one_line(built, name, spoil, said):
     path = built.project / "target" / name
     path.write_bytes(spoil(path.read_bytes()))
-    run = built.run("send-events")
+    run = built.call("send-events")
     (line,) = run.stderr.splitlines()
     assert run.code == 2
     assert f"{name} {said}" in line
@@ -49,9 +49,9 @@ def test_an_odd_node_or_status_costs_only_itself(built):
     edit(built, "manifest.json", spoil_manifest)
     edit(built, "run_results.json", spoil_results)
     (built.project / "profiles.yml").rename(built.root / "profiles.yml")
-    run = built.run("send-events", "--profiles-dir", built.root)
+    run = built.call("send-events", "--profiles-dir", built.root)
     assert run.code == 0
-    assert built.run("send-events", "--profiles-dir", built.root, "--oci-strict").code == 3
+    assert built.call("send-events", "--profiles-dir", built.root, "--oci-strict").code == 3
     assert set(writers(run.received)) == {"stg_riders", "stg_trips", "fct_trips", "station_revenue"}
     for text in ("manifest is v13", "Skipped model.bike_share.dim_riders", "1 reused", "1 teleported"):
         assert text in run.stderr
@@ -72,7 +72,7 @@ def test_the_shape_of_an_old_manifest(built, example):
         "run_results.json",
         lambda r: [(row.pop("compiled_code"), row.pop("relation_name")) for row in r["results"]],
     )
-    run = built.run("send-events")
+    run = built.call("send-events")
     assert_valid(run.received)
     assert origins(writers(run.received)["fct_trips"]) == origins(writers(example.build.received)["fct_trips"])
     assert assertions(run.received) == assertions(example.build.received)
@@ -84,7 +84,7 @@ def test_a_manifest_rewritten_for_another_target_is_refused(built):
         manifest["nodes"]["model.bike_share.fct_trips"]["relation_name"] = '"bike_share"."ci"."fct_trips"'
 
     edit(built, "manifest.json", rewrite)
-    run = built.run("send-events")
+    run = built.call("send-events")
     assert run.code == 2
     assert run.received == []
     assert "rewritten after the run" in run.stderr
@@ -94,7 +94,7 @@ def test_namespace_and_rename_reach_tables_and_origins_alike(built):
     rules = r"[{from: ^bike_share, to: a}, {from: '^a(\.\w+)', to: 'b\1'}]"
     built.write({"dbt_oci.yml": f"namespace: lake://one\nrename: {rules}"})
     (built.project / "profiles.yml").unlink()
-    event = writers(built.run("send-events").received)["stg_trips"]
+    event = writers(built.call("send-events").received)["stg_trips"]
     lineage = event["outputs"][0]["facets"]["columnLineage"]
     named = [*event["inputs"], *lineage["dataset"], *lineage["fields"]["minutes"]["inputFields"]]
     assert {(each["namespace"], each["name"]) for each in named} == {("lake://one", "b.app.trip_log")}
@@ -108,6 +108,6 @@ def test_profile_secrets_are_masked_wherever_they_turn_up(built):
     built.write(
         {"profiles.yml": json.dumps({"bike_share": {"target": "a", "outputs": {"a": {"type": "duckdb"} | secrets}}})}
     )
-    event = writers(built.run("send-events").received)["stg_trips"]
+    event = writers(built.call("send-events").received)["stg_trips"]
     assert event["outputs"][0]["namespace"] == "duckdb://md:bike_share"
     assert "is a ***** back" in event["job"]["facets"]["sql"]["query"]

@@ -91,7 +91,7 @@ def send(site, cloud, monkeypatch):
 
 def test_a_failed_run_is_sent_under_one_parent_with_a_local_runs_names(site, cloud, example):
     cloud.faults = [(429, {}, {"retry-after": "0"}), (502, {}, {})]
-    run = site.run("send-events", "--cloud-run", "1")
+    run = site.call("send-events", "--cloud-run", "1")
     assert run.code == 0
     assert_valid(run.events)
 
@@ -108,17 +108,17 @@ def test_a_failed_run_is_sent_under_one_parent_with_a_local_runs_names(site, clo
 
 def test_a_jobs_finished_runs_are_each_sent_once(site, cloud):
     cloud.statuses = dict.fromkeys(range(1, 104), 10) | {104: 3}
-    assert len(of_job(site.run("send-events", "--cloud-job", "3").received, "Nightly")) == 103
+    assert len(of_job(site.call("send-events", "--cloud-job", "3").received, "Nightly")) == 103
     cloud.statuses[104] = 10
-    run = site.run("send-events", "--cloud-job", "3")
+    run = site.call("send-events", "--cloud-job", "3")
     assert len(run.received) == 1
     assert "1 run to send" in run.stderr
-    assert site.run("send-events", "--cloud-job", "3").code == 0
+    assert site.call("send-events", "--cloud-job", "3").code == 0
 
 
 def test_since_leaves_earlier_runs_out_of_later_calls_too(site, cloud, send):
     cloud.statuses, cloud.with_steps = dict.fromkeys(range(1, 6), 10), ()
-    assert len(site.run("send-events", "--cloud-job", "3", "--since", "2026-01-04T02:05:00Z").received) == 2
+    assert len(site.call("send-events", "--cloud-job", "3", "--since", "2026-01-04T02:05:00Z").received) == 2
     cloud.statuses[6] = 10
     assert send(cloud_job=3)[1] == [6]
     assert send(cloud_job=3, since=date(2026, 1, 3))[1] == [3]
@@ -191,11 +191,11 @@ def test_jinja_that_cannot_be_rendered_is_never_sent(cloud, send, name, variable
 
 def test_without_the_connection_it_asks_for_a_namespace(site, cloud):
     cloud.replies[CONNECTION] = REFUSED
-    run = site.run("send-events", "--cloud-run", "1")
+    run = site.call("send-events", "--cloud-run", "1")
     assert run.code == 2
     assert run.received == []
     assert "--oci-namespace" in run.stderr
-    run = site.run("send-events", "--cloud-run", "1", "--oci-namespace", "duckdb://mine")
+    run = site.call("send-events", "--cloud-run", "1", "--oci-namespace", "duckdb://mine")
     assert writers(run.received)["plans"]["outputs"][0]["namespace"] == "duckdb://mine"
 
 
@@ -203,7 +203,7 @@ def test_the_token_does_not_follow_a_redirect(site, cloud):
     seen = []
     with serving(lambda request: seen.append(request.headers) or (403, {}, {})) as elsewhere:
         cloud.faults = [(302, {}, {"location": elsewhere})]
-        run = site.run("send-events", "--cloud-run", "1")
+        run = site.call("send-events", "--cloud-run", "1")
     assert run.code == 2
     assert len(seen) == 1
     assert "cloudtoken" not in json.dumps(seen) + run.stderr
@@ -211,7 +211,7 @@ def test_the_token_does_not_follow_a_redirect(site, cloud):
 
 @pytest.mark.parametrize(("token", "said"), [(None, "Set DBT_CLOUD_API_TOKEN"), ("wrong", "answered 401")])
 def test_a_bad_token_is_named(site, cloud, token, said):
-    run = site.run("send-events", "--cloud-run", "1", env={"DBT_CLOUD_API_TOKEN": token})
+    run = site.call("send-events", "--cloud-run", "1", env={"DBT_CLOUD_API_TOKEN": token})
     assert run.code == 2
     assert said in run.stderr
 

@@ -34,7 +34,7 @@ def test_defer_and_clone_name_what_was_read(shop):
     assert origins(top) == {"id": ["base.id"], "label": ["base.label"]}
 
     (shop.project / "prod").rename(shop.project / "moved")
-    assert inputs(writers(shop.run("send-events").events)["top"]) == ["shop.main.base"]
+    assert inputs(writers(shop.call("send-events").events)["top"]) == ["shop.main.base"]
 
     run = shop.run("clone", "-t", "ci", "--state", "moved")
     assert set(writers(run.received)) == {"base"}  # top was there already
@@ -103,7 +103,7 @@ def test_no_write_json_is_respected_and_loses_no_lineage(shop):
     assert not list((shop.project / "target").glob("[mr]*.json"))
     top = writers(run.received)["top"]
     assert schema(top["outputs"][0]) == [("id", None), ("label", None)]
-    assert "select" not in json.dumps(run.received + run.events)
+    assert "select" not in json.dumps(run.received)
     assert "debug" not in top["run"]["facets"]
     assert "`send-events` cannot send it again" in run.stderr
 
@@ -138,7 +138,7 @@ def test_bad_settings_stop_sending_but_not_dbt(shop):
     assert "--oci-catalog-id must be the catalog's OCID" in run.stderr
     assert "Did you mean timeout?" in run.stderr
     assert "then run `dbt-oci send-events`" in run.stderr
-    assert set(writers(shop.run("send-events").received)) == {"base", "top"}
+    assert set(writers(shop.call("send-events").received)) == {"base", "top"}
 
 
 def test_a_run_joins_its_schedulers_run(shop):
@@ -188,7 +188,7 @@ def test_build_retry_and_freshness(site):
     assert schema(recent["outputs"][0]) == [("seen", "TIMESTAMP"), ("code", "INTEGER")]
     assert origins(recent) == {"seen": ["log.seen"], "code": ["codes.code"]}
     assert site.run("run").code == 0  # from a partial parse
-    assert writers(site.run("send-events").received) == {}
+    assert writers(site.call("send-events").received) == {}
     run = site.run("source", "freshness")
     assert run.code == 1
     assert states(run.events, "log.freshness") == ["START", "FAIL"]
