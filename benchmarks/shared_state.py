@@ -44,7 +44,7 @@ def fill(bucket: Bucket, real_run: bytes) -> None:
     bucket.objects.clear()
     for number in range(1, OBJECTS_IN_A_YEAR):
         add(number, objects.SUMMARY if number % 9 == 0 else objects.RECORD, b"")
-    summary = ReplayedOutbox(History(objects.Summary(objects.FORMAT), runs, (), ())).summary([])
+    summary = ReplayedOutbox(History(objects.Summary(objects.FORMAT), runs)).summary()
     covers = [name.removeprefix("dbt/log/") for name in sorted(bucket.objects)[:WINDOW]]
     add(OBJECTS_IN_A_YEAR, objects.SUMMARY, objects.encode(replace(summary, covers=covers)))
     for number, run in enumerate(runs[:7], OBJECTS_IN_A_YEAR + 1):

@@ -70,7 +70,7 @@ class OciTransport(Transport):
             if not (whole := self._merged(parse_event(content))):
                 return
             if is_first := os.getpid() not in self._exits:
-                self._exits[os.getpid()] = Exit.to_the_catalog(self.config.settings, names_every_producer=True)
+                self._exits[os.getpid()] = Exit.to_the_catalog(self.config.settings, is_transport=True)
             exit = self._exits[os.getpid()]
             exit.send([whole])
             if is_first:  # a process that emits once may end without closing, as Airflow's forks do

@@ -17,6 +17,7 @@ from dbt_oci_lineage.cli.impact import impact
 from dbt_oci_lineage.cli.options import ARGUMENTS, SettingsCommand, in_project
 from dbt_oci_lineage.cli.outbox import outbox
 from dbt_oci_lineage.cli.setup import setup
+from dbt_oci_lineage.cli.shared_state import shared_state
 from dbt_oci_lineage.cli.status import status
 from dbt_oci_lineage.dbt.command import CLOUD_HOST, WRAPPED_COMMANDS
 from dbt_oci_lineage.dbt.project import Project
@@ -42,7 +43,7 @@ def dbt_oci() -> None:
 # Listed for help and completion. The script hands these to dbt before click sees them.
 for _name in WRAPPED_COMMANDS:
     dbt_oci.add_command(SettingsCommand(_name.split()[0], help=f"Run `dbt {_name}`, then deliver its lineage."))
-for _command in (annotate, outbox, graph, health, impact, setup, status):
+for _command in (annotate, outbox, graph, health, impact, setup, shared_state, status):
     dbt_oci.add_command(_command)
 
 

@@ -17,7 +17,7 @@ from dbt_oci_lineage.util.files import read_text
 
 OWN_COMMANDS = (
     *("setup", "doctor", "sync", "send-events", "publish", "annotate"),
-    *("status", "outbox", "graph", "impact", "health"),
+    *("status", "outbox", "shared-state", "graph", "impact", "health"),
 )
 
 
@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     is_about_us = not command.name and (not command.args or command.asks_for_help or command.args == ("--version",))
     try:
         if command.name in OWN_COMMANDS or is_about_us or os.getenv("_DBT_OCI_COMPLETE"):
-            _run_own(command.name, argv)
+            _run_own(command, argv)
         elif not command.has_lineage or os.getenv("OPENLINEAGE_DISABLED", "").strip().lower() == "true":
             exec_dbt(find_dbt(_configured_dbt(command)), command.args)
         else:
@@ -39,12 +39,14 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.exit(BAD_INPUT)
 
 
-def _run_own(name: str, argv: Sequence[str]) -> None:
+def _run_own(command: DbtCommand, argv: Sequence[str]) -> None:
+    from dbt_oci_lineage.cli import messages
     from dbt_oci_lineage.cli.commands import dbt_oci
 
+    messages.suggest_with(command)
     args = list(argv)
-    if name:  # dbt lets options come before the command, so we do too
-        args.insert(0, args.pop(args.index(name)))
+    if command.name:  # dbt lets options come before the command, so we do too
+        args.insert(0, args.pop(args.index(command.name)))
     dbt_oci(args, prog_name="dbt-oci", windows_expand_args=False)
 
 
@@ -70,6 +72,7 @@ def _wrap(command: DbtCommand) -> None:
     from dbt_oci_lineage.dbt.runner.signals import StopSignals
     from dbt_oci_lineage.pipeline.report import RunReport
 
+    messages.suggest_with(command)
     with messages.held():
         project, signals = find_project(command), StopSignals()
         report = RunReport(project.settings)

@@ -4,14 +4,21 @@ import contextlib
 import logging
 import os
 import re
+import shlex
 import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from dbt_oci_lineage.dbt.command import DbtCommand
 from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.settings.keys import key_named
 
 _MAX_WARNINGS = 20
+_SUGGESTED = re.compile(r"`(dbt-oci [a-z][^`]*)`")
+_DBTS_CHOICES = ("--project-dir", "--profiles-dir", "--profile", "--target", "--target-path")
+_FOR_ONE_COMMAND = ("dry_run", "strict", "live", "timeout", "columns", "columns_timeout", "send")
+_choices: dict[str, str] = {}  # by option, as it would be typed
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -20,8 +27,25 @@ def level() -> int:
     return chosen if isinstance(chosen, int) else logging.INFO
 
 
+def suggest_with(command: DbtCommand) -> None:
+    """Give each command that a message suggests the options that chose this project, target and state."""
+    given = {name: command.option(name, "-t" if name == "--target" else None) for name in _DBTS_CHOICES}
+    _choices.clear()
+    _choices.update({name: f"{name} {shlex.quote(value)}" for name, value in given.items() if value})
+    for name, value in command.flags.items():
+        if key_named(name) not in (None, *_FOR_ONE_COMMAND) and isinstance(value, str | bool):
+            _choices[name] = name if value is True else f"{name}={shlex.quote(str(value))}"
+
+
 def printable(text: str) -> str:
-    return without_controls(secrets.scrub(text))
+    return without_controls(secrets.scrub(_SUGGESTED.sub(_with_choices, text)))
+
+
+def _with_choices(suggested: re.Match[str]) -> str:
+    words = suggested[1].split()
+    if "--help" in words:
+        return suggested[0]
+    return f"`{' '.join([suggested[1], *(typed for name, typed in _choices.items() if name not in words)])}`"
 
 
 def without_controls(text: str) -> str:

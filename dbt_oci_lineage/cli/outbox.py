@@ -1,5 +1,6 @@
 """`dbt-oci outbox`."""
 
+import contextlib
 import sys
 from fnmatch import fnmatchcase
 
@@ -24,10 +25,12 @@ def outbox() -> None:
 def list_(project: Project, as_json: bool) -> None:
     """Show what is waiting or was rejected, and why."""
     from dbt_oci_lineage.catalog.outbox.storage import State
-    from dbt_oci_lineage.commands.outbox import outbox_of
+    from dbt_oci_lineage.commands.outbox import states_of
 
-    with outbox_of(project.settings.checked(), project.name_if_found) as stored:
-        entries = stored.entries()
+    entries = []
+    for state in states_of(project):
+        with state.outbox(project.name_if_found) as stored:
+            entries += stored.entries()
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(entries)))
         return
@@ -68,11 +71,10 @@ def flush(project: Project, rejected: bool, adopt: bool, origin: str | None) -> 
     elif (earlier := left[State.REJECTED] - sum(len(receipt.rejected) for receipt in receipts)) > 0:
         fix = "Add --rejected to try again, or run `dbt-oci outbox drop --rejected`"
         messages.say(f"The outbox still has {count(earlier, 'rejected event')}. {fix}.", True)
-    if flushed.problem:
-        messages.say(flushed.problem, is_trouble=True)
-    elif not (receipts or left):
+    summary.show_problems(flushed.problems)
+    if not (flushed.problems or receipts or left):
         messages.say("The outbox is empty.")
-    sys.exit(INCOMPLETE if flushed.problem or left[State.WAITING] or left[State.REJECTED] else 0)
+    sys.exit(INCOMPLETE if flushed.problems or left[State.WAITING] or left[State.REJECTED] else 0)
 
 
 @outbox.command(cls=SettingsCommand)
@@ -83,18 +85,23 @@ def flush(project: Project, rejected: bool, adopt: bool, origin: str | None) -> 
 def drop(project: Project, events: tuple[str, ...], rejected: bool, everything: bool) -> None:
     """Delete events for good. EVENTS are ids, job names or patterns such as '*.orders'."""
     from dbt_oci_lineage.catalog.outbox.storage import State
-    from dbt_oci_lineage.commands.outbox import outbox_of
+    from dbt_oci_lineage.commands.outbox import states_of
 
     if not (events or rejected or everything):
         raise UserError("Say what to delete: ids or job names from `dbt-oci outbox list`, --rejected, or --all.")
-    with outbox_of(project.settings.checked(), project.name_if_found, must_save=True) as stored:
-        found = [
-            e for e in stored.entries() if e.state is State.REJECTED or (e.state is State.WAITING and not rejected)
-        ]
-        chosen = set() if events else {entry.id for entry in found}
+    kinds = (State.REJECTED,) if rejected else (State.REJECTED, State.WAITING)
+    with contextlib.ExitStack() as stack:
+        outboxes = [stack.enter_context(s.outbox(project.name_if_found, must_save=True)) for s in states_of(project)]
+        stored = [(outbox, entry) for outbox in outboxes for entry in outbox.entries() if entry.state in kinds]
+        chosen = set() if events else set(stored)
         for word in events:
-            if not (ids := {e.id for e in found if word in (str(e.id), e.job_name) or fnmatchcase(e.job_name, word)}):
+            by_id = [(outbox, e) for outbox, e in stored if word == str(e.id)]
+            by_job = [(outbox, e) for outbox, e in stored if word == e.job_name or fnmatchcase(e.job_name, word)]
+            if len(by_id) > 1:
+                raise UserError(f"Several targets have an event {word}. Give the --target to delete it from.")
+            if not (by_id or by_job):
                 raise UserError(f"Nothing in the outbox matches {word!r}. See `dbt-oci outbox list`.")
-            chosen |= ids
-        stored.remove(chosen)
+            chosen.update(by_id, by_job)
+        for outbox in outboxes:
+            outbox.remove(entry.id for holder, entry in chosen if holder is outbox)
     messages.say(f"Deleted {count(len(chosen), 'event')}.")

@@ -85,12 +85,13 @@ def _runs(found: Status, settings: Settings) -> Iterator[str]:
         yield f"Recent runs, for {where}:"
         yield from _table(found.runs[:_SHOWN_RUNS])
     else:
-        place = f"shared state {settings.shared_state}" if settings.shares_state else settings.outbox_folder
+        place = " or ".join(dict.fromkeys(found.places))
         yield f"No run is recorded for {where} in {place}." if where else f"No run is recorded in {place}."
-    if settings.shared_state and not (settings.shares_state or settings.sandbox):
+    if settings.shared_state and not settings.sandbox and f"shared state {settings.shared_state}" not in found.places:
         yield "This target does not publish, so shared state was not read. Give the --target that does."
     if found.waiting:
-        yield f"{count(found.waiting, 'event')} waiting. `dbt-oci outbox list` says why, and `flush` sends them."
+        fix = "`dbt-oci outbox list` says why, and `dbt-oci outbox flush` sends them"
+        yield f"{count(found.waiting, 'event')} waiting. {fix}."
     if found.rejected:
         yield f"{count(found.rejected, 'event')} rejected. `dbt-oci outbox list` says why."
     if found.outdated:

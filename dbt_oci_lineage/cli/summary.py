@@ -69,7 +69,7 @@ def delivered(receipt: "Receipt", counts_apart: bool = True) -> Iterator[Line]:
         retry = "The next run will try again, or you can run `dbt-oci outbox flush`"
         yield f"Saved {count(receipt.waiting, 'undelivered event')} in {outbox}. {retry}.", True
     if receipt.unsaved:
-        fix = "To try again, run `dbt-oci publish` on the events' file, such as target/openlineage.jsonl"
+        fix = "To try again, publish the events' file, as in `dbt-oci publish target/openlineage.jsonl`"
         yield f"{count(receipt.unsaved, 'event')} could be neither sent nor saved. {fix}.", True
     for entry in receipt.rejected[:_MAX_NAMED]:
         request = f" (opc-request-id {entry.request_id})" if entry.request_id else ""

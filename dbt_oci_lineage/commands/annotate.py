@@ -17,6 +17,8 @@ from dbt_oci_lineage.commands.lineage import Events
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.graph.not_run import with_every_node
 from dbt_oci_lineage.privacy.filter import Filter
+from dbt_oci_lineage.state.choice import state_of, teach
+from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.threads import Progress
 
 
@@ -41,10 +43,13 @@ def annotate(
     progress: Progress,
 ) -> Annotated:
     settings = privacy.settings
+    state = state_of(settings)
+    if state.has_other_projects and (problem := teach(privacy, state, None, None)):
+        raise UserError(f"Nothing was written, because `exclude` needs the tags in shared state. {problem}")
     privacy.learn_events(events)
     graph, problems = Events("this project", lambda _: list(map(privacy.without_omitted_facets, events))).graph()
     graph = with_every_node(graph)
-    annotations, record = Annotations(graph, privacy), Record(settings, project)
+    annotations, record = Annotations(graph, privacy), Record(state, project)
     wanted = wanted_tables(graph, project, annotations)
     metadata = Metadata.open(to, settings, _as_harvested(wanted) if settings.sandbox else None)
     matches = match(metadata, wanted, withdrawn_tables(graph, project, privacy, wanted, record.tables))

@@ -22,7 +22,7 @@ from dbt_oci_lineage.lineage.naming import DatasetNamer
 from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings import openlineage
 from dbt_oci_lineage.settings.keys import Settings, unknown_targets
-from dbt_oci_lineage.shared.state import SharedState
+from dbt_oci_lineage.shared.store import SharedStore
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import count, one_line
 from dbt_oci_lineage.warehouses.adapters import WAREHOUSES
@@ -110,12 +110,12 @@ def _shared_state(settings: Settings) -> Iterator[Finding]:
     if settings.sandbox:
         yield note("shared", f"{settings.shared_state} is not used under the sandbox.")
         return
-    state = SharedState(settings)
+    state = SharedStore(settings)
     history = state.read()
     yield ok("shared", f"{state} can be read" + ("" if history.names else ", and is empty"))
     yield from (note("shared", warning) for warning in state.warnings)
     if settings.shares_state:
-        state.check_writing()
+        state.note()
         yield ok("shared", f"{state} can be written")
 
 
@@ -126,4 +126,5 @@ def _outbox(settings: Settings) -> Iterator[Finding]:
         yield ok("outbox", f"empty, in {settings.outbox_folder}")
         return
     held = ", ".join(f"{number:,} {state}" for state, number in states.items())
-    yield note("outbox", f"{held}, in {settings.outbox_folder}. See `dbt-oci outbox list`, then `flush`.")
+    fix = "See `dbt-oci outbox list`, then run `dbt-oci outbox flush`"
+    yield note("outbox", f"{held}, in {settings.outbox_folder}. {fix}.")

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -10,10 +11,12 @@ from pathlib import Path
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.files import read_events
-from dbt_oci_lineage.events.latest import event_of
 from dbt_oci_lineage.graph.model import Graph
 from dbt_oci_lineage.graph.reading import graph_of
-from dbt_oci_lineage.settings.keys import Settings, how_to_set
+from dbt_oci_lineage.settings.keys import how_to_set
+from dbt_oci_lineage.state.choice import state_of
+from dbt_oci_lineage.state.interface import State
+from dbt_oci_lineage.state.shared import SharedState
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.files import EVENTS_FILE
 from dbt_oci_lineage.util.text import one_line
@@ -54,17 +57,16 @@ def of_project(project: Project, as_of: datetime | None = None, is_alone: bool =
         project.settings.checked()
     for problem in project.settings.problems:  # it may hide a `shared_state`
         log.warning("%s", problem)
-    if project.settings.shares_state:
-        return _in_shared_state(project.settings, project.target_if_known(), as_of, project.name if is_alone else None)
-    if as_of:
-        raise UserError(
-            f"--as-of answers from shared state. Set {how_to_set('shared_state')}, and give a --target that publishes."
-        )
-    if not (path := project.target_dir / EVENTS_FILE).exists():
+    state = state_of(project.settings)
+    if state.has_other_projects:
+        return _in_shared_state(state, project.target_if_known(), as_of, project.name if is_alone else None)
+    if not (path := project.target_dir / EVENTS_FILE).exists() and not as_of:
         raise UserError(f"There is no {path}. Run `dbt-oci sync` or `dbt-oci build` first.")
 
     def read(problems: list[str]) -> list[RunEvent]:
-        return _of_chosen_target(list(read_events([path], problems.append, is_masked=True)), project, path)
+        latest = state.latest(None, project.target_dir, as_of)
+        problems += latest.problems
+        return _of_chosen_target(latest.events, project, path)
 
     return Events(str(path), read)
 
@@ -122,25 +124,21 @@ def _of_target(project: Project, target: str, as_of: datetime | None) -> Events:
     if not theirs.shared_state:
         raise UserError(f"Target {target} has no shared state. Set {how_to_set('shared_state')}.")
     settings = replace(theirs, auth_type=own.auth_type, auth_profile=own.auth_profile, config_file=own.config_file)
-    return _in_shared_state(settings, target, as_of, None)
+    return _in_shared_state(SharedState(settings), target, as_of, None)
 
 
-def _in_shared_state(settings: Settings, target: str | None, as_of: datetime | None, project: str | None) -> Events:
-    from dbt_oci_lineage.shared.state import SharedState
-
+def _in_shared_state(state: State, target: str | None, as_of: datetime | None, project: str | None) -> Events:
     def read(problems: list[str]) -> list[RunEvent]:
-        state = SharedState(settings)
-        lines = [line for line in state.lines(target, as_of) if project in (None, line.facts.project)]
-        problems += state.warnings
-        if not lines:
-            if not target:
-                raise UserError(
-                    f"The profile's target is not known. Give the --target to read from shared state {state}."
-                )
-            fix = " by then. Give a later --as-of" if as_of else ". Run `dbt-oci sync` with that --target first"
-            raise UserError(
-                problems[0] if problems else f"Shared state {state} has no lineage of target {target}{fix}."
-            )
-        return list(map(event_of, lines))
+        latest = state.latest(target, None, as_of)
+        problems += latest.problems
+        if events := [event for event in latest.events if project in (None, event.facts.project)]:
+            return events
+        if not target:
+            raise UserError(f"The profile's target is not known. Give the --target to read from {state}.")
+        fix = (
+            " by then. Give a later --as-of" if as_of else f". Run `dbt-oci sync --target {shlex.quote(target)}` first"
+        )
+        place = state.settings.shared_state
+        raise UserError(problems[0] if problems else f"Shared state {place} has no lineage of target {target}{fix}.")
 
-    return Events(f"shared state {settings.shared_state}", read)
+    return Events(str(state), read)

@@ -7,18 +7,23 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
+from dbt_oci_lineage.catalog.outbox import storage
 from dbt_oci_lineage.catalog.outbox.ledger import FailedImport, Import, RecentRun
-from dbt_oci_lineage.catalog.outbox.storage import Outbox, State
-from dbt_oci_lineage.commands.outbox import filter_for, outbox_of
+from dbt_oci_lineage.catalog.outbox.storage import Outbox
+from dbt_oci_lineage.commands.outbox import filter_for
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.state.choice import state_of
+from dbt_oci_lineage.state.interface import State
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import one_line
 
@@ -27,6 +32,7 @@ if TYPE_CHECKING:  # the SDK is slow to import, and is needed only while an impo
 
 
 class Status(Struct, frozen=True):
+    places: Sequence[str]  # of the states that were read
     destinations: Sequence[Destination]
     runs: Sequence[RecentRun]  # newest first
     waiting: int
@@ -42,36 +48,47 @@ class _Ended(Struct, frozen=True):
     failure: str | None
 
 
-def read(dbt_project: Project) -> Status:
-    """Of this target's destination; for a target that has none, of the project's; with no settings, of all."""
-    settings, project = dbt_project.settings.checked(), dbt_project.name_if_found
-    with outbox_of(settings, project) as outbox:
+def read(project: Project) -> Status:
+    """Of the chosen target's destination, or else of every target's. With no settings, of all in the outbox."""
+    project.settings.checked()
+    by_place = {}
+    for each in project.under_publishing_targets():
+        state = state_of(each.settings.checked())
+        by_place[str(state), each.settings.route] = each, state
+    parts = [_of_target(*each) for each in by_place.values()]
+    total = Status(*(reduce(add, values) for values in zip(*map(astuple, parts), strict=True)))
+    return replace(total, runs=sorted(total.runs, key=lambda run: run.started_at, reverse=True))
+
+
+def _of_target(project: Project, state: State) -> Status:
+    settings, name = project.settings, project.name_if_found
+    with state.outbox(name) as outbox:
         wanted = set(filter(None, settings.routes.values()))
         known = [to.reached_by(settings) for to in outbox.destinations() if to.key in wanted or not wanted]
         current = Destination.in_use(settings)
         destinations, ledger = [current] if current else known, outbox.ledger
         outcomes = [outcome for to in destinations for outcome in _follow_imports(to, outbox, settings)]
-        runs = (run for to in destinations for run in ledger.runs(to) if not project or run.project in (project, None))
-        left = sum(map(outbox.counts, destinations), Counter[State]())
+        left = sum(map(outbox.counts, destinations), Counter[storage.State]())
         outdated = sum(map(outbox.count_outdated, destinations))
         return Status(
-            destinations,
-            sorted(runs, key=lambda run: run.started_at, reverse=True),
-            left[State.WAITING],
-            left[State.REJECTED] - outdated,
-            outdated,
-            [failed for to in destinations for failed in _failed_imports(to, outbox, dbt_project)],
-            outcomes.count(_Ended(None)),
-            sum(len(ledger.open_imports(to)) for to in destinations),
-            list(dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, str))),
+            places=[str(state)],
+            destinations=destinations,
+            runs=[run for to in destinations for run in ledger.runs(to) if not name or run.project in (name, None)],
+            waiting=left[storage.State.WAITING],
+            rejected=left[storage.State.REJECTED] - outdated,
+            outdated=outdated,
+            failed_imports=[failed for to in destinations for failed in _failed_imports(to, outbox, project, state)],
+            succeeded_imports=outcomes.count(_Ended(None)),
+            open_imports=sum(len(ledger.open_imports(to)) for to in destinations),
+            problems=list(dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, str))),
         )
 
 
-def _failed_imports(to: Destination, outbox: Outbox, project: Project) -> list[FailedImport]:
+def _failed_imports(to: Destination, outbox: Outbox, project: Project, state: State) -> list[FailedImport]:
     """Without the jobs that are now excluded, which no run will send again."""
     if not (failures := outbox.ledger.failed_imports(to)):
         return []
-    privacy = filter_for(to, project)
+    privacy = filter_for(to, project, state)
     excluded = {
         (job.key, job.namespace)
         for job in outbox.ledger.jobs(to)

@@ -134,6 +134,12 @@ class Project:
     def under(self, target: str | None) -> "Project":
         return replace(self, known_target=target)
 
+    def under_publishing_targets(self) -> list["Project"]:
+        """What a command about delivery covers: the target that was given, or else each one that publishes."""
+        routes = {} if self.chosen_target else self.settings.routes
+        others = [self.under(name) for name, route in routes.items() if name and route and name != self.settings.target]
+        return [self, *others] if self.settings.route or not others else others
+
     @cached_property
     def _content(self) -> Mapping[str, Any]:
         return read_yaml(self.folder / PROJECT_FILE)

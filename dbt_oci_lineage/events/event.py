@@ -15,6 +15,7 @@ from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.errors import UserError
 
 SPEC_URL = "https://openlineage.io/spec/2-0-2/OpenLineage.json#/$defs/"
+_EARLIEST, _LATEST = (datetime(year, 1, 1, tzinfo=timezone.utc) for year in (1970, 9000))
 
 
 class Run(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -163,7 +164,13 @@ def without_datasets(event: RunEvent, is_unwanted: Callable[[str, str], bool]) -
 
 
 def in_utc(time: datetime) -> datetime:
-    return time.astimezone(timezone.utc) if time.tzinfo else time.replace(tzinfo=timezone.utc)
+    """A time at either end of the calendar is moved inwards, since adding to it would overflow."""
+    aware = time if time.tzinfo else time.replace(tzinfo=timezone.utc)
+    return min(max(aware, _EARLIEST), _LATEST).astimezone(timezone.utc)
+
+
+def moment(timestamp: float) -> datetime:
+    return _EARLIEST + timedelta(seconds=min(max(timestamp, 0), _LATEST.timestamp()))
 
 
 def parse_time(option: str, given: date | str | None) -> datetime | None:

@@ -3,19 +3,20 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from dbt_oci_lineage.events.event import Job, Run, RunEvent, encode_event, in_utc, is_future, typed_event
+from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent, encode_event, in_utc, is_future
 from dbt_oci_lineage.events.facets import OWN_FACET, section
 from dbt_oci_lineage.events.facts import JobFacts, job_key, read_facts
 from dbt_oci_lineage.events.recoveries import Recoveries
 from dbt_oci_lineage.util.enums import EventType
 
 
-class Line(Struct, frozen=True):
+class Line(Struct, frozen=True, omit_defaults=True):
     """An encoded event, with what decides whether it is kept."""
 
     run_id: str
@@ -25,6 +26,7 @@ class Line(Struct, frozen=True):
     job_name: str
     facts: JobFacts
     body: Raw
+    is_trimmed: bool = False  # to what our questions read
 
 
 class _Header(Struct, kw_only=True, rename="camel"):
@@ -36,6 +38,24 @@ class _Header(Struct, kw_only=True, rename="camel"):
     job: Job
 
 
+class _Part(Struct, rename="camel"):
+    """A run, a job or a dataset, whose facets are decoded only when they are read."""
+
+    namespace: str = ""
+    name: str = ""
+    facets: dict[str, Raw] | None = None
+    input_facets: dict[str, Raw] | None = None
+    output_facets: dict[str, Raw] | None = None
+
+
+class _Parts(Struct):
+    run: _Part
+    job: _Part
+    producer: Any = None
+    inputs: list[_Part] | None = None
+    outputs: list[_Part] | None = None
+
+
 def line_of(event: RunEvent) -> Line:
     body = Raw(encode_event(event))
     return Line(
@@ -44,8 +64,25 @@ def line_of(event: RunEvent) -> Line:
 
 
 def event_of(line: Line) -> RunEvent:
-    """Its secrets were masked when it was written. Its time is the line's, which allows for its writer's clock."""
-    return replace(typed_event(msgspec.json.decode(line.body)), event_time=line.time, facts=line.facts, original=None)
+    """Its facets stay JSON text, which takes far less memory. Its time is the line's, which allows for clocks."""
+    parts = msgspec.json.decode(line.body, type=_Parts)
+
+    def datasets(side: list[_Part] | None) -> tuple[Dataset, ...]:
+        return tuple(
+            Dataset(d.namespace, d.name, d.facets or {}, d.input_facets or {}, d.output_facets or {})
+            for d in side or ()
+        )
+
+    return RunEvent(
+        event_type=line.type,
+        event_time=in_utc(line.time),
+        run=Run(line.run_id, parts.run.facets or {}),
+        job=Job(line.job_namespace, line.job_name, parts.job.facets or {}),
+        producer=str(parts.producer),
+        inputs=datasets(parts.inputs),
+        outputs=datasets(parts.outputs),
+        facts=line.facts,
+    )
 
 
 def text_of(line: Line) -> bytes:
@@ -73,28 +110,55 @@ def read_line(text: str) -> Line:
 
 def merged(earlier: Iterable[Line], new: Sequence[Line], target: str | None, nodes: Collection[str]) -> list[Line]:
     """After a run under this target. With no `nodes`, the run could not parse the project, and nothing is deleted."""
+    earlier = list(earlier)
+    has_parsed = bool(nodes)
+    if _is_overtaken(new, earlier):  # its nodes are those of an older commit
+        nodes = ()
 
     def is_current(line: Line) -> bool:
-        exists = line.facts.node is None or line.facts.node in nodes
-        return not nodes or (exists and line.facts.target in (None, target))
+        exists = not nodes or line.facts.node is None or line.facts.node in nodes
+        return not has_parsed or (exists and line.facts.target in (None, target))
 
     new_runs = {line.run_id for line in new}
     earlier = [line for line in earlier if is_current(line)]
-    lines = [line for line in earlier if line.run_id not in new_runs]
+    # A run that is recorded in parts keeps its START, which tells when the project was parsed.
+    started = {line.run_id for line in new if line.type is EventType.START}
+    is_awaited = {line.run_id for line in new if line.facts.is_invocation} - started
+    lines = [
+        line
+        for line in earlier
+        if line.run_id not in new_runs or (line.run_id in is_awaited and line.type is EventType.START)
+    ]
     lines += [line for line in new if not line.facts.retires]
     # What was written while the clock was ahead must not keep later runs out.
     oldest_first = sorted(lines, key=lambda line: (line.run_id in new_runs or not is_future(line.time), line.time))
     kept = _latest_of_jobs(oldest_first) | _latest_of_nodes(oldest_first, nodes)
+    kept |= {line.run_id for line in _starts(oldest_first)[-1:]}
     recovered_at = _recoveries(oldest_first)
     # A run that is sent again has lost the failure before it.
     recovered_at |= {line.run_id: line.facts.recovered_at for line in earlier if line.facts.recovered_at}
     return [_with_recovery(line, recovered_at.get(line.run_id)) for line in lines if line.run_id in kept]
 
 
+def _starts(lines: Iterable[Line]) -> list[Line]:
+    return [line for line in lines if line.facts.is_invocation and line.type is EventType.START]
+
+
+def _is_overtaken(new: Sequence[Line], earlier: Sequence[Line]) -> bool:
+    """Whether another invocation of the same target started after the one that made these lines."""
+    own_runs = {line.run_id for line in new} | {line.facts.parent_run for line in new}
+    own = [line for line in _starts([*earlier, *new]) if line.run_id in own_runs]
+    others = [line for line in _starts(earlier) if line.run_id not in own_runs and not is_future(line.time)]
+    return bool(own) and any(line.time > own[-1].time and line.facts.target == own[-1].facts.target for line in others)
+
+
 def _recoveries(lines: Iterable[Line]) -> dict[str, datetime | None]:
     """By run id."""
     recoveries = Recoveries()
-    found = ((line.run_id, recoveries.note(line.job_name, line.type, line.time, line.facts)) for line in lines)
+    found = (
+        (line.run_id, recoveries.note(f"{line.job_namespace} {line.job_name}", line.type, line.time, line.facts))
+        for line in lines
+    )
     return {run_id: at for run_id, at in found if at}
 
 
@@ -105,11 +169,11 @@ def _with_recovery(line: Line, at: datetime | None) -> Line:
 
 
 def _latest_of_jobs(lines: Iterable[Line]) -> set[str]:
-    by_job: dict[tuple[str | None, str], list[Line]] = defaultdict(list)
+    by_job: dict[tuple[str, str], list[Line]] = defaultdict(list)
     for line in lines:
         # A model's job is renamed when it moves to another schema, so it is known by its node.
         name = line.job_name.rpartition(".")[2] if line.facts.node else line.job_name
-        by_job[line.facts.node, job_key(name, line.facts.writes)].append(line)
+        by_job[line.facts.node or line.job_namespace, job_key(name, line.facts.writes)].append(line)
     run_ids = set()
     for history in by_job.values():
         successes = [line for line in history if line.type is EventType.COMPLETE]

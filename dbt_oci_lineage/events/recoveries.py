@@ -15,13 +15,13 @@ class Recoveries:
         self._broken: set[str] = set()
         self._recovered_at: dict[str, datetime] = {}
 
-    def note(self, job_name: str, kind: EventType, at: datetime, facts: JobFacts) -> datetime | None:
+    def note(self, job_id: str, kind: EventType, at: datetime, facts: JobFacts) -> datetime | None:
         """Takes events oldest first. For a success, it gives the time of the job's recovery, if there was one."""
         if facts.is_invocation:
             self._broken.update(facts.reported)  # the nodes that it skipped
         if not facts.did_run or facts.is_invocation or facts.kind in (JobType.TEST, JobType.HOOK):
             return None
-        job = facts.node or job_name
+        job = facts.node or job_id
         if kind is EventType.FAIL or (kind is EventType.ABORT and not facts.is_check):
             self._broken.add(job)
         if kind is not EventType.COMPLETE:

@@ -1,13 +1,16 @@
 """The facets that the graph is made from, as typed values. Any producer may have written them."""
 
-from msgspec import Struct, convert, field
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct, ValidationError, field, json, to_builtins
 
 from dbt_oci_lineage.events.facets import OWN_FACET, PROJECT_FACET, SEMANTIC_FACET, Json
 from dbt_oci_lineage.events.project import ProjectFacet, Reader
 from dbt_oci_lineage.graph.model import Exposure
 
 
-class _Shape(Struct, frozen=True, rename="camel"):
+class _Shape(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
     pass
 
 
@@ -16,9 +19,20 @@ class Identifier(_Shape, frozen=True):
     name: str
 
 
+class Symlink(_Shape, frozen=True):
+    namespace: str | None = None
+    name: str | None = None
+    type: str | None = None
+
+
+class Transformation(_Shape, frozen=True):
+    subtype: str | None = None
+    masking: bool | None = False
+
+
 class InputField(Identifier, frozen=True):
     field: str
-    transformations: list[Json] | None = None
+    transformations: list[Transformation] | None = None
 
 
 class FieldLineage(_Shape, frozen=True):
@@ -84,6 +98,7 @@ class Facet(_Shape, frozen=True):
     assertions: list[Test] | None = None
     tests: list[Test] | None = None
     broken_tests: list[Test] | None = None
+    identifiers: list[Symlink] | None = None
 
 
 class DbtRun(Struct, frozen=True):
@@ -96,6 +111,7 @@ class DbtNode(Struct, frozen=True):
 
 class Facets(_Shape, frozen=True):
     schema: Facet = Facet()
+    symlinks: Facet = Facet()
     documentation: Facet = Facet()
     tags: Facet = Facet()
     ownership: Facet = Facet()
@@ -118,9 +134,21 @@ class Facets(_Shape, frozen=True):
     project: ProjectFacet | None = field(default=None, name=PROJECT_FACET)
 
 
+_DECODER = json.Decoder(Facets, strict=False)
+
+
 def typed(facets: object) -> Facets:
     """A number may be written as 1.0 or "1", as by a tool that has rewritten the file."""
-    return convert(facets, Facets, strict=False)
+    return _DECODER.decode(json.encode(facets))  # a facet from shared state is still JSON text
+
+
+def only_what_is_read(facets: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The graph is the same from these as from all of them."""
+    try:
+        read: Json = to_builtins(typed(facets))
+    except ValidationError:  # the graph will name it
+        return {name: facet for name, facet in facets.items() if name in Facets.__struct_encode_fields__}
+    return read | {name: facets[name] for name in facets.keys() & {PROJECT_FACET}}
 
 
 def as_exposure(reader: Reader) -> Exposure:

@@ -64,7 +64,7 @@ class RunError(Struct, frozen=True):
     at: datetime
 
 
-class Edge(Struct, frozen=True, array_like=True, omit_defaults=True):
+class Edge(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     table: str  # its id
     column: str
     kind: str  # OpenLineage's subtype, such as IDENTITY or JOIN
@@ -75,7 +75,7 @@ class Edge(Struct, frozen=True, array_like=True, omit_defaults=True):
         return self.kind in ("IDENTITY", "TRANSFORMATION", "AGGREGATION", "")
 
 
-class Column(Struct, frozen=True, omit_defaults=True):
+class Column(Struct, frozen=True, omit_defaults=True, gc=False):
     name: str
     type: str | None = None
     description: str | None = None

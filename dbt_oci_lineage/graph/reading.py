@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timezone
 from itertools import chain
+from sys import intern
+from typing import NamedTuple
 
 from msgspec import Struct, ValidationError
 from msgspec.structs import replace
@@ -16,7 +18,7 @@ from dbt_oci_lineage.events.project import ProjectFacet, Reader
 from dbt_oci_lineage.events.recoveries import Recoveries
 from dbt_oci_lineage.graph.checks import CheckReader
 from dbt_oci_lineage.graph.errors import ErrorReader
-from dbt_oci_lineage.graph.facets import ColumnLineage, Facets, InputField, as_exposure, typed
+from dbt_oci_lineage.graph.facets import ColumnLineage, Facets, InputField, Transformation, as_exposure, typed
 from dbt_oci_lineage.graph.labels import labels
 from dbt_oci_lineage.graph.model import (
     NOT_BUILT,
@@ -51,6 +53,16 @@ def graph_of(events: Iterable[RunEvent], on_problem: Callable[[str], None]) -> G
     return reader.graph()
 
 
+class _Origins(NamedTuple):
+    """A job's column lineage of one table, with each column as the event spells it."""
+
+    by_column: dict[str, list[Edge]]
+    of_rows: list[Edge]
+
+    def edges(self) -> Iterator[Edge]:
+        return chain(self.of_rows, *self.by_column.values())
+
+
 class _Write(Struct, frozen=True):
     """What one job does to one table."""
 
@@ -60,7 +72,7 @@ class _Write(Struct, frozen=True):
     error: str | None = None
     sql: str | None = None
     parents: tuple[str, ...] = ()
-    lineage: ColumnLineage | None = None
+    lineage: _Origins | None = None
     was_analysed: bool = False  # so with no lineage, no column has an origin
     has_completed: bool = False
 
@@ -77,6 +89,8 @@ class _Reader:
         self._checks = CheckReader(tables.tables, tables.id)
         self._errors, self._recoveries = ErrorReader(), Recoveries()
         self._projects: dict[str, Project] = {}
+        self._started_at: dict[str, datetime] = {}  # of invocations, by run id
+        self._parsed_at: dict[str, datetime] = {}  # by project: when the invocation that describes it started
         self._skipped: dict[str, str | None] = {}  # nodes, each with its cause
         # A run may name its datasets in any of its events.
         self._run_inputs: dict[str, dict[str, None]] = defaultdict(dict)
@@ -85,38 +99,45 @@ class _Reader:
     def note(self, event: RunEvent) -> None:
         job, run = typed(event.job.facets), typed(event.run.facets)
         inputs, outputs = self._run_inputs[event.run.run_id], self._run_outputs[event.run.run_id]
-        inputs |= dict.fromkeys(
-            self._described.note(dataset, event.is_ours, is_output=False) for dataset in event.inputs
-        )
+        inputs |= dict.fromkeys(self._described.note_input(dataset, is_ours=event.is_ours) for dataset in event.inputs)
+        facets_of: dict[str, Facets] = {}  # decoding column lineage is most of the work, so it is done once
         for dataset in event.outputs:
-            id = self._described.note(dataset, event.is_ours, is_output=True)
-            outputs[id] = replace(dataset, facets={**outputs.get(id, dataset).facets, **dataset.facets})
+            facets = typed(dataset.facets)
+            id = self._described.note(dataset, facets, is_ours=event.is_ours, is_output=True)
+            if id in outputs:
+                outputs[id] = replace(dataset, facets={**outputs[id].facets, **dataset.facets})
+                facets_of.pop(id, None)
+            else:
+                outputs[id], facets_of[id] = dataset, facets
         self._checks.note(event, run)
         if event.event_type in _STATUSES or not event.is_ours:
             for place, (id, dataset) in enumerate(outputs.items()):
-                self._write(id, dataset, event, job, run, is_own_table=not place)
-        if at := self._recoveries.note(event.job.name, event.event_type, event.event_time, event.facts):
+                facets = facets_of.get(id) or typed(dataset.facets)
+                self._write(id, dataset, facets, event, job, run, is_own_table=not place)
+        job_id = f"{event.job.namespace} {event.job.name}"
+        if at := self._recoveries.note(job_id, event.event_type, event.event_time, event.facts):
             for id in list(inputs)[:1] if event.facts.kind is JobType.FRESHNESS else outputs:
                 self._note_recovery(id, at)
         if event.is_ours:
             self._errors.note(event, run)
-        if event.is_ours and event.facts.is_invocation and run.project:
-            self._note_project(event.facts.project or "", run.project)
+        if event.is_ours and event.facts.is_invocation:
+            started_at = self._started_at.setdefault(event.run.run_id, event.event_time)
+            if run.project:
+                self._note_project(event.facts.project or "", run.project, started_at)
 
     def graph(self) -> Graph:
-        mentioned: dict[str, list[str]] = defaultdict(list)  # all that is known of a table with no schema
         lineages = [(id, w.lineage) for id, writes in self._writes.items() for w in writes.values() if w.lineage]
-        for id, lineage in lineages:
-            mentioned[id] += lineage.fields
-            for origin in chain(lineage.dataset or (), *(field.input_fields for field in lineage.fields.values())):
-                mentioned[self._described.id(origin)].append(origin.field)
-        for id, table in self._tables.items():
-            if not table.has_schema:
-                known = {column.name.lower() for column in table.columns}
-                more = {name.lower(): Column(name) for name in mentioned[id] if name.lower() not in known}
-                self._tables[id] = replace(table, columns=(*table.columns, *more.values()))
-        spellings = {(id, c.name.lower()): c.name for id, table in self._tables.items() for c in table.columns}
-        spellings |= {(id, c.name): c.name for id, table in self._tables.items() for c in table.columns}
+        # These are all that is known of the columns of a table with no schema.
+        mentioned: dict[str, list[str]] = {id: [] for id, table in self._tables.items() if not table.has_schema}
+        for id, lineage in lineages if mentioned else ():
+            mentioned.get(id, []).extend(lineage.by_column)
+            for edge in lineage.edges():
+                mentioned.get(edge.table, []).append(edge.column)
+        for id, names in mentioned.items():
+            known = {column.name.lower() for column in self._tables[id].columns}
+            more = {name.lower(): Column(name) for name in names if name.lower() not in known}
+            self._tables[id] = replace(self._tables[id], columns=(*self._tables[id].columns, *more.values()))
+        spellings = {id: {column.name for column in table.columns} for id, table in self._tables.items()}
         tables = {id: self._whole(table, spellings, bool(lineages)) for id, table in self._tables.items()}
         projects = tuple(self._projects.values())
         tables = with_what_did_not_run(tables, projects, self._skipped)
@@ -131,7 +152,15 @@ class _Reader:
         table = self._tables[id]
         self._tables[id] = replace(table, recovered_at=max(at, table.recovered_at or at))
 
-    def _note_project(self, name: str, facet: ProjectFacet) -> None:
+    def _note_project(self, name: str, facet: ProjectFacet, started_at: datetime) -> None:
+        for skipped in facet.skipped:
+            self._skipped[skipped.unique_id] = skipped.cause
+            if skipped.unique_id.startswith(("test.", "unit_test.")):
+                self._checks.note_skipped(skipped, name)
+        parsed_at = self._parsed_at.get(name, started_at)
+        if started_at < parsed_at and not is_future(parsed_at):  # a build of an older commit has ended late
+            return
+        self._parsed_at[name] = started_at
         self._projects.pop(name, None)
         self._projects[name] = Project(
             name=name,
@@ -143,13 +172,11 @@ class _Reader:
             checks=facet.checks,
             exposure_owners=facet.exposure_owners,
         )
-        for skipped in facet.skipped:
-            self._skipped[skipped.unique_id] = skipped.cause
-            if skipped.unique_id.startswith(("test.", "unit_test.")):
-                self._checks.note_skipped(skipped, name)
 
-    def _write(self, id: str, dataset: Dataset, event: RunEvent, job: Facets, run: Facets, is_own_table: bool) -> None:
-        status, facets = _STATUSES.get(event.event_type, Status.RUNNING), typed(dataset.facets)
+    def _write(
+        self, id: str, dataset: Dataset, facets: Facets, event: RunEvent, job: Facets, run: Facets, is_own_table: bool
+    ) -> None:
+        status = _STATUSES.get(event.event_type, Status.RUNNING)
         node = event.facts.node if event.facts.builds else None
         key = _BUILD if node else (event.job.namespace, event.job.name)
         write = self._writes[id].get(key) or _Write(status, event.event_time, event.event_time)
@@ -165,7 +192,11 @@ class _Reader:
             is_built = status is Status.BUILT
             was_analysed = bool(is_built and event.is_ours and job.sql.query and not run.extraction_error)
             write = replace(
-                write, parents=parents, lineage=facets.column_lineage, was_analysed=was_analysed, has_completed=is_built
+                write,
+                parents=parents,
+                lineage=facets.column_lineage and self._origins(facets.column_lineage),
+                was_analysed=was_analysed,
+                has_completed=is_built,
             )
         if node and is_own_table and not facets.own.unique_id and table.node != node:  # it failed, so has no facets
             table = replace(table, node=node, kind=node.partition(".")[0])
@@ -184,30 +215,44 @@ class _Reader:
                 del self._writes[id][name]
                 self._note_recovery(id, write.at)
 
-    def _whole(self, table: Table, spellings: dict[tuple[str, str], str], has_any_lineage: bool) -> Table:
+    def _origins(self, lineage: ColumnLineage) -> _Origins:
+        id_of = self._described.id
+
+        def edge(origin: InputField) -> Edge:
+            how = origin.transformations[0] if origin.transformations else Transformation()
+            return Edge(id_of(origin), intern(origin.field), intern(how.subtype or ""), bool(how.masking))
+
+        by_column = {intern(name): list(map(edge, field.input_fields)) for name, field in lineage.fields.items()}
+        return _Origins(by_column, list(map(edge, lineage.dataset or ())))
+
+    def _whole(self, table: Table, spellings: dict[str, set[str]], has_any_lineage: bool) -> Table:
         """With the edges of every job that writes it. Its status and code are a failed job's, or else its build's."""
         by_job = self._writes.get(table.id, {})
         writes = [by_job[key] for key in sorted(by_job, key=lambda key: (by_job[key].status is Status.BUILT, key))]
         lineages = [write.lineage for write in writes if write.lineage]
 
-        def edges(inputs: Iterable[InputField]) -> Iterator[Edge]:
-            for each in inputs:
-                id, how = self._described.id(each), (each.transformations or [{}])[0]
-                name = spellings.get((id, each.field)) or spellings.get((id, each.field.lower()), each.field)
-                yield Edge(id, name, str(how.get("subtype") or ""), how.get("masking") is True)
+        def spelled(id: str, name: str) -> str:
+            names = spellings.get(id, ())
+            return name if name in names else next((n for n in sorted(names) if n.lower() == name.lower()), name)
 
-        origins: dict[str | None, dict[Edge, None]] = defaultdict(dict)
-        for name, field in chain(*(lineage.fields.items() for lineage in lineages)):
-            own = spellings.get((table.id, name)) or spellings.get((table.id, name.lower()))
-            origins[own] |= dict.fromkeys(edges(field.input_fields))
+        def edges(given: Iterable[Edge]) -> tuple[Edge, ...]:
+            exact = (
+                e if e.column in spellings.get(e.table, ()) else replace(e, column=spelled(e.table, e.column))
+                for e in given
+            )
+            return tuple(dict.fromkeys(exact))
+
+        origins: dict[str, list[Edge]] = defaultdict(list)
+        for name, of_column in chain(*(lineage.by_column.items() for lineage in lineages)):
+            origins[spelled(table.id, name)] += of_column
         parents = tuple(dict.fromkeys(parent for write in writes for parent in write.parents))
         # With no lineage at all, `omit_facets` may be the reason that a model has none.
         is_constant = has_any_lineage and all(self._tables[id].has_schema for id in (table.id, *parents))
         table = replace(
             table,
-            columns=tuple(replace(column, origins=tuple(origins[column.name])) for column in table.columns),
+            columns=tuple(replace(column, origins=edges(origins[column.name])) for column in table.columns),
             parents=parents,
-            influences=tuple(dict.fromkeys(edges(chain(*(lineage.dataset or () for lineage in lineages))))),
+            influences=edges(chain(*(lineage.of_rows for lineage in lineages))),
             has_column_lineage=bool(writes) and all(w.lineage or (w.was_analysed and is_constant) for w in writes),
         )
         return replace(table, status=writes[0].status, error=writes[0].error, sql=writes[0].sql) if writes else table

@@ -1,13 +1,15 @@
 """What events say of a table itself. A job that only reads it may know just a part of it."""
 
+import contextlib
 from collections.abc import Iterable
+from sys import intern
 
+from msgspec import ValidationError
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.event import Dataset, RunEvent
-from dbt_oci_lineage.events.facets import section
 from dbt_oci_lineage.events.project import package
-from dbt_oci_lineage.graph.facets import Facets, Identifier, as_exposure, typed
+from dbt_oci_lineage.graph.facets import Facets, Identifier, Symlink, as_exposure, typed
 from dbt_oci_lineage.graph.model import Column, Table
 
 # Of namespaces that hold files. A slash in a name does not make one, since SAP's tables have such names.
@@ -20,22 +22,33 @@ class TableReader:
         self.tables: dict[str, Table] = {}
         self._from_dbt: set[str] = set()  # tables whose schema dbt's warehouse gave
         self._names: dict[tuple[str, str], tuple[str, str]] = {}  # each leads to another name of the same table
+        self._ids: dict[tuple[str, str], str] = {}
+        self._last_input: dict[str, object] = {}  # by table
         datasets = [(dataset, event.is_ours) for event in events for dataset in (*event.inputs, *event.outputs)]
         ours = {(dataset.namespace, dataset.name) for dataset, is_ours in datasets if is_ours}
         for dataset, _ in datasets:
-            links = section(dataset.facets, "symlinks").get("identifiers")
-            for link in map(section, links if isinstance(links, list) else ()):
+            for link in _symlinks(dataset):
                 own = self._name(dataset)
-                other = self._name(Identifier(str(link.get("namespace")), str(link.get("name"))))
+                other = self._name(Identifier(str(link.namespace), str(link.name)))
                 if own != other and not {own, other} <= ours:
-                    is_better = other in ours or (own not in ours and link.get("type") == "TABLE")
+                    is_better = other in ours or (own not in ours and link.type == "TABLE")
                     self._names |= {own: other} if is_better else {other: own}
 
     def id(self, dataset: Dataset | Identifier) -> str:
-        return " ".join(self._name(dataset))
+        key = dataset.namespace, dataset.name
+        return self._ids.get(key) or self._ids.setdefault(key, " ".join(self._name(dataset)))
 
-    def note(self, dataset: Dataset, is_ours: bool, is_output: bool) -> str:
-        id, facets = self.id(dataset), typed(dataset.facets)
+    def note_input(self, dataset: Dataset, *, is_ours: bool) -> str:
+        """The readers of a table mostly say the same of it, which need be read only once."""
+        id = self.id(dataset)
+        if self._last_input.get(id) != (dataset.facets, is_ours):
+            self.note(dataset, typed(dataset.facets), is_ours=is_ours, is_output=False)
+            self._last_input[id] = dataset.facets, is_ours
+        return id
+
+    def note(self, dataset: Dataset, facets: Facets, *, is_ours: bool, is_output: bool) -> str:
+        id = self.id(dataset)
+        self._last_input.pop(id, None)
         namespace, name = self._name(dataset)
         is_file = facets.dataset_type.dataset_type == "FILE" or namespace.partition(":")[0] in _FILE_SCHEMES
         table = self.tables.get(id) or Table(id, name, "", "file" if is_file else "table", namespace)
@@ -47,7 +60,7 @@ class TableReader:
         tags = [tag for tag in facets.tags.tags or () if tag.value != "false"]
         is_whole = not is_second_hand and (is_ours or (is_output and id not in self._from_dbt))
         if facets.schema.fields:
-            columns = [Column(f.name, f.type, f.description) for f in facets.schema.fields]
+            columns = [Column(intern(f.name), f.type and intern(f.type), f.description) for f in facets.schema.fields]
             is_known = table.has_schema and not is_output
             kept = _joined(table.columns, columns, is_all=is_whole and bool(node), is_whole=is_whole, adds=not is_known)
             table = replace(table, columns=kept, has_schema=table.has_schema or is_ours or is_output)
@@ -95,3 +108,10 @@ def _joined(old: Iterable[Column], new: list[Column], is_all: bool, is_whole: bo
     return tuple(
         replace(c, description=c.description or e.description, tags=e.tags) for c, e in zip(new, earlier, strict=True)
     )
+
+
+def _symlinks(dataset: Dataset) -> list[Symlink]:
+    if "symlinks" in dataset.facets:
+        with contextlib.suppress(ValidationError):  # it is reported when its event is read
+            return typed({"symlinks": dataset.facets["symlinks"]}).symlinks.identifiers or []
+    return []

@@ -3,14 +3,17 @@
 from collections import deque
 from enum import IntEnum
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from dbt_oci_lineage.graph.model import Edge, Exposure, Graph, Table, has_tag
-from dbt_oci_lineage.impact.matching import Match
 from dbt_oci_lineage.impact.reach import split
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import nearest
+
+if TYPE_CHECKING:  # sqlglot is slow to import
+    from dbt_oci_lineage.impact.matching import Match
 
 
 class How(IntEnum):
@@ -58,7 +61,7 @@ def spread(graph: Graph, tag: str) -> Spread:
     return Spread(tag, tuple(holders), *split(readers.values()))
 
 
-def newly_reached(match: Match, graph: Graph, tag: str) -> list[Holder]:
+def newly_reached(match: "Match", graph: Graph, tag: str) -> list[Holder]:
     """The columns into which a change carries tagged values, unmasked.
 
     Both sides are followed from the tags of both, so that adding or removing a tag neither spreads nor hides anything.

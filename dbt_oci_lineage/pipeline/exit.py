@@ -1,61 +1,53 @@
 """The one exit. Whoever produced an event, it reaches a sink only through here, and the outside only filtered."""
 
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from msgspec import structs
 
-from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.payload import JobKey, job_of
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facts import PublishedJob
-from dbt_oci_lineage.events.files import read_events
-from dbt_oci_lineage.events.latest import Line, line_of
 from dbt_oci_lineage.pipeline.report import RunReport
 from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import Settings
-from dbt_oci_lineage.sinks.catalog import CatalogSink
 from dbt_oci_lineage.sinks.jsonl import JsonlSink
 from dbt_oci_lineage.sinks.openlineage import OpenLineageSink
 from dbt_oci_lineage.sinks.results import Forwarded, Written
-from dbt_oci_lineage.sinks.shared import SharedCatalogSink
 from dbt_oci_lineage.sinks.sink import RunInfo, Sink
+from dbt_oci_lineage.state.choice import state_of, teach
 from dbt_oci_lineage.util.errors import UserError
-from dbt_oci_lineage.util.files import EVENTS_FILE
 from dbt_oci_lineage.util.threads import Progress
-
-log = logging.getLogger(__name__)
 
 
 class Exit:
-    def __init__(self, privacy: Filter, sinks: Sequence[Sink | None]) -> None:
-        self.privacy, self.settings = privacy, privacy.settings
-        self._sinks = [sink for sink in sinks if sink]
+    def __init__(
+        self, settings: Settings, others: Sequence[Sink | None] = (), *, names_every_producer: bool = False
+    ) -> None:
+        """It has the sinks of the settings' state, and these others."""
+        self.settings, self.privacy, self._state = settings, Filter(settings), state_of(settings)
+        of_state = self._state.sinks(self.privacy, names_every_producer=names_every_producer)
+        self._sinks = [sink for sink in (*of_state, *others) if sink]
         self._excluded_jobs: set[JobKey] = set()  # of this run
 
     @classmethod
     def to_every_sink(cls, settings: Settings) -> "Exit":
-        privacy = Filter(settings)
-        return cls(privacy, [JsonlSink(), *_catalog_sinks(privacy), OpenLineageSink.open(settings)])
+        return cls(settings, [JsonlSink(), OpenLineageSink.open(settings)])
 
     @classmethod
-    def to_the_catalog(cls, settings: Settings, names_every_producer: bool = False) -> "Exit":
+    def to_the_catalog(cls, settings: Settings, *, is_transport: bool = False) -> "Exit":
         """For other producers, which may spread a run's datasets over its events, so that none counts as unchanged."""
-        privacy = Filter(replace(settings, send="all", live=False))
-        return cls(privacy, _catalog_sinks(privacy, names_every_producer))
+        return cls(replace(settings, send="all", live=is_transport), names_every_producer=is_transport)
 
-    def learn_earlier_runs(self, target: str | None, target_dir: Path | None) -> bool:
-        """False if other projects' tags matter, and cannot be read."""
-        shared = next((sink for sink in self._sinks if isinstance(sink, SharedCatalogSink)), None)
-        return teach(self.privacy, target_dir, (lambda: shared.lines_of_all_projects(target)) if shared else None)
+    def learn_earlier_runs(self, target: str | None, target_dir: Path | None) -> str | None:
+        """If the filter is left without tags that it needs, this says why."""
+        return teach(self.privacy, self._state, target, target_dir)
 
     def begin_run(self, run: RunInfo) -> None:
-        if not self.learn_earlier_runs(run.target, run.target_dir) and not run.project:
-            cause = f"Shared state {self.settings.shared_state} cannot be used, and `exclude` needs its tags"
-            raise UserError(f"{cause}, so nothing was sent. `dbt-oci doctor` says why.")
+        if (problem := self.learn_earlier_runs(run.target, run.target_dir)) and not run.project:
+            raise UserError(f"Nothing was sent, because `exclude` needs the tags in shared state. {problem}")
         for sink in self._sinks:
             sink.begin_run(run)
 
@@ -76,8 +68,7 @@ class Exit:
 
     def published_jobs(self) -> list[PublishedJob]:
         """From the ledger."""
-        catalogs = [sink for sink in self._sinks if isinstance(sink, CatalogSink | SharedCatalogSink)]
-        return [job for sink in catalogs for job in sink.published_jobs()]
+        return [job for sink in self._sinks for job in sink.published_jobs()]
 
     def flush(self, seconds: float) -> None:
         for sink in self._sinks:
@@ -102,21 +93,3 @@ class Exit:
                     report = replace(report, events_file=report.events_file or path, errors=errors)
         excluded, unmatched = self.privacy.tables_excluded, self.privacy.unmatched_patterns
         return replace(report, settings=self.settings, excluded_tables=excluded, unmatched_patterns=unmatched)
-
-
-def teach(privacy: Filter, target_dir: Path | None, read_shared: Callable[[], list[Line] | None] | None) -> bool:
-    """Give the filter what it needs of earlier runs. False if other projects' tags matter, and cannot be read."""
-    lines: list[Line] | None = []
-    if read_shared and (privacy.needs_tags or privacy.needs_earlier_runs):
-        lines = read_shared()
-    elif privacy.needs_earlier_runs and target_dir and (target_dir / EVENTS_FILE).exists():
-        lines = list(map(line_of, read_events([target_dir / EVENTS_FILE], log.warning)))
-    privacy.learn_earlier_runs(lines)
-    return lines is not None or not privacy.needs_tags
-
-
-def _catalog_sinks(privacy: Filter, names_every_producer: bool = False) -> list[Sink | None]:
-    if privacy.settings.shares_state and (to := Destination.of(privacy.settings)):
-        shared = SharedCatalogSink(privacy, to, names_every_producer)
-        return [shared.lineage, shared]  # in this order, so that one record holds an event for both
-    return [CatalogSink.open(privacy, names_every_producer)]

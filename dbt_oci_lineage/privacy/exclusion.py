@@ -8,8 +8,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from dbt_oci_lineage.events.event import RunEvent, without_datasets
-from dbt_oci_lineage.events.facts import JobFacts, NodeFacts, TableFacts, Tag, job_key
-from dbt_oci_lineage.events.latest import Line
+from dbt_oci_lineage.events.facts import JobFacts, NodeFacts, TableFacts, Tag
 from dbt_oci_lineage.events.project import package
 from dbt_oci_lineage.privacy.mentions import Mentions
 from dbt_oci_lineage.privacy.pruning import without_mentions
@@ -35,6 +34,7 @@ class Exclusion:
         self.follows_data = any(pattern.has_downstream for pattern in patterns)
         self.needs_only_names = not (self.follows_data or any(pattern.kind for pattern in patterns))
         self._excludes_others = False
+        self._built_here: set[str] = set()  # nodes
         self._matched: dict[Pattern, set[str]] = {pattern: set() for pattern in patterns}
         self._names: dict[str, str] = {}  # of every table
         self._same: dict[str, set[str]] = defaultdict(set)  # a node's tables, and a table's nodes
@@ -85,16 +85,15 @@ class Exclusion:
         """An old event does not replace what a newer one has said that its job reads and writes."""
         self._learn(_job(event), event.facts, is_old=is_old)
 
-    def learn_line(self, line: Line, *, with_tags: bool) -> None:
-        facts = line.facts
-        if not with_tags:
-            inputs = tuple(TableFacts(table.namespace, table.name) for table in facts.inputs)
-            outputs = tuple(TableFacts(table.namespace, table.name) for table in facts.outputs)
-            facts = JobFacts(kind=facts.kind, inputs=inputs, outputs=outputs)
-        self._learn(f"{line.job_namespace} {job_key(line.job_name, line.facts.writes)}", facts)
+    def learn_flow(self, event: RunEvent) -> None:
+        """Learn what its job reads and writes, and none of its tags."""
+        inputs = tuple(TableFacts(table.namespace, table.name) for table in event.facts.inputs)
+        outputs = tuple(TableFacts(table.namespace, table.name) for table in event.facts.outputs)
+        self._learn(_job(event), JobFacts(kind=event.facts.kind, inputs=inputs, outputs=outputs))
 
-    def exclude_what_others_build(self) -> None:
+    def exclude_what_others_build(self, own_nodes: Iterable[str]) -> None:
         """For when other projects' tags are not known, so that any of their tables might match."""
+        self._built_here = {node for node in own_nodes if not node.startswith("source.")}
         self._excludes_others, self._is_current = True, False
 
     def has_node(self, unique_id: str) -> bool:
@@ -150,7 +149,7 @@ class Exclusion:
         self._is_current = True
 
     def _is_built_here(self, id: str) -> bool:
-        return id in self._of_tests or any(not node.startswith("source.") for node in self._same[id])
+        return id in self._of_tests or not self._built_here.isdisjoint(self._same[id])
 
     def _names_of(self, id: str) -> list[str]:
         """A table's own name, and dbt's names for it."""

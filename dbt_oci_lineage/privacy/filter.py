@@ -11,7 +11,6 @@ from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.events.event import RunEvent, masked, without_facets
 from dbt_oci_lineage.events.facets import FACTS_FACET, PROJECT_FACET, without_our_own
 from dbt_oci_lineage.events.facts import NodeFacts
-from dbt_oci_lineage.events.latest import Line
 from dbt_oci_lineage.privacy.exclusion import Exclusion
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.enums import EventType
@@ -39,9 +38,9 @@ class Filter:
         self._project: str | None = None  # the one whose settings these are
         self._target = settings.target or None
         self._is_for_any_project = False
-        self._is_parsed = False  # dbt has just given the project's nodes
+        self._own_nodes: list[str] = []  # if dbt has just parsed them
         self._knows_tags: dict[str | None, bool] = {}  # by project. False: its latest run did not parse it.
-        self._lacks_other_projects = False
+        self.lacks_other_projects = False
 
     @property
     def needs_tags(self) -> bool:
@@ -55,7 +54,7 @@ class Filter:
     @property
     def needs_earlier_runs(self) -> bool:
         """Only SQL shows what reads a table without `ref`, and without a manifest only events name the tables."""
-        return self.follows_data or bool(self.settings.exclude and not self._is_parsed)
+        return self.follows_data or bool(self.settings.exclude and not self._own_nodes)
 
     @property
     def tables_excluded(self) -> int:
@@ -78,27 +77,30 @@ class Filter:
             return
         with self._lock:
             self._exclusion.learn_nodes(parsed := list(nodes))
-            self._is_parsed = self._knows_tags[self._project] = bool(parsed)
+            self._own_nodes, self._knows_tags[self._project] = [each.node for each in parsed], bool(parsed)
 
     def learn_events(self, events: Iterable[RunEvent]) -> None:
         with self._lock:
             for event in events:
                 self._exclusion.learn_event(event)
 
-    def learn_earlier_runs(self, lines: Sequence[Line] | None) -> None:
-        """Take the latest events of every job. None says that other projects' events cannot be read."""
+    def learn_earlier_runs(self, latest: Iterable[RunEvent]) -> None:
         with self._lock:
-            if lines is None and self.needs_tags:
-                self._lacks_other_projects = True
-                self._exclusion.exclude_what_others_build()
             was_parsed = {}
-            for line in sorted(lines or (), key=lambda line: line.time):
-                # A tag in an earlier event may have been removed from the manifest since.
-                is_outdated = self._is_parsed and line.facts.project == self._project
-                self._exclusion.learn_line(line, with_tags=not is_outdated)
-                if line.facts.is_invocation and line.type is not EventType.START:
-                    was_parsed[line.facts.project] = bool(line.facts.project_nodes)
+            for event in sorted(latest, key=lambda event: event.event_time):
+                if self._own_nodes and event.facts.project == self._project:  # so its tags may be outdated
+                    self._exclusion.learn_flow(event)
+                else:
+                    self._exclusion.learn_event(event)
+                if event.facts.is_invocation and event.event_type is not EventType.START:
+                    was_parsed[event.facts.project] = bool(event.facts.project_nodes)
             self._knows_tags = was_parsed | self._knows_tags
+
+    def do_without_other_projects(self) -> None:
+        """Their tags cannot be read, so any table that this project does not build may be excluded."""
+        with self._lock:
+            self.lacks_other_projects = True
+            self._exclusion.exclude_what_others_build(self._own_nodes)
 
     def new(self, events: Sequence[RunEvent]) -> list[RunEvent]:
         """What may leave of events that were just made or parsed, and were masked then."""
@@ -162,14 +164,14 @@ class Filter:
             fix = f"`dbt-oci outbox flush --target {shlex.quote(target)}` sends them"
             return Held(f"of target {target}, which has its own `exclude` or `omit_facets`. {fix}.")
         if theirs.route != own.route and not self._is_flush:
-            fix = "`dbt-oci outbox flush` sends them, and `dbt-oci outbox drop` deletes them"
+            fix = "`dbt-oci outbox flush` sends them, and `dbt-oci outbox list` gives the ids to drop"
             return Held(f"of target {target}, which no longer publishes to this data asset. {fix}.")
         return None
 
     def _held_for_tags(self, event: RunEvent) -> Held | None:
         if not self.needs_tags:
             return None
-        if self._lacks_other_projects:
+        if self.lacks_other_projects:
             return Held("from earlier runs, because `exclude` needs the tags in shared state. A later run sends them.")
         # Another producer's event may name this project's tables, but it can also be sent with no project at all.
         is_of_a_project = event.is_ours and event.facts.project is not None

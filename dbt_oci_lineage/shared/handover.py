@@ -4,14 +4,13 @@ import logging
 import zlib
 from collections.abc import Sequence
 
-import msgspec
 from msgspec.structs import replace
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.outbox.file import FILE_NAME
 from dbt_oci_lineage.catalog.outbox.storage import OutboxFull, Put, State, opened
 from dbt_oci_lineage.catalog.outbox.tables import EventRow, LedgerRow, Row, RunRow
-from dbt_oci_lineage.events.facts import PublishedNode, job_key
+from dbt_oci_lineage.events.facts import job_key
 from dbt_oci_lineage.events.latest import Line
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.shared.outbox import SharedOutbox
@@ -65,15 +64,11 @@ def drop_replaced_events(shared: SharedOutbox, to: Destination, lines: Sequence[
         if line.type in settings.event_types:
             newest[job_key(line.job_name, line.facts.writes), line.job_namespace, line.facts.target] = line
     for event in shared.tables.rows(EventRow, destination=to.key):
-        newer = newest.get((*event.job, node.target)) if (node := _node_of(event)) else None
+        newer = newest.get((*event.job, node.target)) if (node := event.published_node) else None
         if newer and newer.run_id != event.run_id and newer.time.timestamp() > event.time:
             shared.tables.delete([event])
             shared.learn(LedgerRow(to.key, *event.job, accepted_at=0.0))  # the catalog may have imported it
 
 
-def _node_of(row: LedgerRow | EventRow) -> PublishedNode | None:
-    return msgspec.json.decode(row.facts, type=PublishedNode) if row.facts else None
-
-
 def _may_take(row: LedgerRow | EventRow, project: str | None) -> bool:
-    return (node := _node_of(row)) is None or node.project == project
+    return (node := row.published_node) is None or node.project == project

@@ -3,7 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from dbt_oci_lineage.events.latest import Line, merged
+from msgspec.structs import replace
+
+from dbt_oci_lineage.events.event import RunEvent, map_facets
+from dbt_oci_lineage.events.latest import Line, event_of, line_of, merged
+from dbt_oci_lineage.graph.facets import only_what_is_read
 from dbt_oci_lineage.shared.log import History
 from dbt_oci_lineage.shared.objects import Lineage
 
@@ -15,12 +19,27 @@ Owner = tuple[str | None, str | None]  # a project and a target
 def latest_lineage(history: History) -> list[Lineage]:
     """By project and target."""
     kept: dict[Owner, list[Line]] = {(each.project, each.target): each.lines for each in history.summary.lineage}
-    for run in (record.lineage for record in history.records if record and record.lineage):
+    for record in filter(None, history.records):
+        if record.forgotten:
+            kept = {owner: lines for owner, lines in kept.items() if owner[0] != record.forgotten}
+        if not (run := record.lineage):
+            continue
         for (project, target), lines in _by_owner(run).items():
             nodes = set(run.nodes) if project == run.project else set()
             lines = merged(kept.get((project, target), ()), lines, target, nodes)
             kept[project, target] = lines if project else lines[-KEPT_OTHER_EVENTS:]
     return [Lineage(project, target, lines) for (project, target), lines in kept.items()]
+
+
+def trimmed_line_of(event: RunEvent) -> Line:
+    """With only what our questions read, since every run must hold every line in memory."""
+    return replace(line_of(map_facets(replace(event, original=None), only_what_is_read)), is_trimmed=True)
+
+
+def trimmed(lineage: Lineage) -> Lineage:
+    """Release 0.1.0 stored whole events."""
+    lines = [line if line.is_trimmed else trimmed_line_of(event_of(line)) for line in lineage.lines]
+    return replace(lineage, lines=lines)
 
 
 def lines_of(lineage: Iterable[Lineage], target: str | None) -> list[Line]:

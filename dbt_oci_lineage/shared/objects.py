@@ -13,6 +13,7 @@ from msgspec import Raw, Struct
 from dbt_oci_lineage.catalog.oci.payload import JobKey
 from dbt_oci_lineage.catalog.outbox.ledger import Import, RunStart
 from dbt_oci_lineage.catalog.outbox.tables import AnnotationRow, EventRow, LedgerRow, RunRow, Tables
+from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.events.facts import JobFacts
 from dbt_oci_lineage.events.latest import Line
 from dbt_oci_lineage.util.errors import UserError
@@ -38,6 +39,10 @@ class Name(NamedTuple):
         time = time_in_name(datetime.fromtimestamp(at, timezone.utc))
         return cls(number, time, kind, f"{start_of(number)}-{time}-{uuid.uuid4().hex[:16]}.{kind}.json.gz")
 
+    @property
+    def at(self) -> float:
+        return datetime.strptime(self.time, _TIME).replace(tzinfo=timezone.utc).timestamp()
+
     @classmethod
     def parse(cls, text: str) -> "Name | None":
         """None for a file that is not ours, such as a draft."""
@@ -49,6 +54,18 @@ def start_of(number: int) -> str:
     """A thousand numbers share a folder, so that listing the newest never reads a large one."""
     digits = f"{_HIGHEST - number:010d}"
     return f"{digits[:7]}/{digits[7:]}"
+
+
+def claim_name(summary: int, period: int) -> str:
+    """Of the empty object by which one writer takes on the summary that follows the one with this number."""
+    return f"{start_of(summary)}-{period}.claim"
+
+
+def number_of(text: str) -> int | None:
+    """Of a record, a summary or a claim. None for a file that is not ours."""
+    claim = re.fullmatch(r"(\d{7})/(\d{3})-\d+\.claim", text)
+    digits = claim or _NAME.fullmatch(text)
+    return _HIGHEST - int(digits[1] + digits[2]) if digits else None
 
 
 def time_in_name(time: datetime) -> str:
@@ -94,6 +111,12 @@ class Lineage(Struct, frozen=True, omit_defaults=True):
     nodes: tuple[str, ...] = ()  # all of the project's, if they are known
 
 
+class Loss(Struct, frozen=True, omit_defaults=True):
+    noticed_at: float
+    cause: str
+    is_of_all_before: bool = False  # no summary is left, so whole projects may be missing
+
+
 class Content(Struct, frozen=True, omit_defaults=True):
     format: int
 
@@ -115,6 +138,9 @@ class Record(Content, frozen=True):
     lineage: Lineage | None = None
     cloud_runs: list[str] = []  # dbt Cloud's, which have been sent
     annotations: list[AnnotationRow] = []  # those that have changed
+    is_receipt: bool = False  # its writer's last record said that it was sending
+    forgotten: str | None = None  # a project
+    pruned_before: float = 0.0
     # From the writer's `state_dir`.
     local_ledger: list[LedgerRow] = []
     local_runs: list[RunRow] = []
@@ -145,12 +171,14 @@ class Summary(Content, frozen=True):
     lineage: list[Lineage] = []
     cloud_runs: list[str] = []
     annotations: list[AnnotationRow] = []
+    losses: list[Loss] = []  # those that have not been made good
+    pruned_before: float = 0.0
 
 
 C = TypeVar("C", bound=Content)
 
 
-def encode(content: Content) -> bytes:
+def encode(content: Content | Json) -> bytes:
     return gzip.compress(msgspec.json.encode(content), 1)
 
 

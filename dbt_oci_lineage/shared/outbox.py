@@ -55,6 +55,7 @@ class SharedOutbox(ReplayedOutbox):
         )
         self._saved = after
         self._begin_record()
+        self._record = replace(self._record, is_receipt=bool(record.sending))
         return record
 
     def put(self, to: Destination, payloads: Sequence[Payload], how: Put = Put.FINAL) -> list[int]:

@@ -14,8 +14,9 @@ from dbt_oci_lineage.catalog.oci.payload import JobKey
 from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
 from dbt_oci_lineage.catalog.outbox.storage import Outbox, Put
 from dbt_oci_lineage.catalog.outbox.tables import AnnotationRow, Body, EventRow, LedgerRow, RunRow
-from dbt_oci_lineage.shared.lineage import latest_lineage
-from dbt_oci_lineage.shared.log import History
+from dbt_oci_lineage.shared.lineage import latest_lineage, trimmed
+from dbt_oci_lineage.shared.log import History, covering
+from dbt_oci_lineage.shared.losses import losses_in, pruned_before
 from dbt_oci_lineage.shared.objects import FORMAT, Accepted, Record, Sending, StoredEvent, Summary, Writer
 
 SENDING_SECONDS = 15 * 60  # after its last record, a writer with no receipt is taken to be dead
@@ -47,19 +48,21 @@ class ReplayedOutbox(Outbox):
     def now(self) -> float:
         return self._at
 
-    def summary(self, covers: list[str]) -> Summary:
+    def summary(self) -> Summary:
         self._forget_oldest()
         return Summary(
             FORMAT,
-            covers=covers,
+            covers=covering(self._history),
             last_event_id=self.tables.last_event_id(),
             events=[StoredEvent.of(row, self.tables) for row in self.tables.rows(EventRow)],
             ledger=self.tables.rows(LedgerRow),
             runs=self.tables.rows(RunRow),
             writers=self._writers,
-            lineage=latest_lineage(self._history),
+            lineage=list(map(trimmed, latest_lineage(self._history))),
             cloud_runs=cloud_runs_in(self._history),
             annotations=[row for row in annotations_in(self._history) if row.written],
+            losses=losses_in(self._history),
+            pruned_before=pruned_before(self._history),
         )
 
     def learn(self, local: LedgerRow) -> None:
@@ -111,7 +114,14 @@ class ReplayedOutbox(Outbox):
             self.note_import_ended(Destination.with_key(ended.destination), ended.keys, ended.failure)
         for key, job in record.excluded:
             self.note_excluded(Destination.with_key(key), [job])
+        if record.forgotten:
+            self._forget(record.forgotten)
         self._note_sending(record, writer)
+
+    def _forget(self, project: str) -> None:
+        """Its undelivered events stay."""
+        jobs = [row for row in self.tables.rows(LedgerRow) if (node := row.published_node) and node.project == project]
+        self.tables.delete([*jobs, *self.tables.rows(RunRow, project=project)])
 
     def _accept(self, accepted: Accepted, writer: Writer) -> None:
         row = accepted.row

@@ -1,6 +1,8 @@
-"""Where shared state is kept: objects that are created, read and listed, and never changed or deleted."""
+"""Where shared state is kept: objects that are created, read and listed. None is ever changed."""
 
+import contextlib
 import os
+import stat
 import tempfile
 import time
 from abc import ABC, abstractmethod
@@ -12,13 +14,24 @@ from dbt_oci_lineage.util.errors import UserError, reason
 from dbt_oci_lineage.util.files import write_whole
 
 PAGE = 1000  # Object Storage's largest
+CALLS_AT_ONCE = 16
+TRIES_AT_ONCE = 3  # of one call, while the earlier ones hang
 
 
 class Storage(ABC):
     """A name has the form `FOLDER/FILE`. Each method raises UserError."""
 
+    least_seconds_to_be_overtaken = 0.0  # by a hundred writes, each of which has listed the one before it
+
     @abstractmethod
     def create(self, name: str, content: bytes) -> None: ...
+
+    @abstractmethod
+    def claim(self, name: str) -> bool:
+        """Create an empty object. False if it exists."""
+
+    @abstractmethod
+    def delete(self, name: str) -> None: ...
 
     @abstractmethod
     def read(self, name: str) -> bytes | None:
@@ -38,7 +51,26 @@ class Folder(Storage):
         self._root = root / "log"
 
     def create(self, name: str, content: bytes) -> None:
-        write_whole(self._root / name, [content])
+        path = self._root / name
+        self._make_folders(path.parent)
+        write_whole(path, [content])
+        _share_with_group(path, stat.S_IRGRP)
+
+    def claim(self, name: str) -> bool:
+        self._make_folders((self._root / name).parent)
+        try:
+            (self._root / name).touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        except OSError as error:
+            raise UserError(f"{name} cannot be written: {reason(error)}. Check the folder and the disk.") from None
+        return True
+
+    def delete(self, name: str) -> None:
+        try:
+            (self._root / name).unlink(missing_ok=True)
+        except OSError as error:
+            raise UserError(f"{name} cannot be deleted: {reason(error)}. Check the folder's permissions.") from None
 
     def read(self, name: str) -> bytes | None:
         try:
@@ -61,14 +93,31 @@ class Folder(Storage):
     def clock_offset(self) -> float:
         """A file server stamps a new file with its own time."""
         try:
-            self._root.mkdir(parents=True, exist_ok=True)
+            self._make_folders(self._root)
             with tempfile.TemporaryFile(dir=self._root, prefix=".clock-") as probe:
                 return os.fstat(probe.fileno()).st_mtime - time.time()
-        except OSError:  # whoever may only read needs no offset, and a write will say what is wrong
+        except (OSError, UserError):  # whoever may only read needs no offset, and a write will say what is wrong
             return 0.0
+
+    def _make_folders(self, innermost: Path) -> None:
+        try:
+            for folder in (*reversed(innermost.parents), innermost):
+                if not folder.exists() or folder.is_relative_to(self._root.parent):
+                    folder.mkdir(exist_ok=True)
+                    _share_with_group(folder, stat.S_IRWXG)
+        except OSError as error:
+            raise UserError(f"{innermost} cannot be created: {reason(error)}. Check its permissions.") from None
 
     def _names(self, start: str) -> Iterator[str]:
         for folder in sorted(self._root.iterdir()):
             if folder.name >= start.partition("/")[0] and folder.is_dir():
                 names = (f"{folder.name}/{file}" for file in sorted(os.listdir(folder)))  # noqa: PTH208
                 yield from (name for name in names if name >= start)
+
+
+def _share_with_group(path: Path, rights: int) -> None:
+    """A setgid folder is meant for a group, and the usual umask would let only its first user write there."""
+    with contextlib.suppress(OSError):  # only its owner can, and whoever then cannot write is told
+        parent, own = path.parent.stat().st_mode, path.stat().st_mode
+        if parent & stat.S_ISGID and (missing := parent & rights & ~own):
+            path.chmod(stat.S_IMODE(own) | missing)

@@ -7,7 +7,7 @@ the run sends everything through the outbox in `state_dir`, which also holds its
 import contextlib
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -18,11 +18,12 @@ from dbt_oci_lineage.catalog.outbox.delivery import Delivery
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facts import PublishedJob
-from dbt_oci_lineage.events.latest import Line, line_of
+from dbt_oci_lineage.events.latest import Line
 from dbt_oci_lineage.privacy.filter import Filter
+from dbt_oci_lineage.shared.lineage import trimmed_line_of
 from dbt_oci_lineage.shared.objects import Lineage
 from dbt_oci_lineage.shared.outbox import SharedOutbox
-from dbt_oci_lineage.shared.state import SharedState, Unavailable
+from dbt_oci_lineage.shared.store import SharedStore, Unavailable
 from dbt_oci_lineage.sinks.catalog import CatalogSink
 from dbt_oci_lineage.sinks.results import Written
 from dbt_oci_lineage.sinks.sink import RunInfo, Sink
@@ -45,9 +46,8 @@ class LineageSink(Sink):
     def send(self, events: Sequence[RunEvent]) -> None:
         # Our COMPLETE says all that its START did.
         complete = {event.run.run_id for event in events if event.is_ours and event.event_type is EventType.COMPLETE}
-        self.lines += [
-            line_of(e) for e in events if e.event_type is not EventType.START or e.run.run_id not in complete
-        ]
+        needed = (e for e in events if e.event_type is not EventType.START or e.run.run_id not in complete)
+        self.lines += map(trimmed_line_of, needed)
 
     def close(self, progress: Progress) -> Written:
         return Written()
@@ -60,183 +60,169 @@ class _Opened(NamedTuple):
     outbox: SharedOutbox
 
 
+@dataclass
+class _Batch:
+    """What has happened since the last record."""
+
+    begun: RunInfo | None = None
+    events: list[RunEvent] = field(default_factory=list)
+    ended: RunInfo | None = None
+
+
 class SharedCatalogSink(Sink):
     """It opens shared state when it first needs it. After any failure it falls back on `state_dir` for good."""
 
-    def __init__(self, privacy: Filter, to: Destination, names_every_producer: bool) -> None:
-        self._privacy, settings = privacy, privacy.settings
+    def __init__(self, store: SharedStore, privacy: Filter, to: Destination, names_every_producer: bool) -> None:
         self.lineage = LineageSink()
-        self._settings, self._to, self._names_every_producer = settings, to, names_every_producer
-        self._state = SharedState(settings)
-        self._state.prepare()
+        self._store, self._privacy, self._settings = store, privacy, privacy.settings
+        self._to, self._names_every_producer = to, names_every_producer
+        store.prepare()
         # Others may have sent anything, so the local ledger is never believed.
-        self._local = CatalogSink(Delivery(to, privacy), replace(settings, resend_after=0), names_every_producer)
+        self._local = CatalogSink(Delivery(to, privacy), replace(self._settings, resend_after=0), names_every_producer)
         self._opened: _Opened | None = None
-        self._problem: str | None = None  # why shared state is no longer used
-        self._costs: dict[str, None] = {}  # what else the run lacks because of that
+        self._problems: list[str] = []  # why shared state is no longer used, then what that costs
         self._run: RunInfo | None = None
-        self._is_run_recorded = False  # a record has told of `_run`
-        self._sends_at_once = False  # since `flush`, which only a transport calls
-        self._owes_receipt = False  # the last record said that it was sending
-        self._events: list[RunEvent] = []  # not yet in a record
+        self._batch = _Batch()
 
     @property
     def _project(self) -> str | None:
         return self._run.project if self._run else None
 
-    def lines_of_all_projects(self, target: str | None) -> list[Line] | None:
-        """None if they cannot be read."""
-        try:
-            if not self._problem:
-                return self._state.lines(target)
-        except Unavailable as error:
-            self._fall_back(error)
-        if self._privacy.needs_tags:
-            cost = "Other projects' tags are not known, so tables that this project does not build are left out."
-            self._costs[cost] = None
-        return None
-
     def published_jobs(self) -> list[PublishedJob]:
         try:
-            if not self._problem:
+            if not self._problems:
                 return self._open().sink.published_jobs()
         except Unavailable as error:
             self._fall_back(error)
-        self._costs["dbt-oci cannot tell whether the catalog has deleted or excluded models."] = None
+        self._problems.append("dbt-oci cannot tell whether the catalog has deleted or excluded models.")
         return []
 
     def begin_run(self, run: RunInfo) -> None:
-        self._run, self._is_run_recorded = run, False
-        if self._problem:
-            self._local.begin_run(run)
+        self._run = self._batch.begun = run
+        if self._problems:
+            self._send_batch()
 
     def store_provisional(self, events: Sequence[RunEvent]) -> None:
         self._local.store_provisional(events)
 
     def send(self, events: Sequence[RunEvent]) -> None:
-        if self._problem:
-            self._local.send(events)
-            return
-        self._events += [event for event in events if event.event_type in self._settings.event_types]
-        is_live = self._settings.live or self._sends_at_once
-        if len(self._events) >= _EVENTS_IN_A_RECORD or (is_live and self._events):
-            self._write_and_send()
+        waiting = self._batch.events
+        waiting += [event for event in events if event.event_type in self._settings.event_types]
+        if self._problems or len(waiting) >= _EVENTS_IN_A_RECORD or (self._settings.live and waiting):
+            self._send_batch()
 
     def flush(self, seconds: float) -> None:
-        self._sends_at_once = True
-        self._write_and_send()
         (self._opened.sink if self._opened else self._local).flush(seconds)
-        self._write_and_send()
+        self._send_batch()  # as the receipt
 
     def end_run(self, run: RunInfo) -> None:
-        self._run = run
-        self._write_and_send(ends_run=True)
-        if self._problem:
-            self._local.end_run(run)
+        self._batch.ended = run
+        self._send_batch()
 
     def close(self, progress: Progress) -> Receipt:
-        if self._events or (not self._opened and progress(0, 0)):  # with no run, the backlog is still sent
-            self._write_and_send(ends_run=True)
-        if self._problem:
+        if self._batch.events or (not self._opened and progress(0, 0)):  # with no run, the backlog is still sent
+            self._send_batch()
+        if self._problems:
             receipt = self._local.close(progress)
             self._hand_over_late()
         elif self._opened:
-            receipt = self._close_shared(*self._opened, progress)
+            receipt = self._close_shared(self._opened, progress)
         else:
             receipt = self._local.delivery.close()
-        problems = [" ".join([self._problem, *self._costs])] if self._problem else []
-        return structs.replace(receipt, warnings=(*self._state.warnings, *problems))
+        if self._privacy.lacks_other_projects:
+            cost = "Other projects' tags are not known, so tables that this project does not build are left out."
+            self._problems.append(cost)
+        problems = [" ".join(dict.fromkeys(self._problems))] if self._problems else []
+        return structs.replace(receipt, warnings=(*self._store.warnings, *problems))
 
     def _open(self) -> _Opened:
         if not self._opened:
-            outbox = self._state.open_outbox(self._to, self._project)
+            outbox = self._store.open_outbox(self._to, self._project)
             delivery = Delivery(self._to, self._privacy, outbox=outbox)
             sink = CatalogSink(delivery, self._settings, self._names_every_producer, _offset(outbox))
             self._opened = _Opened(sink, outbox)
         return self._opened
 
-    def _write_and_send(self, ends_run: bool = False) -> None:
-        if self._problem:
-            return
+    def _send_batch(self) -> None:
+        sink = self._local
         try:
-            sink = self._store_and_record(ends_run)
+            if not self._problems:
+                sink = self._record_batch()
+                self._local.withdraw(self._batch.events)
         except Unavailable as error:
             self._fall_back(error)
-            return
-        self._local.withdraw(self._events)
-        self._events, self._is_run_recorded = [], True
+        if self._problems:
+            self._give_batch(self._local, timedelta())
+        self._batch = _Batch()
         if not self._run or self._run.is_in_order:
             sink.delivery.start()
-        if self._sends_at_once:  # a transport writes a record for each event, and may never be closed
-            self._state.summarise_if_due()
+        if self._settings.live and not self._problems:  # a transport may never be closed
+            self._store.summarise_if_due()
 
-    def _store_and_record(self, ends_run: bool) -> CatalogSink:
+    def _give_batch(self, sink: CatalogSink, clock_offset: timedelta) -> None:
+        if run := self._batch.begun:
+            sink.begin_run(structs.replace(run, started_at=run.started_at + clock_offset, is_in_order=False))
+        sink.send(self._batch.events)
+        if self._batch.ended:
+            sink.end_run(self._batch.ended)
+
+    def _record_batch(self) -> CatalogSink:
         """Sending stays paused, since no event may leave before a record has it."""
         has_just_read = self._opened is None
-        sink, outbox = self._open()
+        sink, outbox = opened = self._open()
         sink.delivery.pause()
-        if self._run and not self._is_run_recorded:
-            started_at = self._run.started_at + _offset(outbox)
-            sink.begin_run(structs.replace(self._run, started_at=started_at, is_in_order=False))
         stored_before = sink.stored
-        sink.send(self._events)
-        if ends_run and self._run:
-            sink.end_run(self._run)
+        self._give_batch(sink, _offset(outbox))
         # Under `live`, a batch of unchanged jobs is not worth a request.
-        can_wait = self._settings.live and sink.stored == stored_before and not (has_just_read or ends_run)
-        if not can_wait:
-            self._write(sink, outbox, sends=True, has_just_read=has_just_read)
+        is_unchanged = self._batch.events and sink.stored == stored_before
+        if not (self._settings.live and is_unchanged) or has_just_read or self._batch.ended:
+            self._write(opened.outbox, self._to, has_just_read=has_just_read)
         return sink
 
-    def _write(self, sink: CatalogSink | None, outbox: SharedOutbox, sends: bool, has_just_read: bool = False) -> None:
-        to = self._to if sends else None
-        with sink.delivery.outbox() if sink else contextlib.nullcontext():
-            record = outbox.next_record(to)
+    def _write(self, outbox: SharedOutbox, sends_to: Destination | None, *, has_just_read: bool = False) -> None:
+        with self._opened.sink.delivery.outbox() if self._opened else contextlib.nullcontext():
+            record = outbox.next_record(sends_to)
         if lines := [structs.replace(line, time=line.time + _offset(outbox)) for line in self.lineage.lines]:
             target = self._settings.target or None
             lineage = Lineage(None, target, lines)
             if self._run:
                 lineage = Lineage(self._run.project, self._run.target or target, lines, tuple(self._run.nodes))
             record = structs.replace(record, lineage=lineage)
-        if not record.is_empty or self._owes_receipt:
-            self._state.write(record, has_just_read)
-        self.lineage.lines, self._owes_receipt = [], bool(record.sending)
+        if not record.is_empty:
+            self._store.write(record, has_just_read=has_just_read)
+        self.lineage.lines = []
 
-    def _close_shared(self, sink: CatalogSink, outbox: SharedOutbox, progress: Progress) -> Receipt:
+    def _close_shared(self, opened: _Opened, progress: Progress) -> Receipt:
+        sink, outbox = opened
         try:
             if self._local.delivery.close().has_own_left:  # provisional events whose final forms never came
                 sink.delivery.pause()
                 with sink.delivery.outbox():
-                    self._state.take_local_rows(outbox, self._to, self._project)
-                self._write(sink, outbox, sends=True)
+                    self._store.take_local_rows(outbox, self._to, self._project)
+                self._write(outbox, self._to)
         except Unavailable as error:
-            self._problem = f"{error} Some events stay in the outbox in {self._settings.outbox_folder}."
+            self._problems.append(f"{error} Some events stay in the outbox in {self._settings.outbox_folder}.")
             return sink.delivery.close()
         receipt = sink.close(progress)
         try:
-            self._write(sink, outbox, sends=False)
-            self._state.summarise_if_due()
+            self._write(outbox, sends_to=None)
+            self._store.summarise_if_due()
         except Unavailable as error:
-            self._problem = f"{error} It could not record what the catalog accepted, so the next run sends those again."
-        return structs.replace(receipt, shared_state=str(self._state))
+            cost = "It could not record what the catalog accepted, so the next run sends those again."
+            self._problems.append(f"{error} {cost}")
+        return structs.replace(receipt, shared_state=str(self._store))
 
     def _fall_back(self, error: Unavailable) -> None:
-        self._problem = f"{error} This run sends every job, changed or not."
+        self._problems.append(f"{error} This run sends every job, changed or not.")
+        self._batch.begun = self._run
         if self._opened:
             self._opened.sink.delivery.close()
             self._opened = None
-        if self._run:
-            self._local.begin_run(self._run)
-        self._local.send(self._events)
-        self._events = []
-        if self._sends_at_once:
-            self._local.delivery.start()
 
     def _hand_over_late(self) -> None:
         """If shared state is back by now, it learns what was sent, and takes what was not, before this machine goes."""
         try:
-            outbox = self._state.open_outbox(self._to, self._project)
-            self._write(None, outbox, sends=False, has_just_read=True)
+            self._write(self._store.open_outbox(self._to, self._project), sends_to=None, has_just_read=True)
         except Unavailable as error:
             log.debug("Still: %s", error)  # the run warns of its first failure
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from dbt_oci_lineage.catalog.oci.payload import JobKey
 from dbt_oci_lineage.catalog.outbox.ledger import RunStart
 from dbt_oci_lineage.events.event import RunEvent
+from dbt_oci_lineage.events.facts import PublishedJob
 from dbt_oci_lineage.sinks.results import SinkResult
 from dbt_oci_lineage.util.threads import Progress
 
@@ -33,6 +34,10 @@ class Sink(ABC):
 
     @abstractmethod
     def send(self, events: Sequence[RunEvent]) -> None: ...
+
+    def published_jobs(self) -> list[PublishedJob]:
+        """The jobs of dbt's nodes that its ledger has, if it keeps one."""
+        return []
 
     def flush(self, seconds: float) -> None:
         """Start sending, and wait for so long at most."""

@@ -64,7 +64,7 @@ def read_yaml(path: Path, was_pasted: bool = False) -> dict[Any, Any]:
 
 def write_whole(path: Path, chunks: Iterable[bytes]) -> None:
     """Readers see the old file or the new one, never a part."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         if path.is_symlink() or (path.exists() and not path.is_file()):  # renaming would delete the link or device
             path.write_bytes(b"".join(chunks))

@@ -7,7 +7,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec import Struct
-from openlineage.common.provider.snowflake import fix_account_name
 
 from dbt_oci_lineage.warehouses import oracle
 from dbt_oci_lineage.warehouses.dialect import RULES, DialectRules
@@ -62,6 +61,12 @@ def _attached_postgres(path: str) -> tuple[str, str] | None:
     if not (host and database):
         return None
     return f"postgres://{host}:{url.port or keys.get('port', 5432)}", database
+
+
+def _snowflake(connection: Connection) -> str:
+    from openlineage.common.provider.snowflake import fix_account_name  # slow to import, and questions do without it
+
+    return f"snowflake://{fix_account_name(_first('account')(connection))}"
 
 
 def _spark(connection: Connection) -> str:
@@ -206,7 +211,7 @@ WAREHOUSES = {
     ),
     "snowflake": Warehouse(
         RULES["snowflake"],
-        lambda c: f"snowflake://{fix_account_name(_first('account')(c))}",
+        _snowflake,
         quotes_seed_column=lambda _: False,
         quotes_sources=False,
     ),

@@ -1,7 +1,8 @@
 """Seeded histories of several machines, against a model of the catalog.
 
 Each run is the real pipeline on a thread of its own. Only one moves at a time, and it stops before and after each call
-to the bucket or the catalog, where it may be overtaken, killed or failed. TEST_MODEL_STEPS=10000 runs longer.
+to the bucket or the catalog, where it may be overtaken, killed or failed. Meanwhile others prune the log and forget a
+project, and objects are corrupted or deleted. TEST_MODEL_STEPS=10000 runs longer.
 """
 
 import contextlib
@@ -24,12 +25,12 @@ from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_ID, DATA_ASSET_KEY
 from dbt_oci_lineage.catalog.outbox import delivery, order
 from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent, parse_event
 from dbt_oci_lineage.events.facts import JobFacts, JobType
-from dbt_oci_lineage.pipeline import exit as exits
-from dbt_oci_lineage.privacy.filter import Filter
+from dbt_oci_lineage.pipeline.exit import Exit
 from dbt_oci_lineage.settings.keys import Settings
-from dbt_oci_lineage.shared import objects, timed
+from dbt_oci_lineage.shared import log, objects, store, timed
 from dbt_oci_lineage.shared.replay import SENDING_SECONDS
 from dbt_oci_lineage.shared.storage import PAGE, Storage
+from dbt_oci_lineage.shared.store import SharedStore
 from dbt_oci_lineage.sinks.sink import RunInfo
 from dbt_oci_lineage.util import threads
 from dbt_oci_lineage.util.enums import EventType
@@ -38,6 +39,7 @@ from dbt_oci_lineage.util.errors import UserError
 STEPS_IN_A_HISTORY = 250
 HISTORIES = int(os.getenv("TEST_MODEL_STEPS", "2000")) // STEPS_IN_A_HISTORY
 JOBS = "abc"
+WINDOW = 12  # in place of 100, so that a write can be overtaken in a short history
 SETTINGS = Settings(CATALOG_ID, DATA_ASSET_KEY, send="changes", shared_state=Path("model"), concurrency=1)
 
 
@@ -60,9 +62,9 @@ class Machine:
 
 
 class Process(threading.Thread):
-    def __init__(self, world, machine, jobs, foreign):
+    def __init__(self, world, machine, jobs, foreign, command=None):
         super().__init__(daemon=True)
-        self.world, self.machine, self.foreign = world, machine, foreign
+        self.world, self.machine, self.foreign, self.command = world, machine, foreign, command
         self.versions = {job: world.project[job] for job in jobs}
         self.turn, self.fate, self.error, self.has_ended, self.sinks = threading.Semaphore(0), None, None, False, []
 
@@ -78,8 +80,12 @@ class Process(threading.Thread):
     def run(self):
         try:
             self.pause()
-            self.publish()
-            self.world.owed.update(self.foreign)
+            if self.command:
+                with contextlib.suppress(UserError):
+                    self.command(SharedStore(SETTINGS))
+            else:
+                self.publish()
+                self.world.owed.update(self.foreign)
         except Killed:
             for disk in [sink._local.delivery._outbox._disk for sink in self.sinks[1:]]:
                 disk._db.close()
@@ -92,10 +98,9 @@ class Process(threading.Thread):
 
     def publish(self):
         settings = replace(SETTINGS, state_dir=self.machine.folder, send="all" if self.foreign else "changes")
-        privacy = Filter(settings)
-        privacy.speak_for("shop", "prod")
-        self.sinks = exits._catalog_sinks(privacy)
-        exit, now = exits.Exit(privacy, self.sinks), datetime.fromtimestamp(time.time(), timezone.utc)
+        exit, now = Exit(settings), datetime.fromtimestamp(time.time(), timezone.utc)
+        exit.privacy.speak_for("shop", "prod")
+        self.sinks = exit._sinks
         run = RunInfo(now, "run", "prod", None if self.foreign else "shop", nodes=[f"model.shop.{job}" for job in JOBS])
         events = [parse_event(content(name)) for name in self.foreign]
         events = events or [built(job, version, now) for job, version in self.versions.items()]
@@ -147,12 +152,37 @@ class World(Storage):
     def create(self, name, content):
         with self.call():
             assert self.objects.setdefault(name, content) is content
+        # A write that may have been overtaken counts only once its writer has checked.
+        if self.highest() + 1 - WINDOW < objects.Name.parse(name).number:
             self.owed.update(foreign_jobs_in(name, content))
+
+    def claim(self, name):
+        with self.call():
+            is_new = name not in self.objects
+            self.objects[name] = b""
+        return is_new
+
+    def delete(self, name):
+        with self.call():
+            self.objects.pop(name, None)
+
+    def highest(self):
+        return max(map(objects.number_of, self.objects), default=0)
+
+    def lose(self, name):
+        self.owed -= set(foreign_jobs_in(name, self.objects[name])) - self.catalog.keys()
+        if self.random.random() < 0.5:
+            self.objects[name] = self.objects[name][:-9]
+        elif objects.number_of(name) < self.highest() and self.numbers().count(objects.number_of(name)) == 1:
+            del self.objects[name]  # any other deletion leaves no trace
+
+    def numbers(self):
+        return [name.number for name in map(objects.Name.parse, self.objects) if name]
 
     def read(self, name):
         if threading.current_thread().fate == "fault":
             raise UserError("It is down.")
-        return self.objects[name]
+        return self.objects.get(name)
 
     def list(self, start=""):
         with self.call():
@@ -178,8 +208,8 @@ class World(Storage):
         self.machines.append(Machine(self.folder / uuid.uuid4().hex, skew, is_container))
         return self.machines[-1]
 
-    def start(self, machine, jobs=JOBS, foreign=()):
-        self.running.append(process := Process(self, machine, jobs, foreign))
+    def start(self, machine, jobs=JOBS, foreign=(), command=None):
+        self.running.append(process := Process(self, machine, jobs, foreign, command))
         process.start()
         self.paused.acquire()
         return process
@@ -199,8 +229,8 @@ class World(Storage):
                 self.machines.remove(machine)
             machine.is_container = False
 
-    def clean_run(self, machine, jobs=JOBS):
-        process = self.start(machine, jobs)
+    def clean_run(self, machine, jobs=JOBS, foreign=()):
+        process = self.start(machine, jobs, foreign)
         while not process.has_ended:
             self.move(process)
 
@@ -209,9 +239,14 @@ class World(Storage):
         if chance < 0.1:
             self.project = {job: self.random.randrange(2) for job in JOBS}
         elif not self.running and chance < 0.2 and self.objects:
-            name = choose(sorted(self.objects)[:6])
-            self.owed -= set(foreign_jobs_in(name, self.objects[name])) - self.catalog.keys()
-            self.objects[name] = self.objects[name][:-9]
+            self.lose(choose([name for name in sorted(self.objects) if objects.Name.parse(name)][:6]))
+        elif chance < 0.12 and len(self.running) < 3:
+            before = datetime.fromtimestamp(self.now - choose([0, 20, 2000]), timezone.utc)
+            command = choose([lambda shared: shared.prune(before), lambda shared: shared.forget("shop")])
+            self.start(self.new_machine(), command=command)
+        elif self.running and chance < 0.13:  # so that a write in flight lands late
+            for _ in range(WINDOW // 2):
+                self.clean_run(self.new_machine(), jobs="", foreign=[f"filler {self.now}"])
         elif not self.running and chance < 0.4:
             self.now += 2 * SENDING_SECONDS
         elif not self.running or (chance < 0.2 and len(self.running) < 3):
@@ -224,13 +259,16 @@ class World(Storage):
 
 def foreign_jobs_in(name, stored):
     record = objects.decode(objects.Name.parse(name), stored)
-    return [each.row.job_name for each in getattr(record, "stored", ()) if each.row.job_name not in JOBS]
+    events = [*getattr(record, "stored", ()), *getattr(record, "events", ())]
+    return [each.row.job_name for each in events if each.row.job_name not in JOBS]
 
 
 @pytest.mark.parametrize("seed", range(HISTORIES))
 def test_after_a_last_clean_run_the_catalog_equals_the_project_and_no_event_is_lost(seed, tmp_path, monkeypatch):
     world = World(seed, tmp_path)
     monkeypatch.setattr(time, "time", world.time)
+    for module in (log, store):
+        monkeypatch.setattr(module, "WINDOW", WINDOW)
     monkeypatch.setattr(timed, "Folder", lambda _: world)
     monkeypatch.setattr(delivery, "_connect", lambda *_: world)
     monkeypatch.setattr(delivery, "_POLL_SECONDS", 0)

@@ -20,7 +20,8 @@ from support.runs import run
 from dbt_oci_lineage.annotate.record import Record
 from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_PATH
 from dbt_oci_lineage.commands import status
-from dbt_oci_lineage.shared.state import SharedState
+from dbt_oci_lineage.shared.store import SharedStore
+from dbt_oci_lineage.state.choice import state_of
 
 BASE = node("base", tags=("private",), code="select 1 as id")
 TOP = node("top", BASE, code="select id from db.main.base")
@@ -177,7 +178,7 @@ def test_only_a_target_that_publishes_writes(site, bucket, setting):
 
 def test_it_holds_excluded_tables_and_omitted_facets(site, bucket):
     pod(site, exclude="tag:private", omit_facets="sql")
-    lines = SharedState(site.settings()).lines("dev")
+    lines = SharedStore(site.settings()).lines("dev")
     assert [line.job_name for line in lines if line.facts.builds] == ["db.main.shop.base", "db.main.shop.top"]
     assert any(b"select 1 as id" in bytes(line.body) for line in lines)
 
@@ -237,7 +238,7 @@ def test_the_past_is_found_in_a_long_history_without_listing_all_of_it(site, buc
         digits = str(10**10 - 1 - number)
         bucket.objects[f"dbt/log/{digits[:7]}/{digits[7:]}{rest}"] = bucket.objects[newest]
     bucket.requests.clear()
-    assert "db.main.shop.top" in [line.job_name for line in SharedState(site.settings()).lines("dev", then)]
+    assert "db.main.shop.top" in [line.job_name for line in SharedStore(site.settings()).lines("dev", then)]
     assert len(bucket.requests) <= 12
 
 
@@ -250,7 +251,7 @@ def test_format_1_opens_whole(site):
     ]
     assert len(json.loads(site.call("status", "--json").stdout)["runs"]) == 11
     assert "top" in site.call("impact", "base", "-t", "dev").stdout
-    written = Record(site.settings(), "shop").tables["warehouse/MAIN/BASE"].items[""]
+    written = Record(state_of(site.settings()), "shop").tables["warehouse/MAIN/BASE"].items[""]
     assert written.has("description", "Every bike.")
     assert written.tags == ("core",)
     report, sent = run(site, [BASE], settings=site.settings(resend_after=99_999), sync="report")

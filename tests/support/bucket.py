@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import hashlib
+import threading
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from support.servers import serving
@@ -18,11 +19,15 @@ class Bucket:
     def __init__(self):
         self.objects, self.requests = {}, []
         self.script = lambda request: None  # it may answer in the bucket's place
-        self.page = 1000
+        self._lock = threading.Lock()
+        self.page, self.may_delete = 1000, False
 
     def __call__(self, request):
         self.requests.append(request.method)
-        return self.script(request) or self.answer(request)
+        if scripted := self.script(request):
+            return scripted
+        with self._lock:
+            return self.answer(request)
 
     def answer(self, request):
         url = urlsplit(request.path)
@@ -31,13 +36,19 @@ class Bucket:
             return error(401, "NotAuthenticated")
         if not url.path.startswith(ROOT) or (request.method == "PUT" and name in self.objects):
             return error(404, "BucketNotFound")
+        if request.method == "DELETE":
+            if not self.may_delete:
+                return error(404, "BucketNotFound")
+            return error(404, "ObjectNotFound") if self.objects.pop(name, None) is None else (204, b"", {})
         if request.method == "PUT":
             assert base64.b64decode(request.headers["content-md5"]) == hashlib.md5(request.body).digest()
             self.objects[name] = request.body
             return 200, b"", {}
         if url.path == ROOT:
             query = dict(parse_qsl(url.query))
-            names = sorted(each for each in self.objects if each.startswith(query["prefix"]) and each >= query["start"])
+            names = sorted(
+                each for each in [*self.objects] if each.startswith(query["prefix"]) and each >= query["start"]
+            )
             following = {"nextStartWith": names[self.page]} if len(names) > self.page else {}
             return {"objects": [{"name": each} for each in names[: self.page]]} | following
         return (200, self.objects[name], {}) if name in self.objects else error(404, "ObjectNotFound")

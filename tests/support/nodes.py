@@ -24,4 +24,4 @@ def result(of, status="success", outcome=Outcome.COMPLETE, second=1, **more):
 
 def invocation(id="one", **more):
     usual = {"command": "run", "adapter": "duckdb", "connection": {"path": "db.duckdb"}, "target": "dev"}
-    return Invocation(id=id, started_at=START, **{"project_name": "shop"} | usual | more)
+    return Invocation(id=id, **{"project_name": "shop", "started_at": START} | usual | more)

@@ -41,7 +41,7 @@ def serving(respond, port=0, tls=None):
             self.end_headers()
             self.wfile.write(body)
 
-        do_POST = do_PUT = do_GET
+        do_POST = do_PUT = do_DELETE = do_GET
 
         def log_message(self, *_):
             pass

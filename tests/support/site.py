@@ -61,6 +61,7 @@ def _own_messages():
     """A command sets up logging for its whole process, and says each warning once."""
     with mock.patch.object(messages, "_HANDLER", messages._Handler()) as handler:
         yield
+    messages._choices.clear()
     for name in ("dbt_oci_lineage", "openlineage.client.transport"):
         logging.getLogger(name).removeHandler(handler)
         logging.getLogger(name).setLevel(logging.NOTSET)

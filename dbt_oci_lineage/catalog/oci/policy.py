@@ -48,6 +48,13 @@ def to_write_shared_state(auth_type: str, bucket: str) -> str:
     return allowing(auth_type, "manage objects", f"target.bucket.name = '{bucket}'", f"any {{{rights}}}")
 
 
+def to_prune_shared_state(auth_type: str, bucket: str) -> str:
+    """Beside the right to write."""
+    return allowing(
+        auth_type, "manage objects", f"target.bucket.name = '{bucket}'", "request.permission = 'OBJECT_DELETE'"
+    )
+
+
 def in_catalog(auth_type: str, rights: str, catalog_id: str | None) -> str:
     """For that catalog alone, if it is known."""
     conditions = [f"target.catalog.id = '{catalog_id}'"] if catalog_id else []

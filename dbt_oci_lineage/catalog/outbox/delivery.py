@@ -9,6 +9,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
@@ -48,12 +49,17 @@ class Delivery:
     """One lock guards all that it holds. Each call to the catalog has a thread of its own, and is made without it."""
 
     def __init__(
-        self, to: Destination, privacy: Filter, sandbox: "Credentials | None" = None, outbox: Outbox | None = None
+        self,
+        to: Destination,
+        privacy: Filter,
+        sandbox: "Credentials | None" = None,
+        outbox: Outbox | None = None,
+        folder: Path | None = None,
     ) -> None:
-        """`outbox` is in place of the one in `state_dir`."""
+        """`outbox`, or the one in `folder`, is in place of the one in `state_dir`."""
         self._privacy, self._settings, self._sandbox = privacy, privacy.settings, sandbox
         lock_seconds = min(self._settings.timeout, LOCK_SECONDS)
-        self._outbox = ResilientOutbox(to, self._settings.outbox_folder, lock_seconds, outbox)
+        self._outbox = ResilientOutbox(to, folder or self._settings.outbox_folder, lock_seconds, outbox)
         self._order = order.SendingOrder(self._outbox)
         self._throttle = Throttle(self._settings.concurrency)
         self._lock, self._has_work = threading.RLock(), threading.Event()

@@ -94,7 +94,7 @@ class ResilientOutbox:
         if not self.has_faulted:
             fix = f"Check its disk, or set {how_to_set('state_dir')}"
             if isinstance(error, OutboxFull):
-                fix = "Run `dbt-oci outbox flush` or `drop`"
+                fix = "Run `dbt-oci outbox flush` or `dbt-oci outbox drop --all`"
             elif isinstance(error, TimeoutError) or "locked" in str(error):
                 fix = "Another process has locked it"
             text = "The outbox in %s cannot be used (%s), so events are sent without being stored. %s."

@@ -14,7 +14,7 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from datetime import datetime, timezone
+from datetime import datetime
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,6 +29,7 @@ from dbt_oci_lineage.catalog.outbox.file import check_next_time, connect, is_dam
 from dbt_oci_lineage.catalog.outbox.lease import Liveness, ProcessLease
 from dbt_oci_lineage.catalog.outbox.ledger import CLOCK_SLACK_SECONDS, OF_JOB, Import, Ledger, RunStart
 from dbt_oci_lineage.catalog.outbox.tables import Tables
+from dbt_oci_lineage.events.event import moment
 from dbt_oci_lineage.util.enums import EventType, StrEnum
 from dbt_oci_lineage.util.errors import UserError, reason
 
@@ -201,7 +202,7 @@ class Outbox:
                 f"select {fields} from {tables} where id = ?", id
             ):
                 body = self.tables.body(id)
-                payload = Payload(JobKey(name, namespace), run_id, EventType(kind), _moment(at), body.json, *rest)
+                payload = Payload(JobKey(name, namespace), run_id, EventType(kind), moment(at), body.json, *rest)
                 return msgspec.structs.replace(payload, facts=body.facts)
         return None
 
@@ -273,7 +274,7 @@ class Outbox:
         where, values = ("", []) if ids is None else (f"where {_AMONG}", [json.dumps(list(ids))])
         rows = self._read(f"select {fields} from events {where} order by id", *values)
         return [
-            Entry(id, to, namespace, name, run_id, EventType(kind), _moment(at), State(state), why, request_id)
+            Entry(id, to, namespace, name, run_id, EventType(kind), moment(at), State(state), why, request_id)
             for id, to, namespace, name, run_id, kind, at, state, why, request_id in rows
         ]
 
@@ -391,7 +392,3 @@ def opened(folder: Path) -> Iterator[Outbox]:
 
 def _access(to: Destination) -> str:
     return msgspec.json.encode(to).decode()
-
-
-def _moment(timestamp: float) -> datetime:
-    return datetime.fromtimestamp(timestamp, timezone.utc)

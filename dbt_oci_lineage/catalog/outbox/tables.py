@@ -3,14 +3,14 @@
 import sqlite3
 import zlib
 from collections.abc import Iterable
-from datetime import datetime, timezone
 from typing import ClassVar, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
-from dbt_oci_lineage.events.facts import JobFacts
+from dbt_oci_lineage.events.event import moment
+from dbt_oci_lineage.events.facts import JobFacts, PublishedNode
 from dbt_oci_lineage.util.enums import EventType
 
 
@@ -46,8 +46,12 @@ class EventRow(JobRow, frozen=True):
     failed_runs: int = 0
     is_outdated: int = 0
 
+    @property
+    def published_node(self) -> PublishedNode | None:
+        return _node_in(self.facts)
+
     def payload(self, body: bytes = b"", facts: JobFacts | None = None) -> Payload:
-        at = datetime.fromtimestamp(self.time, timezone.utc)
+        at = moment(self.time)
         return Payload(self.job, self.run_id, self.type, at, body, 0, self.fingerprint, self.facts, facts=facts)
 
 
@@ -63,6 +67,10 @@ class LedgerRow(JobRow, frozen=True):
     import_execution_key: str | None = None
     import_failure: str | None = None
     import_failures: int = 0
+
+    @property
+    def published_node(self) -> PublishedNode | None:
+        return _node_in(self.facts)
 
 
 class RunRow(Row, frozen=True):
@@ -144,3 +152,7 @@ class Tables:
 
 def _values(row: Row) -> tuple[object, ...]:
     return tuple(msgspec.to_builtins(msgspec.structs.astuple(row), builtin_types=[bytes]))
+
+
+def _node_in(stored: str | None) -> PublishedNode | None:
+    return msgspec.json.decode(stored, type=PublishedNode) if stored else None

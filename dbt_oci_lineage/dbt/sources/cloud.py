@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timezone
 from functools import cache, partial
 from pathlib import Path
@@ -25,7 +25,6 @@ from dbt_oci_lineage.events.event import in_utc
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.settings.keys import how_to_set
 from dbt_oci_lineage.util.errors import UserError
-from dbt_oci_lineage.util.files import private_file
 from dbt_oci_lineage.util.text import count
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
 
@@ -44,9 +43,9 @@ class CloudRuns:
         run_id: int | None,
         job_id: int | None,
         since: datetime | None,
-        marks: Sequence[str],
+        sent_runs: Callable[[str], set[str]],
     ) -> None:
-        """`marks` are those that `mark_sent` has given on any machine."""
+        """`sent_runs` takes our `key`, and gives the ids of the runs that have been sent under it."""
         command = project.command
         self.settings = settings = project.settings.checked()
         self.skipped: list[str] = []  # why, for each such run
@@ -55,12 +54,9 @@ class CloudRuns:
         given = Path(command.setting("--target-path") or "target")
         self._target_dir = project.target_dir if project.folder_if_found else given
         key = f"{cloud.origin} {cloud.account} {settings.catalog_id} {settings.data_asset_key}"
-        self._key = hashlib.sha256(key.encode()).hexdigest()[:16]
-        self._sent_file = settings.state_folder / f"cloud-runs-{self._key}.txt"
-        sent = set(self._sent_file.read_text().split() if self._sent_file.exists() else ())
-        sent |= {mark.partition(" ")[2] for mark in marks if mark.startswith(self._key)}
+        self.key = hashlib.sha256(key.encode()).hexdigest()[:16]
         try:
-            self._run_ids = cloud.finished_runs(job_id, sent, since) if job_id else [run_id or 0]
+            self._run_ids = cloud.finished_runs(job_id, sent_runs(self.key), since) if job_id else [run_id or 0]
         except Unreadable as error:
             raise UserError(f"{error} Check the ids and the host.") from None
         self._reached = [0]  # by the number of runs read: how many of `_run_ids` are behind us
@@ -78,17 +74,12 @@ class CloudRuns:
                 self._reached.append(place)
                 yield from parts
 
-    def mark_sent(self, runs: int) -> list[str]:
-        """Leave the first so many runs that were read out of the job's later listings, and the bad runs before them.
+    def behind_us(self, runs: int) -> list[str]:
+        """The ids of the job's first so many runs that were read, and of the bad runs before them.
 
         A bad run with no good one after it is tried again, since its fault may be one that all runs share.
         """
-        sent = self._run_ids[: self._reached[runs]] if self._job_id else []
-        if sent:
-            # If this fails they are sent again, under the same retry tokens.
-            with contextlib.suppress(OSError), private_file(self._sent_file).open("a") as file:
-                file.writelines(f"{run_id}\n" for run_id in sent)
-        return [f"{self._key} {run_id}" for run_id in sent]
+        return list(map(str, self._run_ids[: self._reached[runs]])) if self._job_id else []
 
     def _invocations(self, run: CloudRun) -> Iterator[Part]:
         if run.outcome is None:

@@ -1,0 +1,64 @@
+"""`dbt-oci shared-state`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from dbt_oci_lineage.cli import messages, summary
+from dbt_oci_lineage.cli.options import SettingsCommand, in_project
+from dbt_oci_lineage.dbt.project import Project
+from dbt_oci_lineage.settings.keys import how_to_set
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.text import count
+
+if TYPE_CHECKING:
+    from dbt_oci_lineage.shared.store import SharedStore
+
+
+@click.group("shared-state")
+def shared_state() -> None:
+    """Delete old history, or a project, from shared state."""
+
+
+@shared_state.command(cls=SettingsCommand)
+@click.option("--before", required=True, metavar="TIME", help="An ISO date or time. It is in UTC unless it has a zone.")
+@in_project
+def prune(project: Project, before: str) -> None:
+    """Delete history from before a time.
+
+    The latest lineage, the ledger and undelivered events stay, however old they are. It is safe while others write.
+    """
+    from dbt_oci_lineage.events.event import parse_time
+
+    time = parse_time("--before", before)
+    assert time
+    store = _store(project)
+    deleted = store.prune(time)
+    messages.say(f"Deleted {count(deleted, 'object')} from shared state {store}.")
+    summary.show_problems(store.warnings)
+
+
+@shared_state.command(cls=SettingsCommand)
+@click.argument("name", metavar="PROJECT")
+@in_project
+def forget(project: Project, name: str) -> None:
+    """Drop a renamed or closed project from every answer. Nothing is sent to the catalog."""
+    store = _store(project)
+    store.forget(name)
+    messages.say(f"Shared state {store} has forgotten project {name}. The catalog still has the lineage that it sent.")
+    summary.show_problems(store.warnings)
+
+
+def _store(project: Project) -> "SharedStore":
+    from dbt_oci_lineage.shared.store import SharedStore
+
+    of_targets = (each.settings.checked() for each in project.under_publishing_targets())
+    by_place = {settings.shared_state: settings for settings in of_targets if settings.shares_state}
+    if not by_place:
+        raise UserError(
+            f"There is no shared state. Set {how_to_set('shared_state')}, and give a --target that publishes."
+        )
+    if len(by_place) > 1:
+        targets = " or ".join(str(settings.target) for settings in by_place.values())
+        raise UserError(f"The targets have different shared states. Give --target {targets}.")
+    return SharedStore(*by_place.values())

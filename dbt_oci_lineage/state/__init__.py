@@ -1,0 +1,1 @@
+"""What is remembered between runs, on this machine or in shared state."""

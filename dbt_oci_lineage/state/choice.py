@@ -1,0 +1,30 @@
+"""The one place that chooses between local and shared state, and what the filter learns from either."""
+
+from pathlib import Path
+
+from dbt_oci_lineage.privacy.filter import Filter
+from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.shared.store import Unavailable
+from dbt_oci_lineage.state.interface import State
+from dbt_oci_lineage.state.local import LocalState
+from dbt_oci_lineage.state.shared import SharedState
+
+
+def state_of(settings: Settings) -> State:
+    return SharedState(settings) if settings.shares_state else LocalState(settings)
+
+
+def teach(privacy: Filter, state: State, target: str | None, target_dir: Path | None) -> str | None:
+    """Give the filter what it needs of earlier runs. If that leaves it without tags that it needs, this says why."""
+    if not (privacy.needs_earlier_runs or (privacy.needs_tags and state.has_other_projects)):
+        return None
+    try:
+        latest = state.latest(target, target_dir)
+        privacy.learn_earlier_runs(latest.events)
+        problem = " ".join(latest.problems) if latest.lacks_projects else None
+    except Unavailable as error:
+        problem = str(error)
+    if not (problem and privacy.needs_tags):
+        return None
+    privacy.do_without_other_projects()
+    return problem

@@ -1,0 +1,68 @@
+"""The one interface to what is remembered between runs: the outbox, the latest events, and two small records."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from dbt_oci_lineage.catalog.oci.destination import Destination
+from dbt_oci_lineage.catalog.outbox.receipt import Receipt
+from dbt_oci_lineage.catalog.outbox.storage import Outbox
+from dbt_oci_lineage.events.event import RunEvent
+from dbt_oci_lineage.privacy.filter import Filter
+from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.sinks.sink import Sink
+
+Send = Callable[[Destination, Outbox | None], Receipt]  # None stands for the outbox in `state_dir`
+
+
+class Latest(NamedTuple):
+    """The latest events of every job."""
+
+    events: list[RunEvent]
+    problems: list[str]
+    lacks_projects: bool = False  # some project's events may have been lost
+
+
+class State(ABC):
+    """Each method raises UserError."""
+
+    has_other_projects = False
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """Where it is, for messages."""
+
+    @abstractmethod
+    def sinks(self, privacy: Filter, *, names_every_producer: bool) -> list[Sink]:
+        """Those through which a run's events reach this state and the catalog."""
+
+    @abstractmethod
+    def outbox(self, project: str | None, *, must_save: bool = False) -> AbstractContextManager[Outbox]:
+        """Without `must_save`, changes are saved only if the user has the right to write."""
+
+    @abstractmethod
+    def send_backlog(self, project: str | None, send: Send) -> list[Receipt]: ...
+
+    @abstractmethod
+    def latest(self, target: str | None, target_dir: Path | None, as_of: datetime | None = None) -> Latest: ...
+
+    @abstractmethod
+    def annotations(self, project: str) -> dict[str, str]:
+        """What `annotate` wrote in the catalog, as JSON, by harvested table."""
+
+    @abstractmethod
+    def save_annotations(self, project: str, changed: Mapping[str, str]) -> None:
+        """An empty text says that nothing on that table is ours any more."""
+
+    @abstractmethod
+    def cloud_runs(self, key: str) -> set[str]:
+        """The ids of dbt Cloud's runs that have been sent. The key stands for an account and a destination."""
+
+    @abstractmethod
+    def note_cloud_runs(self, key: str, run_ids: Collection[str]) -> None: ...

@@ -1,0 +1,74 @@
+"""State on this machine: `state_dir`, and the project's `openlineage.jsonl`."""
+
+import logging
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager
+from datetime import datetime
+from pathlib import Path
+
+from dbt_oci_lineage.catalog.outbox.receipt import Receipt
+from dbt_oci_lineage.catalog.outbox.storage import Outbox, opened
+from dbt_oci_lineage.catalog.outbox.tables import AnnotationRow
+from dbt_oci_lineage.events.files import read_events
+from dbt_oci_lineage.privacy.filter import Filter
+from dbt_oci_lineage.settings.keys import how_to_set
+from dbt_oci_lineage.sinks.catalog import CatalogSink
+from dbt_oci_lineage.sinks.sink import Sink
+from dbt_oci_lineage.state.interface import Latest, Send, State
+from dbt_oci_lineage.util.errors import UserError, reason
+from dbt_oci_lineage.util.files import EVENTS_FILE, private_file
+
+log = logging.getLogger(__name__)
+
+
+class LocalState(State):
+    def __str__(self) -> str:
+        return str(self.settings.outbox_folder)
+
+    def sinks(self, privacy: Filter, *, names_every_producer: bool) -> list[Sink]:
+        sink = CatalogSink.open(privacy, names_every_producer)
+        return [sink] if sink else []
+
+    def outbox(self, project: str | None, *, must_save: bool = False) -> AbstractContextManager[Outbox]:
+        return opened(self.settings.outbox_folder)
+
+    def send_backlog(self, project: str | None, send: Send) -> list[Receipt]:
+        with self.outbox(project) as outbox:
+            backlogs = outbox.backlogs()
+        return [send(backlog.to.reached_by(self.settings), None) for backlog in backlogs]
+
+    def latest(self, target: str | None, target_dir: Path | None, as_of: datetime | None = None) -> Latest:
+        """The file holds the events of the latest run's target, whichever that was."""
+        if as_of:
+            fix = f"Set {how_to_set('shared_state')}, and give a --target that publishes"
+            raise UserError(f"--as-of answers from shared state. {fix}.")
+        problems: list[str] = []
+        files = [target_dir / EVENTS_FILE] if target_dir and (target_dir / EVENTS_FILE).exists() else []
+        return Latest(list(read_events(files, problems.append, is_masked=True)), problems)
+
+    def annotations(self, project: str) -> dict[str, str]:
+        if self.settings.sandbox:  # which forgets all that is written
+            return {}
+        with self.outbox(project) as outbox:
+            rows = outbox.tables.rows(AnnotationRow, destination=self.settings.catalog_id or "", project=project)
+        return {row.harvested_table: row.written for row in rows if row.written}
+
+    def save_annotations(self, project: str, changed: Mapping[str, str]) -> None:
+        if changed and not self.settings.sandbox:
+            with self.outbox(project) as outbox:
+                for table, text in changed.items():
+                    outbox.tables.write(AnnotationRow(self.settings.catalog_id or "", project, table, text))
+
+    def cloud_runs(self, key: str) -> set[str]:
+        path = self._cloud_file(key)
+        return set(path.read_text().split() if path.exists() else ())
+
+    def note_cloud_runs(self, key: str, run_ids: Collection[str]) -> None:
+        try:
+            with private_file(self._cloud_file(key)).open("a") as file:
+                file.writelines(f"{run_id}\n" for run_id in run_ids)
+        except OSError as error:
+            log.warning("These runs may be sent again, since %s cannot be written: %s.", self, reason(error))
+
+    def _cloud_file(self, key: str) -> Path:
+        return self.settings.state_folder / f"cloud-runs-{key}.txt"
