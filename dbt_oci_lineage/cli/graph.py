@@ -57,7 +57,7 @@ def graph(
     from dbt_oci_lineage.graph import mermaid, page, spreadsheet
     from dbt_oci_lineage.graph.not_run import with_every_node
 
-    whole = read_graph(events_in(files, project, as_of))
+    whole = read_graph(events_in(files, project, as_of)).with_older_rows()
     if form == "csv":  # a list that lacks the models with no events would look complete
         whole = with_every_node(whole)
     lineage = _around(whole, around) if around else whole

@@ -152,9 +152,12 @@ def _built(report: RunReport) -> Iterator[Line]:
     if counts.untraced:
         unknown.append(f"the origin of {count(counts.untraced, 'column reference')}")
     if counts.unread:
-        unknown.append(f"what {count(counts.unread, 'statement')} of hooks or operations wrote")
+        unknown.append(f"what {count(counts.unread, 'statement')} of hooks, operations or materializations wrote")
     if unknown:
         yield f"Could not work out {' or '.join(unknown)}, so the lineage leaves that out.", False
+    if counts.empty_passes:
+        why = "because under --empty or --sample a test does not read all of its table's rows"
+        yield f"Did not record {count(counts.empty_passes, 'passing test')}, {why}.", False
     if counts.absent:
         yield f"Skipped {count(counts.absent, 'table')} that the SQL names but the warehouse does not list.", False
     if counts.inferred:

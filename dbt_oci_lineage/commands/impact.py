@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 def follow(graph: Graph, name: str, with_expressions: bool) -> reach.Impact | tags.Spread:
     graph = with_every_node(graph)
     if name.startswith("tag:"):
-        return tags.spread(graph, name.removeprefix("tag:"))
+        return tags.spread(graph.with_older_rows(), name.removeprefix("tag:"))
     if not (asks_upstream := re.fullmatch(r"\d*\+(.+)", name)):
         return reach.of_name(graph, name)
     from dbt_oci_lineage.impact.origins import origins_of  # sqlglot is slow to import
@@ -34,7 +34,7 @@ def follow(graph: Graph, name: str, with_expressions: bool) -> reach.Impact | ta
     name = asks_upstream[1]
     if name.startswith("tag:"):
         raise UserError(f"A leading + takes one table, column or exposure. `dbt-oci impact {name}` lists the columns.")
-    above = origins_of(subject(graph, name), with_expressions)
+    above = origins_of(subject(graph.with_older_rows(), name), with_expressions)
     if re.search(r"\+\d*$", name):
         return replace(reach.of_name(graph, name), upstream=above.upstream, steps=above.steps)
     return above

@@ -10,7 +10,8 @@ from dbt_oci_lineage.settings import values
 from dbt_oci_lineage.settings.keys import FLAG_PREFIX, KEYS, flag, key_named, nearest_key
 
 FRESHNESS, OPERATION, SYNC = "source freshness", "run-operation", "sync"
-LINEAGE_COMMANDS = ("run", "build", "test", "seed", "snapshot", "retry", "clone", FRESHNESS)
+FRESHNESS_OF_ALL = "freshness"  # dbt 2.0's, for sources and models
+LINEAGE_COMMANDS = ("run", "build", "test", "seed", "snapshot", "retry", "clone", FRESHNESS, FRESHNESS_OF_ALL)
 WRAPPED_COMMANDS = (*LINEAGE_COMMANDS, OPERATION)  # whose lineage only the observer can hear
 CLOUD_HOST = "cloud.getdbt.com"
 LIVE_FLAG = "--consume-structured-logs"
@@ -28,7 +29,8 @@ _TAKE_A_VALUE = frozenset(
         *("--maximum-seed-size-mib", "--v2-parser"),  # from 1.12
         *("--compute", "--event-time-end", "--event-time-start", "--host", "--index-dir", "--invocation-id"),  # 2.0
         *("--metadata-dir", "--otel-parquet-file-name", "--packages-install-path", "--parent-span-id", "--port"),
-        *("--static-analysis", "--with-sample"),
+        *("--static-analysis", "--with-sample", "--info-schema-dir", "--ai-provider", "--feature", "--state-mode"),
+        *("--run-cache-mode", "--sample"),
     }
 )
 _SELECT = ("-s", "-m", "--select", "--model", "--models")

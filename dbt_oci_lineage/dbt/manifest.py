@@ -140,6 +140,7 @@ def parse(raw: RawManifest) -> Manifest:
         turned_off=turned_off,
         code_readers=dict(of_code),
         exposure_owners=owners,
+        overrides_ref=any(_calls_own_ref(contents[unique_id]) for unique_id in nodes),
     )
 
 
@@ -201,7 +202,7 @@ def _reshape(node: Json, group_owners: dict[Any, Json]) -> Json:
         "tags": node.get("tags"),
         "meta": meta,
         "owners": list(_owners(meta.get("owner") or meta.get("owners") or group)),
-        "has_freshness": _has_freshness(node.get("freshness") or {}),
+        "has_freshness": _has_freshness(node.get("freshness") or config.get("freshness") or {}),
         "test_name": test.get("name"),
         "tested_node": _attached_node(node) or _tested_parent(node, test),
         "tested_column": column if isinstance(column, str) else None,
@@ -236,6 +237,11 @@ def _relation(node: Json) -> Json:
 
 def _parents(node: Json) -> list[str]:
     return list(dict.fromkeys((node.get("depends_on") or {}).get("nodes") or ()))
+
+
+def _calls_own_ref(node: Json) -> bool:
+    macros = (node.get("depends_on") or {}).get("macros") or ()
+    return any(str(macro).endswith((".ref", ".source")) for macro in macros)
 
 
 def _owners(owner: object) -> Iterator[str]:

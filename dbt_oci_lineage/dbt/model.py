@@ -102,7 +102,7 @@ class Node(Struct, frozen=True, kw_only=True):
     tags: tuple[str, ...] = ()
     meta: Mapping[str, Any] = {}
     owners: tuple[str, ...] = ()
-    has_freshness: bool = False  # of a source: `dbt source freshness` checks it
+    has_freshness: bool = False  # `dbt freshness` checks it
     test_name: str | None = None  # of a generic test, such as not_null
     tested_node: str | None = None
     tested_column: str | None = None
@@ -134,6 +134,7 @@ class Manifest(Struct, frozen=True):
     # Tests, hooks and functions, by the node that they read.
     code_readers: Mapping[str, tuple[ColumnReader, ...]] = {}
     exposure_owners: Mapping[str, tuple[str, ...]] = {}  # by the exposure's unique id
+    overrides_ref: bool = False  # or `source`, so that a node may read another table than its parent's
 
     def ancestors(self, node: Node) -> Iterator[Node]:
         return self.datasets(node.parents)
@@ -166,6 +167,9 @@ class NodeResult(Struct, frozen=True, kw_only=True):
     age_seconds: float | None = None  # of a source's newest row
     statements: tuple[str, ...] = ()  # of its hooks, those that succeeded and may be lineage
     post_hooks: int = 0  # how many of those statements, at the end, ran after the node itself
+    materializing: tuple[str, ...] = ()  # the same of a materialization that is not dbt's or its adapter's
+    other_batches: tuple[str, ...] = ()  # of a microbatch model: the SQL that differs from `code` in more than times
+    made_table: bool = False  # dbt was seen to create its table anew
     # From a compile for `impact`.
     asks_warehouse: bool = False  # its Jinja ran a query
     incremental_code: str | None = None  # as it is once its table exists
@@ -187,6 +191,7 @@ class Invocation(Struct, frozen=True, kw_only=True):
     runtime: str = "core"
     full_refresh: bool | None = None
     defers: bool = False
+    reads_all_rows: bool = True  # False under `--empty` and `--sample`
 
 
 class WarehouseColumns(Struct, frozen=True):

@@ -33,6 +33,8 @@ class _Row(Struct):
     compiled_code: str | None = None
     adapter_response: dict[str, Any] | None = None
     max_loaded_at_time_ago_in_s: float | None = None
+    other_batches: tuple[str, ...] = ()
+    made_table: bool = False
     asks_warehouse: bool = False
     incremental_code: str | None = None
 
@@ -66,6 +68,8 @@ def _result(row: _Row, default_time: datetime) -> NodeResult:
         rows=_rows(response),
         query_id=_query_id(response),
         age_seconds=row.max_loaded_at_time_ago_in_s,
+        other_batches=row.other_batches,
+        made_table=row.made_table,
         asks_warehouse=row.asks_warehouse,
         incremental_code=row.incremental_code,
     )

@@ -21,7 +21,7 @@ class Recoveries:
             self._broken.update(facts.reported)  # the nodes that it skipped
         if not facts.did_run or facts.is_invocation or facts.kind in (JobType.TEST, JobType.HOOK):
             return None
-        job = facts.node or job_id
+        job = f"{facts.node} freshness" if facts.kind is JobType.FRESHNESS else facts.node or job_id
         if kind is EventType.FAIL or (kind is EventType.ABORT and not facts.is_check):
             self._broken.add(job)
         if kind is not EventType.COMPLETE:

@@ -30,7 +30,7 @@ _STRUCTURE |= {"datasetType", "subType"}
 # The names of tables, columns and nodes. They are not secrets, and masking them would falsify the lineage.
 _NAMES = {"name", "field", "column", "database", "schema", "alias", "unique_id", "uniqueId", "task", "assertion"}
 _NAMES |= {"unique_key", "event_time", "project_name", "target", "columns", "node", "parents", "testedNode", "leftOut"}
-_NAMES |= {"relation", "namespace", "tables"}
+_NAMES |= {"relation", "namespace", "tables", "olderInputs"}
 _ERRORS = {"message", "errorMessage", "stackTrace"}
 
 

@@ -28,6 +28,7 @@ class Symlink(_Shape, frozen=True):
 class Transformation(_Shape, frozen=True):
     subtype: str | None = None
     masking: bool | None = False
+    description: str | None = None
 
 
 class InputField(Identifier, frozen=True):
@@ -98,6 +99,7 @@ class Facet(_Shape, frozen=True):
     assertions: list[Test] | None = None
     tests: list[Test] | None = None
     broken_tests: list[Test] | None = None
+    older_inputs: list[str] | None = None
     identifiers: list[Symlink] | None = None
 
 

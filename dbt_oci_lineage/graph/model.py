@@ -81,6 +81,7 @@ class Column(Struct, frozen=True, omit_defaults=True, gc=False):
     description: str | None = None
     origins: tuple[Edge, ...] = ()
     tags: tuple[str, ...] = ()
+    older_origins: tuple[Edge, ...] = ()  # of values that earlier builds left in it. Today's SQL may not read them.
 
 
 class Check(Struct, frozen=True, omit_defaults=True):
@@ -99,7 +100,7 @@ class Check(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_freshness(self) -> bool:
-        return (self.node or "").startswith("source.")
+        return is_built(self.node) or (self.node or "").startswith("source.")
 
 
 class Exposure(Struct, frozen=True, omit_defaults=True):
@@ -293,6 +294,17 @@ class Graph:
             )
 
         return self.with_tables({id: cut(found) for id, found in self.tables.items() if id in kept})
+
+    def with_older_rows(self) -> "Graph":
+        """For asking where values are, and not what SQL would break: origins include those of earlier builds."""
+        tables = dict(self.tables)
+        for id, table in self.tables.items():
+            if older := [edge.table for c in table.columns for edge in c.older_origins if edge.table in tables]:
+                columns = tuple(
+                    replace(c, origins=(*c.origins, *c.older_origins), older_origins=()) for c in table.columns
+                )
+                tables[id] = replace(table, columns=columns, parents=tuple(dict.fromkeys((*table.parents, *older))))
+        return self.with_tables(tables)
 
     def with_tables(self, tables: Mapping[str, Table]) -> "Graph":
         return dataclasses.replace(self, tables=tables)

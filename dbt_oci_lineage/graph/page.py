@@ -47,5 +47,5 @@ def _numbered(table: Table, numbers: dict[str, str]) -> Table:
         definition=None,
         parents=tuple(numbers[parent] for parent in table.parents if parent in numbers),
         influences=edges(table.influences),
-        columns=tuple(replace(column, origins=edges(column.origins)) for column in table.columns),
+        columns=tuple(replace(column, origins=edges(column.origins), older_origins=()) for column in table.columns),
     )

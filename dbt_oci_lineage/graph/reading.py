@@ -13,6 +13,7 @@ from msgspec import Struct, ValidationError
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.event import Dataset, RunEvent, is_future
+from dbt_oci_lineage.events.facets import OLDER_ROWS
 from dbt_oci_lineage.events.facts import JobType
 from dbt_oci_lineage.events.project import ProjectFacet, Reader
 from dbt_oci_lineage.events.recoveries import Recoveries
@@ -58,6 +59,7 @@ class _Origins(NamedTuple):
 
     by_column: dict[str, list[Edge]]
     of_rows: list[Edge]
+    older: dict[str, list[Edge]]  # by column
 
     def edges(self) -> Iterator[Edge]:
         return chain(self.of_rows, *self.by_column.values())
@@ -188,7 +190,8 @@ class _Reader:
         if event.facts.did_run or write.status is Status.BUILT:
             write = replace(write, sql=code or (write.sql if status is Status.RUNNING else None))
         if status is Status.BUILT or not write.has_completed:
-            parents = tuple(parent for parent in self._run_inputs[event.run.run_id] if parent != id)
+            older = {self._described.id(each) for each in event.inputs if each.name in (run.own.older_inputs or ())}
+            parents = tuple(parent for parent in self._run_inputs[event.run.run_id] if parent not in (id, *older))
             is_built = status is Status.BUILT
             was_analysed = bool(is_built and event.is_ours and job.sql.query and not run.extraction_error)
             write = replace(
@@ -218,12 +221,19 @@ class _Reader:
     def _origins(self, lineage: ColumnLineage) -> _Origins:
         id_of = self._described.id
 
-        def edge(origin: InputField) -> Edge:
-            how = origin.transformations[0] if origin.transformations else Transformation()
+        def edge(origin: InputField, how: Transformation) -> Edge:
             return Edge(id_of(origin), intern(origin.field), intern(how.subtype or ""), bool(how.masking))
 
-        by_column = {intern(name): list(map(edge, field.input_fields)) for name, field in lineage.fields.items()}
-        return _Origins(by_column, list(map(edge, lineage.dataset or ())))
+        origins = _Origins({}, [edge(each, _strongest(each)) for each in lineage.dataset or ()], {})
+        for name, field in lineage.fields.items():
+            origins.by_column[intern(name)] = current = []
+            for origin in field.input_fields:
+                if (how := _strongest(origin)).description != OLDER_ROWS:
+                    current.append(edge(origin, how))
+                if origin.transformations and origin.transformations[-1].description == OLDER_ROWS:
+                    older = next(each for each in origin.transformations if each.description == OLDER_ROWS)
+                    origins.older.setdefault(name, []).append(edge(origin, older))
+        return origins
 
     def _whole(self, table: Table, spellings: dict[str, set[str]], has_any_lineage: bool) -> Table:
         """With the edges of every job that writes it. Its status and code are a failed job's, or else its build's."""
@@ -248,14 +258,21 @@ class _Reader:
         parents = tuple(dict.fromkeys(parent for write in writes for parent in write.parents))
         # With no lineage at all, `omit_facets` may be the reason that a model has none.
         is_constant = has_any_lineage and all(self._tables[id].has_schema for id in (table.id, *parents))
+        columns = [replace(column, origins=edges(origins[column.name])) for column in table.columns]
+        if older := {name: kept for lineage in lineages for name, kept in lineage.older.items()}:
+            columns = [replace(column, older_origins=edges(older.get(column.name, ()))) for column in columns]
         table = replace(
             table,
-            columns=tuple(replace(column, origins=edges(origins[column.name])) for column in table.columns),
+            columns=tuple(columns),
             parents=parents,
             influences=edges(chain(*(lineage.of_rows for lineage in lineages))),
             has_column_lineage=bool(writes) and all(w.lineage or (w.was_analysed and is_constant) for w in writes),
         )
         return replace(table, status=writes[0].status, error=writes[0].error, sql=writes[0].sql) if writes else table
+
+
+def _strongest(origin: InputField) -> Transformation:
+    return origin.transformations[0] if origin.transformations else Transformation()
 
 
 def _by_node(readers: Iterable[Reader]) -> dict[str, tuple[Exposure, ...]]:

@@ -8,11 +8,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dbt_oci_lineage.dbt.model import CHANGES_SESSION, Invocation, Manifest, Node, NodeResult, Outcome, ResourceType
+from dbt_oci_lineage.events.facts import JobType
 from dbt_oci_lineage.lineage.jobs import JobRun
 from dbt_oci_lineage.lineage.naming import DatasetNamer, Table
 from dbt_oci_lineage.lineage.schemas import ColumnsOf
 from dbt_oci_lineage.lineage.sql.analysis import (
-    DIRECT,
     TRANSFORMATION,
     Analysis,
     AnalysisRequest,
@@ -22,7 +22,7 @@ from dbt_oci_lineage.lineage.sql.analysis import (
     TableName,
 )
 from dbt_oci_lineage.lineage.sql.pool import AnalysisPool
-from dbt_oci_lineage.warehouses.dialect import DialectRules
+from dbt_oci_lineage.lineage.sql.rows import stronger
 
 _SIMPLE_TESTS = ("not_null", "unique", "accepted_values")  # whose SQL names only their parent
 _RELATION_CALL = re.compile(r"\{\{\s*(this|(?:ref|source)\([^()]*\))\s*\}\}")
@@ -38,12 +38,21 @@ class Model(Struct, frozen=True):
     analysis: Analysis | None = None
     named: tuple[Table, ...] = ()  # the analysis's tables
     unknown: tuple[Table, ...] = ()  # of those, the ones that it was not told of
+    other_batches: "tuple[Model, ...]" = ()  # of a microbatch model, where their SQL differs
+    writes_elsewhere: bool = False  # its materialization wrote other tables, and not its own
+
+    def keeps_rows(self, invocation: Invocation) -> bool:
+        """Whether its table may still hold rows that an earlier build wrote."""
+        is_refreshed = self.node.config.get("full_refresh", invocation.full_refresh)
+        is_incremental = self.node.materialized == "incremental" and not is_refreshed
+        may_keep = is_incremental or self.node.kind is ResourceType.SNAPSHOT or self.result.materializing
+        return bool(may_keep) and not self.result.made_table and invocation.command != "clone"
 
 
 class ModelAnalyzer:
     def __init__(self, manifest: Manifest, namer: DatasetNamer, pool: AnalysisPool, invocation: Invocation) -> None:
         self.namer, self._manifest, self._pool = namer, manifest, pool
-        self._is_clone, self._defers = invocation.command == "clone", invocation.defers
+        self._is_clone = invocation.command == "clone"
 
     def declared(self, result: NodeResult) -> Model:
         """With the inputs that dbt's graph gives it."""
@@ -58,18 +67,23 @@ class ModelAnalyzer:
         """Each model's SQL is read against the columns of its inputs so far."""
         requests = [self._request(model, columns_of) for model in models]
         analyses = iter(self._pool.analyse(list(filter(None, requests))))
-        return [self._with(m, next(analyses)) if request else m for m, request in zip(models, requests, strict=True)]
+        read = [self._with(m, next(analyses)) if request else m for m, request in zip(models, requests, strict=True)]
+        return [self._as_materialized(self._with_other_batches(model, columns_of), columns_of) for model in read]
 
     def tables_checked(self, run: JobRun) -> list[Table]:
         """The table that the job is named after, then all others that its tests read."""
         node, namer = run.job.node, self.namer
-        code = "\n".join(result.code or "" for result in run.results)
+        if run.job.kind is JobType.FRESHNESS:
+            return [namer.of(node)]
+        code = "\n".join(result.code or self._manifest.nodes[result.unique_id].code or "" for result in run.results)
         tests = [(self._manifest.nodes[result.unique_id], result) for result in run.results]
         # A unit test reads fixtures, not its model's parents.
         parents = [
             p for test, _ in tests if test.kind is not ResourceType.UNIT_TEST for p in self._manifest.ancestors(test)
         ]
-        declared = [namer.read_by(code, parent) for parent in ([node, *parents] if node.is_dataset else parents)]
+        # dbt does not record that a simple test calls the project's own `ref`.
+        tested = [namer.read_by(code, node, may_be_elsewhere=True)] if node.is_dataset else []
+        declared = [*tested, *(namer.read_by(code, parent) for parent in parents if parent is not node)]
         requests = [
             self._asking(result.code or test.code or "", namer.of(test))
             for test, result in tests
@@ -78,10 +92,9 @@ class ModelAnalyzer:
         named = (namer.named(name) for analysis in self._pool.analyse(requests) for name in analysis.tables)
         return list(dict.fromkeys([*declared, *named]))
 
-    def written(self, run: JobRun, columns_of: ColumnsOf) -> tuple[list[Model], Analysis]:
-        """What a hook's or an operation's statements wrote, and the analysis of them all."""
-        (result,), node = run.results, run.job.node
-        request = self._of_statements(run)
+    def written(self, node: Node, result: NodeResult, columns_of: ColumnsOf) -> tuple[list[Model], Analysis]:
+        """What the result's statements wrote, and the analysis of them all."""
+        request = self._of_statements(node, result)
         (found,) = self._pool.analyse([request])
         names = (name for write in found.writes for name in (write.table, *write.analysis.tables))
         told = _with_columns(request, {name: self.namer.named(name) for name in names}, columns_of)
@@ -97,10 +110,31 @@ class ModelAnalyzer:
         return sorted(models, key=lambda model: model.table.name), found
 
     def renames(self, run: JobRun) -> tuple[Rename, ...]:
-        return self._pool.analyse([self._of_statements(run)])[0].renames
+        return self._pool.analyse([self._of_statements(run.job.node, run.results[0])])[0].renames
 
-    def _of_statements(self, run: JobRun) -> AnalysisRequest:
-        return replace(self._asking("", self.namer.of(run.job.node)), statements=run.results[0].statements)
+    def _of_statements(self, node: Node, result: NodeResult) -> AnalysisRequest:
+        return replace(self._asking("", self.namer.of(node)), statements=result.statements)
+
+    def _with_other_batches(self, model: Model, columns_of: ColumnsOf) -> Model:
+        if not (model.result.other_batches and model.analysis):
+            return model
+        results = (replace(model.result, code=code, other_batches=()) for code in model.result.other_batches)
+        batches = self.analysed([replace(model, result=result, other_batches=()) for result in results], columns_of)
+        inputs = tuple(dict.fromkeys(table for each in (model, *batches) for table in each.inputs))
+        return replace(model, inputs=inputs, other_batches=tuple(batches))
+
+    def _as_materialized(self, model: Model, columns_of: ColumnsOf) -> Model:
+        """The statements of a custom materialization outrank the model's text, if all of them can be read."""
+        if not (model.result.materializing and model.analysis) or self._preamble(model):
+            return model
+        result = replace(model.result, statements=model.result.materializing)
+        written, of_all = self.written(model.node, result, columns_of)
+        if of_all.unread:
+            return model
+        if not (own := next((each for each in written if each.table == model.table), None)):
+            return replace(model, writes_elsewhere=bool(written))
+        inputs = tuple(dict.fromkeys((*model.inputs, *own.inputs)))
+        return replace(model, inputs=inputs, analysis=own.analysis, named=own.named, unknown=())
 
     def _request(self, model: Model, columns_of: ColumnsOf) -> AnalysisRequest | None:
         node = model.node
@@ -141,19 +175,55 @@ class ModelAnalyzer:
     def _with(self, model: Model, analysis: Analysis) -> Model:
         rules = self.namer.rules
         if model.node.kind is ResourceType.SNAPSHOT and not self._is_clone:
-            analysis = _with_snapshot_columns(analysis, model.node, rules)
+            analysis = self._with_snapshot_columns(analysis, model)
         told = {name.key(rules): table for name, table in _names(model).items()}
         named = tuple(told.get(name.key(rules)) or self.namer.named(name) for name in analysis.tables)
         unknown = tuple(
             table for name, table in zip(analysis.tables, named, strict=True) if name.key(rules) not in told
         )
-        # Under --defer, a parent that the SQL reads from another schema was deferred, though dbt did not say where to.
-        moved = {table.stored.name for table in named if table.node is None and self._defers}
-        deferrable = [table for table in model.inputs if table.node and table.node.kind is not ResourceType.SOURCE]
-        deferred = [table for table in deferrable if table not in named and table.stored.name in moved]
-        kept = [table for table in model.inputs if table not in deferred]
-        inputs = tuple(dict.fromkeys([*kept, *named]))
+        inputs = tuple(dict.fromkeys([*model.inputs, *named]))
         return Model(model.node, model.result, model.table, inputs, analysis, named, unknown)
+
+    def _with_snapshot_columns(self, analysis: Analysis, model: Model) -> Analysis:
+        """Add the columns that dbt adds to a snapshot's query."""
+        if analysis.error:
+            return analysis
+        config, rules = model.node.config, self.namer.rules
+        unique_key = config.get("unique_key") or []
+        updated_at = self._origins_of([config.get("updated_at")], analysis)
+        keys = self._origins_of(unique_key if isinstance(unique_key, list) else [unique_key], analysis)
+        added = {
+            "dbt_scd_id": tuple(origin._replace(is_masked=True) for origin in keys + updated_at),
+            "dbt_updated_at": updated_at,
+            "dbt_valid_from": updated_at,
+            "dbt_valid_to": updated_at,
+        }
+        if config.get("hard_deletes") == "new_record":
+            added["dbt_is_deleted"] = ()
+        names = config.get("snapshot_meta_column_names") or {}
+        own = [OutputColumn(rules.spell(names.get(name) or name, False), origins) for name, origins in added.items()]
+        return replace(analysis, columns=(*analysis.columns, *own))
+
+    def _origins_of(self, expressions: Sequence[object], query: Analysis) -> tuple[Origin, ...]:
+        """Of SQL in a config, which dbt selects from the node's query."""
+        if not (given := [str(each) for each in expressions if each]):
+            return ()
+        rules = self.namer.rules
+        by_name = {column.name: column for column in query.columns if column.name}
+        rows = TableName("", "", rules.spell("dbt_rows", False))
+        request = AnalysisRequest(
+            f"select {', '.join(given)}\nfrom {rows.name}", rules, known=((rows, tuple(by_name)),)
+        )
+        (read,) = self._pool.analyse([request])
+        uses = [use for column in read.columns for use in column.origins if use.table == 0 and use.column in by_name]
+        return tuple(
+            origin._replace(
+                kind=stronger(stronger(TRANSFORMATION, use.kind), origin.kind),
+                is_masked=use.is_masked or origin.is_masked,
+            )
+            for use in uses
+            for origin in by_name[use.column].origins
+        )
 
 
 def _names(model: Model) -> dict[TableName, Table]:
@@ -169,34 +239,3 @@ def _with_columns(
     indirect = {name: table for name, table in tables.items() if name[:3] != table.stored[:3]}
     views = [(name, table.view_columns) for name, table in indirect.items() if table.view_columns]
     return replace(request, known=tuple(known), views=tuple(views))
-
-
-def _with_snapshot_columns(analysis: Analysis, snapshot: Node, rules: DialectRules) -> Analysis:
-    """Add the columns that dbt adds to a snapshot's query."""
-    if analysis.error:
-        return analysis
-    config = snapshot.config
-    unique_key = config.get("unique_key") or []
-    updated_at = _origins(analysis, [config.get("updated_at") or ""], rules)
-    keys = _origins(analysis, unique_key if isinstance(unique_key, list) else [str(unique_key)], rules)
-    added = {
-        "dbt_scd_id": tuple(origin._replace(is_masked=True) for origin in keys + updated_at),
-        "dbt_updated_at": updated_at,
-        "dbt_valid_from": updated_at,
-        "dbt_valid_to": updated_at,
-    }
-    if config.get("hard_deletes") == "new_record":
-        added["dbt_is_deleted"] = ()
-    names = config.get("snapshot_meta_column_names") or {}
-    own = [OutputColumn(rules.spell(names.get(name) or name, False), origins) for name, origins in added.items()]
-    return replace(analysis, columns=(*analysis.columns, *own))
-
-
-def _origins(analysis: Analysis, names: list[str], rules: DialectRules) -> tuple[Origin, ...]:
-    keys = {rules.key(rules.spell(name.strip('" '), '"' in name)) for name in names}
-    return tuple(
-        origin._replace(kind=TRANSFORMATION) if origin.kind in DIRECT else origin
-        for column in analysis.columns
-        if column.name and rules.key(column.name) in keys
-        for origin in column.origins
-    )

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from dbt_oci_lineage.dbt.model import Manifest, NodeResult, Outcome
 from dbt_oci_lineage.lineage.analyzer import Model, ModelAnalyzer
 from dbt_oci_lineage.lineage.cache import Cache
+from dbt_oci_lineage.lineage.earlier import EarlierLineage
 from dbt_oci_lineage.lineage.naming import Table
 from dbt_oci_lineage.lineage.schemas import Columns, SchemaResolver
 from dbt_oci_lineage.lineage.sql.analysis import Analysis
@@ -19,6 +20,7 @@ from dbt_oci_lineage.lineage.sql.analysis import Analysis
 log = logging.getLogger(__name__)
 
 _BATCH = 64  # few enough that the first events leave early
+BUILT_IN = (None, "table", "view", "incremental", "seed", "snapshot", "materialized_view", "external")
 
 
 class Build(Struct, frozen=True):
@@ -26,6 +28,8 @@ class Build(Struct, frozen=True):
     columns: Mapping[Table, Columns | None]  # of its table and of each input
     fingerprint: str
     is_reported: bool  # its own columns are the warehouse's
+    has_table: bool = True  # False if its custom materialization made none of the model's name
+    earlier: EarlierLineage | None = None  # of its table, if that may hold more than this SQL tells
 
 
 class Untraceable(Struct, frozen=True):
@@ -42,6 +46,7 @@ class BuildTracer(Struct, frozen=True):
     analyzer: ModelAnalyzer
     schemas: SchemaResolver
     earlier_runs: Cache | None = None  # while dbt runs, the source of the types that SQL does not give
+    earlier_lineage: Callable[[Model], EarlierLineage | None] = lambda _: None
 
     def trace(self, results: Sequence[NodeResult], earlier: Builds) -> Iterator[Build | Untraceable]:
         builds, again = dict(earlier), []
@@ -93,7 +98,14 @@ class BuildTracer(Struct, frozen=True):
             return [Untraceable(results[0].unique_id, error)]
 
     def _build(self, model: Model, builds: Builds) -> Build:
-        columns = {table: self.columns(table, builds) for table in (*model.inputs, model.table)}
+        if model.analysis and not model.analysis.error:
+            named = {table for each in (model, *model.other_batches) for table in each.named}
+            # A parent that the SQL does not name may be no table at all, or be in another schema.
+            inputs = (table for table in model.inputs if table in named or not self.schemas.lacks(table))
+            model = replace(model, inputs=tuple(inputs))
+        before = self.earlier_lineage(model)
+        tables = dict.fromkeys((*model.inputs, model.table, *(before.tables if before else ())))
+        columns = {table: self.columns(table, builds) for table in tables}
         key = fingerprint(model, self.manifest, builds)
         is_reported = self.schemas.reported(model.table) is not None
         if model.result.outcome is Outcome.COMPLETE and not is_reported:
@@ -101,7 +113,9 @@ class BuildTracer(Struct, frozen=True):
             earlier = self.earlier_runs.get(key, Columns) if self.earlier_runs else None
             has_same_names = earlier and inferred and [c.name for c in earlier] == [c.name for c in inferred]
             columns[model.table] = earlier if has_same_names else inferred
-        return Build(model, columns, key, is_reported)
+        is_custom = model.node.materialized not in BUILT_IN and model.result.outcome is Outcome.COMPLETE
+        has_no_table = not is_reported and is_custom and (model.writes_elsewhere or self.schemas.lacks(model.table))
+        return Build(model, columns, key, is_reported, not has_no_table, before)
 
 
 def in_dependency_order(results: Sequence[NodeResult], manifest: Manifest) -> Iterator[list[NodeResult]]:

@@ -16,7 +16,14 @@ from dbt_oci_lineage.lineage.analyzer import Model
 from dbt_oci_lineage.lineage.builds import Build
 from dbt_oci_lineage.lineage.facets import dataset
 from dbt_oci_lineage.lineage.facets import job as job_facets
-from dbt_oci_lineage.lineage.facets.column_lineage import column_lineage
+from dbt_oci_lineage.lineage.facets.column_lineage import (
+    Uses,
+    column_lineage,
+    existing,
+    uses_in,
+    with_older_rows,
+    with_what_a_build_saw,
+)
 from dbt_oci_lineage.lineage.facets.common import present, tags_facet
 from dbt_oci_lineage.lineage.facets.run import assertions, broken_tests, executions, of_invocation, of_results
 from dbt_oci_lineage.lineage.jobs import Identity, JobRun
@@ -75,8 +82,10 @@ class EventBuilder:
 
     def of_build(self, run: JobRun, build: Build) -> JobEvents:
         model, columns = build.model, build.columns[build.model.table]
-        is_rebuilt = model.node.materialized not in ("incremental", "snapshot")
-        lineage = column_lineage(model, build.columns.get, self._namer.rules, is_rebuilt)
+        if not build.has_table:
+            return JobEvents(run, self._events(run, (), (), of_results(run, self._namer.namespace, None)))
+        uses = self._uses(build)
+        lineage = column_lineage(uses)
         table, *files = self._datasets([model.table, self._namer.external_file(model.node)], build.columns.get)
         added = present({"columnLineage": lineage, "schema": table.facets.get("schema")})  # a file has its view's
         if self._facts.did_run:
@@ -86,8 +95,14 @@ class EventBuilder:
             outputs[0], output_facets=dataset.statistics(model.node, model.result, self._namer.warehouse)
         )
         gap, untraced = (model.analysis.error, len(model.analysis.untraced)) if model.analysis else (None, 0)
-        inputs = self._datasets(model.inputs, build.columns.get)
-        events = self._events(run, inputs, outputs, of_results(run, table.namespace, gap))
+        tables, results = model.inputs, of_results(run, table.namespace, gap)
+        if build.earlier:
+            current = dict.fromkeys((*tables, *(use.table for use in uses.all() if not use.is_of_older_rows)))
+            older = dict.fromkeys(use.table for use in uses.all() if use.table not in current)
+            tables = (*current, *older)
+            if older:
+                results[OWN_FACET] = self._run_facets[OWN_FACET] | {"olderInputs": [each.name for each in older]}
+        events = self._events(run, self._datasets(tables, build.columns.get), outputs, results)
         traced = len(lineage["fields"]) if lineage else 0
         untyped = None if build.is_reported else sum(column.type is None for column in columns or ())
         return JobEvents(run, events, gap, len(columns) if columns else None, traced, untraced, untyped)
@@ -97,10 +112,13 @@ class EventBuilder:
     ) -> JobEvents:
         """A run for each table written, since an event ties each of its inputs to each of its outputs."""
         events: list[RunEvent] = []
+        rules = self._namer.rules
         for model in written:
             output, *inputs = self._datasets([model.table, *model.inputs], columns_of)
             if not model.table.is_absent and not all(table.is_absent for table in model.inputs):
-                lineage = column_lineage(model, columns_of, self._namer.rules, is_rebuilt=False)
+                lineage = column_lineage(
+                    existing(uses_in(model, columns_of, rules, is_rebuilt=False), columns_of, rules)
+                )
                 output = replace(output, facets=present({**output.facets, "columnLineage": lineage}))
                 writes = output.name if events else None
                 events += self._events(replace(run, results=(model.result,)), inputs, [output], {}, writes)
@@ -128,6 +146,20 @@ class EventBuilder:
         named = Job(job.namespace, job.name)
         start = _event(EventType.START, at, run, named, facts)
         return start, _event(EventType.COMPLETE, at, run, named, facts, (), outputs)
+
+    def _uses(self, build: Build) -> Uses:
+        model, earlier, rules, did_run = build.model, build.earlier, self._namer.rules, self._facts.did_run
+        is_rebuilt = did_run and model.node.materialized not in ("incremental", "snapshot")
+        uses = uses_in(model, build.columns.get, rules, is_rebuilt=is_rebuilt)
+        names = [column.name for column in build.columns[model.table] or ()] or list(uses.by_column)
+        keeps_rows = model.keeps_rows(self._invocation)
+        if earlier and not did_run:
+            # An incremental model's next build may rightly read less than its last did.
+            is_same_code = earlier.checksum == model.node.checksum and not keeps_rows
+            uses = with_what_a_build_saw(uses, earlier, names, is_same_code=is_same_code)
+        if earlier:
+            uses = with_older_rows(uses, earlier, names, keeps_rows=keeps_rows)
+        return existing(uses, build.columns.get, rules)
 
     def _datasets(self, tables: Sequence[Table | None], columns_of: ColumnsOf) -> list[Dataset]:
         return [dataset.describe(table, columns_of(table), self._manifest, self._namer) for table in tables if table]

@@ -14,6 +14,7 @@ from openlineage.client.facet_v2 import parent_run
 from openlineage.client.serde import Serde
 from openlineage.common.provider.dbt.utils import get_parent_run_metadata
 
+from dbt_oci_lineage.dbt.command import FRESHNESS_OF_ALL
 from dbt_oci_lineage.dbt.model import Invocation, Manifest, Node, NodeResult, Outcome, ResourceType
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.events.facts import BUILDS, JobType, PublishedJob
@@ -42,6 +43,11 @@ class NodeJob(Struct, frozen=True):
         return self.kind in BUILDS
 
     @property
+    def is_materialization(self) -> bool:
+        """Whether it is for the other tables that a custom materialization writes."""
+        return self.kind is JobType.HOOK and self.name.endswith(".materialization")
+
+    @property
     def runs_statements(self) -> bool:
         return self.kind in (JobType.HOOK, JobType.OPERATION)
 
@@ -56,7 +62,7 @@ class JobRun(Struct, frozen=True):
         return next(outcome for outcome in (Outcome.FAIL, Outcome.ABORT, Outcome.COMPLETE) if outcome in outcomes)
 
 
-def job_of(unique_id: str, manifest: Manifest) -> NodeJob | None:
+def job_of(unique_id: str, manifest: Manifest, command: str) -> NodeJob | None:
     node = manifest.nodes.get(unique_id)
     if node is None or node.is_ephemeral:
         return None
@@ -65,7 +71,8 @@ def job_of(unique_id: str, manifest: Manifest) -> NodeJob | None:
         if tested and tested.is_dataset:
             return NodeJob(f"{_stem(tested)}.test", JobType.TEST, tested)
         return NodeJob(unique_id, JobType.TEST, node)
-    kind, suffix = _JOBS.get(node.kind, (None, ""))
+    is_checked = command == FRESHNESS_OF_ALL and node.is_dataset
+    kind, suffix = _JOBS.get(ResourceType.SOURCE if is_checked else node.kind, (None, ""))
     return NodeJob(_stem(node) + suffix, kind, node) if kind else None
 
 
@@ -87,25 +94,33 @@ def _stem(node: Node) -> str:
 class JobRunCollector:
     """Collects results, and returns each job's run once all of its selected nodes have reported."""
 
-    def __init__(self, manifest: Manifest, selected: Iterable[str], project: str) -> None:
+    def __init__(self, manifest: Manifest, selected: Iterable[str], invocation: Invocation) -> None:
         self.not_run: Counter[str] = Counter()  # by dbt's status
         self.skipped: set[str] = set()
         self.failures: dict[str, NodeResult] = {}  # by unique id. A project's hook may fail too, and has no job.
-        self._manifest, self._project = manifest, project
-        self._awaited = Counter(job.name for unique_id in selected if (job := job_of(unique_id, manifest)))
+        self.empty_passes = 0  # tests that passed on no rows, or on a sample
+        self._manifest, self._invocation = manifest, invocation
+        jobs = (job_of(unique_id, manifest, invocation.command) for unique_id in selected)
+        self._awaited = Counter(job.name for job in jobs if job)
         self._jobs: dict[str, NodeJob] = {}
         self._results: dict[str, list[NodeResult]] = defaultdict(list)
 
     def add(self, result: NodeResult) -> list[JobRun]:
-        return list(filter(None, (self._add_result(result), self._add_statements(result))))
+        of_materialization = replace(result, statements=result.materializing, post_hooks=0)
+        runs = (
+            self._add_result(result),
+            self._add_statements(result, "hook"),
+            self._add_statements(of_materialization, "materialization"),
+        )
+        return list(filter(None, runs))
 
-    def _add_statements(self, result: NodeResult) -> JobRun | None:
+    def _add_statements(self, result: NodeResult, suffix: str) -> JobRun | None:
         """They succeeded, whatever became of their node."""
         if not (result.statements and (node := self._manifest.nodes.get(result.unique_id))):
             return None
-        job = NodeJob(f"{_stem(node)}.hook", JobType.HOOK, node)
+        job = NodeJob(f"{_stem(node)}.{suffix}", JobType.HOOK, node)
         if node.kind is ResourceType.OPERATION:
-            job = NodeJob(f"{self._project}.operation.{node.name}", JobType.OPERATION, node)
+            job = NodeJob(f"{self._invocation.project_name}.operation.{node.name}", JobType.OPERATION, node)
         succeeded = replace(result, status="success", outcome=Outcome.COMPLETE, query_id=None)
         self._jobs[job.name], self._results[job.name] = job, [succeeded]
         return self._run(job)
@@ -113,12 +128,14 @@ class JobRunCollector:
     def _add_result(self, result: NodeResult) -> JobRun | None:
         if result.outcome is Outcome.FAIL:
             self.failures[result.unique_id] = result
-        if (job := job_of(result.unique_id, self._manifest)) is None:
+        if (job := job_of(result.unique_id, self._manifest, self._invocation.command)) is None:
             return None
         if result.outcome is None:
             self.not_run[result.status] += 1
             if result.status == "skipped":
                 self.skipped.add(result.unique_id)
+        elif result.status == "pass" and result.unique_id.startswith("test.") and not self._invocation.reads_all_rows:
+            self.empty_passes += 1
         else:
             self._jobs[job.name] = job
             self._results[job.name].append(result)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from urllib.parse import urlsplit
@@ -54,6 +54,7 @@ class DatasetNamer:
         database = self.warehouse.default_database(invocation.connection)
         self.default_database = self.rules.spell(database, self.rules.fold == "lower")
         self._manifest, self._renames = manifest, settings.rename
+        self._may_redirect = manifest.overrides_ref or invocation.defers
         self._external_root = invocation.connection.get("external_root") or "."
         self._has_own_namespace = bool(settings.namespace)
         attached = self.warehouse.attachments(invocation.connection).items()
@@ -89,11 +90,18 @@ class DatasetNamer:
     def deferred(self, node: Node) -> Table:
         return self._shared(self._relation(node.deferred, node, is_deferred=True)) if node.deferred else self.of(node)
 
-    def read_by(self, code: str, parent: Node) -> Table:
-        """The parent's own table, or the one that `--defer` put in its place."""
-        if parent.deferred and _mentions(code, parent.deferred) and not _mentions(code, parent.relation):
+    def read_by(self, code: str, parent: Node, *, may_be_elsewhere: bool = False) -> Table:
+        """The parent's own table, or the one that `--defer` or the project's own `ref` put in its place."""
+        may_be_elsewhere = may_be_elsewhere or self._may_redirect
+        if not (parent.deferred or may_be_elsewhere) or mentions(code, parent.relation):
+            return self.of(parent)
+        if parent.deferred and mentions(code, parent.deferred):
             return self.deferred(parent)
-        return self.of(parent)
+        namesakes = _namesakes(code, parent.relation) if may_be_elsewhere else ()
+        tables = {self._relation(each, parent, is_deferred=True) for each in namesakes}
+        unknown = [table for table in tables if table.stored.key(self.rules) not in self._by_key]
+        is_own_read = any(t.stored.key(self.rules) == self.of(parent).stored.key(self.rules) for t in tables)
+        return unknown[0] if len(unknown) == 1 and not is_own_read else self.of(parent)
 
     def named(self, written: TableName) -> Table:
         """A table that some SQL names."""
@@ -202,7 +210,19 @@ def _is_of_source(table: Table) -> bool:
     return table.node is not None and table.node.kind is ResourceType.SOURCE
 
 
-def _mentions(code: str, relation: Relation) -> bool:
+def _namesakes(code: str, relation: Relation) -> Iterator[Relation]:
+    """The tables of the same name that the code reads, in any schema."""
+    part, identifier = r"""(?:"[^"]+"|`[^`]+`|[\w$#]+)\.""", re.escape(relation.identifier.strip('"'))
+    dots = (relation.rendered or "").count(".")
+    # After a comma or a quote, only a name in full is a table's, and not a column's.
+    start = rf"""(?:\b(?:from|join)\s+|[,"]\s*(?=(?:{part}){{{max(dots, 1)}}}))"""
+    pattern = rf"""{start}(((?:{part}){{1,2}})["`]?({identifier})["`]?)(?![\w$#.(])"""
+    for match in re.finditer(pattern, code.replace('\\"', '"'), re.I):
+        *database, schema = (each.strip('"`.') for each in re.findall(part, match[2]))
+        yield Relation(database[0] if database else relation.database, schema, match[3], match[1])
+
+
+def mentions(code: str, relation: Relation) -> bool:
     # A Python model holds the name in a string, with its quotes escaped.
     pattern = rf"(?<![\w.]){re.escape(relation.rendered or '')}(?!\w)"
     return bool(relation.rendered and re.search(pattern, code.replace('\\"', '"')))

@@ -27,7 +27,7 @@ class Renames:
                 table = analyzer.namer.of(run.job.node)
                 self._built.add(table)
                 self._by_name[table] = _Move(table)
-            elif run.job.runs_statements:
+            elif run.job.runs_statements and not run.job.is_materialization:
                 self._follow(run, analyzer)
 
     @property

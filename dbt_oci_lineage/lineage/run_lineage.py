@@ -12,9 +12,10 @@ from dbt_oci_lineage.dbt.sources.parts import RunContext
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facets import PROJECT_FACET
 from dbt_oci_lineage.events.facts import NodeFacts, PublishedJob, PublishedNode
-from dbt_oci_lineage.lineage.analyzer import ModelAnalyzer
+from dbt_oci_lineage.lineage.analyzer import Model, ModelAnalyzer
 from dbt_oci_lineage.lineage.builds import Build, BuildTracer, Untraceable
 from dbt_oci_lineage.lineage.cache import Cache
+from dbt_oci_lineage.lineage.earlier import EarlierBuilds, EarlierLineage
 from dbt_oci_lineage.lineage.event_builder import EventBuilder, JobEvents
 from dbt_oci_lineage.lineage.facets.project import nodes_of, project
 from dbt_oci_lineage.lineage.facets.run import of_error
@@ -27,6 +28,8 @@ from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.errors import HOW_TO_DEBUG
 
 log = logging.getLogger(__name__)
+
+_NEVER_KEPT = (None, "table", "view", "seed")
 
 
 class _CachedColumns(Struct, frozen=True):
@@ -45,14 +48,26 @@ class RunLineage:
         invocation, manifest = context.invocation, context.manifest
         self.context, self._pool, self._cache = context, pool, cache
         self.identity = identify(invocation, context.job_name, context.selection, parent, self.verb)
-        self._collector = JobRunCollector(manifest, context.selected, invocation.project_name)
+        self._collector = JobRunCollector(manifest, context.selected, invocation)
         self.not_run = self._collector.not_run
         self._namer = DatasetNamer(invocation, manifest, context.settings)
         self._events = EventBuilder(self.identity, manifest, self._namer, self.did_run)
+        self.earlier = EarlierBuilds()
         self._early_builds: dict[str, Build] = {}
         self._sent_early: set[str] = set()
         self._named: set[RelationName] = set()  # by any job so far
         self._declared: set[RelationName] = set()  # of those, the ones that the observer looks up unasked
+
+    @property
+    def empty_passes(self) -> int:
+        return self._collector.empty_passes
+
+    @property
+    def needs_earlier_builds(self) -> bool:
+        """Whether a table may hold more than this invocation's SQL tells."""
+        nodes = self.context.manifest.nodes
+        chosen = (nodes[id] for id in self.context.selected or nodes if id in nodes)
+        return not self.did_run or any(node.is_dataset and node.materialized not in _NEVER_KEPT for node in chosen)
 
     def nodes(self) -> Iterator[NodeFacts]:
         return map(NodeFacts.of, nodes_of(self.context.manifest, self._namer))
@@ -126,7 +141,12 @@ class RunLineage:
             namer = DatasetNamer(invocation, manifest, self.context.settings, reported)
         analyzer = ModelAnalyzer(manifest, namer, self._pool, invocation)
         schemas = SchemaResolver(namer, invocation.project_dir, reported, built_at, Renames(runs, analyzer).moves)
-        return BuildTracer(manifest, analyzer, schemas)
+
+        def earlier_lineage(model: Model) -> EarlierLineage | None:
+            is_needed = model.result.outcome is Outcome.COMPLETE and (model.keeps_rows(invocation) or not self.did_run)
+            return self.earlier.of(model.node.unique_id, model.table, manifest, namer) if is_needed else None
+
+        return BuildTracer(manifest, analyzer, schemas, earlier_lineage=earlier_lineage)
 
     def _jobs(self, runs: Sequence[JobRun], tracer: BuildTracer, builds: dict[str, Build]) -> Iterator[JobEvents]:
         for job, tables in self._traced(runs, tracer, builds):
@@ -161,8 +181,10 @@ class RunLineage:
 
     def _other_job(self, analyzer: ModelAnalyzer, columns_of: ColumnsOf, run: JobRun) -> JobEvents:
         if run.job.runs_statements:
-            written, analysis = analyzer.written(run, columns_of)
-            if analysis.renames:
+            written, analysis = analyzer.written(run.job.node, run.results[0], columns_of)
+            if run.job.is_materialization:  # the model's own job tells of its table
+                written = [model for model in written if model.table != analyzer.namer.of(run.job.node)]
+            elif analysis.renames:
                 written += Renames(self._collector.runs(), analyzer).written(run, columns_of)
             return self._events.of_statements(run, written, analysis, columns_of)
         return self._events.of_checks(run, analyzer.tables_checked(run), columns_of)

@@ -24,6 +24,7 @@ class SchemaResolver:
         self._moves = moves
         self._warehouse, self._rules, self._project_dir = namer.warehouse, namer.rules, project_dir
         self._reported_at, self._built_at = reported.at, built_at
+        self._has_answered = bool(reported.relations) and reported.at is None and not reported.fault
         self._fallback = reported.fallback and SchemaResolver(namer, project_dir, reported.fallback, built_at, {})
         self._reported: dict[tuple[str, ...], dict[str, Columns]] = defaultdict(dict)
         for (database, schema, name), columns in reported.relations.items():
@@ -35,6 +36,11 @@ class SchemaResolver:
             moved = self._moves[table]
             return self._listed(moved) if moved else None
         return self._listed(table)
+
+    def lacks(self, table: Table) -> bool:
+        """Whether the warehouse has just been asked for the columns of this declared table, and gave none."""
+        is_listed = self._key(*table.stored[:3]) in self._reported
+        return self._has_answered and not (is_listed or table.stored.is_file or table in self._moves)
 
     def _listed(self, table: Table) -> Columns | None:
         found = self._reported.get(self._key(*table.stored[:3]))

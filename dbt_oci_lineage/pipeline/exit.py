@@ -1,5 +1,6 @@
 """The one exit. Whoever produced an event, it reaches a sink only through here, and the outside only filtered."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,8 @@ from dbt_oci_lineage.sinks.sink import RunInfo, Sink
 from dbt_oci_lineage.state.choice import state_of, teach
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.threads import Progress
+
+log = logging.getLogger(__name__)
 
 
 class Exit:
@@ -44,6 +47,13 @@ class Exit:
     def learn_earlier_runs(self, target: str | None, target_dir: Path | None) -> str | None:
         """If the filter is left without tags that it needs, this says why."""
         return teach(self.privacy, self._state, target, target_dir)
+
+    def latest_events(self, target: str | None, target_dir: Path | None) -> list[RunEvent]:
+        try:
+            return self._state.latest(target, target_dir).events
+        except UserError as error:
+            log.warning("Origins that only an earlier build could see are left out. %s", error)
+            return []
 
     def begin_run(self, run: RunInfo) -> None:
         if (problem := self.learn_earlier_runs(run.target, run.target_dir)) and not run.project:

@@ -11,6 +11,7 @@ from dbt_oci_lineage.dbt.sources.parts import NodeResults, OpenConnection, Part,
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facts import CHECKS, PublishedJob
 from dbt_oci_lineage.lineage.cache import Cache
+from dbt_oci_lineage.lineage.earlier import EarlierBuilds
 from dbt_oci_lineage.lineage.event_builder import JobEvents
 from dbt_oci_lineage.lineage.jobs import JobRun
 from dbt_oci_lineage.lineage.run_lineage import RunLineage
@@ -90,6 +91,7 @@ class Publication:
             self._still_published.update(*self.jobs_with_excluded_tables(lineage).values())
         self.exit.send([lineage.end(ending)])
         self._not_run += lineage.not_run
+        self._counts.update(empty_passes=lineage.empty_passes)
         if not self._invocations:
             self._runs += 1
             self.exit.end_run(_run_info(lineage.context))
@@ -134,6 +136,8 @@ class Publication:
         self.exit.privacy.learn_manifest(lineage.nodes())
         if not parent:
             self.exit.begin_run(_run_info(context))
+        if lineage.needs_earlier_builds:
+            lineage.earlier = EarlierBuilds(self.exit.latest_events(context.invocation.target, context.target_dir))
         self._invocations.append(lineage)
         self._faults += context.manifest.faults
         if known := context.invocation.profile_targets:
@@ -204,7 +208,7 @@ def _counts(job: JobEvents) -> dict[str, int]:
         }
     if job.run.outcome is not Outcome.COMPLETE:
         return {"failed": 1}
-    if not job.run.job.builds:
+    if not job.run.job.builds or (job.events and not job.events[-1].outputs):
         return {"tables": sum(len(event.outputs) for event in job.events if event.event_type is EventType.COMPLETE)}
     columns = {"columns": job.columns or job.traced, "traced": job.traced}
     inferred = {} if job.untyped is None else {"inferred": 1, "untyped": job.untyped}

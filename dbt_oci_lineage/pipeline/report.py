@@ -26,6 +26,7 @@ class Counts:
     untyped: int = 0  # columns of those
     checks: int = 0
     failed_checks: int = 0
+    empty_passes: int = 0  # tests that passed under `--empty` or `--sample`
     failed: int = 0
 
 

@@ -218,8 +218,15 @@ class Call:
             else:
                 sent = self._statements.pop(result.unique_id, [])
                 outcome = Outcome.ABORT if was_cancelled else result.outcome
-                statements, post_hooks = tuple(each.sql for each in sent), sum(each.is_post_hook for each in sent)
-                self._results.append(replace(result, outcome=outcome, statements=statements, post_hooks=post_hooks))
+                hooks = [each for each in sent if not each.is_of_materialization]
+                result = replace(
+                    result,
+                    outcome=outcome,
+                    statements=tuple(each.sql for each in hooks),
+                    post_hooks=sum(each.is_post_hook for each in hooks),
+                    materializing=tuple(each.sql for each in sent if each.is_of_materialization),
+                )
+                self._results.append(result)
 
     def _operation_result(self, unique_id: str) -> NodeResult:
         sent = self._statements.pop(unique_id)

@@ -1,5 +1,6 @@
 """Finding the user's dbt, and replacing this process with it. Every command imports this, so it stays light."""
 
+import contextlib
 import os
 import shutil
 import sys
@@ -24,27 +25,41 @@ def find_dbt(configured: Path | None) -> str:
 def installed_version(configured: Path | None) -> str | None:
     """From the package's metadata beside the program. None if dbt is not there, as behind a script."""
     try:
-        environment = Path(find_dbt(configured)).resolve().parents[1]
-    except (UserError, IndexError):  # whatever needs dbt says that it is missing
+        packages = _site_packages(find_dbt(configured))
+    except UserError:  # whatever needs dbt says that it is missing
         return None
-    for pattern in ("lib/python*/site-packages", "Lib/site-packages"):
-        for folder in environment.glob(f"{pattern}/dbt_core-*.dist-info"):
-            return folder.stem.partition("-")[2]
-    return None
+    # Both generations may have left their metadata there, and the one that was installed last runs.
+    names = ("dbt", "dbt_oss", "dbt_core") if _is_launcher_of_v2(packages) else ("dbt_core", "dbt_oss", "dbt")
+    folders = (folder for name in names for each in packages for folder in each.glob(f"{name}-[0-9]*.dist-info"))
+    return next((folder.stem.partition("-")[2] for folder in folders), None)
 
 
 def is_v2(dbt: str) -> bool:
-    """dbt 1.x takes seconds to print its help, so it is known by its launcher. `--version` would use the network."""
+    """dbt 1.x takes seconds to print its help, so its files are tried first. `--version` would use the network."""
     import subprocess
 
     try:
         with Path(dbt).open("rb") as file:
-            if b"from dbt.cli.main import" in file.read(1 << 20):
-                return False
+            is_from_pip = b"from dbt.cli.main import" in file.read(1 << 20)
+        if is_from_pip and (answer := _is_launcher_of_v2(_site_packages(dbt))) is not None:
+            return answer
         asked = subprocess.run([dbt, "compile", "--help"], stdin=subprocess.DEVNULL, capture_output=True, check=False)
     except OSError as error:
         raise cannot_start(dbt, error) from None
     return b"--write-catalog" in asked.stdout
+
+
+def _site_packages(dbt: str) -> list[Path]:
+    environment = Path(dbt).resolve().parent.parent
+    return [*environment.glob("lib/python*/site-packages"), *environment.glob("Lib/site-packages")]
+
+
+def _is_launcher_of_v2(site_packages: Sequence[Path]) -> bool | None:
+    """pip's launcher imports this module in both generations. In 2.0 it only starts the compiled engine."""
+    for folder in site_packages:
+        with contextlib.suppress(OSError):  # it is not there, so the caller must find out in another way
+            return b"dbt._core" in (folder / "dbt/cli/main.py").read_bytes()
+    return None
 
 
 def cannot_start(dbt: str, error: OSError) -> UserError:

@@ -53,6 +53,7 @@ class Began(Record, frozen=True, tag="began"):
     target_dir: str
     full_refresh: bool
     defers: bool
+    reads_all_rows: bool
     macro: str | None  # of `run-operation`
     writes_json: bool
 
@@ -66,11 +67,12 @@ class NodeFinished(Record, frozen=True, tag="node_finished"):
 
 
 class Statement(Record, frozen=True, tag="statement"):
-    """Of a hook or an operation, which has succeeded."""
+    """Of a hook, an operation or a custom materialization, which has succeeded."""
 
     unique_id: str | None  # None under `run-operation`
     sql: str
     is_post_hook: bool = False
+    is_of_materialization: bool = False
 
 
 class Completed(Record, frozen=True, tag="completed"):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from dbt_oci_lineage.dbt import manifest as manifests
 from dbt_oci_lineage.dbt import profiles, targets
 from dbt_oci_lineage.dbt import results as node_results
-from dbt_oci_lineage.dbt.command import FRESHNESS, LINEAGE_COMMANDS, DbtCommand
+from dbt_oci_lineage.dbt.command import FRESHNESS, FRESHNESS_OF_ALL, LINEAGE_COMMANDS, DbtCommand
 from dbt_oci_lineage.dbt.manifest import Metadata, RawManifest, decode_json
 from dbt_oci_lineage.dbt.model import Ending, Invocation, Manifest, NodeResult, Outcome, WarehouseColumns
 from dbt_oci_lineage.dbt.project import V2, Project, find_project, release
@@ -35,6 +35,8 @@ class RawResults(Struct, frozen=True):
     def command(self) -> str:
         if "/sources/" in self.metadata.dbt_schema_version:
             return FRESHNESS
+        if "/freshness/" in self.metadata.dbt_schema_version:
+            return FRESHNESS_OF_ALL
         return str(self.args.get("which") or self.args.get("rpc_method") or "build")
 
 
@@ -78,15 +80,22 @@ def read(path: Path, shape: type[T]) -> T:
 
 
 def results_file(command: str) -> str:
-    return "sources.json" if command == FRESHNESS else "run_results.json"
+    return {FRESHNESS: "sources.json", FRESHNESS_OF_ALL: "freshness.json"}.get(command, "run_results.json")
 
 
 def read_latest_results(target_dir: Path) -> RawResults:
-    """The results of the last build, or of `source freshness` if nothing was built."""
-    paths = [path for name in ("build", FRESHNESS) if (path := target_dir / results_file(name)).exists()]
+    """The results of the last build, or of the last check of freshness if nothing was built."""
+    paths = [
+        path for name in ("build", FRESHNESS_OF_ALL, FRESHNESS) if (path := target_dir / results_file(name)).exists()
+    ]
     if not paths:
         raise UserError(f"{target_dir} has no run_results.json. Run dbt first, or give its --target-path.")
-    return read(paths[0], RawResults)
+    if paths[0].name == "run_results.json":
+        return read(paths[0], RawResults)
+    checks = [read(path, RawResults) for path in paths]
+    if len({raw.metadata.invocation_id for raw in checks}) == 1:  # `dbt freshness` writes sources.json too
+        return checks[0]
+    return max(checks, key=lambda raw: in_utc(raw.metadata.generated_at or datetime.min))
 
 
 def read_if_written_by(command: DbtCommand, target_dir: Path, started_at: datetime) -> RawResults | None:
@@ -143,6 +152,7 @@ def assemble(raw: RawResults, raw_manifest: RawManifest, columns: WarehouseColum
         dbt_version=raw.metadata.dbt_version,
         full_refresh=raw.args.get("full_refresh") is True,
         defers=raw.args.get("defer") is True,
+        reads_all_rows=not (raw.args.get("empty") or raw.args.get("sample")),
     )
     outcome = Outcome.FAIL if any(result.outcome is Outcome.FAIL for result in results) else Outcome.COMPLETE
     return FinishedRun(invocation, manifest, NodeResults(results, columns, faults), Ending(outcome, ended_at))

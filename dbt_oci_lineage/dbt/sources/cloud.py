@@ -13,7 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from dbt_oci_lineage.dbt import jinja
-from dbt_oci_lineage.dbt.command import FRESHNESS, LINEAGE_COMMANDS
+from dbt_oci_lineage.dbt.command import FRESHNESS, FRESHNESS_OF_ALL, LINEAGE_COMMANDS
 from dbt_oci_lineage.dbt.manifest import RawManifest
 from dbt_oci_lineage.dbt.model import Ending, Invocation, Manifest, Outcome, WarehouseColumns
 from dbt_oci_lineage.dbt.profiles import Connection
@@ -106,12 +106,16 @@ class CloudRuns:
         steps = [step for step in steps if not _WRITES_NOTHING.match(step.name or "")]
         columns, seen = self._columns(run, steps), set()
         for step in steps:
-            for name in map(artifacts.results_file, (FRESHNESS, "build")):
+            for name in map(artifacts.results_file, (FRESHNESS_OF_ALL, FRESHNESS, "build")):
                 results = self._cloud.artifact(run, step, name, artifacts.RawResults)
                 # A step may hold the results of the one before it.
-                if not results or results.command not in LINEAGE_COMMANDS or results.metadata in seen:
+                if (
+                    not results
+                    or results.command not in LINEAGE_COMMANDS
+                    or (results.metadata.invocation_id or results.metadata) in seen
+                ):
                     continue
-                seen.add(results.metadata)
+                seen.add(results.metadata.invocation_id or results.metadata)
                 if not (manifest := self._cloud.artifact(run, step, "manifest.json", RawManifest)):
                     raise Unreadable(f"Step {step.index} has results and no manifest.json.")
                 try:

@@ -123,6 +123,7 @@ class RunningDbt:
             dbt_version=metadata.dbt_version,
             full_refresh=began.full_refresh,
             defers=began.defers,
+            reads_all_rows=began.reads_all_rows,
         )
         chosen = dataclasses.replace(self.project, known_folder=folder, known_target=began.target)
         return RunContext(
@@ -161,6 +162,8 @@ class RunningDbt:
             found = artifacts.project_of(raw, command, is_its_command=True)
             log.info("Lineage comes from dbt's artifacts, with inferred columns, because %s.", call.problem)
             run = replace(artifacts.read_run(raw, found), ending=ending)
+            if "--empty" in command.args or command.setting("--sample"):  # dbt 2.0's results do not say so
+                run = replace(run, invocation=replace(run.invocation, reads_all_rows=False))
         else:
             found = _without_nodes(found, raw)
             is_lost = ending.outcome is not Outcome.ABORT and not raw and not call.is_complete

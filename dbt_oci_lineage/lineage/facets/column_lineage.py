@@ -1,62 +1,109 @@
 """The columnLineage facet: a build's analysis, checked against the columns that really exist."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
+from itertools import chain
+from typing import NamedTuple
 
 from openlineage.client.facet_v2 import column_lineage_dataset
 
-from dbt_oci_lineage.events.facets import Json
+from dbt_oci_lineage.events.facets import OLDER_ROWS, Json
 from dbt_oci_lineage.lineage.analyzer import Model
+from dbt_oci_lineage.lineage.earlier import EarlierLineage, Use
 from dbt_oci_lineage.lineage.facets.common import facet
+from dbt_oci_lineage.lineage.naming import Table
 from dbt_oci_lineage.lineage.schemas import ColumnsOf
 from dbt_oci_lineage.lineage.sql.analysis import DIRECT, Analysis, Origin, Subtype
 from dbt_oci_lineage.warehouses.dialect import DialectRules
 
-Uses = frozenset[tuple[Subtype, bool]]  # the kinds of one input's paths, and whether each is masked
+Paths = frozenset[tuple[Subtype, bool]]  # the kinds of one input's paths, and whether each is masked
 
 
-def column_lineage(model: Model, columns: ColumnsOf, rules: DialectRules, is_rebuilt: bool) -> Json | None:
-    """A table that is not rebuilt may keep columns that today's SQL does not make."""
-    analysis = model.analysis
-    if analysis is None or analysis.error:
-        return None
-    real = [{rules.key(c.name): c.name for c in columns(table) or ()} for table in model.named]
-    first = [model.named.index(table) for table in model.named]  # a table and its synonym are one
+class Uses(NamedTuple):
+    """Of a table's inputs."""
 
-    def input_fields(origins: Iterable[Origin]) -> list[Json]:
-        uses: dict[tuple[int, str], set[tuple[Subtype, bool]]] = defaultdict(set)
-        for table, column, kind, is_masked in origins:
-            name = real[table].get(rules.key(column)) if real[table] else column
-            if name:
-                uses[first[table], name].add((kind, is_masked))
-        return [
-            {
-                "namespace": model.named[table].namespace,
-                "name": model.named[table].name,
-                "field": name,
-                "transformations": _transformations(frozenset(kinds)),
-            }
-            for (table, name), kinds in uses.items()
-        ]
+    by_column: Mapping[str, tuple[Use, ...]]
+    influences: tuple[Use, ...]
 
+    def all(self) -> Iterator[Use]:
+        return chain(self.influences, *self.by_column.values())
+
+
+def uses_in(model: Model, columns: ColumnsOf, rules: DialectRules, *, is_rebuilt: bool) -> Uses:
+    """A table that is not rebuilt may have columns that today's SQL does not make, so they go by name alone."""
     names = [column.name for column in columns(model.table) or ()]
-    inputs = {name: input_fields(origins) for name, origins in _origins(names, analysis, rules, is_rebuilt)}
-    fields = {name: {"inputFields": found} for name, found in inputs.items() if found}
-    influences = input_fields(analysis.influences)
-    if not fields and not influences:
+    by_column: dict[str, tuple[Use, ...]] = {}
+    influences: tuple[Use, ...] = ()
+    for each in (model, *model.other_batches):
+        if each.analysis and not each.analysis.error:
+            for name, origins in _origins(names, each.analysis, rules, is_rebuilt=is_rebuilt):
+                by_column[name] = by_column.get(name, ()) + _uses(origins, each)
+            influences += _uses(each.analysis.influences, each)
+    return Uses(by_column, influences)
+
+
+def with_older_rows(uses: Uses, earlier: EarlierLineage, names: Iterable[str], *, keeps_rows: bool) -> Uses:
+    """With the origins of values that earlier builds left in the table."""
+    by_column = dict(uses.by_column)
+    for name in names:
+        kept = (use for use in earlier.columns.get(name, ()) if keeps_rows or use.is_of_older_rows)
+        by_column[name] = by_column.get(name, ()) + tuple(use._replace(is_of_older_rows=True) for use in kept)
+    return uses._replace(by_column=by_column)
+
+
+def with_what_a_build_saw(uses: Uses, earlier: EarlierLineage, names: Iterable[str], *, is_same_code: bool) -> Uses:
+    """For a compile, which may lack columns that a build makes, or with the same code, some of their origins."""
+
+    def fuller(now: tuple[Use, ...], before: tuple[Use, ...]) -> tuple[Use, ...]:
+        before = tuple(use for use in before if not use.is_of_older_rows)
+        return before if is_same_code and {use[:2] for use in now} < {use[:2] for use in before} else now
+
+    by_column = {}
+    for name in names:
+        before = earlier.columns.get(name, ())
+        by_column[name] = fuller(uses.by_column[name], before) if name in uses.by_column else before
+    return Uses(by_column, fuller(uses.influences, earlier.influences))
+
+
+def existing(uses: Uses, columns: ColumnsOf, rules: DialectRules) -> Uses:
+    """With each input column as its table spells it, and without those that it lacks."""
+
+    @cache
+    def spellings(table: Table) -> dict[str, str]:
+        return {rules.key(column.name): column.name for column in columns(table) or ()}
+
+    def checked(given: Iterable[Use]) -> Iterator[Use]:
+        for use in given:
+            real = spellings(use.table)
+            if name := real.get(rules.key(use.column)) if real else use.column:
+                yield use if name == use.column else use._replace(column=name)
+
+    by_column = {name: tuple(checked(given)) for name, given in uses.by_column.items()}
+    return Uses({name: kept for name, kept in by_column.items() if kept}, tuple(checked(uses.influences)))
+
+
+def column_lineage(uses: Uses) -> Json | None:
+    fields = {name: {"inputFields": _input_fields(of_column)} for name, of_column in uses.by_column.items()}
+    if not fields and not uses.influences:
         return None
-    return facet(column_lineage_dataset.ColumnLineageDatasetFacet, fields=fields, dataset=influences or None)
+    influences = _input_fields(uses.influences) or None
+    return facet(column_lineage_dataset.ColumnLineageDatasetFacet, fields=fields, dataset=influences)
+
+
+def _uses(origins: Iterable[Origin], model: Model) -> tuple[Use, ...]:
+    return tuple(Use(model.named[table], column, kind, is_masked) for table, column, kind, is_masked in origins)
 
 
 def _origins(
-    names: list[str], analysis: Analysis, rules: DialectRules, is_rebuilt: bool
+    names: list[str], analysis: Analysis, rules: DialectRules, *, is_rebuilt: bool
 ) -> Iterator[tuple[str, tuple[Origin, ...]]]:
     by_key = {rules.key(column.name): column for column in reversed(analysis.columns) if column.name}
-    lines_up = is_rebuilt and not analysis.unlisted and len(names) == len(analysis.columns)
+    lines_up = not analysis.unlisted and len(names) == len(analysis.columns)
     rest = analysis.unlisted[0] if is_rebuilt and len(analysis.unlisted) == 1 else None
     is_all_named = all(column.name for column in analysis.columns)
     names = names or [column.name for column in reversed(by_key.values()) if column.name]
+    lines_up = lines_up and (is_rebuilt or _agrees_wherever_named(names, analysis, rules))
     for place, name in enumerate(names):
         if column := by_key.get(rules.key(name)) or (analysis.columns[place] if lines_up else None):
             yield name, column.origins
@@ -64,15 +111,49 @@ def _origins(
             yield name, rest.origins if rest.table is None else (Origin(rest.table, name),)
 
 
+def _agrees_wherever_named(names: list[str], analysis: Analysis, rules: DialectRules) -> bool:
+    """Whether the table differs from the SQL only where the warehouse has to make up a name."""
+    repeats = Counter(column.name for column in analysis.columns)
+    pairs = zip(names, analysis.columns, strict=True)
+    return all(rules.key(name) == rules.key(c.name) for name, c in pairs if c.name and repeats[c.name] == 1)
+
+
+def _input_fields(uses: Iterable[Use]) -> list[Json]:
+    paths: dict[tuple[Table, str], tuple[set[tuple[Subtype, bool]], ...]] = defaultdict(lambda: (set(), set()))
+    for table, column, kind, is_masked, is_of_older_rows in uses:
+        paths[table, column][is_of_older_rows].add((kind, is_masked))
+    return [
+        {
+            "namespace": table.namespace,
+            "name": table.name,
+            "field": column,
+            "transformations": _transformations(frozenset(now), frozenset(older)),
+        }
+        for (table, column), (now, older) in paths.items()
+    ]
+
+
 @cache
-def _transformations(uses: Uses) -> tuple[Json, ...]:
+def _transformations(now: Paths, older: Paths) -> tuple[Json, ...]:
+    """Older rows are mentioned only if they show more of the input than today's do."""
+    current = _described(now)
+    if older and _exposure(older) > _exposure(now):
+        return (*current, *(each | {"description": OLDER_ROWS} for each in _described(older)))
+    return current
+
+
+def _exposure(paths: Paths) -> int:
+    return max((3 if kind in DIRECT and not masked else 1 if masked else 2 for kind, masked in paths), default=0)
+
+
+def _described(paths: Paths) -> tuple[Json, ...]:
     """The strongest direct use, then each indirect one. A value is masked only if it is on every path."""
-    direct = [kind for kind, _ in uses if kind in DIRECT]
-    is_masked = all(masked for kind, masked in uses if kind in DIRECT)
-    found: list[Json] = []
+    direct = [kind for kind, _ in paths if kind in DIRECT]
+    is_masked = all(masked for kind, masked in paths if kind in DIRECT)
+    described: list[Json] = []
     if direct:
-        found.append({"type": "DIRECT", "subtype": max(direct, key=DIRECT.index), "masking": is_masked})
-    for kind in sorted({kind for kind, _ in uses if kind not in DIRECT}):
-        masking = {} if (kind, False) in uses else {"masking": True}
-        found.append({"type": "INDIRECT", "subtype": kind, **masking})
-    return tuple(found)
+        described.append({"type": "DIRECT", "subtype": max(direct, key=DIRECT.index), "masking": is_masked})
+    for kind in sorted({kind for kind, _ in paths if kind not in DIRECT}):
+        masking = {} if (kind, False) in paths else {"masking": True}
+        described.append({"type": "INDIRECT", "subtype": kind, **masking})
+    return tuple(described)

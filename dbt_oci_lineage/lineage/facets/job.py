@@ -17,6 +17,7 @@ from openlineage.client.facet_v2 import (
 )
 from openlineage.common.provider.dbt.facets import DbtNodeJobFacet
 
+from dbt_oci_lineage.dbt.command import FRESHNESS_OF_ALL
 from dbt_oci_lineage.dbt.model import Invocation
 from dbt_oci_lineage.events.facets import OWN_FACET, Json, own_facet
 from dbt_oci_lineage.events.facts import JobType
@@ -105,7 +106,7 @@ def of_job(job: NodeJob, invocation: Invocation, checkout: Checkout | None) -> J
 def of_code(run: JobRun, invocation: Invocation) -> Json:
     node, result = run.job.node, run.results[0]
     code = result.code or node.code
-    if not code or result.unique_id != node.unique_id or invocation.command == "clone":
+    if not code or result.unique_id != node.unique_id or invocation.command in ("clone", FRESHNESS_OF_ALL):
         return {}
     if node.language == "sql":
         return {"sql": facet(sql_job.SQLJobFacet, query=code, dialect=invocation.adapter or None)}

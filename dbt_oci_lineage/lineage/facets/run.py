@@ -58,14 +58,14 @@ def of_error(message: str | None) -> Json:
 
 
 Checks = Iterable[tuple[Node, NodeResult]]
-_TEST_TYPES = {ResourceType.SOURCE: "freshness", ResourceType.UNIT_TEST: "unit"}
+_TEST_TYPES = {ResourceType.TEST: "singular", ResourceType.UNIT_TEST: "unit"}
 
 
 def assertions(checks: Checks, columns: Columns | None, view_columns: ViewColumns) -> Json | None:
     found = [
         present(
             {
-                "assertion": "freshness" if test.kind is ResourceType.SOURCE else test.test_name or test.name,
+                "assertion": "freshness" if test.is_dataset else test.test_name or test.name,
                 "name": test.name,
                 "success": _passed(result),
                 "column": _column(test.tested_column, columns, view_columns),
@@ -85,7 +85,7 @@ def executions(checks: Checks) -> Json | None:
             {
                 "name": test.unique_id,
                 "status": "pass" if _passed(result) else "fail",
-                "type": test.test_name or _TEST_TYPES.get(test.kind, "singular"),
+                "type": test.test_name or _TEST_TYPES.get(test.kind, "freshness"),
                 **_measures(test, result),
             }
         )

@@ -31,7 +31,9 @@ _ARGUMENTS: dict[type, dict[str, Subtype]] = {
     exp.Order: {"expressions": SORT},
     exp.ArgMax: {"expression": SORT},
     exp.ArgMin: {"expression": SORT},
+    exp.HavingMax: {"expression": SORT},
 }
+ARG_EXTREMES = ("ARG_MAX_NULL", "ARG_MIN_NULL")  # as ARG_MAX, though sqlglot does not know them
 _MASKING = frozenset(
     {
         *("COUNT", "COUNT_IF", "APPROX_DISTINCT", "MD5", "MD5_DIGEST", "SHA", "SHA1", "SHA1_DIGEST", "SHA2"),
@@ -43,6 +45,7 @@ _MASKING = frozenset(
 _AGGREGATE = re.compile(
     r"(SYS_)?XMLAGG|COLLECT|WM_CONCAT|JSONB?_(ARRAY|OBJECT)_?AGG|(STATS|REGR|CORR|BIT)_\w+_AGG|(STATS|REGR|CORR)_\w+"
     r"|APPROX_(MEDIAN|COUNT|SUM|PERCENTILE)\w*|(KURTOSIS|SKEWNESS)_(POP|SAMP)|CHECKSUM_AGG|RATIO_TO_REPORT"
+    r"|ARG_M(AX|IN)_NULL"
 )
 
 
@@ -72,6 +75,8 @@ def uses(node: exp.Expr) -> Uses:
         return special(node)
     if isinstance(node, exp.Anonymous) and function_name(node) == "MODEL_CELL":
         return [(child, CONDITIONAL) for child in node.expressions]
+    if isinstance(node, exp.Anonymous) and function_name(node) in ARG_EXTREMES:
+        return list(zip(node.expressions, (AGGREGATION, SORT), strict=False))
     kinds = _ARGUMENTS.get(type(node), {})
     value = AGGREGATION if is_aggregate(node) else TRANSFORMATION
     return [(child, kinds.get(child.arg_key or "", value)) for child in node.iter_expressions()]

@@ -15,9 +15,11 @@ _QUERIES = (exp.Query, exp.Pivot, exp.Values)
 
 def analyse(request: AnalysisRequest) -> Analysis:
     session = Session(request)
-    for place, text in enumerate(request.statements):
-        for statement in split(text, request.rules.dialect):
-            session.run(statement, place)
+    dialect = request.rules.dialect
+    statements = [(place, each) for place, text in enumerate(request.statements) for each in split(text, dialect)]
+    session.expect(statements)
+    for place, statement in statements:
+        session.run(statement, place)
     return _of_query(request, session) if request.sql or not request.statements else session.analysis()
 
 

@@ -36,6 +36,7 @@ class Field:
     origins: Origins = frozenset()
     types: Types = frozenset()
     members: "Rows | None" = None  # of a struct or a whole row, or an array of either, that the query itself packed
+    is_struct: bool = False  # certainly one, and not an array
 
     def merged(self, other: "Field") -> "Field":
         types = self.types | other.types if self.types and other.types else frozenset()
@@ -56,7 +57,7 @@ class Field:
         return Field(self.name, self.key, through(kind, self.origins) | also, members=members)
 
     def named(self, name: str | None, key: str | None) -> "Field":
-        return Field(name, key, self.origins, self.types, self.members)
+        return Field(name, key, self.origins, self.types, self.members, self.is_struct)
 
 
 def table_field(table: int, name: str) -> Field:

@@ -224,6 +224,9 @@ def _is_vector_option(column: exp.Column) -> bool:
 
 def _is_argument(column: exp.Column) -> bool:
     parent = column.parent
-    while isinstance(parent, exp.Order | exp.Limit | exp.Distinct | exp.IgnoreNulls) and column.arg_key == "this":
+    while (
+        isinstance(parent, exp.Order | exp.Limit | exp.Distinct | exp.IgnoreNulls | exp.HavingMax)
+        and column.arg_key == "this"
+    ):
         parent = parent.parent
     return isinstance(parent, exp.Func)

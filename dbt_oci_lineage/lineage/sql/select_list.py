@@ -5,13 +5,18 @@ from collections.abc import Iterable, Iterator
 
 from sqlglot import exp
 
-from dbt_oci_lineage.lineage.sql import structs
+from dbt_oci_lineage.lineage.sql import operands, structs
 from dbt_oci_lineage.lineage.sql.analysis import TRANSFORMATION
 from dbt_oci_lineage.lineage.sql.parsing import written_name
 from dbt_oci_lineage.lineage.sql.rows import UNKNOWN, Field, Item, Rows, Unlisted
 from dbt_oci_lineage.lineage.sql.scope import Scope
 
 _NAME_KEEPERS = (exp.Window, exp.Filter, exp.WithinGroup, exp.Bracket, exp.Collate)
+# These give one value of their first operand, and no array.
+_PICKS_ONE = (
+    *(exp.Alias, exp.Paren, exp.AnyValue, exp.First, exp.Last, exp.Min, exp.Max, exp.ArgMin, exp.ArgMax),
+    *(exp.FirstValue, exp.LastValue, exp.Lag, exp.Lead, exp.Window, exp.Filter, exp.Order, exp.IgnoreNulls),
+)
 
 
 def select(expressions: Iterable[exp.Expr], scope: Scope) -> tuple[Item, ...]:
@@ -43,7 +48,9 @@ def _items(expression: exp.Expr, scope: Scope) -> Iterable[Item]:
 
 
 def _field(expression: exp.Expr, scope: Scope) -> Field:
-    field = Field(None, None, scope.trace(expression), scope.types(expression), structs.members(expression, scope))
+    members = structs.members(expression, scope)
+    is_struct = members is not None and _is_struct(expression, scope)
+    field = Field(None, None, scope.trace(expression), scope.types(expression), members, is_struct)
     if isinstance(expression, exp.Alias):
         return field.named(*scope.name(expression.args["alias"]))
     return field.named(*_implicit_name(expression, scope))
@@ -76,7 +83,15 @@ def _is_struct(expression: exp.Expr, scope: Scope) -> bool:
     """Certainly one, and not an array of them."""
     if isinstance(expression, exp.Column) and not expression.table:
         key = scope.key(expression)
-        return (key,) in scope.sources and key not in scope.visible.by_key
+        if field := scope.visible.by_key.get(key):
+            return field.is_struct
+        return (key,) in scope.sources
+    if isinstance(expression, exp.Column):
+        return scope.column(expression).is_struct
+    if operands.function_name(expression) in operands.ARG_EXTREMES:
+        return _is_struct(expression.expressions[0], scope)
+    if isinstance(expression, _PICKS_ONE):
+        return not expression.args.get("count") and _is_struct(expression.this, scope)
     return isinstance(expression, exp.Struct)
 
 

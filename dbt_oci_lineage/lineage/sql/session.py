@@ -1,7 +1,7 @@
 """Statements in the order that they ran: the temporary tables that they leave, and the real ones that they write."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from sqlglot import exp
 
@@ -46,6 +46,17 @@ class Session:
         self._written: dict[TableName, tuple[TableName, Contents, tuple[int, ...]]] = {}  # by key
         self._renames: list[Rename] = []
         self._unread = 0
+        self._renamed: set[TableName] = set()  # by key
+        self._last_drops: dict[TableName, int] = {}  # by key: the place of the statement that drops it last
+
+    def expect(self, statements: Iterable[tuple[int, Statement]]) -> None:
+        """Note the tables that will be dropped. One that is made and then dropped counts as temporary."""
+        for place, statement in statements:
+            if (drop := _DROP.match(statement.outline)) and self._follows_drops:
+                self._last_drops[self._key(statement.table(statement.span(drop, "name")))] = place
+            elif "rename " in statement.outline:
+                for old, _ in table_changes.renames(statement.spelled_out(self.tables.rules.dialect)):
+                    self._renamed.add(self._key(old))
 
     def run(self, statement: Statement, place: int) -> None:
         outline = statement.outline
@@ -79,6 +90,9 @@ class Session:
     def analysis(self) -> Analysis:
         writes = (Write(name, self.tables.analysis(held), places) for name, held, places in self._written.values())
         return Analysis(writes=tuple(writes), renames=tuple(self._renames), unread=self._unread)
+
+    def _key(self, table: exp.Table) -> TableName:
+        return self.tables.name(table).key(self.tables.rules)
 
     def _run_code(self, statement: Statement, place: int) -> None:
         found = plsql.statements_run(statement) if self.tables.rules.has_plsql else None
@@ -120,7 +134,9 @@ class Session:
     def _keep(self, written: list[Written], place: int) -> None:
         read = self.tables.take_read()
         for table, rows, is_new, is_temporary in written:
-            if is_temporary or self.tables.is_temporary(table):
+            key = self._key(table)
+            is_scratch = is_new and self._last_drops.get(key, -1) > place and key not in self._renamed
+            if is_temporary or is_scratch or self.tables.is_temporary(table):
                 added = Contents(rows, read)
                 self.tables.set_temporary(table, added if is_new else _filled(self.tables.contents(table), added))
             elif read:

@@ -15,6 +15,7 @@ _CARRIERS = (
     *(exp.Alias, exp.Paren, exp.Case, exp.If, exp.Coalesce, exp.Bracket, exp.Array, exp.Explode, exp.ArrayAgg),
     *(exp.AnyValue, exp.First, exp.Last, exp.Min, exp.Max, exp.ArgMin, exp.ArgMax, exp.FirstValue, exp.LastValue),
     *(exp.Lag, exp.Lead, exp.Window, exp.Filter, exp.Order, exp.Limit, exp.Distinct, exp.IgnoreNulls, exp.WithinGroup),
+    exp.HavingMax,
 )
 
 
@@ -43,7 +44,8 @@ def members(node: exp.Expr, scope: Scope) -> Rows | None:
         return found.members
     if isinstance(node, exp.Query):
         return _of_subquery(node.unnest(), scope)
-    return _carried(node, scope) if isinstance(node, _CARRIERS) else None
+    is_carrier = isinstance(node, _CARRIERS) or operands.function_name(node) in operands.ARG_EXTREMES
+    return _carried(node, scope) if is_carrier else None
 
 
 def _name(key: exp.Expr, scope: Scope) -> tuple[str, str]:

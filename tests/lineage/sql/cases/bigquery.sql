@@ -17,3 +17,8 @@ select (select max(i.price) from z.a as i) as top from t as z
 select latest.a from (select array_agg(z order by z.b desc limit 1)[offset(0)] as latest from t as z group by k)
 -- a = t.a:AGGREGATION t.b:SORT
 -- * = t.k:GROUP_BY
+
+-- case: the whole row with the greatest value keeps its columns
+select best.* from (select any_value(x having max k) as best from (select k, a from t) x)
+-- k = t.k:AGGREGATION t.k:SORT
+-- a = t.a:AGGREGATION t.k:SORT

@@ -228,3 +228,8 @@ select a.abs() as v, abs(b).sqrt() as w from t
 -- case: UNNEST of a whole row gives back its columns
 select x from (select unnest(z) from u z)
 -- x = u.x:TRANSFORMATION
+
+-- case: the whole row that an aggregate picks can be spread
+select unnest(best) from (select arg_max_null(x, x.k) as best from (select k, a from t) x)
+-- k = t.k:AGGREGATION t.k:SORT
+-- a = t.a:AGGREGATION t.k:SORT

@@ -21,6 +21,8 @@ SECTIONS = (
     *("nodes", "sources", "unit_tests", "functions", "groups"),
     *("exposures", "semantic_models", "metrics", "saved_queries"),
 )
+TIME = re.compile(r"\d{4}-\d\d-\d\d[ T\d:.+]*")
+REBUILT = ("", "table", "view", "seed", "test")  # materializations that never keep rows
 
 
 class Observer:
@@ -33,7 +35,8 @@ class Observer:
         self.has_begun = False
         self.is_heard = False  # the last record reached the journal
         self.finished: dict[str, Any] = {}
-        self.batch_code: dict[str, str] = {}
+        self.batch_code: dict[str, dict[str, str]] = {}  # by node, then by the code without its times
+        self.made_tables: set[str] = set()  # by node
         self.renderings: compiling.Renderings | None = None
         self.error: str | None = None
         self.sending: dict[int, tuple[statements.Sender, str] | None] = {}  # by thread
@@ -133,6 +136,7 @@ class Observer:
             target_dir=str(Path(config.project_target_path).absolute()),
             full_refresh=bool(getattr(flags, "full_refresh", False)),
             defers=bool(getattr(flags, "defer", False)),
+            reads_all_rows=not (getattr(flags, "empty", False) or getattr(flags, "sample", None)),
             macro=getattr(flags, "macro", None),
             writes_json=bool(flags.write_json),
         )
@@ -143,22 +147,32 @@ class Observer:
         self.sending[thread] = None
         if self.renderings:
             self.renderings.note_query(data.node_info.unique_id)
-        if (sender := statements.sender()) and (sql := statements.of_interest(data.sql)):
+        node = data.node_info
+        if node.materialized not in REBUILT and statements.makes_table(data.sql, node.node_relation.alias):
+            self.made_tables.add(node.unique_id)
+        if (sender := statements.sender()) and (sql := statements.of_interest(data.sql, sender)):
             self.sending[thread] = (sender, sql)
 
     def statement_succeeded(self, _: Any) -> None:
         if sent := self.sending.pop(threading.get_ident(), None):
-            (task, node, is_post_hook), sql = sent
+            (task, node, is_post_hook, is_materialization), sql = sent
             if self.task is None:
                 self.begin(task)
-            self.write("statement", unique_id=node and node.unique_id, sql=sql, is_post_hook=is_post_hook)
+            self.write(
+                "statement",
+                unique_id=node and node.unique_id,
+                sql=sql,
+                is_post_hook=is_post_hook,
+                is_of_materialization=is_materialization,
+            )
 
     def node_finished(self, _: Any) -> None:
         caller = running_node()
         runner, result = caller["runner"], caller["result"]
         node = runner.node
         if is_batch(runner):
-            self.batch_code[node.unique_id] = node.compiled_code
+            code = node.compiled_code or ""
+            self.batch_code.setdefault(node.unique_id, {})[TIME.sub("", code)] = code
         # dbt 1.9 announces a microbatch model's success before its batches run.
         elif not (is_microbatch(node) and result.status == "success" and node.unique_id not in self.batch_code):
             self.report(result)
@@ -167,6 +181,7 @@ class Observer:
         node = result.node
         if not self.has_begun or node.is_ephemeral_model or node.unique_id in self.finished:
             return
+        batches = list(self.batch_code.get(node.unique_id, {}).values())
         row = {
             "unique_id": node.unique_id,
             "status": str(result.status),
@@ -174,7 +189,9 @@ class Observer:
             "failures": result.failures,
             "timing": [step.to_dict() for step in result.timing],
             "adapter_response": result.adapter_response,
-            "compiled_code": self.batch_code.get(node.unique_id) or getattr(node, "compiled_code", None),
+            "compiled_code": batches[-1] if batches else getattr(node, "compiled_code", None),
+            "other_batches": batches[:-1],
+            "made_table": node.unique_id in self.made_tables,
             "max_loaded_at_time_ago_in_s": getattr(result, "age", None),
         }
         if self.renderings:
