@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import os
 import sys
 from datetime import datetime
@@ -18,15 +19,12 @@ from dbt_oci_lineage.dbt.command import DbtCommand
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
 from dbt_oci_lineage.util.errors import CHECK_FAILED, INCOMPLETE, UserError
-from dbt_oci_lineage.util.threads import carry_on
 
 if TYPE_CHECKING:
     from dbt_oci_lineage.commands.lineage import Events
-    from dbt_oci_lineage.dbt.sources.parts import Source
-    from dbt_oci_lineage.impact.changes import Comparison
-    from dbt_oci_lineage.impact.compiled import Compiled
-    from dbt_oci_lineage.impact.reach import Impact
-    from dbt_oci_lineage.impact.tags import Spread
+    from dbt_oci_lineage.events.facets import Json
+    from dbt_oci_lineage.gate.compiled import Compiled
+    from dbt_oci_lineage.impact.layout import Page
 
 
 class _TakesFiles(SettingsCommand):
@@ -94,6 +92,7 @@ def impact(
     """
     from dbt_oci_lineage.commands import lineage
     from dbt_oci_lineage.commands.impact import compare_builds, follow
+    from dbt_oci_lineage.impact import output
 
     are_files = all(Path(name).exists() or lineage.target_in(Path(name)) for name in names)
     if (baselines and not are_files) or (not baselines and len(names) != 1):
@@ -113,38 +112,38 @@ def impact(
         raise UserError("In a comparison, --as-of chooses the baseline's time. Give --baseline target:NAME.")
     if not baselines:
         answer = follow(read_graph(events_in(files, project, as_of)), names[0].strip(), with_expressions=form != "json")
-        click.echo(messages.without_controls(_rendered(answer, form)))
+        show(output.page(answer), output.as_json(answer), form)
         sys.exit(CHECK_FAILED if fails and answer.is_breaking else 0)
     baseline = lineage.of_baselines(baselines, project, as_of)
     if compiles:
         if not all(path.exists() or lineage.target_in(path) for path in baselines):
             read_graph(baseline)  # which says so at once, and not after the compile
-        compiled = _compiled(baseline, project.command, defers, state)
-        found = compare_builds(compiled.baseline, compiled.graph, accept, compiled, tags)
+        compiled = _compiled(baseline, project.command, state, defers=defers)
+        comparison = compare_builds(*compiled[:2], accept=accept, tags=tags, compiled=compiled.findings)
     else:
         current = read_graph(events_in(files, project, None, is_alone=True), needs_tables=False)
-        found = compare_builds(read_graph(baseline), current, accept, None, tags)
-    click.echo(messages.without_controls(_rendered(found, form)))
-    if (fails and found.is_breaking) or found.has_spread:
+        comparison = compare_builds(read_graph(baseline), current, accept=accept, tags=tags)
+    from dbt_oci_lineage.gate import output as gate_output
+
+    show(gate_output.page(comparison), gate_output.as_json(comparison), form)
+    if (fails and comparison.is_breaking) or comparison.has_spread:
         sys.exit(CHECK_FAILED)
-    is_unsure = bool(found.not_compared or found.blind_spots) and not found.is_breaking
+    is_unsure = bool(comparison.not_compared or comparison.blind_spots) and not comparison.is_breaking
     sys.exit(INCOMPLETE if is_unsure and project.settings.strict else 0)
 
 
-def _rendered(found: Impact | Spread | Comparison, form: str) -> str:
-    from dbt_oci_lineage.impact import as_json, text
+def show(page: Page, content: Json, form: str) -> None:
+    from dbt_oci_lineage.impact.layout import as_markdown, as_text
 
-    return {"text": text.as_text, "markdown": text.as_markdown, "json": as_json.as_json}[form](found)
+    if form == "json":
+        text = json.dumps(content, indent=2, ensure_ascii=False)
+    else:
+        text = as_markdown(page) if form == "markdown" else as_text(page)
+    click.echo(messages.without_controls(text))
 
 
-def _compiled(baseline: Events, command: DbtCommand, defers: bool, state: str | None) -> Compiled:
-    from dbt_oci_lineage.commands.compile import compile_project
-
-    def trace(source: Source, _: object) -> Compiled:
-        # These imports are slow, as is reading the baseline, so both are done while dbt starts.
-        from dbt_oci_lineage.impact import compare, compiled  # noqa: F401
-
-        return compiled.trace_changes(source, read_graph(baseline))
+def _compiled(baseline: Events, command: DbtCommand, state: str | None, *, defers: bool) -> Compiled:
+    from dbt_oci_lineage.commands.impact import compile_change
 
     options = dbt_options(command)
     if defers:
@@ -153,11 +152,11 @@ def _compiled(baseline: Events, command: DbtCommand, defers: bool, state: str | 
         options.append(f"--state={state}")
     signals = StopSignals().listening()
     try:
-        found = compile_project(
-            dataclasses.replace(command, args=tuple(options)), signals, trace, carry_on, queries_columns=False
+        compiled = compile_change(
+            dataclasses.replace(command, args=tuple(options)), signals, lambda: read_graph(baseline)
         )
     finally:
         if signals.received:
             sys.exit(128 + signals.received[0])
-    summary.show_problems(found.problems)
-    return found
+    summary.show_problems(compiled.findings.problems)
+    return compiled

@@ -37,6 +37,12 @@ def suggest_with(command: DbtCommand) -> None:
             _choices[name] = name if value is True else f"{name}={shlex.quote(str(value))}"
 
 
+def suggest_no_settings() -> None:
+    """A flag that has just been refused must not be suggested."""
+    for name in _choices.keys() - _DBTS_CHOICES:
+        del _choices[name]
+
+
 def printable(text: str) -> str:
     return without_controls(secrets.scrub(_SUGGESTED.sub(_with_choices, text)))
 

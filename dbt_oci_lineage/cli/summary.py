@@ -185,6 +185,7 @@ def _sent(report: RunReport) -> Iterator[Line]:
     elif report.events_file and report.settings.dry_run:
         yield "Nothing was sent, because dry_run is on.", False
     elif report.events_file and report.settings.problems:
+        messages.suggest_no_settings()
         yield "Nothing was sent. Fix the settings, then run `dbt-oci send-events`.", True
     elif report.events_file:
         yield f"Nothing was sent to OCI, because this target has no catalog. {how_to_publish(report.settings)}", False

@@ -24,34 +24,36 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-def compile_project(
-    options: DbtCommand,
-    signals: StopSignals,
-    consume: "Callable[[Source, Progress], T]",
-    progress: Progress,
-    queries_columns: bool,
-) -> T:
-    command = dataclasses.replace(options, args=("compile", *options.args), name="compile")
-    project = find_project(dataclasses.replace(command, args=(*command.args, "--no-write-json")))
-    log.debug("The project is in %s", project.folder)  # which raises now if there is none
-    dbt = find_dbt(project.settings.checked().dbt)
-    log.info("Compiling the project. Nothing is built.")
-    with tempfile.TemporaryDirectory(prefix="dbt-oci-") as scratch:
-        if is_v2(dbt):
-            from dbt_oci_lineage.dbt.sources.compile_v2 import Compiler
+class Compile:
+    def __init__(self, options: DbtCommand, signals: StopSignals) -> None:
+        self._command = dataclasses.replace(options, args=("compile", *options.args), name="compile")
+        self._signals = signals
+        self.project = find_project(dataclasses.replace(self._command, args=(*self._command.args, "--no-write-json")))
+        log.debug("The project is in %s", self.project.folder)  # which raises now if there is none
+        self._dbt = find_dbt(self.project.settings.checked().dbt)
+        log.info("Compiling the project. Nothing is built.")
+        self.is_v2 = is_v2(self._dbt)
 
-            source = Compiler(dbt, find_project(command, "2.0"), signals, Path(scratch)).source()
-            return consume(source, lambda done, total: progress(done, total) and not signals.received)
+    def from_artifacts(self) -> "Source":
+        """For dbt 2.0, which has no observer."""
+        from dbt_oci_lineage.dbt.sources.compile_v2 import Compiler
 
-        path = Path(scratch, "output")
+        with tempfile.TemporaryDirectory(prefix="dbt-oci-") as scratch:
+            return Compiler(self._dbt, find_project(self._command, "2.0"), self._signals, Path(scratch)).source()
 
-        def consume_running(running: "RunningDbt", progress: Progress) -> T:
-            from dbt_oci_lineage.dbt.sources.compile import compiling
+    def observed(
+        self,
+        observer: ObserverOptions,
+        consume: "Callable[[RunningDbt, Callable[[], str], Progress], T]",
+        progress: Progress,
+    ) -> T:
+        """`consume` runs while dbt does, and is given a way to read the end of what dbt printed."""
+        with tempfile.TemporaryDirectory(prefix="dbt-oci-") as scratch, Path(scratch, "output").open("wb") as output:
 
-            return consume(compiling(running, lambda: read_text(path, "replace")[-600:]), progress)
+            def with_output(running: "RunningDbt", progress: Progress) -> T:
+                return consume(running, lambda: read_text(Path(output.name), "replace")[-600:], progress)
 
-        with path.open("wb") as output:
-            observer = ObserverOptions(["compile"], queries_columns)
-            run = WrappedRun(project, signals, observer, consume_running, stdout=output, stderr=output, cwd=command.cwd)
+            streams = {"stdout": output, "stderr": output}
+            run = WrappedRun(self.project, self._signals, observer, with_output, cwd=self._command.cwd, **streams)
             run.wait_for_dbt()
             return run.wait_for_result(progress)

@@ -27,6 +27,7 @@ _CONFIG_KEYS = frozenset(
     {
         *("materialized", "access", "group", "owner", "contract", "full_refresh", "incremental_strategy", "unique_key"),
         *("incremental_predicates", "on_schema_change", "partition_by"),
+        *("predicates", "merge_update_columns", "merge_exclude_columns", "on_configuration_change"),
         *("event_time", "batch_size", "begin", "lookback"),
         *("strategy", "updated_at", "check_cols", "hard_deletes", "snapshot_meta_column_names"),
         *("location", "format", "sql_header"),
@@ -188,6 +189,9 @@ def _reshape(node: Json, group_owners: dict[Any, Json]) -> Json:
         "file": (node.get("original_file_path") or "").replace("\\", "/"),
         "package_dir": node.get("root_path"),
         "checksum": node["checksum"].get("checksum") if isinstance(node.get("checksum"), dict) else None,
+        "fqn": node.get("fqn"),
+        "code_hash": node.get("code_hash"),
+        "required_columns": list(_required_columns(node)),
         "changed_at": node.get("created_at"),
         "language": node.get("language"),
         "code": node.get("compiled_code") or node.get("compiled_sql"),
@@ -216,6 +220,17 @@ def _column(column: Json) -> Json:
     for given in filter(None, (column.get("tags"), config.get("tags"))):
         tags += [given] if isinstance(given, str) else given
     return column | {"tags": list(dict.fromkeys(tags)), "meta": (column.get("meta") or {}) | (config.get("meta") or {})}
+
+
+def _required_columns(node: Json) -> Iterator[str]:
+    def forbids_null(constraint: Json) -> bool:
+        return constraint.get("type") in ("not_null", "primary_key")
+
+    for constraint in filter(forbids_null, node.get("constraints") or ()):
+        yield from constraint.get("columns") or ()
+    for column in (node.get("columns") or {}).values():
+        if any(map(forbids_null, column.get("constraints") or ())):
+            yield column["name"]
 
 
 def _preamble(config: Json) -> list[str]:

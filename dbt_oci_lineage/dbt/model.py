@@ -87,7 +87,9 @@ class Node(Struct, frozen=True, kw_only=True):
     package: str = ""
     file: str = ""
     package_dir: str | None = None
+    fqn: tuple[str, ...] = ()
     checksum: str = ""
+    code_hash: str | None = None  # of its code, macros, variables, config and parents, if the observer saw them
     changed_at: float = 0.0
     language: str = "sql"
     code: str | None = None
@@ -102,6 +104,7 @@ class Node(Struct, frozen=True, kw_only=True):
     tags: tuple[str, ...] = ()
     meta: Mapping[str, Any] = {}
     owners: tuple[str, ...] = ()
+    required_columns: tuple[str, ...] = ()  # those with a not_null or primary_key constraint
     has_freshness: bool = False  # `dbt freshness` checks it
     test_name: str | None = None  # of a generic test, such as not_null
     tested_node: str | None = None
@@ -118,6 +121,10 @@ class Node(Struct, frozen=True, kw_only=True):
     @property
     def is_ephemeral(self) -> bool:
         return self.materialized == "ephemeral"
+
+    @property
+    def has_contract(self) -> bool:
+        return bool((self.config.get("contract") or {}).get("enforced"))
 
     @property
     def is_dataset(self) -> bool:
@@ -170,9 +177,6 @@ class NodeResult(Struct, frozen=True, kw_only=True):
     materializing: tuple[str, ...] = ()  # the same of a materialization that is not dbt's or its adapter's
     other_batches: tuple[str, ...] = ()  # of a microbatch model: the SQL that differs from `code` in more than times
     made_table: bool = False  # dbt was seen to create its table anew
-    # From a compile for `impact`.
-    asks_warehouse: bool = False  # its Jinja ran a query
-    incremental_code: str | None = None  # as it is once its table exists
 
 
 class Invocation(Struct, frozen=True, kw_only=True):

@@ -35,8 +35,6 @@ class _Row(Struct):
     max_loaded_at_time_ago_in_s: float | None = None
     other_batches: tuple[str, ...] = ()
     made_table: bool = False
-    asks_warehouse: bool = False
-    incremental_code: str | None = None
 
 
 def parse_all(rows: Iterable[msgspec.Raw], default_time: datetime) -> tuple[tuple[NodeResult, ...], tuple[str, ...]]:
@@ -70,8 +68,6 @@ def _result(row: _Row, default_time: datetime) -> NodeResult:
         age_seconds=row.max_loaded_at_time_ago_in_s,
         other_batches=row.other_batches,
         made_table=row.made_table,
-        asks_warehouse=row.asks_warehouse,
-        incremental_code=row.incremental_code,
     )
 
 

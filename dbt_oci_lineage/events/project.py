@@ -14,11 +14,27 @@ class NodeTag(_Part, frozen=True):
     value: str
 
 
+class Keeping(_Part, frozen=True):
+    """The config that decides what dbt does with a table that it keeps from one build to the next."""
+
+    full_refresh: bool | None = None
+    on_schema_change: str | None = None
+    on_configuration_change: str | None = None
+    strategy: str | None = None
+    hard_deletes: str | None = None
+    checks_all_columns: bool = False
+    predicate_words: frozenset[str] = frozenset()
+    merge_exclude_columns: frozenset[str] = frozenset()
+    required_columns: frozenset[str] = frozenset()  # by its contract
+
+
 class Node(_Part, frozen=True):
     unique_id: str
     parents: tuple[str, ...] = ()
     materialized: str | None = None
     checksum: str | None = None
+    code_hash: str | None = None
+    selector: str | None = None  # for dbt's --select, where its name would select other nodes too
     tags: tuple[NodeTag, ...] = ()
     tables: tuple[tuple[str, str], ...] = ()  # the namespace and name of its own, then of any deferred copy or file
     incremental_words: frozenset[str] = frozenset()
@@ -28,6 +44,7 @@ class Node(_Part, frozen=True):
     owners: tuple[str, ...] = ()
     place: Mapping[str, str] = {}  # its database, schema and alias, where they are configured
     key_columns: Mapping[str, tuple[str, ...]] = {}  # by setting, such as unique_key
+    keeping: Keeping = Keeping()
     has_contract: bool = False
     column_tags: Mapping[str, tuple[str, ...]] = {}
 

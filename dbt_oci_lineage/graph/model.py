@@ -15,6 +15,7 @@ from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.events.project import Node, package
 from dbt_oci_lineage.util.enums import StrEnum
 from dbt_oci_lineage.util.reach import closure
+from dbt_oci_lineage.warehouses.adapters import warehouse_for
 
 
 class Status(StrEnum):
@@ -25,6 +26,7 @@ class Status(StrEnum):
     RUNNING = "running"
 
 
+VIEWS = ("view", "materialized_view")
 NOT_BUILT = (Status.FAILED, Status.STOPPED, Status.SKIPPED)
 
 
@@ -134,6 +136,7 @@ class Definition(Struct, frozen=True):
     incremental: Json  # its configuration
     invocation_id: str | None = None
     started_at: datetime | None = None  # of that invocation
+    code_hash: str | None = None  # of its code, macros, variables, config and parents
 
 
 @dataclass(frozen=True)
@@ -314,6 +317,15 @@ class Graph:
 
     def upstream(self, ids: Iterable[str]) -> set[str]:
         return closure(ids, lambda id: self.tables[id].parents)
+
+    def views_dropped_with(self, ids: Iterable[str]) -> set[str]:
+        """On some warehouses, dbt drops the views on a table, and the views on those, when it replaces the table."""
+
+        def views_on(id: str) -> list[str]:
+            views = (self.tables[child] for child in self.children[id] if self.tables[child].kind in VIEWS)
+            return [v.id for v in views if v.definition and warehouse_for(v.definition.adapter or "").drops_views]
+
+        return closure([view for id in ids for view in views_on(id)], views_on)
 
     def parents_first(self) -> list[str]:
         try:

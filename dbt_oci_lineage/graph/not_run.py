@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
+from dbt_oci_lineage.events.project import Node, package
 from dbt_oci_lineage.graph.model import NOT_BUILT, Graph, Project, Status, Table, built_last, is_built, label_of
 from dbt_oci_lineage.util.reach import closure
 
@@ -25,8 +26,9 @@ def with_every_node(graph: Graph) -> Graph:
         by_place = {tuple(table.name.lower().split(".")[-2:]): table.id for table in tables.values()}
         for unique_id, node in project.nodes.items():
             if unique_id not in ids and not project.is_ephemeral(unique_id):
-                # A source may point at a model's table.
-                ids[unique_id] = by_place.get(tuple(map(str.lower, node.relation or ())), unique_id)
+                # A source may point at a model's table, and another project's seed has the id of a model.
+                place = node.relation or (node.tables[0][1].split(".")[-2:] if _is_foreign(node, project) else ())
+                ids[unique_id] = by_place.get(tuple(map(str.lower, place)), unique_id)
                 tables.setdefault(ids[unique_id], _as_declared(_without_events(unique_id, project), project))
         for unique_id in project.nodes.keys() & ids.keys():
             table = tables[ids[unique_id]]
@@ -34,6 +36,10 @@ def with_every_node(graph: Graph) -> Graph:
                 parents = sorted(ids[parent] for parent in project.upstream(unique_id) if parent in ids)
                 tables[table.id] = replace(table, parents=tuple(parents), exposures=project.exposures_of(table))
     return graph.with_tables(tables)
+
+
+def _is_foreign(node: Node, project: Project) -> bool:
+    return bool(node.tables) and package(node.unique_id) != project.name
 
 
 def _with_held_back(tables: dict[str, Table], project: Project, skipped: Skipped) -> dict[str, Table]:

@@ -101,11 +101,11 @@ class _Reader:
     def note(self, event: RunEvent) -> None:
         job, run = typed(event.job.facets), typed(event.run.facets)
         inputs, outputs = self._run_inputs[event.run.run_id], self._run_outputs[event.run.run_id]
-        inputs |= dict.fromkeys(self._described.note_input(dataset, is_ours=event.is_ours) for dataset in event.inputs)
+        inputs |= dict.fromkeys(self._described.note_input(dataset, event) for dataset in event.inputs)
         facets_of: dict[str, Facets] = {}  # decoding column lineage is most of the work, so it is done once
         for dataset in event.outputs:
             facets = typed(dataset.facets)
-            id = self._described.note(dataset, facets, is_ours=event.is_ours, is_output=True)
+            id = self._described.note(dataset, facets, event, is_output=True)
             if id in outputs:
                 outputs[id] = replace(dataset, facets={**outputs[id].facets, **dataset.facets})
                 facets_of.pop(id, None)
@@ -296,6 +296,7 @@ def _definition(event: RunEvent, job: Facets, run: Facets, dataset: Facets) -> D
         target=event.facts.target,
         adapter=job.sql.dialect,
         checksum=job.own.checksum,
+        code_hash=job.own.code_hash,
         sql=job.sql.query,
         python=job.source_code.source_code,
         incremental=incremental if isinstance(incremental, dict) else {},

@@ -23,6 +23,7 @@ class TableReader:
         self._from_dbt: set[str] = set()  # tables whose schema dbt's warehouse gave
         self._names: dict[tuple[str, str], tuple[str, str]] = {}  # each leads to another name of the same table
         self._ids: dict[tuple[str, str], str] = {}
+        self._builders: dict[str, str | None] = {}  # the dbt project that builds each table
         self._last_input: dict[str, object] = {}  # by table
         datasets = [(dataset, event.is_ours) for event in events for dataset in (*event.inputs, *event.outputs)]
         ours = {(dataset.namespace, dataset.name) for dataset, is_ours in datasets if is_ours}
@@ -38,22 +39,27 @@ class TableReader:
         key = dataset.namespace, dataset.name
         return self._ids.get(key) or self._ids.setdefault(key, " ".join(self._name(dataset)))
 
-    def note_input(self, dataset: Dataset, *, is_ours: bool) -> str:
+    def note_input(self, dataset: Dataset, event: RunEvent) -> str:
         """The readers of a table mostly say the same of it, which need be read only once."""
         id = self.id(dataset)
-        if self._last_input.get(id) != (dataset.facets, is_ours):
-            self.note(dataset, typed(dataset.facets), is_ours=is_ours, is_output=False)
-            self._last_input[id] = dataset.facets, is_ours
+        if self._last_input.get(id) != (dataset.facets, event.is_ours):
+            self.note(dataset, typed(dataset.facets), event, is_output=False)
+            self._last_input[id] = dataset.facets, event.is_ours
         return id
 
-    def note(self, dataset: Dataset, facets: Facets, *, is_ours: bool, is_output: bool) -> str:
-        id = self.id(dataset)
+    def note(self, dataset: Dataset, facets: Facets, event: RunEvent, *, is_output: bool) -> str:
+        id, is_ours, project = self.id(dataset), event.is_ours, event.facts.project
         self._last_input.pop(id, None)
         namespace, name = self._name(dataset)
         is_file = facets.dataset_type.dataset_type == "FILE" or namespace.partition(":")[0] in _FILE_SCHEMES
         table = self.tables.get(id) or Table(id, name, "", "file" if is_file else "table", namespace)
         node = facets.own.unique_id
-        is_second_hand = bool(node and node.startswith("source.") and table.node and table.kind != "source")
+        if node and is_output and event.facts.builds:
+            self._builders[id] = project
+        # Another project knows little of the table: to dbt, even a seed that it reads is a model.
+        is_of_another_project = self._builders.get(id, project) != project
+        is_source_of_a_model = (node or "").startswith("source.") and table.node and table.kind != "source"
+        is_second_hand = bool(node and (is_of_another_project or is_source_of_a_model))
         if node and not is_second_hand:
             table = _of_node(table, node, facets)
         readers = (*(facets.dbt_exposures.exposures or ()), *map(as_exposure, facets.semantic.readers or ()))

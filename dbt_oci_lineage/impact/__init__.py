@@ -1,1 +1,1 @@
-"""What a change reaches: from one name, from a tag, or from each difference between this build and production."""
+"""Questions about a name or a tag: what it reaches, and where it comes from."""

@@ -49,8 +49,10 @@ class Impact(Struct, frozen=True):
         return bool(self.uses or self.exposures or self.metrics or self.other_readers)
 
 
-def reach(graph: Graph, table: Table, column: str | None, named_by: Collection[str] = ()) -> Impact:
-    """`named_by` holds the children whose SQL names the column."""
+def reach(
+    graph: Graph, table: Table, column: str | None, named_by: Collection[str] = (), spared: Collection[str] = ()
+) -> Impact:
+    """`named_by` holds the children whose SQL names the column, and `spared` those that do without it."""
     columns: dict[str, set[str]] = defaultdict(set)
     columns[table.id] = {name.lower() for name in ([column] if column else (c.name for c in table.columns))}
     whole: dict[str, Whole] = {} if column else {table.id: ROWS}
@@ -62,7 +64,7 @@ def reach(graph: Graph, table: Table, column: str | None, named_by: Collection[s
 
     while pending:
         parent = pending.popleft()
-        for child in (graph.tables[id] for id in graph.children[parent] if id != table.id):
+        for child in (graph.tables[id] for id in graph.children[parent] if id != table.id and id not in spared):
             before = len(columns[child.id]), whole.get(child.id)
             changed = (c for c in child.columns if any(is_changed(edge.table, edge.column) for edge in c.origins))
             columns[child.id] |= {c.name.lower() for c in changed}

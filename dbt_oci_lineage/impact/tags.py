@@ -3,7 +3,6 @@
 from collections import deque
 from enum import IntEnum
 from itertools import chain
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -11,9 +10,6 @@ from dbt_oci_lineage.graph.model import Edge, Exposure, Graph, Table, has_tag
 from dbt_oci_lineage.impact.reach import split
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import nearest
-
-if TYPE_CHECKING:  # sqlglot is slow to import
-    from dbt_oci_lineage.impact.matching import Match
 
 
 class How(IntEnum):
@@ -47,10 +43,10 @@ class Spread(Struct, frozen=True):
 
 
 def spread(graph: Graph, tag: str) -> Spread:
-    found = _tagged_in(graph, tag)
+    found = tagged_in(graph, tag)
     if not found:
-        raise _unknown(graph, tag)
-    found = _followed(graph, found)
+        raise unknown_tag(graph, tag)
+    found = followed(graph, found)
     holders = [Holder(graph.tables[id], name, how) for id, columns in found.items() for name, how in columns.items()]
     readers = {
         reader.unique_id or reader: reader
@@ -61,52 +57,22 @@ def spread(graph: Graph, tag: str) -> Spread:
     return Spread(tag, tuple(holders), *split(readers.values()))
 
 
-def newly_reached(match: "Match", graph: Graph, tag: str) -> list[Holder]:
-    """The columns into which a change carries tagged values, unmasked.
-
-    Both sides are followed from the tags of both, so that adding or removing a tag neither spreads nor hides anything.
-    """
-    before = Graph(match.before.tables)
-    tagged = _tagged_in(before, tag)
-    for id, columns in _tagged_in(Graph(match.now.tables), tag).items():
-        tagged[id] = tagged.get(id, {}) | columns
-    for id in graph.tables:
-        spellings = {column.name.lower(): column.name for column in graph.tables[id].columns}
-        for name, keys in match.node(id).column_tags.items():
-            if has_tag(keys, tag):
-                tagged.setdefault(id, {})[spellings.get(name.lower(), name)] = How.TAGGED
-    if not tagged:
-        raise _unknown(graph, tag)
-    was_tagged = {(id, name) for id, columns in _tagged_in(before, tag).items() for name in columns}
-    earlier = {(id, str(name).lower()) for id, name in (*_fed(before, tagged), *was_tagged)}
-    # Nothing is known of what a model held if the baseline lacks its events. It is listed as not compared.
-    known = [(id, name) for id, name in _fed(graph, tagged) if id not in before.tables or before.tables[id].definition]
-    return [Holder(graph.tables[id], name, How.VALUE) for id, name in known if (id, str(name).lower()) not in earlier]
-
-
-def _fed(graph: Graph, tagged: Held) -> list[tuple[str, str | None]]:
-    """The columns that get tagged values from another."""
-    found = _followed(graph, {id: columns for id, columns in tagged.items() if id in graph.tables})
-    tables = (graph.tables[id] for id in found if any(parent in found for parent in graph.tables[id].parents))
-    return [(table.id, name) for table in tables for name, how in _reached(table, found).items() if how >= How.VALUE]
-
-
-def _followed(graph: Graph, tagged: Held) -> Held:
+def followed(graph: Graph, tagged: Held) -> Held:
     found, pending = dict(tagged), deque(tagged)
     while pending:
         for child in map(graph.tables.__getitem__, graph.children[pending.popleft()]):
             held = found.get(child.id, {})
-            if stronger := {name: how for name, how in _reached(child, found).items() if how > held.get(name, 0)}:
+            if stronger := {name: how for name, how in reached(child, found).items() if how > held.get(name, 0)}:
                 found[child.id] = held | stronger
                 pending.append(child.id)
     return found
 
 
-def _tagged_in(graph: Graph, tag: str) -> Held:
+def tagged_in(graph: Graph, tag: str) -> Held:
     return {id: columns for id, table in graph.tables.items() if (columns := _tagged(table, tag))}
 
 
-def _unknown(graph: Graph, tag: str) -> UserError:
+def unknown_tag(graph: Graph, tag: str) -> UserError:
     near = nearest(
         tag.lower(),
         {_key(key) for t in graph.tables.values() for key in chain(t.tags, *(c.tags for c in t.columns))},
@@ -125,7 +91,7 @@ def _tagged(table: Table, tag: str) -> dict[str | None, How]:
     return {column.name: How.TAGGED for column in table.columns if has_tag(column.tags, tag)}
 
 
-def _reached(table: Table, found: Held) -> dict[str | None, How]:
+def reached(table: Table, found: Held) -> dict[str | None, How]:
     def through(edge: Edge) -> int:
         held = found.get(edge.table, {})
         step = How.VALUE if edge.is_direct else How.CONDITION

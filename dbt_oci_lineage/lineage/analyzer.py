@@ -23,6 +23,7 @@ from dbt_oci_lineage.lineage.sql.analysis import (
 )
 from dbt_oci_lineage.lineage.sql.pool import AnalysisPool
 from dbt_oci_lineage.lineage.sql.rows import stronger
+from dbt_oci_lineage.warehouses.dialect import DialectRules
 
 _SIMPLE_TESTS = ("not_null", "unique", "accepted_values")  # whose SQL names only their parent
 _RELATION_CALL = re.compile(r"\{\{\s*(this|(?:ref|source)\([^()]*\))\s*\}\}")
@@ -198,10 +199,9 @@ class ModelAnalyzer:
             "dbt_valid_from": updated_at,
             "dbt_valid_to": updated_at,
         }
-        if config.get("hard_deletes") == "new_record":
-            added["dbt_is_deleted"] = ()
-        names = config.get("snapshot_meta_column_names") or {}
-        own = [OutputColumn(rules.spell(names.get(name) or name, False), origins) for name, origins in added.items()]
+        own = [
+            OutputColumn(name, added.get(meaning, ())) for meaning, name in snapshot_columns(model.node, rules).items()
+        ]
         return replace(analysis, columns=(*analysis.columns, *own))
 
     def _origins_of(self, expressions: Sequence[object], query: Analysis) -> tuple[Origin, ...]:
@@ -239,3 +239,12 @@ def _with_columns(
     indirect = {name: table for name, table in tables.items() if name[:3] != table.stored[:3]}
     views = [(name, table.view_columns) for name, table in indirect.items() if table.view_columns]
     return replace(request, known=tuple(known), views=tuple(views))
+
+
+def snapshot_columns(node: Node, rules: DialectRules) -> dict[str, str]:
+    """Name the columns that dbt adds to a snapshot, by their default names."""
+    defaults = ["dbt_scd_id", "dbt_updated_at", "dbt_valid_from", "dbt_valid_to"]
+    if node.config.get("hard_deletes") == "new_record":
+        defaults.append("dbt_is_deleted")
+    names = node.config.get("snapshot_meta_column_names") or {}
+    return {default: rules.spell(names.get(default) or default, False) for default in defaults}

@@ -159,38 +159,3 @@ def test_several_files_follow_one_option(site):
     tables = [{"namespace": "db", "name": name} for name in "abc"]
     site.write({f"{n}.json": json.dumps(content(str(n), inputs=[tables[n]], outputs=[tables[n + 1]])) for n in (0, 1)})
     assert site.call("impact", "--events", "0.json", "1.json", "a").stdout.startswith("a reaches 2 tables")
-
-
-@pytest.mark.every_dbt
-def test_a_compile_sees_the_incremental_branch_and_new_types_and_doubts_a_macro_that_asks(site):
-    newer = "{% if is_incremental() %} where COLUMN > (select max(COLUMN) from {{ this }}) {% endif %}"
-    log = "{{ config(materialized='incremental', on_schema_change='append_new_columns') }} "
-    log += "select * from {{ ref('base') }}"
-    names = "adapter.get_columns_in_relation(ref('other')) | map(attribute='name') | join(', ')"
-    site.add_project(
-        {
-            "models/base.sql": "select 1 as id, 2 as price",
-            "models/other.sql": "select 1 as id",
-            "models/log.sql": log + newer.replace("COLUMN", "id"),
-            "models/listed.sql": f"select {{{{ {names} or 0 }}}} from {{{{ ref('other') }}}}",
-        }
-    )
-    site.run("run", "--target-path=prod", "--oci-dry-run")
-    command = "impact", "-t", "ci", "--baseline", "prod/openlineage.jsonl", "--compile", "--format=json", "--oci-strict"
-    run = site.run(*command)
-    found = json.loads(run.stdout)
-    assert run.code == 3
-    assert found["changes"] == []
-    assert [each["node"] for each in found["not_compared"]] == ["model.shop.listed"]
-    site.write(
-        {
-            "models/base.sql": "select 1 as id, 2 || ' EUR' as price, 3 as seen",
-            "models/log.sql": log + newer.replace("COLUMN", "seen"),
-        }
-    )
-    found = json.loads(site.run(*command).stdout)
-    breaks = {
-        (c["table"]["node"].rpartition(".")[2], c["column"], c["change"]) for c in found["changes"] if c["breaking"]
-    }
-    assert breaks == {("base", "price", "retyped"), ("log", "price", "retyped"), ("log", "seen", "added")}
-    assert found["full_refresh"] == ["model.shop.log"]

@@ -157,7 +157,7 @@ def test_an_operation_has_lineage_and_counts_what_it_cannot_read(hooked, site):
     assert run.code == 0
     assert sent["job"]["name"] == "shop.operation.export"
     assert origins(sent) == {"id": ["orders.id"]}
-    assert "what 1 statement of hooks or operations wrote" in run.stderr
+    assert "what 1 statement of hooks, operations or materializations wrote" in run.stderr
 
 
 def test_a_table_that_is_swapped_in_comes_from_the_one_that_dbt_built(hooked):

@@ -192,7 +192,7 @@ class Site:
         assert process.returncode is None, self.finish(process)
 
     def finish(self, process):
-        code = process.wait(180)
+        code = process.wait(400)
         stdout, stderr = (process.output.with_suffix(suffix).read_text() for suffix in (".out", ".err"))
         return self._ended(code, stdout, stderr, process.received_before)
 

@@ -118,6 +118,25 @@ class TestThroughTheAdapter:
         assert row_count(priced) is None
         assert origins(priced)["EUROS"] == ["RATES.RATE", "STAGED.TOTAL"]
 
+    def test_the_gate_describes_each_model_over_stand_ins_and_sends_only_queries(self, shop, site):
+        site.copy(shop).write(
+            {
+                "models/staged.sql": FILES["models/staged.sql"].replace("label", "label, 1 as wheels"),
+                "models/sums.sql": "with s as (select * from {{ ref('staged') }}) select wheels, sum(total) t from s",
+            }
+        )
+        asked = run(site, "impact", "--compile", "--baseline", shop.events_file, "--format=json")
+        answer = json.loads(asked.stdout)
+        changes = [(each["table"]["node"], each["column"], each["change"], each["after"]) for each in answer["changes"]]
+        assert changes == [
+            ("model.shop.staged", "WHEELS", "added", "NUMBER"),
+            ("model.shop.sums", None, "invalid", None),
+        ]
+        assert answer["not_compared"] == []
+        statements = json.loads((site.project / "statements.json").read_text())
+        assert any('cast(null as NUMBER) as "WHEELS"' in each and "from dual" in each for each in statements)
+        assert {each.split()[0].lower() for each in statements} <= {"login", "select", "with"}
+
     def test_sync_says_what_the_build_said(self, shop, site):
         def facts(events):
             tables = {name: event for name, event in writers(events).items() if name != "AUDIT_LOG"}

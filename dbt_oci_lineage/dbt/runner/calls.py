@@ -40,6 +40,10 @@ class Calls:
             yield call
             place += 1
 
+    def has_loaded(self) -> bool:
+        """Wait for the observer's first record, and return whether that says that it has loaded."""
+        return self.has_more_than(0) and isinstance(next(iter(self.unread.values()))[0], journal.Loaded)
+
     def has_more_than(self, calls: int) -> bool:
         """This waits until there is another call, or the process has exited."""
         while len(self.unread) <= calls and self.receive():

@@ -26,6 +26,7 @@ _OBSERVER_FOLDER = str(Path(__file__).with_name("observer"))
 class ObserverOptions(Struct, frozen=True):
     commands: Collection[str]  # it stays out of any other
     queries_columns: bool
+    gate: str | None = None  # under `impact --compile`: the address at which the wrapper listens
 
 
 class Record(Struct, frozen=True, kw_only=True):
@@ -159,6 +160,7 @@ class Journal(_PrivateFile):
             "requests": str(self.requests.path),
             "commands": [command.rpartition(" ")[2] for command in wanted.commands],
             "queries_columns": wanted.queries_columns,
+            "gate": wanted.gate,
             "variables": "|".join([secrets.VARIABLE.pattern, *ORACLE_VARIABLES]),
             "folder": _OBSERVER_FOLDER,
             "had_path": "PYTHONPATH" in os.environ,

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.dbt.command import SYNC
 from dbt_oci_lineage.dbt.model import Ending, NodeResult, Outcome
-from dbt_oci_lineage.dbt.runner.calls import Calls
+from dbt_oci_lineage.dbt.runner.calls import Call, Calls
 from dbt_oci_lineage.dbt.sources.live import RunningDbt
-from dbt_oci_lineage.dbt.sources.parts import NodeResults, Part, Source
+from dbt_oci_lineage.dbt.sources.parts import NodeResults, Part, RunContext, Source
 from dbt_oci_lineage.events.secrets import scrub_error
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import one_line
@@ -21,14 +21,18 @@ def compiling(dbt: RunningDbt, output: Callable[[], str]) -> Source:
     return Source(dbt.project.settings, _parts(dbt, output), is_settled=False)
 
 
+def began(dbt: RunningDbt, call: Call, output: Callable[[], str]) -> RunContext:
+    """Raise UserError with the reason if dbt ended before it compiled anything."""
+    if call.began:
+        return dbt.context(call.began)
+    if call.ending().outcome is not Outcome.COMPLETE:
+        raise failure(call.completed.error if call.completed and call.completed.error else output())
+    raise UserError(NOTHING_SELECTED if call.is_complete else _needs_observer(call.problem))
+
+
 def _parts(dbt: RunningDbt, output: Callable[[], str]) -> Iterator[Part]:
     call = next(iter(Calls(dbt.messages, dbt.signals)))
-    if call.began is None:
-        if call.ending().outcome is not Outcome.COMPLETE:
-            said = call.completed.error if call.completed and call.completed.error else output()
-            raise failure(said)
-        raise UserError(NOTHING_SELECTED if call.is_complete else _needs_observer(call.problem))
-    context = dbt.context(call.began)
+    context = began(dbt, call, output)
     yield replace(context, invocation=replace(context.invocation, command=SYNC))
     yield from dbt.while_running(call, compiled)
     last = compiled(call.take_results())

@@ -86,6 +86,7 @@ def of_job(job: NodeJob, invocation: Invocation, checkout: Checkout | None) -> J
     if not node.file and job.kind is JobType.OPERATION:  # the macro of `run-operation` is not a node
         return {"jobType": _job_type(job.kind)}
     documentation = facet(documentation_job.DocumentationJobFacet, description=node.description)
+    code_hash = {"codeHash": node.code_hash} if node.code_hash else {}
     return {
         "jobType": _job_type(job.kind),
         "dbt_node": facet(
@@ -99,7 +100,7 @@ def of_job(job: NodeJob, invocation: Invocation, checkout: Checkout | None) -> J
         "sourceCodeLocation": checkout.facet(node.file) if checkout and is_own_file else None,
         "documentation": documentation if job.builds and node.description else None,
         "ownership": ownership_facet(ownership_job.OwnershipJobFacet, node),
-        OWN_FACET: own_facet("job", checksum=node.checksum) if node.checksum else None,
+        OWN_FACET: own_facet("job", checksum=node.checksum, **code_hash) if node.checksum else None,
     }
 
 

@@ -6,15 +6,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
+from dbt_oci_lineage.dbt.code_readers import code_words
 from dbt_oci_lineage.dbt.model import ColumnReader, Exposure, Manifest, Node, NodeResult, ResourceType
+from dbt_oci_lineage.dbt.selectors import exact_selectors
 from dbt_oci_lineage.events.facets import Json, own_facet
+from dbt_oci_lineage.events.project import Keeping, NodeTag, ProjectFacet, Reader, Skipped
 from dbt_oci_lineage.events.project import Node as ProjectNode
-from dbt_oci_lineage.events.project import NodeTag, ProjectFacet, Reader, Skipped
 from dbt_oci_lineage.events.secrets import scrub_error
 from dbt_oci_lineage.lineage.facets.common import tags_of
 from dbt_oci_lineage.lineage.naming import DatasetNamer
 
 _CLOCKS = ("current_", "sysdate", "systimestamp")  # these look like columns in `updated_at`
+_KEPT = ("incremental", "snapshot", "seed", "materialized_view")
+_MERGE_KEYS = ("unique_key", "updated_at", "check_cols", "merge_update_columns")
 _TESTS = (ResourceType.TEST, ResourceType.UNIT_TEST)
 
 
@@ -43,6 +47,7 @@ def project(
 
 def nodes_of(manifest: Manifest, namer: DatasetNamer) -> Iterator[ProjectNode]:
     """An ephemeral model has the name that its table would have, since `exclude` may match that."""
+    selectors = exact_selectors(manifest.nodes.values())
     for node in (node for node in manifest.nodes.values() if node.is_dataset or node.is_ephemeral):
         tables = namer.of(node), namer.deferred(node) if node.deferred else None, namer.external_file(node)
         is_source = node.kind is ResourceType.SOURCE
@@ -51,6 +56,8 @@ def nodes_of(manifest: Manifest, namer: DatasetNamer) -> Iterator[ProjectNode]:
             parents=node.parents,
             materialized=node.materialized,
             checksum=node.checksum or None,
+            code_hash=node.code_hash,
+            selector=selectors.get(node.unique_id),
             tags=tuple(NodeTag(tag["key"], tag["value"]) for tag in tags_of(node)),
             tables=tuple((table.namespace, table.name) for table in tables if table),
             incremental_words=frozenset(node.incremental_words),
@@ -60,7 +67,8 @@ def nodes_of(manifest: Manifest, namer: DatasetNamer) -> Iterator[ProjectNode]:
             owners=node.owners,
             place=dict(node.place),
             key_columns=_key_columns(node),
-            has_contract=bool((node.config.get("contract") or {}).get("enforced")),
+            keeping=_keeping(node),
+            has_contract=node.has_contract,
             column_tags=_column_tags(node),
         )
 
@@ -99,20 +107,43 @@ def _readers(by_node: Mapping[str, Sequence[Exposure | ColumnReader]]) -> Iterat
                 yield Reader(each.unique_id, each.name, each.type, node=node, words=each.words)
 
 
+def _keeping(node: Node) -> Keeping:
+    if node.materialized not in _KEPT:
+        return Keeping()
+
+    def text(key: str) -> str | None:
+        return str(node.config[key]) if key in node.config else None
+
+    predicates = _listed(node, "predicates") or _listed(node, "incremental_predicates")
+    return Keeping(
+        full_refresh=True if node.config.get("full_refresh") is True else None,
+        on_schema_change=text("on_schema_change") if node.materialized == "incremental" else None,
+        on_configuration_change=text("on_configuration_change") if node.materialized == "materialized_view" else None,
+        strategy=text("incremental_strategy") or text("strategy"),
+        hard_deletes=text("hard_deletes"),
+        checks_all_columns=node.config.get("check_cols") == "all",
+        predicate_words=frozenset(code_words(" ".join(predicates))),
+        merge_exclude_columns=frozenset(map(str.lower, _listed(node, "merge_exclude_columns"))),
+        required_columns=frozenset(map(str.lower, node.required_columns if node.has_contract else ())),
+    )
+
+
 def _key_columns(node: Node) -> dict[str, tuple[str, ...]]:
-    """The columns that dbt's own statements name when they merge new rows into the table."""
-    if node.materialized not in ("incremental", "snapshot"):
-        return {}
-    found = {}
-    for key in ("unique_key", "updated_at", "check_cols"):
-        given = node.config.get(key)
-        if isinstance(given, str) and given != "all":
-            given = [given]
-        if not isinstance(given, list):
-            continue
-        if plain := [name.strip('"') for name in map(str, given) if re.fullmatch(r'\w+|"[^"]+"', name)]:
-            found[key] = tuple(name for name in plain if not name.lower().startswith(_CLOCKS))
-    return found
+    """The columns that dbt's own statements name, by the config that lists them."""
+    is_merged = node.materialized in ("incremental", "snapshot")
+    columns = {}
+    for key in ("event_time", *(_MERGE_KEYS if is_merged else ())):
+        plain = [name.strip('"') for name in _listed(node, key) if re.fullmatch(r'\w+|"[^"]+"', name)]
+        if names := tuple(name for name in plain if name != "all" and not name.lower().startswith(_CLOCKS)):
+            columns[key] = names
+    return columns
+
+
+def _listed(node: Node, key: str) -> list[str]:
+    given = node.config.get(key)
+    if isinstance(given, list):
+        return list(map(str, given))
+    return [given] if isinstance(given, str) else []
 
 
 def _column_tags(node: Node) -> dict[str, tuple[str, ...]]:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from . import column_types, oracle, queries
-from .answers import Answer, Answers, Name, Wanted
+from .answers import Answer, Answers, Columns, Name, Wanted
 
 CONNECTION_NAME = "dbt_oci"
 _MAX_REPEATS = 10  # of one message in one schema: an error that does not vary is not one relation's
@@ -85,6 +85,14 @@ class ColumnLookup:
             self._record(answers)
             unknown -= {answer.wanted for answer in answers if answer.columns or answer.table is None}
         self._write("columns", rows=[], error=_summary(errors), is_partial=any(each.is_declared for each in unknown))
+
+    def columns_of(self, relations: list[Any]) -> tuple[list[Columns], str | None]:
+        """Return each one's columns, which are empty if it is not there, and any error. Nothing is recorded."""
+        wanted = [self._wanted(relation, is_declared=True) for relation in relations]
+        errors: dict[Name, str] = {}
+        replies = self._answers(list(dict.fromkeys(wanted)), errors)
+        columns = {answer.wanted: answer.columns for answers in replies for answer in answers}
+        return [columns.get(each, []) for each in wanted], _summary(errors)
 
     def dropped(self, relations: list[Any]) -> list[Any]:
         """Those that the adapter does not list, and that have no columns either.

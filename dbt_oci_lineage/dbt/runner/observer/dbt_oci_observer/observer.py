@@ -14,7 +14,8 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from . import compiling, statements, tables
+from . import statements, tables
+from .code_hashes import code_hashes
 from .options import OPTIONS, restore
 
 SECTIONS = (
@@ -37,7 +38,7 @@ class Observer:
         self.finished: dict[str, Any] = {}
         self.batch_code: dict[str, dict[str, str]] = {}  # by node, then by the code without its times
         self.made_tables: set[str] = set()  # by node
-        self.renderings: compiling.Renderings | None = None
+        self.gate: Any = None
         self.error: str | None = None
         self.sending: dict[int, tuple[statements.Sender, str] | None] = {}  # by thread
         self.handlers: dict[str, Callable[[Any], None]] = {
@@ -84,13 +85,16 @@ class Observer:
         manager = get_event_manager()
         command = get_flags().WHICH
         if command in OPTIONS["commands"] and not any(isinstance(each, Observer) for each in manager.callbacks):
+            if OPTIONS["gate"]:
+                from .gate import Gate  # other commands are spared its imports
+
+                self.gate = Gate(OPTIONS["gate"])
             self.write("loaded", command=command)
             manager.callbacks.append(self)
             if command == "compile":
-                compiling.compile_only_tables()
-            if command == "compile" and not OPTIONS["queries_columns"]:
-                self.renderings = compiling.Renderings()
-                self.renderings.compile_both_branches()
+                compile_only_tables()
+            if self.gate:
+                self.gate.take_over(self.begin)
 
     def node_started(self, _: Any) -> None:
         caller = running_node()
@@ -112,6 +116,11 @@ class Observer:
             section: {uid: node.to_dict(omit_none=True) for uid, node in getattr(manifest, section, {}).items()}
             for section in SECTIONS
         }
+        environment = {name: value for name, value in os.environ.items() if re.search(OPTIONS["variables"], name)}
+        entries = sections["nodes"] | sections["sources"]
+        with self.noting_faults():
+            for unique_id, code_hash in code_hashes(manifest, config, entries, environment.values()).items():
+                entries[unique_id]["code_hash"] = code_hash
         sections["disabled"] = {
             uid: [{key: getattr(node, key, None) for key in ("raw_code", "unrendered_config")} for node in versions]
             for uid, versions in manifest.disabled.items()
@@ -121,16 +130,17 @@ class Observer:
             metadata["invocation_started_at"] = invocation.get_invocation_started_at().isoformat()
         # Not config.credentials: adapters add defaults to it, and names would then differ from those of `send-events`.
         targets = read_profile(str(flags.profiles_dir))[config.profile_name]["outputs"]
+        target = self.gate.own_target if self.gate else config.target_name
         self.write(
             "began",
             manifest={"metadata": metadata, **sections},
             selected=[node.unique_id for node in getattr(task, "_flattened_nodes", ())],
             command=flags.which,
-            target=config.target_name,
+            target=target,
             profile=config.profile_name,
-            connection=ProfileRenderer(config.cli_vars).render_data(targets[config.target_name]),
+            connection=ProfileRenderer(config.cli_vars).render_data(targets[target]),
             targets=list(map(str, targets)),
-            environment={name: value for name, value in os.environ.items() if re.search(OPTIONS["variables"], name)},
+            environment=environment,
             project_dir=str(Path(config.project_root).absolute()),
             project_version=None if config.version is None else str(config.version),
             target_dir=str(Path(config.project_target_path).absolute()),
@@ -145,8 +155,6 @@ class Observer:
     def statement_sent(self, data: Any) -> None:
         thread = threading.get_ident()
         self.sending[thread] = None
-        if self.renderings:
-            self.renderings.note_query(data.node_info.unique_id)
         node = data.node_info
         if node.materialized not in REBUILT and statements.makes_table(data.sql, node.node_relation.alias):
             self.made_tables.add(node.unique_id)
@@ -194,9 +202,6 @@ class Observer:
             "made_table": node.unique_id in self.made_tables,
             "max_loaded_at_time_ago_in_s": getattr(result, "age", None),
         }
-        if self.renderings:
-            row["asks_warehouse"] = node.unique_id in self.renderings.asking
-            row["incremental_code"] = self.renderings.incremental_code.get(node.unique_id)
         self.write("node_finished", row=row)
         self.finished[node.unique_id] = result
 
@@ -217,6 +222,15 @@ class Observer:
             self.write("columns", rows=[], error=str(error) or "the query was interrupted")
         finally:
             self.write("done")
+
+
+def compile_only_tables() -> None:
+    """Compiling a hook would run its macros, and one bad model must not stop the rest."""
+    from dbt.task import compile as task
+
+    task.EXECUTABLE_NODE_TYPES = [kind for kind in task.EXECUTABLE_NODE_TYPES if kind in ("model", "seed", "snapshot")]
+    task.CompileTask.raise_on_first_error = lambda _: False
+    task.CompileTask.MARK_DEPENDENT_ERRORS_STATUSES = []
 
 
 def running_node() -> dict[str, Any]:

@@ -72,14 +72,19 @@ def relations_used(task: Any, results: Iterable[Any], adapter: Any) -> list[Any]
         for place in filter(None, [node, getattr(node, "defer_relation", None)]):
             # A file source has a path for a name; most tests have no name at all.
             if (name := getattr(place, "relation_name", None)) and not name.endswith(("'", ")")):
-                project_quoting = {} if node.resource_type == "source" else task.config.quoting  # as in `source()`
-                relations[name] = adapter.Relation.create(
-                    database=place.database,
-                    schema=place.schema,
-                    identifier=place.identifier,
-                    quote_policy=project_quoting | getattr(node, "quoting_dict", {}),
-                )
+                relations[name] = relation_of(node, place, task.config, adapter)
     return list(relations.values())
+
+
+def relation_of(node: Any, place: Any, config: Any, adapter: Any) -> Any:
+    """`place` is the node itself, or the relation that it is deferred to."""
+    project_quoting = {} if node.resource_type == "source" else config.quoting  # as in `source()`
+    return adapter.Relation.create(
+        database=place.database,
+        schema=place.schema,
+        identifier=place.identifier,
+        quote_policy=project_quoting | getattr(node, "quoting_dict", {}),
+    )
 
 
 @contextlib.contextmanager

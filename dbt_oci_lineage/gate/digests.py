@@ -114,7 +114,10 @@ class Digester:
     def _limits(self, query: exp.Expr, scope: _Scope, columns: Sequence[tuple[str, str]]) -> list[str]:
         """The order of a table's rows matters only where some are cut off."""
         order = query.args["order"].expressions if query.args.get("order") else ()
-        keys = [digest(self._key(key.this, scope, columns), bool(key.args.get("desc"))) for key in order]
+        keys = [
+            digest(self._key(key.this, scope, columns), bool(key.args.get("desc")), bool(key.args.get("nulls_first")))
+            for key in order
+        ]
         cuts = [self._value(clause, scope) for name in ("limit", "offset") if (clause := query.args.get(name))]
         is_picked = query.args.get("distinct") and query.args["distinct"].args.get("on")
         is_numbered = keys and any(name.name.lower() == "rownum" for name in query.root().find_all(exp.Column))

@@ -6,6 +6,8 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime, time, timedelta, timezone
 
+# SQL that may take columns which it does not name.
+STAR = re.compile(r"(?i)(?:select|distinct|[,.])\s*\*|\bcolumns\s*\(|\bpivot\b|\bnatural\b")
 _PART = r"""(?:"[^"]+"|`[^`]+`|\[[^\]]+\]|[\w$#]+)"""
 _NAME = re.compile(rf"""'[^']*'|(?<![\w$#.])({_PART})\.({_PART})(?:\.({_PART}))?""")
 _MARKED = rf"(node_\w+\.{_PART}|\w*dbt__cte__\w+)"  # or an ephemeral model

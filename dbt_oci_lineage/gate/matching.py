@@ -7,8 +7,9 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.project import Node, package
-from dbt_oci_lineage.graph.model import Edge, Graph, Project, Status, Table, built_last
-from dbt_oci_lineage.impact.logic import Model, place_of
+from dbt_oci_lineage.gate.logic import Model, place_of
+from dbt_oci_lineage.graph.model import Edge, Graph, Project, Status, Table, built_last, label_of
+from dbt_oci_lineage.graph.not_run import with_every_node
 
 
 @dataclass(frozen=True)
@@ -16,9 +17,17 @@ class Side:
     graph: Graph
     ids: Mapping[str, str]  # the shared one, by the graph's own
 
+    @classmethod
+    def by_node(cls, graph: Graph) -> "Side":
+        return cls(graph, {id: table.node or id for id, table in graph.tables.items()})
+
     @cached_property
     def tables(self) -> dict[str, Table]:
         return {table.id: table for table in built_last(self._shared.values())}
+
+    @cached_property
+    def shared_graph(self) -> Graph:
+        return Graph(self.tables)
 
     @cached_property
     def models(self) -> dict[str, tuple[Table, list[Table]]]:
@@ -46,8 +55,10 @@ class Side:
 class Match:
     def __init__(self, baseline: Graph, current: Graph) -> None:
         self.project: Project | None = current.projects[-1] if current.projects else None
-        self.before = Side(baseline, {id: table.node or id for id, table in baseline.tables.items()})
-        self.gone = {id: table for id, table in self.before.tables.items() if self._has_left(table)}
+        self.before = Side.by_node(with_every_node(baseline))
+        self.gone = {
+            id: table for id, table in self.before.tables.items() if self.project and has_left(table, self.project)
+        }
         # A model whose file was renamed is the same table for as long as it keeps its alias.
         aliases = {place_of(table)[1]: id for id, table in self.gone.items()}
         ids = {}
@@ -71,16 +82,38 @@ class Match:
 
     def node(self, id: str) -> Node:
         """As this project now has it."""
-        table = self.now.tables.get(id) or self.before.tables[id]
-        return (self.project and self.project.nodes.get(table.node or "")) or Node("")
+        return (self.project and self.project.nodes.get(self.unique_id(id))) or Node("")
 
-    def model(self, id: str, is_current: bool) -> Model:
-        both = [side.tables[id] for side in (self.before, self.now) if id in side.tables]
-        places = {place_of(t)[0] for t in both} | {(t.definition.target or "").lower() for t in both if t.definition}
-        return Model(*(self.now if is_current else self.before).models[id], frozenset(places - {""}))
+    def earlier_node(self, id: str) -> Node | None:
+        table = self.before.tables.get(id)
+        return self.earlier.nodes.get(table.node or "") if self.earlier and table else None
+
+    def is_unedited(self, id: str) -> bool:
+        """Whether its code, macros, variables and config are known to be those that production built it from."""
+        old, new = (side.tables[id].definition if id in side.tables else None for side in (self.before, self.now))
+        return bool(old and new and old.code_hash and old.code_hash == new.code_hash)
+
+    def unique_id(self, id: str) -> str:
+        table = self.now.tables.get(id) or self.before.tables.get(id)
+        return (table.node or "") if table else id
+
+    def unbuilt_table(self, unique_id: str) -> Table:
+        """Stand in for a new model that has no events."""
+        return Table(unique_id, label_of(unique_id), label_of(unique_id), "", "", unique_id)
+
+    def baseline_model(self, id: str) -> Model:
+        return self._model(self.before, id)
+
+    def current_model(self, id: str) -> Model:
+        return self._model(self.now, id)
 
     def latest(self, id: str) -> Model:
-        return self.model(id, id in self.built or id not in self.before.tables)
+        return self._model(self.now if id in self.built or id not in self.before.tables else self.before, id)
+
+    def _model(self, side: Side, id: str) -> Model:
+        both = [each.tables[id] for each in (self.before, self.now) if id in each.tables]
+        places = {place_of(t)[0] for t in both} | {(t.definition.target or "").lower() for t in both if t.definition}
+        return Model(*side.models[id], frozenset(places - {""}))
 
     def merged(self, built: Mapping[str, Table]) -> Graph:
         """Production as it would be. A rebuilt model's inputs are its new ones, and a removed one reads nothing."""
@@ -97,8 +130,10 @@ class Match:
         tables = {id: replace(t, label=labels.get(t.node or "", t.label)) for id, t in current.tables.items()}
         return current.with_tables(tables)
 
-    def _has_left(self, table: Table) -> bool:
-        project, node = self.project, table.node or ""
-        if not (project and table.definition and (table.definition.project or package(node)) == project.name):
-            return False
-        return project.is_ephemeral(node) or (node not in project.nodes and node not in project.left_out)
+
+def has_left(table: Table, project: Project) -> bool:
+    """Whether the project built this table, and no longer has its node."""
+    node = table.node or ""
+    if not (table.definition and (table.definition.project or package(node)) == project.name):
+        return False
+    return project.is_ephemeral(node) or (node not in project.nodes and node not in project.left_out)

@@ -9,9 +9,9 @@ from functools import cached_property
 from msgspec import Struct, structs
 from sqlglot import exp
 
+from dbt_oci_lineage.gate import code
+from dbt_oci_lineage.gate.digests import Digester, Keeps, Shape, conditions, digest, keep_all
 from dbt_oci_lineage.graph.model import Definition, Table
-from dbt_oci_lineage.impact import code
-from dbt_oci_lineage.impact.digests import Digester, Keeps, Shape, conditions, digest, keep_all
 from dbt_oci_lineage.lineage.sql.parsing import UnreadableError, parse
 from dbt_oci_lineage.lineage.sql.tokens import Statement, split
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
@@ -133,6 +133,8 @@ class Model:
 
 def difference(old: Model, new: Model, incremental_words: frozenset[str]) -> Difference:
     before, after = old.definition, new.definition
+    if before.code_hash and before.code_hash == after.code_hash:
+        return Difference()
     is_same_file = bool(before.checksum) and before.checksum == after.checksum
     has_new_keys = any(before.incremental.get(key) != after.incremental.get(key) for key in _KEYS_OF_ROWS)
     if before.incremental and after.incremental and has_new_keys:

@@ -4,17 +4,16 @@ import json
 
 import pytest
 from msgspec.structs import replace
+from support.answers import as_json, as_markdown, as_text
 from support.builds import graph
 from support.events import assert_valid, writers
 
 from dbt_oci_lineage.dbt.model import ColumnReader, DocumentedColumn, Exposure
-from dbt_oci_lineage.events.event import encode_event, without_facets
-from dbt_oci_lineage.impact import types
-from dbt_oci_lineage.impact.as_json import as_json
-from dbt_oci_lineage.impact.compare import compare
+from dbt_oci_lineage.events.event import encode_event, parse_event, without_facets
+from dbt_oci_lineage.gate import types
+from dbt_oci_lineage.gate.compare import compare
 from dbt_oci_lineage.impact.reach import of_name
 from dbt_oci_lineage.impact.tags import spread
-from dbt_oci_lineage.impact.text import as_markdown, as_text
 from dbt_oci_lineage.util.errors import UserError
 
 pytestmark = pytest.mark.xdist_group("compare")
@@ -34,7 +33,7 @@ def gate(warehouse):
     def compared(edits, base=CHAIN, only=None, accept=(), **more):
         baseline = graph(warehouse.build(base, **more))
         models = {name: sql for name, sql in (base | edits).items() if sql}
-        return compare(baseline, graph(warehouse.build(models, "ci", only or edits, **more)), accept)
+        return compare(baseline, graph(warehouse.build(models, "ci", only or edits, **more)), accept=accept)
 
     return compared
 
@@ -54,7 +53,7 @@ def test_a_build_of_nothing_passes(gate):
 def test_a_break_comes_first_and_the_rest_is_folded(gate):
     found = gate({"fleet": "select id, lower(colour) as colour, 1 as wheels from raw.bikes"}, exposures=BOARD)
     assert as_markdown(found).split("\n\n")[:4] == [
-        "**:x: 1 breaking change: 1 table compared with the baseline, 2 other changes**",
+        "**:x: 1 breaking change: 1 table compared with the baseline, the SQL of 2 not checked, 2 other changes**",
         "- fleet.price dropped (INTEGER), and is used by\n  - worth: total\n  - board (dashboard)",
         "<details><summary>Not breaking (2)</summary>",
         "- fleet.colour has a new expression, which reaches\n  - paint: shade\n- fleet.wheels added (INTEGER)",
@@ -105,10 +104,13 @@ def test_a_wider_type_does_not_hide_new_logic(gate):
 
 def test_new_rows_reach_every_reader_and_a_new_column_only_stars(gate):
     base = CHAIN | {"copy": "select * from {fleet}", "few": "with f as (select * from {fleet}) select id from f"}
-    assert gate({"fleet": "select id, colour, price, 2 as wheels from raw.bikes"}, base).selectors == ("copy", "fleet")
+    assert gate({"fleet": "select id, colour, price, 2 as wheels from raw.bikes"}, base).commands[0].selectors == (
+        "copy",
+        "fleet",
+    )
     found = gate({"fleet": CHAIN["fleet"] + " where price > 5"}, base)
     assert changes(found) == {("fleet", None, "changed", False)}
-    assert set(found.selectors) == set(base)
+    assert set(found.commands[0].selectors) == set(base)
 
 
 def test_a_removed_model_breaks_only_what_still_reads_it(warehouse):
@@ -124,7 +126,8 @@ def test_a_removed_model_breaks_only_what_still_reads_it(warehouse):
     }
     assert [each.reason for each in found.not_compared] == ["disabled in this target"]
     assert found.rebuild == ("model.other.shades",)
-    assert found.selectors == ()
+    assert found.commands == ()
+    assert "shades (project other)" in as_text(found)
 
 
 def test_an_edit_that_was_not_built_is_not_passed_in_silence(gate):
@@ -233,3 +236,24 @@ def test_a_type_widens_one_way(old, new):
 )
 def test_other_changes_of_type_do_not_widen(old, new):
     assert not types.widens(old, new)
+
+
+def test_a_seed_that_another_project_reads_as_a_model_is_still_this_projects_seed(warehouse):
+    def as_seed(events):
+        return [
+            parse_event(json.loads(encode_event(e).replace(b"model.shop.rates", b"seed.shop.rates"))) for e in events
+        ]
+
+    ours = as_seed(warehouse.build({"rates": "select 1 as zone, 2 as fee"}))
+    theirs = warehouse.build(
+        {"rates": "select 1 as zone, 2 as fee", "fees": "select fee from {rates}"},
+        only=["fees"],
+        project="other",
+        more={"fees": {"owners": ("Finance",)}},
+    )
+    theirs = [
+        parse_event(json.loads(encode_event(e).replace(b"model.other.rates", b"model.shop.rates"))) for e in theirs
+    ]
+    found = compare(graph(ours, theirs), graph(as_seed(warehouse.build({"rates": "select 1 as zone"}, "ci"))))
+    assert changes(found) == {("rates", "fee", "dropped", True)}
+    assert "fees (project other, owned by Finance): fee" in as_text(found)

@@ -3,23 +3,23 @@
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.project import Node
-from dbt_oci_lineage.graph.model import Graph, Table, is_built
-from dbt_oci_lineage.impact.logic import place_of
-from dbt_oci_lineage.impact.matching import Match
+from dbt_oci_lineage.gate.logic import place_of
+from dbt_oci_lineage.gate.matching import Match
+from dbt_oci_lineage.graph.model import Graph, Project, Table, is_built
 from dbt_oci_lineage.impact.reach import SQL, Impact, Use
 
 
 def moved_tables(match: Match) -> list[str]:
     """By their configuration, since CI's own schema says nothing of production's."""
-    found = []
-    for id, table in match.before.tables.items():
-        node = match.node(id)
-        if is_built(node.unique_id) and table.definition and id not in match.gone:
-            was = match.earlier.nodes.get(node.unique_id) if match.earlier and match.earlier.has_places else None
-            has_moved = (_place(node) != _place(was)) if was else _contradicts(node, table)
-            if has_moved:
-                found.append(id)
-    return found
+    tables = {id: table for id, table in match.before.tables.items() if id not in match.gone}
+    return [id for id, table in tables.items() if has_moved(table, match.node(id), match.earlier)]
+
+
+def has_moved(table: Table, node: Node, earlier: Project | None) -> bool:
+    if not (is_built(node.unique_id) and table.definition):
+        return False
+    was = earlier.nodes.get(node.unique_id) if earlier and earlier.has_places else None
+    return _place(node) != _place(was) if was else _contradicts(node, table)
 
 
 def readers_of_old_name(match: Match, graph: Graph, id: str) -> Impact:

@@ -35,6 +35,7 @@ _INTEGER_DIGITS = {"tinyint": 2.5, "smallint": 4.5, "mediumint": 6.5, "integer":
 _FLOAT_BITS = {"real": 24, "binary_float": 24, "float": 25, "double": 53, "binary_double": 53}  # `float` may be either
 # Whether it has varying length, and whether it holds any Unicode. CLOB is absent, since it cannot be compared.
 _TEXTS = {"char": (0, 0), "nchar": (0, 1), "varchar": (1, 0), "nvarchar": (1, 1), "text": (1, 0), "string": (1, 0)}
+_LONGEST_SCALAR = 40  # characters, of a number or a time
 _SIZED = ("raw", "binary", "varbinary", "bytes", "time", "timestamp", "timestamptz", "datetime2", "timestamp_ntz")
 
 
@@ -54,12 +55,40 @@ def family(written: str) -> str:
     name = _capacity(written).family
     if re.fullmatch(r"(date|timestamp)[\w(),]*", name) and "range" not in name:  # so not an array of them
         return "time"
-    return "number" if name == "float" else name
+    return {"float": "number", "json()": "json", "jsonb()": "json"}.get(name, name)
 
 
-def accepts(column: str, value: str) -> bool:
-    """Whether a value of one type can be stored in a column of another, whatever the data."""
-    return family(column) in (family(value), "text")
+def converts(old: str, new: str) -> bool:
+    """Whether any value of the old type can be converted to the new, though perhaps with rounding."""
+    return family(new) in (family(old), "text")
+
+
+def holds(column: str, value: str) -> bool:
+    """Whether a column of one type stores any value of another as it is."""
+    wanted, given = _capacity(column), _capacity(value)
+    if wanted.family == "text":
+        return wanted.sizes[0] >= _length_as_text(given)
+    if family(column) != family(value):
+        return False
+    if wanted.family == "float":
+        return wanted.sizes[0] >= (given.sizes[0] if given.family == "float" else _FLOAT_BITS["double"])
+    if family(column) == "time":
+        return is_same(column, value) or not is_same(column, "date")
+    return family(column) == "json" or widens(value, column)
+
+
+def length(written: str) -> float:
+    """Of a text type. It is infinite if the type has none."""
+    return _capacity(written).sizes[0]
+
+
+def _length_as_text(capacity: Capacity) -> float:
+    if capacity.family == "text":
+        return capacity.sizes[0]
+    if capacity.family == "number":
+        digits, decimals = capacity.sizes
+        return min(1 + math.ceil(min(digits, _LONGEST_SCALAR)) + (decimals + 1 if decimals else 0), _LONGEST_SCALAR)
+    return _LONGEST_SCALAR
 
 
 def _capacity(written: str) -> Capacity:

@@ -2,10 +2,33 @@
 
 from msgspec import Struct
 
-from dbt_oci_lineage.graph.model import Table
-from dbt_oci_lineage.impact import types
-from dbt_oci_lineage.impact.faults import Kind
+from dbt_oci_lineage.gate import types
+from dbt_oci_lineage.graph.model import Exposure, Table
 from dbt_oci_lineage.impact.reach import Impact
+from dbt_oci_lineage.util.enums import StrEnum
+
+
+class Kind(StrEnum):
+    ADDED = "added"
+    DROPPED = "dropped"
+    RETYPED = "retyped"
+    CHANGED = "changed"
+    REMOVED = "removed"
+    MOVED = "moved"
+    MISSING = "missing"  # a reader needs a column that the table does not have, and did not have
+    REORDERED = "reordered"  # its columns no longer line up in a union
+    INVALID = "invalid"  # the warehouse refuses its SQL
+
+
+class BuildFault(Struct, frozen=True):
+    """What would go wrong in production's next build. `kind` names the change, if its column has no other."""
+
+    table: str  # its id
+    column: str | None
+    kind: Kind
+    reason: str | None = None
+    reader: str | Exposure | None = None  # a table's id, or a test, hook or function
+    needs_full_refresh: bool = False
 
 
 class Change(Struct, frozen=True):
@@ -18,6 +41,7 @@ class Change(Struct, frozen=True):
     reason: str | None = None  # how, where its readers do not say so
     needs_full_refresh: bool = False
     keeps_type: bool = False  # production's table does, since new rows are merged into it
+    is_drift: bool = False  # it comes from a source that differs from the baseline, and not from an edit
 
     @property
     def is_widening(self) -> bool:
@@ -26,7 +50,11 @@ class Change(Struct, frozen=True):
     @property
     def is_breaking(self) -> bool:
         is_harmless = self.kind in (Kind.ADDED, Kind.CHANGED) or self.is_widening or self.keeps_type
-        return self.is_fault or (not is_harmless and self.impact.is_breaking)
+        return not self.is_drift and (self.is_fault or (not is_harmless and self.impact.is_breaking))
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.impact.table.id, (self.impact.column or "").lower()
 
     def is_called(self, name: str) -> bool:
         return is_called(self.impact.table, self.impact.column, name)
@@ -46,13 +74,22 @@ class NotCompared(Struct, frozen=True):
     reason: str
 
 
-class Comparison(Struct, frozen=True):
+class Rebuild(Struct, frozen=True):
+    """One `dbt build`."""
+
+    selectors: tuple[str, ...]
+    is_full_refresh: bool
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    project: str | None
     compared: int
     changes: tuple[Change, ...]
     new: tuple[Table, ...]
     not_compared: tuple[NotCompared, ...]
+    unchecked: tuple[Table, ...]  # models that only their lineage speaks for, since no warehouse saw their SQL
     rebuild: tuple[str, ...]  # unique ids
-    selectors: tuple[str, ...]  # for those of them that are this project's
+    commands: tuple[Rebuild, ...]  # for those of them that are this project's, in the order to run them
     blind_spots: tuple[str, ...]  # kinds of change that these events cannot show
     spread: tuple[NewlyTagged, ...] | None = None  # None: no tag was asked about
 

@@ -5,16 +5,15 @@ import json
 
 import msgspec
 import pytest
+from support.answers import as_json, as_markdown, as_text
 from support.builds import graph
 
 from dbt_oci_lineage.dbt import manifest
 from dbt_oci_lineage.dbt.model import ColumnReader, DocumentedColumn, Exposure
+from dbt_oci_lineage.gate import types
+from dbt_oci_lineage.gate.compare import compare
 from dbt_oci_lineage.graph.not_run import with_every_node
-from dbt_oci_lineage.impact import types
-from dbt_oci_lineage.impact.as_json import as_json
-from dbt_oci_lineage.impact.compare import compare
 from dbt_oci_lineage.impact.reach import of_name
-from dbt_oci_lineage.impact.text import as_markdown, as_text
 from dbt_oci_lineage.util.errors import UserError
 
 pytestmark = pytest.mark.xdist_group("compare")
@@ -29,7 +28,7 @@ def gate(warehouse):
     def compared(base, edits, was=None, now=None, only=None, tags=(), accept=(), **more):
         baseline = graph(warehouse.build(base, more=was))
         current = graph(warehouse.build(base | edits, "ci", only or list(edits), more=now or was, **more))
-        return compare(baseline, current, accept, tags=tags)
+        return compare(baseline, current, accept=accept, tags=tags)
 
     return compared
 
@@ -46,9 +45,9 @@ def breaks(found):
 @pytest.mark.parametrize(
     ("mode", "failing"),
     [
-        (None, [NARROWER, AS_TEXT]),
+        (None, [NARROWER, AS_TEXT, BIGGER]),
         ("fail", [WIDER, NARROWER, AS_TEXT, BIGGER]),
-        ("append_new_columns", [AS_TEXT]),
+        ("append_new_columns", [AS_TEXT, BIGGER]),
         ("sync_all_columns", []),
     ],
 )
@@ -64,7 +63,7 @@ def test_each_on_schema_change(gate, mode, failing):
     [("DATE", True), ("TIMESTAMP(6) WITH LOCAL TIME ZONE", True), ("TIMESTAMP[]", False), ("daterange", False)],
 )
 def test_a_timestamp_column_takes_other_times_but_no_array_or_range(value, is_accepted):
-    assert types.accepts("TIMESTAMP", value) == is_accepted
+    assert types.holds("TIMESTAMP", value) == is_accepted
 
 
 def test_an_ignored_column_breaks_a_reader_even_through_a_star(gate):

@@ -4,8 +4,8 @@ from datetime import datetime, timezone
 
 import pytest
 
+from dbt_oci_lineage.gate.logic import Model, difference
 from dbt_oci_lineage.graph.model import Column, Definition, Table
-from dbt_oci_lineage.impact.logic import Model, difference
 
 BASE = "select t.k, a + 1 as v, x from prod.t join prod.u on t.k = u.k where b > 0 and x = 'a'"
 STARTS = {"prod": datetime(2026, 3, 1, 2, tzinfo=timezone.utc), "ci": datetime(2026, 3, 4, 15, tzinfo=timezone.utc)}
@@ -96,6 +96,7 @@ def test_what_is_a_change(old, new, expected):
         ("select k, a::decimal(9, 2) as v from prod.t", "2)", "1)", "v"),
         ("select k, a.one as v from prod.t", "one", "two", "v"),
         ("select * from (select k, a as v from prod.t order by a) where rownum < 3", "by a", "by k", "rows"),
+        ("select k, a as v from prod.t order by a nulls last limit 3", "last", "first", "rows"),
         ("select k, v from prod.t, unnest(a) as z(v)", "(a)", "(b)", "v rows"),
         (
             "select k, 'prod' as v, '2026-01-01 02:00:00.123456+00:00' as x from prod.t",

@@ -7,49 +7,58 @@ from itertools import zip_longest
 from msgspec.structs import replace
 
 from dbt_oci_lineage.dbt.code_readers import COLUMN_TEST
-from dbt_oci_lineage.graph.model import Exposure, Graph, Status, Table, is_built
-from dbt_oci_lineage.impact import code, types
-from dbt_oci_lineage.impact.compiled import Compiled
-from dbt_oci_lineage.impact.faults import Fault, Kind
-from dbt_oci_lineage.impact.logic import Model, Reading
-from dbt_oci_lineage.impact.matching import Match
-from dbt_oci_lineage.impact.merging import RULES, Merge
+from dbt_oci_lineage.gate import code, types
+from dbt_oci_lineage.gate.changes import BuildFault, Change, Kind
+from dbt_oci_lineage.gate.edits import Findings
+from dbt_oci_lineage.gate.kept import KeptTable
+from dbt_oci_lineage.gate.logic import Difference, Model, Reading
+from dbt_oci_lineage.gate.matching import Match
+from dbt_oci_lineage.graph.model import Column, Exposure, Graph, Status, Table, is_built
 
-Columns = Sequence[str] | None  # in lower case. None: not known.
+Names = Sequence[str] | None  # of columns, in lower case. None: not known.
 
 
 class NextBuild:
+    """Where the warehouse has accepted a model's SQL, that settles it. Lineage speaks for the other models."""
+
     def __init__(
         self,
         match: Match,
         graph: Graph,
         moved: Collection[str],
-        retyped: Mapping[str, Mapping[str, str]],
-        compiled: Compiled | None,
+        changes: Sequence[Change],
+        logic: Mapping[str, Difference],
+        compiled: Findings | None,
     ) -> None:
-        """`retyped` holds columns' new types, by table."""
-        self.faults: list[Fault] = []
-        self.doubts: dict[str, str] = {}  # by table: why it cannot be judged
+        self.faults: list[BuildFault] = []
+        self.doubts = dict(compiled.doubts) if compiled else {}  # by table: why it cannot be judged
         self.repointed: list[str] = []  # tables that were not built, and whose `ref` now leads elsewhere
         self.kept_types: set[tuple[str, str]] = set()  # retyped columns whose tables will keep the old type
         self._unions: set[str] = set()  # that find every column which they name, and keep their own columns
-        self._match, self._graph, self._moved, self._retyped, self._compiled = match, graph, moved, retyped, compiled
+        self._match, self._graph, self._moved, self._logic, self._compiled = match, graph, moved, logic, compiled
+        self._accepted = compiled.queries.keys() if compiled else set()
+        self._retyped: dict[str, dict[str, str]] = defaultdict(dict)  # new types, by table and column
+        for change in changes:
+            if change.kind is Kind.RETYPED and change.after and not change.is_drift:
+                self._retyped[change.impact.table.id][change.key[1]] = change.after
         self._old = {id: _names(table) for id, table in match.before.tables.items()}
         self._next = {id: _names(table) for id, table in graph.tables.items()}
-        self._merges: dict[str, Merge] = {}
+        self._kept: dict[str, KeptTable] = {}
         self._ignored: dict[str, dict[str, str]] = defaultdict(dict)  # columns that only CI has, and the model to blame
         self._order = graph.parents_first()
         for id in self._order:
             if is_built(graph.tables[id].node) and id not in match.gone:
                 self._build(id)
+                self._check_event_times(id)
         self._check_code_readers()
 
-    def takes_by_place(self, reader: str, table: str, column: str) -> bool:
-        """In a union's later branch, `select *` takes whichever column has replaced this one."""
-        return reader in self._unions and column.lower() not in (self._next[table] or [column.lower()])
+    def does_without(self, reader: str, table: str, column: str) -> bool:
+        """The warehouse has accepted the reader, or in a union's later branch its `*` takes another column instead."""
+        is_gone = column.lower() not in (self._next[table] or [column.lower()])
+        return is_gone and (reader in self._accepted or reader in self._unions)
 
     def _build(self, id: str) -> None:
-        match, node = self._match, self._match.node(id)
+        match, compiled = self._match, self._compiled
         is_built_now = id in match.built
         has_failed = id in match.now.tables and match.now.tables[id].status is Status.FAILED
         model = self._failed_model(id) if has_failed else match.latest(id)
@@ -60,83 +69,115 @@ class NextBuild:
         has_other_parents = any(
             self._ignored[each] or names != self._old.get(each, names) for each, names in parents.items()
         )
-        if self._compiled and id in self._compiled.asking and has_other_parents:
-            self.doubts[id] = "its macros ask the warehouse, which does not have this change's columns"
-            return
-        merge = None
-        if is_built_now and id not in self._moved:
-            merge = Merge.of(match.before.tables.get(id), match.built[id])
+        if compiled and id in compiled.edited and not is_built_now:
+            return  # neither its old SQL nor its new says what it reads
+        kept = self._kept_table(id) if is_built_now else None
         # What CI has built against the same columns needs no reading.
-        if not (has_other_parents or has_failed or instead or merge or (is_built_now and self._compiled)):
+        if not (has_other_parents or has_failed or instead or kept or (is_built_now and compiled)):
             return
-        if merge and self._compiled and (sql := self._compiled.incremental_sql.get(id)):
-            model = model.with_sql(sql)
-        reading = model.read({id: self._old.get(id) if merge or not is_built_now else None} | parents)
+        incremental_sql = compiled.incremental_sql.get(id) if compiled else None
+        if kept and incremental_sql:
+            model = model.with_sql(incremental_sql)
+        reading = model.read({id: self._old.get(id) if kept or not is_built_now else None} | parents)
         if reading:
-            self._check_reading(id, model, reading, instead, merge, is_proven=is_built_now and not self._compiled)
-            if reading.unions and not reading.missing and list(reading.names or ()) == self._old.get(id):
-                self._unions.add(id)
-        self._note_columns(id, model, reading, merge)
-        if merge and not (self._compiled and id in self._compiled.incremental_sql) and node.incremental_words:
-            self._check_incremental_words(id, model, merge)
+            if id not in self._accepted:
+                self._check_names(id, model, reading, instead, kept, is_proven=is_built_now and not compiled)
+            self._check_unions(id, model, reading, instead)
+        self._note_columns(id, model, reading)
+        if kept:
+            self._keep(id, kept, reading)
+            if not incremental_sql and match.node(id).incremental_words:
+                self._check_incremental_words(id, model, kept)
 
-    def _note_columns(self, id: str, model: Model, reading: Reading | None, merge: Merge | None) -> None:
-        table, query = model.table, self._next[id]
-        names = reading.names if reading else None
-        if names and query is not None:
-            inherited = {name: root for parent in model.parents for name, root in self._ignored[parent.id].items()}
-            self._ignored[id] = {name: inherited[name] for name in query if name not in names and name in inherited}
-            if id not in self._match.built and table.kind in ("table", "view"):
-                query = names if not any(map(str.isdecimal, names)) else query  # a number stands for one with no name
-            elif self._compiled and self._match.node(id).has_contract and not self._ignored[id]:
-                why = "its SQL no longer matches its enforced contract"
-                self.faults += [Fault(id, name, Kind.MISSING, why) for name in sorted(set(query) ^ set(names))]
-            query = [name for name in query if name not in self._ignored[id]]
-        if merge and query is not None:
-            self._merges[id] = merge
-            self.faults += merge.faults(query, self._retyped.get(id, {}), self._match.node(id))
-            if merge.mode == "snapshot" and names:
-                own = [name for name in query if name not in names and name not in (self._old[id] or ())]
-                self.faults += [
-                    merge.lacks(name, "dbt cannot add its own columns to an existing snapshot") for name in own
-                ]
-            if not RULES[merge.mode].drops:
-                self.kept_types.update((id, name) for name in self._retyped.get(id, ()))
-            kept = merge.next_columns(query)
-            self._ignored[id] |= {name: id for name in query if name not in kept}
-            query = kept
-        self._next[id] = query
+    def _kept_table(self, id: str) -> KeptTable | None:
+        match, knows_true = self._match, bool(self._compiled and self._compiled.knows_true)
+        if id in self._moved or not match.built[id].has_schema:
+            return None
+        return KeptTable.of(
+            id, match.before.shared_graph, match.node(id), match.earlier_node(id), knows_true=knows_true
+        )
 
-    def _check_reading(
-        self, id: str, model: Model, reading: Reading, instead: Mapping[str, str], merge: Merge | None, is_proven: bool
+    def _note_columns(self, id: str, model: Model, reading: Reading | None) -> None:
+        query, names = self._next[id], reading.names if reading else None
+        if not names or query is None or id in self._accepted:
+            return
+        inherited = {name: root for parent in model.parents for name, root in self._ignored[parent.id].items()}
+        self._ignored[id] = {name: inherited[name] for name in query if name not in names and name in inherited}
+        if id not in self._match.built and model.table.kind in ("table", "view"):
+            query = names if not any(map(str.isdecimal, names)) else query  # a number stands for one with no name
+        elif self._compiled and self._match.node(id).has_contract and not self._ignored[id]:
+            why = "its SQL no longer matches its enforced contract"
+            self.faults += [BuildFault(id, name, Kind.MISSING, why) for name in sorted(set(query) ^ set(names))]
+        self._next[id] = [name for name in query if name not in self._ignored[id]]
+
+    def _keep(self, id: str, kept: KeptTable, reading: Reading | None) -> None:
+        self._kept[id] = kept
+        old = {column.name.lower(): column.type for column in kept.old.columns}
+        query = [Column(name, self._retyped[id].get(name) or old.get(name)) for name in self._next[id] or ()]
+        logic = self._logic.get(id, Difference())
+        self.faults += kept.faults(query, has_new_logic=bool(logic.rows or logic.columns))
+        if kept.mode == "snapshot" and reading and reading.names and kept.old.kind != "view":
+            why = "dbt cannot add its own columns to an existing snapshot"
+            self.faults += [kept.lacks(c.name, why) for c in query if c.name not in (*reading.names, *old)]
+        columns = {column.name.lower(): column.type for column in kept.next_columns(query)}
+        self.kept_types |= {(id, name) for name in self._retyped[id] if columns.get(name) == old.get(name)}
+        self._ignored[id] |= {column.name: id for column in query if column.name not in columns}
+        self._next[id] = list(columns)
+
+    def _check_event_times(self, id: str) -> None:
+        """dbt filters each parent of a microbatch model by that parent's `event_time`."""
+        if self._match.node(id).keeping.strategy != "microbatch":
+            return
+        for parent in self._graph.tables[id].parents:
+            for name in map(str.lower, self._match.node(parent).key_columns.get("event_time", ())):
+                if name not in (self._next[parent] or [name]):
+                    self.faults.append(BuildFault(parent, name, Kind.MISSING, "it is the table's event_time", id))
+
+    def _check_names(
+        self,
+        id: str,
+        model: Model,
+        reading: Reading,
+        instead: Mapping[str, str],
+        kept: KeptTable | None,
+        *,
+        is_proven: bool,
     ) -> None:
         """`is_proven`: CI has run this SQL, so a name that CI's tables lacked too is not a column at all."""
-        old = {parent.id: self._old.get(parent.id, _names(parent)) for parent in (model.table, *model.parents)}
         not_columns = self._words_that_are_no_columns(id)
         in_ci = {name for parent in (model.table, *model.parents) for name in _names(parent) or ()}
         for tables, name in sorted(reading.missing):
             if name in not_columns or (is_proven and name not in in_ci):
                 continue
-            if merge and tables == (id,):
-                self.faults.append(merge.lacks(name, "its is_incremental() branch reads it from production's table"))
+            if kept and tables == (id,):
+                self.faults.append(kept.lacks(name, "its is_incremental() branch reads it from production's table"))
             else:
                 self._note_missing([instead.get(table, table) for table in tables if table != id] or [id], name, id)
-        if reading.unions and (as_before := model.read(old)) and _pairs(reading) - _pairs(as_before):
+
+    def _check_unions(self, id: str, model: Model, reading: Reading, instead: Mapping[str, str]) -> None:
+        """A warehouse accepts a union whose columns have changed places, and then swaps their values."""
+        if not reading.unions:
+            return
+        if not reading.missing and list(reading.names or ()) == self._old.get(id):
+            self._unions.add(id)
+        old = {parent.id: self._old.get(parent.id, _names(parent)) for parent in (model.table, *model.parents)}
+        if (as_before := model.read(old)) and _pairs(reading) - _pairs(as_before):
+            parents = [instead.get(each.id, each.id) for each in model.parents]
             changed = [
-                each.id for each in model.parents if self._next.get(instead.get(each.id, each.id)) != old[each.id]
+                now for now, was in zip(parents, model.parents, strict=False) if self._next.get(now) != old[was.id]
             ]
             why = "its columns no longer line up in a union"
-            self.faults += [Fault(instead.get(table, table), None, Kind.REORDERED, why, id) for table in changed]
+            self.faults += [BuildFault(table, None, Kind.REORDERED, why, id) for table in changed]
 
     def _words_that_are_no_columns(self, id: str) -> set[str]:
         """Production ran with these, though no table had them."""
         if id not in self._match.before.tables:
             return set()
-        baseline = self._match.model(id, False)
+        baseline = self._match.baseline_model(id)
         reading = baseline.read({each.id: _names(each) for each in (baseline.table, *baseline.parents)})
         return {name for _, name in reading.missing} if reading else set()
 
-    def _check_incremental_words(self, id: str, model: Model, merge: Merge) -> None:
+    def _check_incremental_words(self, id: str, model: Model, kept: KeptTable) -> None:
         """For a branch that has not been compiled."""
         node, own = self._match.node(id), _names(model.table) or ()
         available = {*own, *(name for parent in model.parents for name in self._next.get(parent.id) or ())}
@@ -146,7 +187,7 @@ class NextBuild:
                 self._note_missing([parent.id], name, id)
         why = "its is_incremental() branch reads it from production's table"
         self.faults += [
-            merge.lacks(name, why) for name in own if name in node.own_words and name not in (self._old[id] or ())
+            kept.lacks(name, why) for name in own if name in node.own_words and name not in (self._old[id] or ())
         ]
         earlier = self._match.earlier.nodes.get(node.unique_id) if self._match.earlier else None
         has_run = id in self._match.built and model.table.id in _tables_named(model)
@@ -154,21 +195,25 @@ class NextBuild:
             self.doubts[id] = "its is_incremental() branch has changed, and has not been compiled"
 
     def _note_missing(self, tables: Sequence[str], name: str, reader: str | Exposure) -> None:
-        if root := next((self._ignored[table][name] for table in tables if name in self._ignored[table]), None):
-            fault = self._merges[root].lacks(name, "production's table does not get it under on_schema_change: ignore")
-            self.faults.append(replace(fault, reader=reader))
-            return
-        # Where several tables lost it in turn, the first is to blame.
         upstream = self._graph.upstream(tables)
         above = [id for id in self._order if id in upstream]
+        if root := next((self._ignored[id][name] for id in above if name in self._ignored[id]), None):
+            fault = self._kept[root].lacks(name, "production's table does not get it under on_schema_change: ignore")
+            self.faults.append(replace(fault, reader=reader))
+            return
         lost = [
             id
             for id in above
             if name in (self._old.get(id) or ()) and name not in (_names(self._graph.tables[id]) or [name])
         ]
-        had_it = [table for table in tables if name in (self._old.get(table) or ())]
-        blamed = [table for table in lost if table in tables] or (lost if had_it else []) or tables
-        self.faults.append(Fault(blamed[0], name, Kind.MISSING, reader=reader))
+        parents_that_lost_it = [table for table in lost if table in tables]
+        if parents_that_lost_it:
+            blamed = parents_that_lost_it[0]
+        elif lost and any(name in (self._old.get(table) or ()) for table in tables):  # it was lost further upstream
+            blamed = lost[0]
+        else:  # it never existed
+            blamed = tables[0]
+        self.faults.append(BuildFault(blamed, name, Kind.MISSING, reader=reader))
 
     def _check_code_readers(self) -> None:
         code_readers = self._match.project.code_readers if self._match.project else {}
@@ -200,7 +245,7 @@ class NextBuild:
 
     def _of_another_family(self, id: str) -> set[str]:
         """Columns that change from text to a number, say."""
-        if id not in self._retyped:
+        if not self._retyped[id]:
             return set()
         old = {column.name.lower(): column.type or "" for column in self._match.before.tables[id].columns}
         return {name for name, new in self._retyped[id].items() if types.family(new) != types.family(old[name])}
@@ -214,7 +259,7 @@ class NextBuild:
         return id not in self.doubts and (id in self._match.built or bool(is_unedited))
 
     def _failed_model(self, id: str) -> Model:
-        model = self._match.model(id, True)
+        model = self._match.current_model(id)
         return model.with_sql(model.table.sql or "")
 
     def _new_parents(self, id: str, model: Model) -> dict[str, str]:
@@ -234,7 +279,7 @@ class NextBuild:
         return dict(zip(left, joined, strict=True))
 
 
-def _names(table: Table) -> Columns:
+def _names(table: Table) -> Names:
     return [column.name.lower() for column in table.columns] if table.has_schema else None
 
 

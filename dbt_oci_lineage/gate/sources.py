@@ -1,0 +1,56 @@
+"""Sources whose columns differ from the baseline's. Unless the change edits the source, that is not its doing."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from dbt_oci_lineage.events.project import Node
+from dbt_oci_lineage.gate import types
+from dbt_oci_lineage.gate.changes import Change, Kind
+from dbt_oci_lineage.gate.logic import Difference
+from dbt_oci_lineage.graph.model import Column, Graph, Table
+from dbt_oci_lineage.impact.reach import Impact, reach
+
+
+def is_repointed(was: Node | None, now: Node) -> bool:
+    """Whether a source was edited to name another table. Its schema alone may differ because the target does."""
+    if not (was and was.relation and now.relation):
+        return False
+    old, new = ([part.lower() for part in node.relation or ()] for node in (was, now))
+    if was.code_hash and now.code_hash:
+        return old != new and was.code_hash != now.code_hash
+    return old[1] != new[1]
+
+
+def with_new_columns(old: Sequence[Column], seen: Sequence[Column]) -> tuple[Column, ...]:
+    """A change may read a column that its source has only lately been given."""
+    names = {column.name.lower() for column in old}
+    return (*old, *(column for column in seen if column.name.lower() not in names))
+
+
+def source_changes(graph: Graph, old: Table, columns: Sequence[Column]) -> Iterator[Change]:
+    was, now = ({column.name.lower(): column for column in each} for each in (old.columns, columns))
+    for name, column in was.items():
+        if name not in now:
+            yield Change(Kind.DROPPED, reach(graph, graph.tables[old.id], column.name), column.type)
+        elif column.type and (kind := now[name].type) and not types.is_same(column.type, kind):
+            yield Change(Kind.RETYPED, reach(graph, graph.tables[old.id], column.name), column.type, kind)
+    for name, column in now.items():
+        if name not in was:
+            yield Change(Kind.ADDED, Impact(graph.tables[old.id], column.name), after=column.type)
+
+
+def with_drift_marked(
+    changes: Sequence[Change], sides: Collection[Mapping[str, Table]], logic: Mapping[str, Difference]
+) -> list[Change]:
+    """Mark each change of a column that only passes on a source's drift. `sides` are the tables before and after."""
+    drifted = {change.key for change in changes if change.is_drift and change.impact.column}
+
+    def has_drifted(id: str, name: str) -> bool:
+        columns = (c for tables in sides if id in tables for c in tables[id].columns if c.name.lower() == name)
+        is_fed = any((edge.table, edge.column.lower()) in drifted for column in columns for edge in column.origins)
+        return is_fed and name not in logic.get(id, Difference()).columns
+
+    while drifted and (more := {each.key for each in changes if each.key not in drifted and has_drifted(*each.key)}):
+        drifted |= more
+    return [replace(each, is_drift=True, needs_full_refresh=False) if each.key in drifted else each for each in changes]

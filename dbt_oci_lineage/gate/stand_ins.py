@@ -1,0 +1,94 @@
+"""SQL with a query of typed nulls in place of each table, which a warehouse can check with no table and no row."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from dbt_oci_lineage.lineage.sql.tokens import WORD, Statement, split
+
+_QUALIFIED_NAME = re.compile(rf'(?<!\. )(?<!\S)(?:{WORD}(?:\. {WORD})+|" )')
+_NOT_AN_ALIAS = re.compile(
+    r"\W.*|where|on|using|join|inner|left|right|full|cross|natural|outer|asof|positional|semi|anti|lateral|select"
+    r"|group_by|order_by|having|qualify|window|limit|offset|fetch|for|union|intersect|except|minus|with"
+    r"|pivot|unpivot|connect_by|start_with|model|match_recognize|tablesample|sample|partition"
+)
+_STARTS_TABLES = ("from", "join", "straight_join", "pivot", "unpivot", "table")
+_ENDS_TABLES = ("select", "where", "group_by", "order_by", "having", "qualify", "window")
+
+_QUERY = re.compile(r"(?:\(\d+ )*(?:select|with|from|values|table|pivot|unpivot|describe|desc|show) ")
+_WRITES = re.compile(
+    r"(?:^|[()]\d+ )(?:(?:insert|merge) into|delete from|update (?:\S+ ){1,8}?set) "
+    r"|^(?:create|drop|alter|truncate|grant|revoke|insert|delete|update|merge|call|begin|declare|copy) "
+    r"| into (?!name )| for update "
+)
+_ADVANCES = re.compile(r" (?:nextval|setval) ")
+
+
+class _Name(NamedTuple):
+    start: int  # in the text
+    end: int
+    text: str  # to put there
+
+
+def may_write(sql: str, dialect: str | None) -> bool:
+    """Whether it has several statements, or one that changes data."""
+    statements = list(split(sql, dialect))
+    if any(each.is_cut_short for each in statements) and ";" in sql:  # the rest cannot be read
+        return True
+    return len(statements) > 1 or any(_WRITES.search(each.outline) for each in statements)
+
+
+def is_plain_query(sql: str, dialect: str | None) -> bool:
+    outline = next(split(sql, dialect), Statement("", [])).outline
+    return bool(_QUERY.match(outline)) and not _ADVANCES.search(outline) and not may_write(sql, dialect)
+
+
+def with_stand_ins(sql: str, dialect: str | None, stand_in: Callable[[Sequence[str]], str | None]) -> str:
+    """`stand_in` gives the query for the parts of a table's name, or None to leave the name as it is.
+
+    Each goes where the name was, since Oracle refuses a WITH inside another WITH.
+    """
+    parts, done = [], 0
+    for statement in split(sql, dialect):
+        for name in _replacements(statement, stand_in):
+            parts += [sql[done : name.start], name.text]
+            done = name.end
+    return "".join([*parts, sql[done:]])
+
+
+def _replacements(statement: Statement, stand_in: Callable[[Sequence[str]], str | None]) -> Iterator[_Name]:
+    words, tables = [*statement.words, ";", ";"], _places_of_tables(statement.words)
+    for match in _QUALIFIED_NAME.finditer(statement.outline):
+        span = statement.span(match)
+        tokens = statement.tokens[span][::2]
+        parts = (
+            tokens[0].text.split(".") if len(tokens) == 1 else [token.text for token in tokens]
+        )  # `a.b.c` in BigQuery
+        following = words[span.stop]
+        if span.start in tables:
+            if len(parts) > 1 and not following.startswith(("(", "@")) and (query := stand_in(parts)):
+                has_alias = following == '"' or not _NOT_AN_ALIAS.fullmatch(following)
+                own_name = (
+                    statement.text[tokens[-1].start : tokens[-1].end + 1] if len(tokens) > 1 else f"`{parts[-1]}`"
+                )
+                yield _Name(tokens[0].start, tokens[-1].end + 1, f"({query})" if has_alias else f"({query}) {own_name}")
+            continue
+        table = tokens if words[span.stop : span.stop + 2] == [".", "*"] else tokens[:-1]  # of a column, in full
+        if len(table) > 1 and stand_in([token.text for token in table]):
+            yield _Name(table[0].start, table[-1].start, "")
+
+
+def _places_of_tables(words: Sequence[str]) -> set[int]:
+    """Find the places among the words at which a table's name may start."""
+    places: set[int] = set()
+    lists_tables = [False]  # for each open bracket
+    for place, word in enumerate(words):
+        if word.startswith("(") and word != "(+)":
+            lists_tables.append(place in places)
+        elif word.startswith(")") and len(lists_tables) > 1:
+            lists_tables.pop()
+        elif word in _STARTS_TABLES or word in _ENDS_TABLES:
+            lists_tables[-1] = word in _STARTS_TABLES
+        if lists_tables[-1] and (word in _STARTS_TABLES or word == "," or word.startswith("(")):
+            places.add(place + 1)
+    return places

@@ -1,0 +1,188 @@
+"""CI's warehouse, made to look like production's: each table that a model or a macro names has a stand-in."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+from dbt_oci_lineage.dbt.runner.observer.dbt_oci_observer.channel import Handlers
+from dbt_oci_lineage.dbt.runner.waiting import RefusedError, WaitingDbt
+from dbt_oci_lineage.gate import stand_ins, types
+from dbt_oci_lineage.graph.model import Column
+from dbt_oci_lineage.warehouses.adapters import warehouse_for
+
+Columns = tuple[Column, ...]
+
+# Errors, in the words of PostgreSQL, DuckDB, Oracle, and most others.
+_NO_VERDICT = re.compile(
+    r"(?i)permission denied|insufficient privileges|access denied|ORA-01031|read-only transaction"
+    r"|timeout|timed out|canceling statement|connection (?:was |has been |is )?(?:lost|closed|reset)|IO Error"
+)
+_MISSING_OBJECT = re.compile(
+    r"(?i)(?:relation|schema|collation|catalog|object|table|type|function)"
+    r"(?: with name)? (\S+?)(?:\(.*\))? does not exist"
+    r"|cross-database|ORA-(?:00942|02019|04043|00902)|not found: (?:table|dataset)|invalid object name"
+    r"|TABLE_OR_VIEW_NOT_FOUND|unknown function|ORA-00904: \"\w+\"\.\"\w+\"(?=:)"
+)
+_ONLY_OF_REAL_TABLES = re.compile(
+    r"(?i)\b(?:tablesample|rowid|ctid|xmin|ora_rowscn|as\s+of)\b|\b(?:sample|partition)\s*\("
+)
+_READS_ROWS = re.compile(r"(?is)^(?!.*\bwhere\s+(?:false|1\s*=\s*0)\b[^)]*$).*\bfrom\s+(?!dual\b)")
+_DESCRIBES_SIZES = ("duckdb", "oracle", "postgres")
+
+
+class TableNames:
+    """The tables that names in SQL stand for. The first to be given a name keeps it."""
+
+    def __init__(self) -> None:
+        self._ids: dict[tuple[str, str], dict[str, str]] = {}  # by schema and name, then by database
+
+    def add(self, parts: Sequence[str | None], id: str) -> None:
+        database, schema, name = _lower(parts)
+        self._ids.setdefault((schema, name), {}).setdefault(database, id)
+
+    def find(self, parts: Sequence[str | None]) -> str | None:
+        database, schema, name = _lower(parts)
+        ids = self._ids.get((schema, name), {})
+        return ids.get(database) or (next(iter(ids.values())) if len(ids) == 1 else None)
+
+
+class Tables(NamedTuple):
+    names: TableNames
+    columns: Mapping[str, Columns]  # by id, for those that are known
+
+
+@dataclass
+class Rendering:
+    """A model's SQL, and what its macros did to make it."""
+
+    sql: str = ""
+    error: str | None = None
+    listed: set[str] = field(default_factory=set)  # the ids of the tables whose columns they asked for
+    reads_rows: bool = False
+    tried_to_write: bool = False
+
+
+class StandInWarehouse:
+    def __init__(self, dbt: WaitingDbt, adapter: str, tables: Tables, kind_of: Callable[[str], str | None]) -> None:
+        """`tables` are as production's next build will find them. `kind_of` says `table` or `view` of an id."""
+        self.describes_sizes = adapter in _DESCRIBES_SIZES
+        self._dbt, self._tables, self._kind_of = dbt, tables, kind_of
+        self._dialect = warehouse_for(adapter).rules.dialect
+        self._stand_in = cache(dbt.stand_in)
+
+    def render(self, unique_id: str, *, without: str | None = None) -> Rendering:
+        """`without` is the id of a table that macros must not find."""
+        rendering = Rendering()
+        try:
+            rendering.sql = self._dbt.render(unique_id, self._answers(rendering, without))
+        except RefusedError as error:
+            rendering.error = str(error)
+        return rendering
+
+    def can_describe(self, sql: str) -> bool:
+        return not stand_ins.may_write(sql, self._dialect)
+
+    def describe(self, sql: str, tables: Tables | None = None) -> Columns:
+        """Raise RefusedError with the warehouse's error, if it refuses the SQL."""
+        if not self.can_describe(sql):
+            raise RefusedError("it is not a plain query")
+        described = self._dbt.describe(self._with_stand_ins(sql, tables or self._tables))
+        names = [column.name for column in described]
+        if repeated := next((name for name in names if names.count(name) > 1), None):  # a query may, but not a table
+            raise RefusedError(f'column "{repeated}" is selected more than once')
+        return tuple(Column(column.name, column.type) for column in described)
+
+    def of_contract(self, unique_id: str, sql: str) -> Columns:
+        """Raise RefusedError with dbt's error, if the SQL does not match the model's contract."""
+        return self.describe(self._dbt.check_contract(unique_id, sql, self._answers(Rendering(), None)))
+
+    def of_seed(self, unique_id: str, old: Columns) -> Columns:
+        """A column with no values keeps its old type, since any type holds it."""
+        columns = self._dbt.read_seed(unique_id)
+        described = self.describe(self._dbt.stand_in([(each.name, each.type) for each in columns], quotes=False))
+        was = {column.name: column for column in old}
+        return tuple(was.get(new.name, new) if c.is_empty else new for c, new in zip(columns, described, strict=True))
+
+    def accepts(self, sql: str) -> bool:
+        try:
+            self.describe(sql)
+        except RefusedError:
+            return False
+        return True
+
+    def may_be_its_own_lack(self, error: str, sql: str, parents: Sequence[str], *, has_control: bool) -> bool:
+        """Whether an error may come from this warehouse or from a stand-in, so that production need not have it."""
+        if _NO_VERDICT.search(error) or _ONLY_OF_REAL_TABLES.search(sql):
+            return True
+        if not all(self.accepts(query) for id in parents if (query := self._query_for(id, self._tables))):
+            return True
+        missing = _MISSING_OBJECT.search(error)
+        return bool(missing) and not has_control and not (missing and _is_built_in(missing[1], self._dialect))
+
+    def _answers(self, rendering: Rendering, without: str | None) -> Handlers:
+        def kind(name: list[str | None]) -> str | None:
+            """An empty answer says that there is no such table, and None that the real warehouse must be asked."""
+            id = self._tables.names.find(name)
+            return id and ("" if id == without else self._kind_of(id))
+
+        def columns(name: list[str | None]) -> list[tuple[str, str | None]] | None:
+            if not (id := self._tables.names.find(name)):
+                return None
+            rendering.listed.add(id)
+            if id == without:
+                return []
+            return [(each.name, each.type or "") for each in self._tables.columns.get(id, ())] or None
+
+        def query(sql: str) -> str | None:
+            if not stand_ins.is_plain_query(sql, self._dialect):
+                rendering.tried_to_write = True
+                return None
+            rendering.reads_rows |= bool(_READS_ROWS.search(sql))
+            return self._with_stand_ins(sql, self._tables, rendering.listed)
+
+        return {"kind": kind, "columns": columns, "query": query}
+
+    def _with_stand_ins(self, sql: str, tables: Tables, read: set[str] | None = None) -> str:
+        def stand_in(parts: Sequence[str]) -> str | None:
+            id = tables.names.find(parts)
+            if id and read is not None:
+                read.add(id)
+            return self._query_for(id, tables) if id else None
+
+        return stand_ins.with_stand_ins(sql, self._dialect, stand_in)
+
+    def _query_for(self, id: str, tables: Tables) -> str | None:
+        columns = tables.columns.get(id)
+        return self._stand_in(tuple((each.name, each.type or "") for each in columns)) if columns else None
+
+
+def with_length_units(described: Columns, sql: str, known: Sequence[Column]) -> Columns:
+    """Oracle's description does not say whether a length counts characters. A cast does, or a column of that name."""
+
+    def with_unit(column: Column) -> Column:
+        sized = re.fullmatch(r"((?:VARCHAR2|CHAR)\((\d+))\)", column.type or "")
+        if not sized:
+            return column
+        cast = re.search(rf'(?i)\(\s*{sized[2]}\s*(char|byte)?\s*\)\s*\)\s*(?:as\s+)?"?{re.escape(column.name)}\b', sql)
+        namesakes = [
+            each.type for each in known if each.name == column.name and types.family(each.type or "") == "text"
+        ]
+        same_length = [kind for kind in namesakes if kind and types.length(kind) == int(sized[2])]
+        unit = (cast[1] or "") if cast else next(iter(same_length or namesakes), None) or ""
+        return Column(column.name, f"{sized[1]} CHAR)") if unit.upper().rstrip(")").endswith("CHAR") else column
+
+    return tuple(map(with_unit, described))
+
+
+def _is_built_in(function: str | None, dialect: str | None) -> bool:
+    """PostgreSQL also says that `sum(text)` does not exist."""
+    from sqlglot import Dialect
+
+    return (function or "").upper() in Dialect.get_or_raise(dialect).parser_class.FUNCTIONS
+
+
+def _lower(parts: Sequence[str | None]) -> tuple[str, str, str]:
+    database, schema, name = ((part or "").strip('"').lower() for part in ("", "", *parts)[-3:])
+    return database, schema, name

@@ -1,0 +1,90 @@
+"""An answer's lines, laid out as text, or as Markdown for a pull request's comment."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dbt_oci_lineage.util.text import count, markdown
+
+Line = tuple[int, str]  # with its depth
+
+BREAKING = "Breaking"
+_SHOWN = 5  # lines under one change, before the rest are folded
+_MOST_CHARACTERS = 10_000  # of a section. A comment on GitHub holds 65,536.
+
+
+class Section(NamedTuple):
+    title: str
+    lines: list[Line]
+    is_folded: bool = True
+
+
+class Page(NamedTuple):
+    verdict: str
+    sections: list[Section]
+    legend: Sequence[str] = ()
+    commands: Section = Section("", [])
+    mark: str = ""  # an emoji's code, for Markdown
+
+
+def as_text(page: Page) -> str:
+    lines = [page.verdict]
+    for title, body, _ in (section for section in (*page.sections, page.commands) if section.lines):
+        if title:
+            lines += ["", f"{title}:"]
+        lines += ["  " * depth + " ".join(text.split()) for depth, text in body]
+    return "\n".join([*lines, *([""] if page.legend else []), *page.legend])
+
+
+def as_markdown(page: Page) -> str:
+    blocks = [f"**{f'{page.mark} {markdown(page.verdict)}'.strip()}**"]
+    for title, body, is_folded in (section for section in page.sections if section.lines):
+        items = _items(body)
+        total = sum(depth == 1 for depth, _ in body)
+        if title and is_folded:
+            blocks.append(_folded(f"{markdown(title)} ({total:,})", items))
+        elif title and title != BREAKING:  # which the verdict has just said
+            blocks += [f"{markdown(title)}:", items]
+        else:
+            blocks.append(items)
+    title, commands, is_folded = page.commands
+    if commands and len(script := "\n".join(text for _, text in commands)) < _MOST_CHARACTERS:
+        fence = "```" + max(re.findall("`*", script))
+        fenced = f"{fence}sh\n{script}\n{fence}"
+        blocks.append(_folded(title, fenced) if is_folded else f"{title}:\n\n{fenced}")
+    return "\n\n".join([*blocks, *(f"<sub>{line}</sub>" for line in page.legend)])
+
+
+def _items(body: list[Line]) -> str:
+    """A long list under an item is folded, and is cut short before any item is."""
+    groups: list[tuple[str, list[str]]] = []
+    for depth, text in body:
+        if depth == 1:
+            groups.append((f"- {markdown(text)}", []))
+        else:
+            groups[-1][1].append(f"  - {markdown(text)}")
+    for most in (200, 20, _SHOWN):
+        lines = [line for item, below in groups for line in (item, *_below(below, most))]
+        if sum(map(len, lines)) + len(lines) <= _MOST_CHARACTERS:
+            return "\n".join(lines)
+    return _bounded([f"{item} {len(below):,} more" if below else item for item, below in groups])
+
+
+def _below(lines: list[str], most: int) -> list[str]:
+    if len(lines) <= _SHOWN + 2:
+        return lines
+    rest = [f"  - {len(lines) - most:,} more, which `--format text` shows"] if len(lines) > most else []
+    summary = f"  <details><summary>{len(lines) - _SHOWN:,} more</summary>"
+    return [*lines[:_SHOWN], "", summary, "", *lines[_SHOWN:most], *rest, "", "  </details>", ""]
+
+
+def _folded(title: str, body: str) -> str:
+    return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
+
+
+def _bounded(lines: list[str]) -> str:
+    kept = "\n".join(lines)
+    if len(kept) <= _MOST_CHARACTERS:
+        return kept
+    shown = kept[:_MOST_CHARACTERS].split("\n")[:-1]
+    return "\n".join([*shown, f"- {count(len(lines) - len(shown), 'more line')}, which `--format text` shows"])
