@@ -41,6 +41,7 @@ class Change(Struct, frozen=True):
     reason: str | None = None  # how, where its readers do not say so
     needs_full_refresh: bool = False
     keeps_type: bool = False  # production's table does, since new rows are merged into it
+    suits_readers: bool = False  # the new type holds the old one's values, and the warehouse accepts each reader
     is_drift: bool = False  # it comes from a source that differs from the baseline, and not from an edit
 
     @property
@@ -49,7 +50,8 @@ class Change(Struct, frozen=True):
 
     @property
     def is_breaking(self) -> bool:
-        is_harmless = self.kind in (Kind.ADDED, Kind.CHANGED) or self.is_widening or self.keeps_type
+        is_harmless = self.kind in (Kind.ADDED, Kind.CHANGED) or self.is_widening
+        is_harmless = is_harmless or self.keeps_type or self.suits_readers
         return not self.is_drift and (self.is_fault or (not is_harmless and self.impact.is_breaking))
 
     @property

@@ -32,6 +32,7 @@ def compare(
     next_build = NextBuild(match, graph, moved, changes, logic, compiled)
     changes = _with_kept_types(changes, next_build.kept_types, graph, logic)
     changes = [_with_real_readers(change, next_build, graph) for change in changes]
+    changes = [replace(change, suits_readers=_suits_readers(change, compiled)) for change in changes]
     changes += differences.of_rows(next_build.repointed)
     changes += [Change(Kind.REMOVED, reach(graph, graph.tables[id], None)) for id in match.gone]
     changes += [Change(Kind.MOVED, readers_of_old_name(match, graph, id)) for id in moved]
@@ -192,6 +193,17 @@ def _with_kept_types(
         elif change.key in kept:
             numbered[index] = replace(change, keeps_type=True)
     return list(numbered.values())
+
+
+def _suits_readers(change: Change, compiled: Findings | None) -> bool:
+    old, new, impact = change.before, change.after, change.impact
+    if not (compiled and old and new and types.family(old) == types.family(new) and types.holds(new, old)):
+        return False
+    readers = {use.table.id for use in impact.uses}
+    return (
+        not (impact.exposures or impact.metrics)
+        and readers <= (compiled.queries.keys() | compiled.unchanged) - compiled.unchecked
+    )
 
 
 def _with_real_readers(change: Change, next_build: NextBuild, graph: Graph) -> Change:

@@ -67,6 +67,7 @@ def inferred(source: Source, baseline: graphs.Graph) -> Compiled:
         for result in part.results:
             id = edits.ids[result.unique_id]
             findings.sql[id] = result.code or ""
+            findings.unchecked.add(id)
             (findings.unchanged if edits.looks_unedited(id, result.code or "") else findings.edited).add(id)
     return _traced(context, baseline, edits, findings)
 

@@ -33,6 +33,7 @@ class Findings:
     queries: dict[str, Columns] = field(default_factory=dict)  # of each model whose SQL the warehouse accepts
     selected_before: dict[str, list[str]] = field(default_factory=dict)  # by production's SQL, in lower case
     sources: dict[str, Columns] = field(default_factory=dict)  # those that CI can see
+    unchecked: set[str] = field(default_factory=set)  # each other model that a change reaches
     invalid: dict[str, str] = field(default_factory=dict)  # each with its error
     doubts: dict[str, str] = field(default_factory=dict)  # why each cannot be compared
     faults: list[BuildFault] = field(default_factory=list)
@@ -44,7 +45,8 @@ class Edits:
     def __init__(self, baseline: Graph, context: RunContext) -> None:
         self._manifest, self._invocation = context.manifest, context.invocation
         self.adapter = context.invocation.adapter
-        self.baseline = Side.by_node(with_every_node(baseline)).shared_graph
+        side = Side.by_node(with_every_node(baseline))
+        self.baseline, self._declared = side.shared_graph, side.declared
         self.before = self.baseline.tables
         self.earlier = baseline.project(context.invocation.project_name)
         namer = DatasetNamer(context.invocation, context.manifest, context.settings)
@@ -70,6 +72,8 @@ class Edits:
         for id, table in self.before.items():
             if table.namespace:
                 self.baseline_names.add(table.name.split("."), id)
+        for id in self._declared.keys() & self.before.keys():
+            self.baseline_names.add(self._declared[id], id)
 
     def _add_sources(self) -> None:
         for unique_id, node in self._manifest.nodes.items():
@@ -139,6 +143,7 @@ class Edits:
         run = self._invocation
         places = {place_of(table)[0], *(str(each).lower() for each in (was.target, run.target, node.relation.schema))}
         old = {place_of(self.before[each]): each for each in (*table.parents, id)}
+        old |= {self._declared[each]: each for each in table.parents if each in self._declared}
         new = {
             ((relation.schema or "").lower(), relation.identifier.lower()): self.ids[each.unique_id]
             for each in (*self._manifest.ancestors(node), node)

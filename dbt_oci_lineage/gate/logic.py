@@ -53,6 +53,7 @@ class Model:
     table: Table
     parents: Sequence[Table]  # with the names that this side knows them by
     places: frozenset[str]  # the schemas and targets of both sides
+    synonyms: Sequence[tuple[tuple[str, str], str]] = ()  # the schema and name that each source declares, with its id
 
     @property
     def definition(self) -> Definition:
@@ -64,7 +65,7 @@ class Model:
 
     @cached_property
     def sql(self) -> str:
-        tables = {place_of(table): table.id for table in (*self.parents, self.table)}
+        tables = dict(self.synonyms) | {place_of(table): table.id for table in (*self.parents, self.table)}
         has_batches = self.definition.incremental.get("strategy") == "microbatch"
         sql = code.normalised(self.definition.sql or "", tables, self.places, has_batches)
         return code.without_run_ids(sql, self.definition.invocation_id)
@@ -99,7 +100,7 @@ class Model:
 
     def with_sql(self, sql: str) -> "Model":
         table = structs.replace(self.table, definition=structs.replace(self.definition, sql=sql))
-        return Model(table, self.parents, self.places)
+        return Model(table, self.parents, self.places, self.synonyms)
 
     def read(self, columns: Mapping[str, Sequence[str] | None]) -> Reading | None:
         """Against these columns of its parents and of itself, by id. None if its SQL cannot be followed."""

@@ -30,6 +30,12 @@ class Side:
         return Graph(self.tables)
 
     @cached_property
+    def declared(self) -> dict[str, tuple[str, str]]:
+        """Each source's schema and name as its SQL has them, in lower case. They may be a synonym's."""
+        nodes = (node for project in self.graph.projects for node in project.nodes.values())
+        return {node.unique_id: (node.relation[0].lower(), node.relation[1].lower()) for node in nodes if node.relation}
+
+    @cached_property
     def models(self) -> dict[str, tuple[Table, list[Table]]]:
         """Each with its parents as it read them."""
         written = built_last(self.graph.tables.values())
@@ -113,7 +119,9 @@ class Match:
     def _model(self, side: Side, id: str) -> Model:
         both = [each.tables[id] for each in (self.before, self.now) if id in each.tables]
         places = {place_of(t)[0] for t in both} | {(t.definition.target or "").lower() for t in both if t.definition}
-        return Model(*side.models[id], frozenset(places - {""}))
+        table, parents = side.models[id]
+        synonyms = [(side.declared[each.id], each.id) for each in parents if each.id in side.declared]
+        return Model(table, parents, frozenset(places - {""}), synonyms)
 
     def merged(self, built: Mapping[str, Table]) -> Graph:
         """Production as it would be. A rebuilt model's inputs are its new ones, and a removed one reads nothing."""

@@ -80,7 +80,7 @@ class Rehearsal:
         if is_edited is False and not has_new_parents:
             findings.unchanged.add(id)
             return
-        afresh = self._render(node, without=id)
+        afresh = self._render(id, without=id)
         if is_edited is None:
             is_edited = not self._edits.looks_unedited(id, afresh.sql)
             is_made_in_ci = afresh.reads_rows or afresh.tried_to_write
@@ -106,9 +106,10 @@ class Rehearsal:
                 findings.doubts[id] = f"it reads {unknown}"
             else:
                 findings.invalid[id] = _without_stand_ins(str(error))
-        if id not in findings.queries and (afresh.reads_rows or afresh.listed & self._unknown.keys()):
+        if id not in findings.queries and (findings.doubts.get(id) == _ROWS or afresh.listed & self._unknown.keys()):
             findings.sql.pop(id, None)  # it is not the SQL that production would run
         if unknown or id not in findings.queries:
+            findings.unchecked.add(id)
             self._unknown[id] = unknown or f"{node.name}, whose columns are not known"
 
     def _rehearse(self, id: str, node: Node, afresh: Rendering, *, is_edited: bool) -> None:
@@ -135,17 +136,17 @@ class Rehearsal:
         return _spelled_as(self._old.get(id, ()), columns, self._is_same_type)
 
     def _of_incremental(self, id: str, node: Node, afresh: Rendering, *, is_edited: bool) -> Columns:
-        later = self._render(node, without=None)
-        if is_edited or later.reads_rows:
+        later = self._render(id, without=None)
+        if is_edited or later.is_made_from_rows:
             first = self._of_model(id, node, afresh, is_edited=is_edited, may_use_baseline=True)
         try:
             columns = self._of_model(id, node, later, is_edited=is_edited, may_use_baseline=False)
         except _DoubtError:
-            if not later.reads_rows or later.tried_to_write:
+            if not later.is_made_from_rows or later.tried_to_write:
                 raise
-            return first  # it asks for its newest row, say, so that branch goes by its words
+            return first  # that branch then goes by its words
         finally:
-            if not (later.error or later.reads_rows):
+            if not (later.error or later.is_made_from_rows):
                 self._findings.incremental_sql[id] = later.sql
         return columns
 
@@ -176,7 +177,9 @@ class Rehearsal:
         )
 
     def _doubt_if_unfounded(self, id: str, node: Node, rendering: Rendering, error: str) -> None:
-        if rendering.reads_rows:
+        words = re.findall(r"\w+", error.lower().partition("\n")[0])
+        may_lack_pivoted = rendering.reads_rows and any(c.name.lower() in words for c in self._old.get(id, ()))
+        if rendering.is_made_from_rows or may_lack_pivoted:
             raise _DoubtError(_ROWS)
         control = self._control(id)
         has_functions = any(parent.startswith("function.") for parent in node.parents)  # which CI has not built
@@ -206,9 +209,11 @@ class Rehearsal:
                 more.append(was.get(name.lower(), Column(name, kind)))
         names = {column.name.lower() for column in described}
         columns = (*described, *(column for column in more if column.name.lower() not in names))
-        if rendering.reads_rows and not (old and set(old) <= set(columns)):
+        if rendering.reads_rows and not {column.name for column in old} <= {column.name for column in columns}:
             raise _DoubtError(_ROWS)
-        return columns
+        if rendering.is_made_from_rows and not self._edits.has_same_file(id):
+            raise _DoubtError(_ROWS)
+        return old if rendering.reads_rows and set(old) == set(columns) else columns  # rows come in any order
 
     def _with_contract(self, id: str, node: Node, described: Columns, sql: str) -> Columns:
         declared, selected = ({each.name.lower() for each in columns} for columns in (node.columns, described))
@@ -233,14 +238,17 @@ class Rehearsal:
         parents = self._edits.before[id].parents
         return with_length_units(described, sql, [c for each in (*parents, id) for c in self._old.get(each, ())])
 
-    def _render(self, node: Node, *, without: str | None) -> Rendering:
+    def _render(self, id: str, *, without: str | None) -> Rendering:
+        node = self._edits.nodes[id]
         if node.kind is ResourceType.SEED:
             return Rendering()
         inlined = [self._ephemeral(unique_id) for unique_id in self._edits.ephemeral_parents(node)]
-        rendering = self._warehouse.render(node.unique_id, without=without)
+        pivoted = [column.name for column in self._old.get(id, ())] if self._edits.has_same_file(id) else []
+        rendering = self._warehouse.render(node.unique_id, without=without, pivoted=pivoted)
         for each in inlined:
             rendering.listed |= each.listed
             rendering.reads_rows |= each.reads_rows
+            rendering.is_made_from_rows |= each.is_made_from_rows
             rendering.tried_to_write |= each.tried_to_write
         return rendering
 

@@ -29,6 +29,8 @@ _ONLY_OF_REAL_TABLES = re.compile(
     r"(?i)\b(?:tablesample|rowid|ctid|xmin|ora_rowscn|as\s+of)\b|\b(?:sample|partition)\s*\("
 )
 _READS_ROWS = re.compile(r"(?is)^(?!.*\bwhere\s+(?:false|1\s*=\s*0)\b[^)]*$).*\bfrom\s+(?!dual\b)")
+_LITERAL = re.compile(r"'[^']*'|\d+")
+Sample = Sequence[Mapping[str, str]]  # the rows that a macro's query finds, with a literal for each family of type
 _DESCRIBES_SIZES = ("duckdb", "oracle", "postgres")
 
 
@@ -61,6 +63,7 @@ class Rendering:
     error: str | None = None
     listed: set[str] = field(default_factory=set)  # the ids of the tables whose columns they asked for
     reads_rows: bool = False
+    is_made_from_rows: bool = False  # more than its literals may depend on the rows that they read
     tried_to_write: bool = False
 
 
@@ -72,14 +75,27 @@ class StandInWarehouse:
         self._dialect = warehouse_for(adapter).rules.dialect
         self._stand_in = cache(dbt.stand_in)
 
-    def render(self, unique_id: str, *, without: str | None = None) -> Rendering:
-        """`without` is the id of a table that macros must not find."""
-        rendering = Rendering()
-        try:
-            rendering.sql = self._dbt.render(unique_id, self._answers(rendering, without))
-        except RefusedError as error:
-            rendering.error = str(error)
-        return rendering
+    def render(self, unique_id: str, *, without: str | None = None, pivoted: Sequence[str] = ()) -> Rendering:
+        """`without` is the id of a table that macros must not find. `pivoted` are columns that rows may have named."""
+
+        def rendered(sample: Sample) -> Rendering:
+            rendering = Rendering()
+            try:
+                rendering.sql = self._dbt.render(unique_id, self._answers(rendering, without, sample))
+            except RefusedError as error:
+                rendering.error = str(error)
+            return rendering
+
+        first = rendered(_sample("ab"))
+        if not first.reads_rows or first.tried_to_write:
+            return first
+        is_alike = _LITERAL.sub("", first.sql) == _LITERAL.sub("", rendered(_sample("cde")).sql)
+        first.is_made_from_rows |= bool(first.error) or not is_alike
+        words = set(re.findall(r"\w+", first.sql.lower()))
+        if values := [name.lower() for name in pivoted if name.isidentifier() and name.lower() not in words]:
+            as_in_production = rendered(_sample(values))
+            first.sql = first.sql if as_in_production.error else as_in_production.sql
+        return first
 
     def can_describe(self, sql: str) -> bool:
         return not stand_ins.may_write(sql, self._dialect)
@@ -96,7 +112,7 @@ class StandInWarehouse:
 
     def of_contract(self, unique_id: str, sql: str) -> Columns:
         """Raise RefusedError with dbt's error, if the SQL does not match the model's contract."""
-        return self.describe(self._dbt.check_contract(unique_id, sql, self._answers(Rendering(), None)))
+        return self.describe(self._dbt.check_contract(unique_id, sql, self._answers(Rendering(), None, ())))
 
     def of_seed(self, unique_id: str, old: Columns) -> Columns:
         """A column with no values keeps its old type, since any type holds it."""
@@ -121,7 +137,7 @@ class StandInWarehouse:
         missing = _MISSING_OBJECT.search(error)
         return bool(missing) and not has_control and not (missing and _is_built_in(missing[1], self._dialect))
 
-    def _answers(self, rendering: Rendering, without: str | None) -> Handlers:
+    def _answers(self, rendering: Rendering, without: str | None, sample: Sample) -> Handlers:
         def kind(name: list[str | None]) -> str | None:
             """An empty answer says that there is no such table, and None that the real warehouse must be asked."""
             id = self._tables.names.find(name)
@@ -139,23 +155,33 @@ class StandInWarehouse:
             if not stand_ins.is_plain_query(sql, self._dialect):
                 rendering.tried_to_write = True
                 return None
-            rendering.reads_rows |= bool(_READS_ROWS.search(sql))
-            return self._with_stand_ins(sql, self._tables, rendering.listed)
+            read: set[str] = set()
+            sent = self._with_stand_ins(sql, self._tables, read, sample)
+            rendering.listed |= read
+            if _READS_ROWS.search(sql):
+                rendering.reads_rows = True
+                rendering.is_made_from_rows |= sent == sql  # it reads a real table, whose rows are only CI's
+            return sent
 
-        return {"kind": kind, "columns": columns, "query": query}
+        def no_rows() -> bool:
+            rendering.is_made_from_rows |= rendering.reads_rows
+            return True
 
-    def _with_stand_ins(self, sql: str, tables: Tables, read: set[str] | None = None) -> str:
+        return {"kind": kind, "columns": columns, "query": query, "no_rows": no_rows}
+
+    def _with_stand_ins(self, sql: str, tables: Tables, read: set[str] | None = None, sample: Sample = ()) -> str:
         def stand_in(parts: Sequence[str]) -> str | None:
             id = tables.names.find(parts)
             if id and read is not None:
                 read.add(id)
-            return self._query_for(id, tables) if id else None
+            return self._query_for(id, tables, sample) if id else None
 
         return stand_ins.with_stand_ins(sql, self._dialect, stand_in)
 
-    def _query_for(self, id: str, tables: Tables) -> str | None:
-        columns = tables.columns.get(id)
-        return self._stand_in(tuple((each.name, each.type or "") for each in columns)) if columns else None
+    def _query_for(self, id: str, tables: Tables, sample: Sample = ()) -> str | None:
+        columns = tuple((each.name, each.type or "") for each in tables.columns.get(id, ()))
+        rows = tuple(tuple(row.get(types.family(kind), "null") for _, kind in columns) for row in sample)
+        return self._stand_in(columns, rows) if columns else None
 
 
 def with_length_units(described: Columns, sql: str, known: Sequence[Column]) -> Columns:
@@ -174,6 +200,15 @@ def with_length_units(described: Columns, sql: str, known: Sequence[Column]) -> 
         return Column(column.name, f"{sized[1]} CHAR)") if unit.upper().rstrip(")").endswith("CHAR") else column
 
     return tuple(map(with_unit, described))
+
+
+def _sample(texts: Sequence[str]) -> Sample:
+    """Make a row for each text. Every sample spans the same numbers and dates, so a date spine is as long in each."""
+    days = [1, 9, *[5] * len(texts)]
+    return [
+        {"number": str(day), "text": f"'{text}'", "time": f"date '2020-01-0{day}'", "boolean()": "false"}
+        for day, text in zip(days, [*texts, texts[0]], strict=False)
+    ]
 
 
 def _is_built_in(function: str | None, dialect: str | None) -> bool:

@@ -16,6 +16,10 @@ PIVOT = (
     " if execute and flags.WHICH != 'compile' else [] %}"
     "select id {% for shade in shades %}, 1 as {{ shade }} {% endfor %} from " + BIKES
 )
+SINCE = (
+    "{% set least = run_query('select min(price) from ' ~ source('raw', 'bikes'))[0][0] if execute %}"
+    "select COLUMN from " + BIKES + " where price >= {{ least }}"
+)
 MARKS = "{% if execute and target.name == 'prod' %}{% do run_query('create table mark (n int)') %}{% endif %}"
 NAMES = "{{ adapter.get_columns_in_relation(ref('fleet')) | map(attribute='name') | join(', ') }}"
 CONTRACT = "{{ config(materialized='table', contract={'enforced': true}) }} "
@@ -47,6 +51,7 @@ BEFORE = {
     "models/tally.sql": PIVOT,
     "models/untouched_tally.sql": PIVOT + " where '{{ target.path }}' > ''",
     "models/marks.sql": MARKS + FLEET,
+    "models/since.sql": SINCE.replace("COLUMN", "id"),
     "models/own_function.sql": f"select only_in_production(price) as price from {BIKES}",
     "models/by_macro.sql": f"select {{{{ doubled('price') }}}} as price from {BIKES}",
     "models/by_variable/by_variable.sql": f"{FLEET} where price > {{{{ var('least') }}}}",
@@ -63,6 +68,7 @@ AFTER = {
     "models/log.sql": LOG + NEWER.replace("COLUMN", "seen"),
     "models/tally.sql": PIVOT + " where id > 0",
     "models/marks.sql": MARKS + FLEET + " where id > 0",
+    "models/since.sql": SINCE.replace("COLUMN", "idd"),
     "models/own_function.sql": f"select only_in_production(id) as price from {BIKES}",
     "models/promised.sql": f"{CONTRACT} select id from {BIKES}",
     "models/new_lack.sql": "select * from raw.only_in_production",
@@ -121,6 +127,10 @@ def test_jinja_and_config_are_rendered_with_productions_target_name(answer):
 
 def test_a_macro_that_lists_columns_gets_the_new_ones(answer):
     assert changes(answer, "listed") == {("colour", "dropped", False)}
+
+
+def test_a_macro_that_takes_only_a_value_from_rows_is_checked(answer):
+    assert (None, "invalid", True) in changes(answer, "since")
 
 
 def test_an_incremental_branch_reads_productions_table(answer):

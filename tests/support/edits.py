@@ -325,6 +325,7 @@ def _retyped_reader(case, old_types, new_types):
     """The manual calls this a break, since whatever reads the reader may depend on the type."""
     for key, old in old_types.items():
         new = new_types.get(key, old)
-        if key[0] == f"{case.before.name}_reader" and not (types.is_same(old, new) or types.widens(old, new)):
+        is_wider = types.widens(old, new) or (old.lower(), new.lower()[:9]) == ("date", "timestamp")
+        if key[0] == f"{case.before.name}_reader" and not (types.is_same(old, new) or is_wider):
             return f"the reader's {key[1]} goes from {old} to {new}"
     return None

@@ -48,9 +48,11 @@ class WaitingDbt:
     def read_seed(self, unique_id: str) -> list[SeedColumn]:
         return self._ask("read_seed", list[SeedColumn], {}, unique_id=unique_id)
 
-    def stand_in(self, columns: Sequence[tuple[str, str]], *, quotes: bool = True) -> str:
-        """Return a query that has columns of these names and types, and no rows."""
-        return self._ask("stand_in", str, {}, columns=columns, quotes=quotes)
+    def stand_in(
+        self, columns: Sequence[tuple[str, str]], rows: Sequence[Sequence[str]] = (), *, quotes: bool = True
+    ) -> str:
+        """Return a query that has columns of these names and types, and only these rows of literals."""
+        return self._ask("stand_in", str, {}, columns=columns, rows=rows, quotes=quotes)
 
     def describe(self, sql: str) -> tuple[Column, ...]:
         try:

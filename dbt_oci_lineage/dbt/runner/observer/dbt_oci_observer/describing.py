@@ -24,8 +24,11 @@ _ORACLE_NAMES = {
 _ORACLE_FLOATING = -127  # the scale of a NUMBER or a FLOAT that has none
 
 
-def stand_in(adapter: Any, columns: Columns) -> str:
-    """Write a query with these columns and no rows. The names are as SQL spells them."""
+def stand_in(adapter: Any, columns: Columns, rows: list[list[str]]) -> str:
+    """Write a query with these columns, and these rows of literals if any. The names are as SQL spells them."""
+    if rows:
+        lists = (", ".join(map(_typed, row, columns)) for row in rows)
+        return " union all ".join(f"select {each}{' from dual' * (adapter.type() == 'oracle')}" for each in lists)
     if adapter.type() in ("duckdb", "postgres"):  # dbt's macro warns of a plain `numeric`, which --warn-error raises
         return f"select {', '.join(f'cast(null as {kind}) as {name}' for name, kind in columns)} limit 0"
     declared = {name: {"name": name, "data_type": kind} for name, kind in columns}
@@ -49,6 +52,11 @@ def adapters_column(adapter: Any, name: str, kind: str) -> Any:
     if sized[4]:
         column.char_length_unit = "C"
     return column
+
+
+def _typed(literal: str, column: tuple[str, str]) -> str:
+    name, kind = column
+    return f"{literal if kind.endswith('LOB') else f'cast({literal} as {kind})'} as {name}"  # Oracle casts to no LOB
 
 
 def _without_rows(adapter: Any, sql: str) -> str:

@@ -88,8 +88,7 @@ class Gate:
             self._channel.wait(self._handlers)
 
     def render(self, unique_id: str) -> str:
-        node = self._task.manifest.nodes[unique_id]
-        node = node if node.is_ephemeral_model else copy.deepcopy(node)  # dbt puts an ephemeral one into its readers
+        node = copy.deepcopy(self._task.manifest.nodes[unique_id])
         with self._answered_by_wrapper():
             context = {"get_columns_in_relation": self._adapter.get_columns_in_relation}
             return str(self._task.compiler.compile_node(node, self._task.manifest, context, False).compiled_code)
@@ -113,9 +112,9 @@ class Gate:
             for place, name in enumerate(table.column_names)
         ]
 
-    def stand_in(self, columns: Columns, *, quotes: bool) -> str:
+    def stand_in(self, columns: Columns, rows: list[list[str]], *, quotes: bool) -> str:
         quote = self._adapter.quote if quotes else str
-        return describing.stand_in(self._adapter, [(quote(name), kind) for name, kind in columns])
+        return describing.stand_in(self._adapter, [(quote(name), kind) for name, kind in columns], rows)
 
     def describe(self, sql: str) -> Columns:
         return describing.describe(self._adapter, sql)
@@ -187,7 +186,11 @@ class Gate:
         if self._is_guarded and not (sql := self._ask("query", sql=sql)):
             raise Refused("it is not a plain query")
         with self._guarding(False):  # one sender may call another
-            return send(sql, *more, **options)
+            result = send(sql, *more, **options)
+        rows = getattr(result[1], "rows", None) if self._is_guarded else None
+        if rows is not None and (not rows or None in tuple(rows[0])):
+            self._ask("no_rows")
+        return result
 
     def _refuse(self, name: str, *_: Any, **__: Any) -> None:
         self._ask("query", sql=name)
