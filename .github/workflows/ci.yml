@@ -9,5 +9,5 @@ jobs:
     container: python:3.11-bookworm  # .ci/run installs Debian's Chromium and PostgreSQL
     timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: .ci/run

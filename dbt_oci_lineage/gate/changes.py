@@ -41,7 +41,7 @@ class Change(Struct, frozen=True):
     reason: str | None = None  # how, where its readers do not say so
     needs_full_refresh: bool = False
     keeps_type: bool = False  # production's table does, since new rows are merged into it
-    suits_readers: bool = False  # the new type holds the old one's values, and the warehouse accepts each reader
+    suits_readers: bool = False  # the warehouse accepts each reader with the new type
     is_drift: bool = False  # it comes from a source that differs from the baseline, and not from an edit
 
     @property

@@ -28,12 +28,13 @@ def marker(table_id: str) -> str:
 
 
 def normalised(sql: str, tables: Mapping[tuple[str, str], str], places: Collection[str], has_batches: bool) -> str:
-    """`tables` holds ids by schema and name, and `places` both sides' schemas and targets. All in lower case."""
+    """`tables` holds ids by schema and name, and `places` both sides' databases, schemas and targets, in lower case."""
 
     def name(found: re.Match[str]) -> str:
         if not found[1]:
             text = found[0][1:-1]  # a macro may label rows with their table's name
-            return "'?'" if text.lower() in places else f"'{_NAME.sub(name, text)}'"
+            parts = _NAME.sub(name, text).split(".")
+            return "'" + ".".join("?" if part.lower() in places else part for part in parts) + "'"
         parts = [part for part in found.groups() if part]
         plain = [part.strip('"`[]').lower() for part in parts]
         for end in reversed(range(2, len(parts) + 1)):

@@ -32,9 +32,9 @@ def compare(
     next_build = NextBuild(match, graph, moved, changes, logic, compiled)
     changes = _with_kept_types(changes, next_build.kept_types, graph, logic)
     changes = [_with_real_readers(change, next_build, graph) for change in changes]
-    changes = [replace(change, suits_readers=_suits_readers(change, compiled)) for change in changes]
+    changes = _with_suited_readers(changes, compiled) if compiled else changes
     changes += differences.of_rows(next_build.repointed)
-    changes += [Change(Kind.REMOVED, reach(graph, graph.tables[id], None)) for id in match.gone]
+    changes += [Change(Kind.REMOVED, reach(graph, graph.tables[id], None)) for id in match.newly_gone]
     changes += [Change(Kind.MOVED, readers_of_old_name(match, graph, id)) for id in moved]
     changes = _with_faults(changes, [*(compiled.faults if compiled else ()), *next_build.faults], graph)
     changes = sources.with_drift_marked(changes, (match.before.tables, match.now.tables), logic)
@@ -195,15 +195,20 @@ def _with_kept_types(
     return list(numbered.values())
 
 
-def _suits_readers(change: Change, compiled: Findings | None) -> bool:
-    old, new, impact = change.before, change.after, change.impact
-    if not (compiled and old and new and types.family(old) == types.family(new) and types.holds(new, old)):
-        return False
-    readers = {use.table.id for use in impact.uses}
-    return (
-        not (impact.exposures or impact.metrics)
-        and readers <= (compiled.queries.keys() | compiled.unchanged) - compiled.unchecked
-    )
+def _with_suited_readers(changes: Sequence[Change], compiled: Findings) -> list[Change]:
+    """A new type of the same family breaks nothing if the warehouse accepts each reader, and none loses values."""
+    accepted = (compiled.queries.keys() | compiled.unchanged) - compiled.unchecked
+    retyped = {each.key: (each.before, each.after) for each in changes if each.before and each.after}
+    narrowed = {key for key, (old, new) in retyped.items() if not types.holds(new, old)}
+
+    def suits(change: Change) -> bool:
+        old, new, impact = change.before, change.after, change.impact
+        if not (old and new and types.family(old) == types.family(new)) or impact.exposures or impact.metrics:
+            return False
+        reached = {(use.table.id, name.lower()) for use in impact.uses for name in use.columns}
+        return all(use.table.id in accepted for use in impact.uses) and not reached & narrowed
+
+    return [replace(change, suits_readers=suits(change)) for change in changes]
 
 
 def _with_real_readers(change: Change, next_build: NextBuild, graph: Graph) -> Change:

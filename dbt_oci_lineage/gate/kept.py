@@ -32,6 +32,7 @@ class Rules(NamedTuple):
     default_strategy: str = "merge"
     alters_under_views: bool = True  # it can drop or alter a column that a view reads
     compares_families: bool = True  # text with a number, say
+    merges_by_name: bool = False  # so a lost column is null in new rows
     loads_by_position: bool = False
     compares_new_columns: bool = False  # a snapshot reads them from the old table before it adds them
     updates_join_columns: bool = True  # a merge may update a column that its condition names
@@ -47,7 +48,8 @@ RULES: dict[tuple[str, str], dict[str, Any]] = {
     (_ANY, "snapshot"): {"adds": True},
     (_ANY, "seed"): {"fails_on": (Kind.ADDED,), "widens_text": False},
     (_ANY, "materialized_view"): {"widens_text": False},
-    ("duckdb", _ANY): {"alters_in_place": True, "default_strategy": "delete+insert"},
+    ("duckdb", _ANY): {"alters_in_place": True, "default_strategy": "delete+insert", "compares_families": False},
+    ("duckdb", "ignore"): {"merges_by_name": True},
     ("duckdb", "seed"): {"fails_on": (Kind.ADDED, Kind.DROPPED), "loads_by_position": True},
     ("oracle", _ANY): {"widened_text": "VARCHAR2({})", "updates_join_columns": False},
     ("oracle", "snapshot"): {"compares_new_columns": True},
@@ -152,7 +154,8 @@ class KeptTable:
 
     def _of_columns(self, new: dict[str, Column]) -> Iterator[BuildFault]:
         lost, added = ([name for name in a if name not in b] for a, b in ((self._old, new), (new, self._old)))
-        if Kind.DROPPED in self.rules.fails_on:
+        is_by_name = self.rules.merges_by_name and self._strategy == "merge"
+        if Kind.DROPPED in self.rules.fails_on and not (is_by_name and not self.node.keeping.merge_exclude_columns):
             yield from (self._fault(name, Kind.DROPPED, self._fails) for name in lost)
         elif self.earlier and not self.rules.syncs:
             why = "production's table keeps it, with its not_null constraint, so its next build fails"

@@ -52,7 +52,7 @@ class Model:
 
     table: Table
     parents: Sequence[Table]  # with the names that this side knows them by
-    places: frozenset[str]  # the schemas and targets of both sides
+    places: frozenset[str]  # the databases, schemas and targets of both sides
     synonyms: Sequence[tuple[tuple[str, str], str]] = ()  # the schema and name that each source declares, with its id
 
     @property

@@ -67,12 +67,16 @@ class Match:
         }
         # A model whose file was renamed is the same table for as long as it keeps its alias.
         aliases = {place_of(table)[1]: id for id, table in self.gone.items()}
+        by_place = {place_of(table): id for id, table in self.before.tables.items() if table.namespace}
         ids = {}
         for id, table in current.tables.items():
             is_built_here = table.node and not table.node.startswith("source.")
             name = place_of(table)[1]
             if not is_built_here:
-                ids[id] = self.before.ids.get(id) or table.node or id
+                is_known = table.node in self.before.tables  # if not, CI may have it in another database
+                ids[id] = (
+                    self.before.ids.get(id) or (not is_known and by_place.get(place_of(table))) or table.node or id
+                )
             elif table.node not in self.before.tables and name in aliases:
                 ids[id] = aliases[name]
                 self.gone.pop(aliases[name], None)
@@ -85,6 +89,11 @@ class Match:
     def earlier(self) -> Project | None:
         """This project, as the baseline lists it."""
         return self.before.graph.project(self.project.name if self.project else None)
+
+    @property
+    def newly_gone(self) -> list[str]:
+        """A baseline keeps the events of a model that was made ephemeral, which is no news in later changes."""
+        return [id for id, table in self.gone.items() if not (self.earlier and has_left(table, self.earlier))]
 
     def node(self, id: str) -> Node:
         """As this project now has it."""
@@ -118,7 +127,8 @@ class Match:
 
     def _model(self, side: Side, id: str) -> Model:
         both = [each.tables[id] for each in (self.before, self.now) if id in each.tables]
-        places = {place_of(t)[0] for t in both} | {(t.definition.target or "").lower() for t in both if t.definition}
+        places = {part for t in both for part in t.name.lower().split(".")[-3:-1]}
+        places |= {(t.definition.target or "").lower() for t in both if t.definition}
         table, parents = side.models[id]
         synonyms = [(side.declared[each.id], each.id) for each in parents if each.id in side.declared]
         return Model(table, parents, frozenset(places - {""}), synonyms)

@@ -19,6 +19,7 @@ from dbt_oci_lineage.util.text import one_line
 
 _MAY_BE_SET_IN_PRODUCTION = re.compile(r"Env var required|Required var")
 _TEXT = {"oracle": "VARCHAR2(4000)", "bigquery": "string", "databricks": "string", "spark": "string"}
+_INVALID = "which is invalid"
 _ROWS = "its SQL is made from rows of the warehouse, which only a build reads"
 
 
@@ -95,9 +96,10 @@ class Rehearsal:
         if afresh.listed & self._altered:
             findings.relisted.add(id)
         unknown = next((self._unknown[each] for each in parents if each in self._unknown), None)
+        lists_unknown = not afresh.listed.isdisjoint(self._unknown)
         try:
             if unknown and not is_edited:
-                raise _DoubtError(f"it reads {unknown}" if afresh.listed & self._unknown.keys() else "")
+                raise _DoubtError(f"it reads {unknown}" if lists_unknown and not unknown.endswith(_INVALID) else "")
             self._rehearse(id, node, afresh, is_edited=is_edited)
         except _DoubtError as doubt:
             findings.doubts |= {id: str(doubt)} if str(doubt) else {}
@@ -106,11 +108,13 @@ class Rehearsal:
                 findings.doubts[id] = f"it reads {unknown}"
             else:
                 findings.invalid[id] = _without_stand_ins(str(error))
-        if id not in findings.queries and (findings.doubts.get(id) == _ROWS or afresh.listed & self._unknown.keys()):
+        if id not in findings.queries and (findings.doubts.get(id) == _ROWS or lists_unknown):
             findings.sql.pop(id, None)  # it is not the SQL that production would run
         if unknown or id not in findings.queries:
             findings.unchecked.add(id)
-            self._unknown[id] = unknown or f"{node.name}, whose columns are not known"
+            self._unknown[id] = (
+                unknown or f"{node.name}, {_INVALID if id in findings.invalid else 'whose columns are not known'}"
+            )
 
     def _rehearse(self, id: str, node: Node, afresh: Rendering, *, is_edited: bool) -> None:
         """Raise RefusedError if production's next build would fail, and _DoubtError if that is not known."""
