@@ -261,14 +261,16 @@ def judge(site, seeds, adapter, port=None, builds=1):
     asked = site.run("impact", "--baseline", "prod/openlineage.jsonl", "--compile", "--format", "json")
     assert asked.code == 0, asked.stderr
     answer = json.loads(asked.stdout)
-    failures = failures_of("afresh") | failures_of("prod")
+    afresh_failures, failures = failures_of("afresh"), failures_of("prod")
     with database.cursor() as cursor:
         new_types = _types(cursor)
         for case in cases:
             name = case.before.name
             said = [each for each in answer["changes"] if _chain(each["table"]["node"]) == name and each["breaking"]]
             doubts = [each for each in answer["not_compared"] if _chain(each["node"]) == name]
-            broke = failures.get(name) or _wrong_values(cursor, case)
+            # A reader of a lost column may still build in production, on the column's old values.
+            reads_lost_column = case.edit.startswith(("drop", "rename")) and afresh_failures.get(name)
+            broke = failures.get(name) or reads_lost_column or _wrong_values(cursor, case)
             broke = broke or _retyped_reader(case, old_types, new_types)
             verdict = "fails" if said else "not compared" if doubts else "passes"
             yield Outcome(case, verdict, broke, [(c["column"], c["change"], c["reason"]) for c in said] or doubts)
@@ -300,6 +302,8 @@ def _wrong_values(cursor, case):
         row, expected = _new_row(cursor, f"prod.{table}"), _new_row(cursor, f"afresh.{table}")
         if expected and not row:
             return f"{table} lacks the new row"
+        if expected and case.after.config["materialized"] == "seed" and not expected.keys() <= row.keys():
+            return f"{table} lacks a column of its file"
         is_swapped_afresh = table != name and case.after.reader == "union" and case.edit == "reorder"
         wrong = [key for key in expected or () if key in row and row[key] != expected[key]]
         if wrong and not is_swapped_afresh:

@@ -15,7 +15,7 @@ from dbt_oci_lineage.events.facets import LIFECYCLE_FACET, OWN_FACET, Json, list
 from dbt_oci_lineage.events.facts import JobType, PublishedNode
 
 # Of a job's and a run's facets, only these count. The rest hold ids, times, the git commit or the compiled text.
-_JOB_FACETS = ("jobType", "dbt_node", "ownership", OWN_FACET)
+_JOB_FACETS = ("jobType", "dbt_node", "ownership")
 _RUN_FACETS = ("tags",)
 _HASH_BYTES, _SHORT_BYTES = 32, 8
 
@@ -23,6 +23,7 @@ _HASH_BYTES, _SHORT_BYTES = 32, 8
 def fingerprint(event: RunEvent, salt: object = None) -> bytes:
     """Equal for two events of a job unless there is a change between them."""
     of_job = [event.job.facets.get(name) for name in _JOB_FACETS]
+    of_job.append(section(event.job.facets, OWN_FACET).get("checksum"))  # not its code hash, which --vars may change
     of_run = [event.run.facets.get(name) for name in _RUN_FACETS]
     tests = listed(section(event.run.facets, "test"), "tests")
     if event.facts.kind is not JobType.TEST:
