@@ -55,11 +55,8 @@ def graph(
     FILES hold OpenLineage events. The default is the project's openlineage.jsonl, or the target's shared state.
     """
     from dbt_oci_lineage.graph import mermaid, page, spreadsheet
-    from dbt_oci_lineage.graph.not_run import with_every_node
 
-    whole = read_graph(events_in(files, project, as_of)).with_older_rows()
-    if form == "csv":  # a list that lacks the models with no events would look complete
-        whole = with_every_node(whole)
+    whole = read_graph(events_in(files, project, as_of)).as_shown()
     lineage = _around(whole, around) if around else whole
     if form == "csv":
         text = spreadsheet.spreadsheet(whole, lineage.tables)
@@ -68,7 +65,9 @@ def graph(
         if warning := mermaid.mermaid_warning(text):
             messages.say(warning, is_trouble=True)
     else:
-        text = page.html(lineage)
+        from dbt_oci_lineage.impact.expressions import Expressions  # sqlglot is slow to import
+
+        text = page.html(lineage, Expressions(lineage).of)
         output = output or (Path() if files else project.target_dir) / "lineage.html"
     if not output or output == Path("-"):
         click.echo(text.encode(), nl=False)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import shlex
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -63,7 +65,22 @@ def _as_json(found: Health) -> dict[str, Any]:
         {"project": e.project, "target": e.target, "node": e.node, "message": e.message, "time": e.at.isoformat()}
         for e in found.errors
     ]
-    return {"tables": tables, "errors": errors, "rerun": found.rerun, "not_known": [t.node for t in found.not_known]}
+    outdated = [
+        {
+            "node": table.node,
+            "name": table.name,
+            "test": check.node or check.name,
+            "time": check.at and check.at.isoformat(),
+        }
+        for table, check in found.outdated
+    ]
+    return {
+        "tables": tables,
+        "errors": errors,
+        "rerun": found.rerun,
+        "not_known": [table.node for table in found.not_known],
+        "outdated_tests": outdated,
+    }
 
 
 def _as_text(found: Health, project: Project) -> Iterator[str]:
@@ -71,7 +88,10 @@ def _as_text(found: Health, project: Project) -> Iterator[str]:
     for error in found.errors:
         where = f" in {error.node}" if error.node else ""
         target = f" (target {error.target})" if error.target else ""
-        yield from ("", f"The latest run of {error.project}{target} failed{where}, {_ago(error.at)}:")
+        yield from (
+            "",
+            f"The latest {error.command or 'run'} of {error.project}{target} failed{where}, {_ago(error.at)}:",
+        )
         yield from _quoted(error.message)
     # A failed hook or `--fail-fast` may skip hundreds of tables, and none of them is at fault.
     skipped = [cause for cause in found.causes if cause.is_only_skipped]
@@ -84,6 +104,11 @@ def _as_text(found: Health, project: Project) -> Iterator[str]:
     if found.not_known:
         names = some([table.label for table in found.not_known], _MOST_NAMES)
         yield from ("", f"No build is recorded for {count(len(found.not_known), 'table')}: {names}")
+    if found.outdated:
+        names = some(list(dict.fromkeys(table.label for table, _ in found.outdated)), _MOST_NAMES)
+        latest = max(check.at for _, check in found.outdated if check.at)
+        tests = count(len(found.outdated), "test")
+        yield from ("", f"{tests} last passed {_ago(latest)} or earlier, before these were built again: {names}")
     if found.rerun:
         yield from ("", *_commands(found, project))
 
@@ -115,6 +140,9 @@ def _cause(cause: RootCause) -> Iterator[str]:
     if own:
         yield f"{table.label} {HAPPENED[own.trouble.state]}{place}"
         yield from _quoted(own.trouble.message)
+        if times := [check.at for check in table.checks if check.has_failed and check.at]:
+            is_old = table.built_at and max(times) < table.built_at
+            yield f"  Tested {_ago(max(times))}{', before it was built again' if is_old else ''}"
     else:
         yield f"{table.label} is fixed, but these have not been built since{place}"
     yield f"  Owner: {', '.join(table.owners) or 'none is set'}"
@@ -154,11 +182,21 @@ def _commands(found: Health, project: Project) -> Iterator[str]:
         options = [*given, *target] if name == own_name else target
         checks = [check for cause in found.causes for check in cause.table.checks if check.project == name]
         late = [check.node for check in checks if check.node and check.is_freshness and check.has_failed]
+        select = partial(selector, found.graph, name)
         if name != own_name or len(found.rerun) > 1:
             yield f"  # in the project {name}"
+        if tenants := _of_other_tenants(found, name):
+            yield f"  # with the variables and database that build {some(tenants, _MOST_NAMES)}"
         if late:
-            yield f"  dbt-oci source freshness {shlex.join([*options, '--select', *map(selector, late)])}"
-        yield f"  dbt-oci build {shlex.join([*options, '--select', *map(selector, nodes)])}"
+            command = "source freshness" if all(node.startswith("source.") for node in late) else "freshness"
+            yield f"  dbt-oci {command} {shlex.join([*options, '--select', *map(select, late)])}"
+        yield f"  dbt-oci build {shlex.join([*options, '--select', *map(select, nodes)])}"
+
+
+def _of_other_tenants(health: Health, project: str) -> list[str]:
+    """Name each unhealthy table whose node builds other tables too."""
+    nodes = Counter(table.node for table in health.graph.tables.values() if table.status)
+    return [each.name for each in health.unhealthy if each.node in health.rerun[project] and nodes[each.node] > 1]
 
 
 def _ago(at: datetime) -> str:

@@ -15,7 +15,6 @@ from dbt_oci_lineage.catalog.oci.metadata import Metadata
 from dbt_oci_lineage.catalog.oci.sandbox_harvest import SandboxHarvest
 from dbt_oci_lineage.commands.lineage import Events
 from dbt_oci_lineage.events.event import RunEvent
-from dbt_oci_lineage.graph.not_run import with_every_node
 from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.state.choice import state_of, teach
 from dbt_oci_lineage.util.errors import UserError
@@ -48,7 +47,6 @@ def annotate(
         raise UserError(f"Nothing was written, because `exclude` needs the tags in shared state. {problem}")
     privacy.learn_events(events)
     graph, problems = Events("this project", lambda _: list(map(privacy.without_omitted_facets, events))).graph()
-    graph = with_every_node(graph)
     annotations, record = Annotations(graph, privacy), Record(state, project)
     wanted = wanted_tables(graph, project, annotations)
     metadata = Metadata.open(to, settings, _as_harvested(wanted) if settings.sandbox else None)

@@ -5,12 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from dbt_oci_lineage.graph.model import Graph, RunError, State, Table, Trouble, is_built
-from dbt_oci_lineage.graph.not_run import with_every_node
-from dbt_oci_lineage.graph.states import is_always_current
+from dbt_oci_lineage.graph.model import Check, Graph, RunError, State, Table, Trouble, is_built
+from dbt_oci_lineage.graph.states import is_always_current, state_of
 from dbt_oci_lineage.impact.subject import subject
-from dbt_oci_lineage.util.reach import closure
-from dbt_oci_lineage.warehouses.adapters import warehouse_for
 
 
 @dataclass(frozen=True)
@@ -49,6 +46,8 @@ class Health:
     causes: tuple[RootCause, ...]
     errors: tuple[RunError, ...]
     rerun: Mapping[str, list[str]]  # unique ids, by project
+    graph: Graph
+    outdated: tuple[tuple[Table, Check], ...]  # tests that have not run since their tables were built again
     not_known: tuple[Table, ...]  # no build of them is recorded
 
     @property
@@ -63,7 +62,7 @@ class Health:
 
 
 def health_of(graph: Graph, name: str | None) -> Health:
-    graph = with_every_node(graph)
+    graph = graph.with_ephemeral(graph.troubles)
     ids, readers, label = set(graph.tables), list(graph.readers), None
     if name:
         found = subject(graph, name.strip().removeprefix("+"))
@@ -73,6 +72,7 @@ def health_of(graph: Graph, name: str | None) -> Health:
     projects = {table.project for table in tables}
     errors = tuple(error for error in graph.errors if not name or error.project in projects)
     targets = {table.definition.target for table in tables if table.definition}
+    targets = targets or {project.target for project in graph.projects}
     return Health(
         subject=label,
         target=targets.pop() if len(targets) == 1 else None,
@@ -81,7 +81,9 @@ def health_of(graph: Graph, name: str | None) -> Health:
         causes=_by_root(graph, unhealthy),
         errors=errors,
         rerun=_rerun(graph, tables),
-        not_known=tuple(t for t in tables if is_built(t.node) and not t.built_at and t.id not in graph.troubles),
+        graph=graph,
+        outdated=tuple((table, check) for table in tables for check in table.checks if check.is_outdated),
+        not_known=tuple(t for t in tables if is_built(t.node) and t.kind != "ephemeral" and not state_of(graph, t)),
     )
 
 
@@ -117,8 +119,15 @@ def _rerun(graph: Graph, tables: list[Table]) -> dict[str, list[str]]:
         trouble = graph.troubles.get(table.id)
         if not trouble or (trouble.state is State.STALE and is_always_current(table)):
             continue
-        if is_built(table.node) and not (trouble.state is State.FAILING and _is_tested_elsewhere(table)):
-            for id in closure([table.id], lambda id: _views_dropped_with(graph, id)):
+        if table.kind == "ephemeral" and trouble.state is State.FAILED:  # its readers were skipped, and are listed
+            continue
+        if (
+            is_built(table.node)
+            and table.kind != "ephemeral"
+            and not (trouble.state is State.FAILING and _is_tested_elsewhere(table))
+        ):
+            is_replaced = table.kind not in ("incremental", "snapshot", "seed")
+            for id in (table.id, *sorted(graph.views_dropped_with([table.id] if is_replaced else []))):
                 nodes[graph.tables[id].project][graph.tables[id].node] = None
         else:  # dbt does not build it, but can test it again
             for check in table.checks:
@@ -130,12 +139,3 @@ def _rerun(graph: Graph, tables: list[Table]) -> dict[str, list[str]]:
 def _is_tested_elsewhere(table: Table) -> bool:
     """Another project may test it as a source."""
     return all(check.project != table.project for check in table.checks if check.has_failed)
-
-
-def _views_dropped_with(graph: Graph, id: str) -> list[str]:
-    """On some warehouses, dbt drops the views on a table when it replaces that table."""
-    table = graph.tables[id]
-    views = [view for view in map(graph.tables.__getitem__, graph.children[id]) if view.kind == "view"]
-    if table.kind in ("incremental", "snapshot", "seed"):
-        return []
-    return [v.id for v in views if v.definition and warehouse_for(v.definition.adapter or "").drops_views]

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from dbt_oci_lineage.dbt.command import DbtCommand
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
 from dbt_oci_lineage.graph.model import Graph
-from dbt_oci_lineage.graph.not_run import with_every_node
 from dbt_oci_lineage.impact import reach, tags
 from dbt_oci_lineage.impact.selectors import plain_name
 from dbt_oci_lineage.impact.subject import subject
@@ -29,7 +28,6 @@ log = logging.getLogger(__name__)
 
 
 def follow(graph: Graph, name: str, with_expressions: bool) -> reach.Impact | tags.Spread:
-    graph = with_every_node(graph)
     if name.startswith("tag:"):
         return tags.spread(graph.with_older_rows(), name.removeprefix("tag:"))
     if not (asks_upstream := re.fullmatch(r"\d*\+(.+)", name)):

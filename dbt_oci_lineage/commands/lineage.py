@@ -13,12 +13,13 @@ from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.files import read_events
 from dbt_oci_lineage.graph.model import Graph
 from dbt_oci_lineage.graph.reading import graph_of
+from dbt_oci_lineage.impact.ephemeral_tags import with_ephemeral_tags
 from dbt_oci_lineage.settings.keys import how_to_set
 from dbt_oci_lineage.state.choice import state_of
 from dbt_oci_lineage.state.interface import State
 from dbt_oci_lineage.state.shared import SharedState
 from dbt_oci_lineage.util.errors import UserError
-from dbt_oci_lineage.util.files import EVENTS_FILE
+from dbt_oci_lineage.util.files import EVENTS_FILE, OTHER_TARGETS_FILE
 from dbt_oci_lineage.util.text import one_line
 
 log = logging.getLogger(__name__)
@@ -37,11 +38,11 @@ class Events:
         gc.disable()  # every event is kept, so collecting would only cost time
         try:
             events = self.read(problems)
-            graph = graph_of(events, problems.append)
+            graph = with_ephemeral_tags(graph_of(events, problems.append))
         finally:
             gc.freeze()
             gc.enable()
-        if not graph.tables and (needs_tables or problems or not events):
+        if not any(table.namespace for table in graph.tables.values()) and (needs_tables or problems or not events):
             why = f" dbt's last run failed before any node: {one_line(graph.error)}" if graph.error else ""
             raise UserError(problems[0] if problems else f"The events in {self.place} have no tables.{why}")
         return graph, problems
@@ -66,21 +67,26 @@ def of_project(project: Project, as_of: datetime | None = None, is_alone: bool =
     def read(problems: list[str]) -> list[RunEvent]:
         latest = state.latest(None, project.target_dir, as_of)
         problems += latest.problems
-        return _of_chosen_target(latest.events, project, path)
+        return _of_chosen_target(latest.events, project, path, problems)
 
     return Events(str(path), read)
 
 
-def _of_chosen_target(events: list[RunEvent], project: Project, path: Path) -> list[RunEvent]:
-    """The file holds the latest target's events, which say nothing about another."""
+def _of_chosen_target(events: list[RunEvent], project: Project, path: Path, problems: list[str]) -> list[RunEvent]:
+    """The file holds the latest target's events. Those of earlier targets are beside it."""
     if not (wanted := project.chosen_target):
         return events
     kept = [event for event in events if event.facts.target in (None, wanted)]
+    is_latest = not events or any(event.facts.target == wanted and event.facts.project_nodes for event in events)
+    if not is_latest and (aside := path.with_name(OTHER_TARGETS_FILE)).exists():
+        kept += (
+            event for event in read_events([aside], problems.append, is_masked=True) if event.facts.target == wanted
+        )
     if events and not kept:
         others = " and ".join(sorted({event.facts.target or "" for event in events}))
         raise UserError(
             f"{path} has the runs of target {others}, and none of target {wanted}. "
-            f"Run `dbt-oci sync --target {wanted}` first, or set {how_to_set('shared_state')} to keep every target's."
+            f"Run `dbt-oci sync --target {wanted}` first."
         )
     return kept
 

@@ -191,6 +191,7 @@ def _reshape(node: Json, group_owners: dict[Any, Json]) -> Json:
         "checksum": node["checksum"].get("checksum") if isinstance(node.get("checksum"), dict) else None,
         "fqn": node.get("fqn"),
         "code_hash": node.get("code_hash"),
+        "place_hash": node.get("place_hash"),
         "required_columns": list(_required_columns(node)),
         "changed_at": node.get("created_at"),
         "language": node.get("language"),

@@ -37,6 +37,11 @@ class Tag(NamedTuple):
     value: str  # "true" for a plain dbt tag
 
 
+class Place(NamedTuple):
+    database: str  # or Oracle's service
+    hash: str  # of the config, macros and profile that name the node's table, as they are written
+
+
 class TableFacts(Struct, frozen=True, omit_defaults=True):
     namespace: str
     name: str
@@ -64,6 +69,9 @@ class JobFacts(Struct, frozen=True, omit_defaults=True, rename="camel"):
     tags: tuple[Tag, ...] = ()
     writes: str | None = None  # hooks that write several tables have a run for each, and all but the first name it
     did_run: bool = True  # False for what `sync` says, which only describes the job
+    command: str | None = None  # dbt's. Release 0.1.0 did not record it.
+    reads_all_rows: bool = True  # False under `--empty` and `--sample`
+    place: Place | None = None
     retires: bool = False
     parent_run: str | None = None
     reported: tuple[str, ...] = ()  # the tests that it ran, or the nodes that an invocation skipped
@@ -86,6 +94,17 @@ class JobFacts(Struct, frozen=True, omit_defaults=True, rename="camel"):
     @property
     def is_invocation(self) -> bool:
         return self.kind is JobType.INVOCATION
+
+    @property
+    def table(self) -> tuple[str | None, RelationParts | None] | None:
+        """Which of its node's tables it is about, if the node may have one for each tenant."""
+        return (self.place.database, self.relation) if self.place else None
+
+    def is_other_tenant(self, newer: "JobFacts") -> bool:
+        """Whether the node builds both tables, by a variable or in two databases. If not, it has moved."""
+        if not (self.place and newer.place) or self.table == newer.table:
+            return False
+        return self.place.database != newer.place.database or self.place.hash == newer.place.hash
 
 
 class PublishedNode(Struct, frozen=True, omit_defaults=True):
@@ -130,7 +149,7 @@ def read_facts(
     tests = [*listed(section(run, "test"), "tests"), *listed(own, "brokenTests")]
     skipped = listed(section(run, PROJECT_FACET), "skipped")
     reported = [test.get("name") for test in tests] + [each.get("uniqueId") for each in skipped]
-    alias = _text(node.get("alias"))
+    alias, place = _text(node.get("alias")), section(own, "place")
     found = JobFacts(
         kind=_JOB_TYPES.get(str(section(job, "jobType").get("jobType"))),
         project=_text(section(run, "dbt_run").get("project_name")),
@@ -140,6 +159,9 @@ def read_facts(
         tags=tags_in(run),
         writes=_text(own.get("writes")),
         did_run=own.get("didRun") is not False,
+        command=_text(own.get("command")),
+        reads_all_rows=own.get("readsAllRows") is not False,
+        place=Place(str(place.get("database")), str(place.get("hash"))) if place else None,
         retires=own.get("retires") is True,
         parent_run=_text(section(run, "parent", "run").get("runId")),
         reported=tuple(name for name in reported if isinstance(name, str)),

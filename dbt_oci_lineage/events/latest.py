@@ -15,6 +15,8 @@ from dbt_oci_lineage.events.facts import JobFacts, job_key, read_facts
 from dbt_oci_lineage.events.recoveries import Recoveries
 from dbt_oci_lineage.util.enums import EventType
 
+_FAILURES = (EventType.FAIL, EventType.ABORT)
+
 
 class Line(Struct, frozen=True, omit_defaults=True):
     """An encoded event, with what decides whether it is kept."""
@@ -132,6 +134,7 @@ def merged(earlier: Iterable[Line], new: Sequence[Line], target: str | None, nod
     lines += [line for line in new if not line.facts.retires]
     # What was written while the clock was ahead must not keep later runs out.
     oldest_first = sorted(lines, key=lambda line: (line.run_id in new_runs or not is_future(line.time), line.time))
+    oldest_first = _without_moved_tables(oldest_first)
     kept = _latest_of_jobs(oldest_first) | _latest_of_nodes(oldest_first, nodes)
     kept |= {line.run_id for line in _starts(oldest_first)[-1:]}
     recovered_at = _recoveries(oldest_first)
@@ -168,6 +171,19 @@ def _with_recovery(line: Line, at: datetime | None) -> Line:
     return line
 
 
+def _without_moved_tables(lines: Sequence[Line]) -> list[Line]:
+    """Leave out the events of a node's old table, once its new one has been built."""
+    newest: dict[str | None, JobFacts] = {}
+    kept = []
+    for line in reversed(lines):
+        facts, newer = line.facts, newest.get(line.facts.node)
+        if not (facts.table and newer) or facts.table == newer.table or facts.is_other_tenant(newer):
+            kept.append(line)
+        if facts.table and not newer and line.type is EventType.COMPLETE:
+            newest[facts.node] = facts
+    return kept[::-1]
+
+
 def _latest_of_jobs(lines: Iterable[Line]) -> set[str]:
     by_job: dict[tuple[str, str], list[Line]] = defaultdict(list)
     for line in lines:
@@ -175,20 +191,42 @@ def _latest_of_jobs(lines: Iterable[Line]) -> set[str]:
         name = line.job_name.rpartition(".")[2] if line.facts.node else line.job_name
         by_job[line.facts.node or line.job_namespace, job_key(name, line.facts.writes)].append(line)
     run_ids = set()
-    for history in by_job.values():
-        successes = [line for line in history if line.type is EventType.COMPLETE]
-        # A description from `sync` does not replace a run, which may have failed.
-        real_runs = [line for line in history if line.facts.did_run]
-        run_ids |= {found[-1].run_id for found in (history, successes, real_runs) if found}
+    for of_job in by_job.values():
+        for history in _by_table(of_job):
+            # Neither a description from `sync` nor a run on a few rows replaces a run that may have failed.
+            runs = [line for line in history if line.facts.did_run]
+            whole_runs = [line for line in runs if line.facts.reads_all_rows]
+            successes = [line for line in history if line.type is EventType.COMPLETE]
+            with_project = [line for line in history if line.facts.project_nodes]
+            run_ids |= {each[-1].run_id for each in (history, runs, whole_runs, successes, with_project) if each}
+            if runs and runs[0].facts.is_invocation and any(line.type in _FAILURES for line in runs):
+                run_ids |= {*{(line.facts.command, line.facts.reads_all_rows): line.run_id for line in runs}.values()}
     return run_ids
 
 
+def _by_table(lines: Sequence[Line]) -> Iterable[list[Line]]:
+    """Keep each tenant's events apart. One that names no tenant goes with the next that does, or else the last."""
+    if len({line.facts.table for line in lines}) == 1:
+        return [list(lines)]
+    tables = defaultdict(list)
+    table = next(line.facts.table for line in reversed(lines) if line.facts.table)
+    for line in reversed(lines):
+        table = line.facts.table or table
+        tables[table].append(line)
+    return (each[::-1] for each in tables.values())
+
+
 def _latest_of_nodes(lines: Iterable[Line], nodes: Collection[str]) -> set[str]:
-    """A run may hold only some of a table's tests, or say that a node was skipped."""
-    latest: dict[str | None, str] = {}
-    for line in lines:
-        if line.type is not EventType.START:
-            latest |= dict.fromkeys(line.facts.reported, line.run_id)
-            if line.facts.did_run and line.facts.builds:
-                latest[line.facts.node] = line.run_id
-    return {run_id for node, run_id in latest.items() if node in nodes or not nodes}
+    """A run may hold only some of a table's tests. A skip is kept until the node runs, and hides no earlier verdict."""
+    verdicts: dict[tuple[str, object], str] = {}
+    skips: dict[tuple[str, bool], str] = {}
+    for line in (line for line in lines if line.type is not EventType.START):
+        facts = line.facts
+        if facts.is_invocation:
+            skips |= {(node, facts.reads_all_rows): line.run_id for node in facts.reported}
+            continue
+        verdicts |= {(node, facts.table): line.run_id for node in facts.reported}
+        for node in [facts.node or ""] if facts.builds and facts.did_run else facts.reported:
+            skips.pop((node, False), None)
+            skips.pop((node, facts.reads_all_rows), None)
+    return {run_id for (node, _), run_id in (*verdicts.items(), *skips.items()) if node in nodes or not nodes}

@@ -46,7 +46,8 @@ class Node(_Part, frozen=True):
     key_columns: Mapping[str, tuple[str, ...]] = {}  # by setting, such as unique_key
     keeping: Keeping = Keeping()
     has_contract: bool = False
-    column_tags: Mapping[str, tuple[str, ...]] = {}
+    column_tags: Mapping[str, tuple[str, ...]] = {}  # each as `KEY` or `KEY: VALUE`
+    struct_fields: tuple[str, ...] = ()  # that its YAML documents, such as `address.zip`
 
 
 class Reader(_Part, frozen=True):
@@ -62,9 +63,13 @@ class Reader(_Part, frozen=True):
 
 
 class Skipped(_Part, frozen=True):
+    """A node that an invocation knows to be not built, and that has no event to say so."""
+
     unique_id: str
     tested_node: str | None = None
     cause: str | None = None
+    error: str | None = None  # of an ephemeral model
+    is_missing: bool = False  # the warehouse does not have its table
 
 
 class ProjectFacet(Struct, frozen=True, rename="camel"):
@@ -76,9 +81,14 @@ class ProjectFacet(Struct, frozen=True, rename="camel"):
     skipped: tuple[Skipped, ...] = ()
     checks: frozenset[str] | None = None
     exposure_owners: Mapping[str, tuple[str, ...]] = {}
+    has_failed_nodes: bool = False  # which then explain why the invocation failed
     failed_hooks: Mapping[str, str] = {}
 
 
 def package(unique_id: str | None) -> str:
     parts = (unique_id or "").split(".")
     return parts[1] if len(parts) > 1 else ""
+
+
+def tag_text(key: str, value: str | None) -> str:
+    return f"{key}: {value}" if value and value != "true" else key

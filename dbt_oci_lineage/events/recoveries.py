@@ -17,17 +17,22 @@ class Recoveries:
 
     def note(self, job_id: str, kind: EventType, at: datetime, facts: JobFacts) -> datetime | None:
         """Takes events oldest first. For a success, it gives the time of the job's recovery, if there was one."""
-        if facts.is_invocation:
+        if facts.is_invocation and facts.reads_all_rows:
             self._broken.update(facts.reported)  # the nodes that it skipped
-        if not facts.did_run or facts.is_invocation or facts.kind in (JobType.TEST, JobType.HOOK):
+        if (
+            not (facts.did_run and facts.reads_all_rows)
+            or facts.is_invocation
+            or facts.kind in (JobType.TEST, JobType.HOOK)
+        ):
             return None
-        job = f"{facts.node} freshness" if facts.kind is JobType.FRESHNESS else facts.node or job_id
+        node = f"{facts.node} freshness" if facts.kind is JobType.FRESHNESS else facts.node or job_id
+        job = f"{node} {facts.table}" if facts.table else node
         if kind is EventType.FAIL or (kind is EventType.ABORT and not facts.is_check):
             self._broken.add(job)
         if kind is not EventType.COMPLETE:
             return None
-        if job in self._broken:
-            self._broken.remove(job)
+        if self._broken & {job, node}:
+            self._broken -= {job, node}
             self._recovered_at[job] = at
         elif facts.recovered_at:
             self._recovered_at[job] = max(facts.recovered_at, self._recovered_at.get(job, facts.recovered_at))

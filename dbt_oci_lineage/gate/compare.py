@@ -257,10 +257,10 @@ def _invalid(
     """An unedited model is not listed again if it is already named as the reader of a breaking change."""
     graph = differences.graph
     for id, error in compiled.invalid.items():
-        table = graph.tables.get(id) or differences.match.unbuilt_table(id)
+        table = graph.tables[id]
         causes = [change for change in changes if change.is_breaking and _makes_fail(change, table)]
         if id in compiled.edited or not causes:
-            impact = reach(graph, table, None) if id in graph.tables else Impact(table, None)
+            impact = reach(graph, table, None)
             change = Change(Kind.INVALID, impact, is_fault=True, reason=error, is_drift=id not in differences.touched)
             is_cause_accepted = bool(causes) and all(each.is_accepted for each in causes)
             yield replace(change, is_accepted=is_cause_accepted or any(map(change.is_called, accept)))

@@ -14,7 +14,6 @@ from dbt_oci_lineage.gate.logic import place_of
 from dbt_oci_lineage.gate.matching import Side, has_left
 from dbt_oci_lineage.gate.warehouse import Columns, TableNames
 from dbt_oci_lineage.graph.model import Graph, Project
-from dbt_oci_lineage.graph.not_run import with_every_node
 from dbt_oci_lineage.lineage.facets.project import nodes_of
 from dbt_oci_lineage.lineage.naming import DatasetNamer
 
@@ -45,7 +44,7 @@ class Edits:
     def __init__(self, baseline: Graph, context: RunContext) -> None:
         self._manifest, self._invocation = context.manifest, context.invocation
         self.adapter = context.invocation.adapter
-        side = Side.by_node(with_every_node(baseline))
+        side = Side.by_node(baseline)
         self.baseline, self._declared = side.shared_graph, side.declared
         self.before = self.baseline.tables
         self.earlier = baseline.project(context.invocation.project_name)

@@ -10,19 +10,19 @@ from dbt_oci_lineage.graph.model import Graph, Status, Table, is_built
 from dbt_oci_lineage.util.text import count
 
 _OF_COLUMNS = (Kind.ADDED, Kind.DROPPED, Kind.RETYPED)
-_NOT_BUILT = {Status.FAILED: "failed to build", Status.STOPPED: "stopped", Status.SKIPPED: "skipped"}
+_NOT_BUILT = {
+    Status.FAILED: "failed to build",
+    Status.STOPPED: "stopped",
+    Status.SKIPPED: "skipped",
+    Status.MISSING: "missing",
+}
 
 
 def not_compared(
     match: Match, logic: Mapping[str, Difference], doubts: Mapping[str, str], compiled: Findings | None
 ) -> Iterator[NotCompared]:
     before = match.before.tables
-    tables = before | {id: table for id, table in match.now.tables.items() if table.status}
-    if project := match.project:
-        known = {*tables, *(table.node for table in tables.values())}
-        tables |= {
-            id: match.unbuilt_table(id) for id in project.nodes if id not in known and not project.is_ephemeral(id)
-        }
+    tables = match.now.tables | before | {id: table for id, table in match.now.tables.items() if table.status}
     for id, table in tables.items():
         if compiled and id in compiled.invalid:
             continue

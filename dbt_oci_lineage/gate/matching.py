@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.events.project import Node, package
 from dbt_oci_lineage.gate.logic import Model, place_of
-from dbt_oci_lineage.graph.model import Edge, Graph, Project, Status, Table, built_last, label_of
-from dbt_oci_lineage.graph.not_run import with_every_node
+from dbt_oci_lineage.graph.model import Edge, Graph, Project, Status, Table, built_last
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class Side:
 class Match:
     def __init__(self, baseline: Graph, current: Graph) -> None:
         self.project: Project | None = current.projects[-1] if current.projects else None
-        self.before = Side.by_node(with_every_node(baseline))
+        self.before = Side.by_node(baseline)
         self.gone = {
             id: table for id, table in self.before.tables.items() if self.project and has_left(table, self.project)
         }
@@ -111,10 +110,6 @@ class Match:
     def unique_id(self, id: str) -> str:
         table = self.now.tables.get(id) or self.before.tables.get(id)
         return (table.node or "") if table else id
-
-    def unbuilt_table(self, unique_id: str) -> Table:
-        """Stand in for a new model that has no events."""
-        return Table(unique_id, label_of(unique_id), label_of(unique_id), "", "", unique_id)
 
     def baseline_model(self, id: str) -> Model:
         return self._model(self.before, id)

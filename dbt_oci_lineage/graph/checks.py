@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -27,7 +28,9 @@ class CheckReader:
             found = _listed(run, event.job.name, event.event_type is EventType.FAIL)
             owners = list(map(self._id_of, event.inputs if node.startswith("test.") else event.inputs[:1]))
             found = {key: replace(check, is_shared=len(owners) > 1) for key, check in found.items()}
-            if node.startswith("unit_test."):
+            if run.own.tested_node:
+                owners, found = [run.own.tested_node], {k: replace(c, is_shared=False) for k, c in found.items()}
+            elif node.startswith("unit_test."):  # of release 0.1.0
                 owners = [".".join(["model", *node.split(".")[1:3]])]
             for owner in owners if found else ():
                 self._checks[owner].pop((name_of(event.job.name), None), None)
@@ -36,11 +39,14 @@ class CheckReader:
             if assertions := typed(dataset.input_facets).data_quality_assertions.assertions:
                 self._add(self._id_of(dataset), _asserted(assertions, run, event.is_ours), event)
 
-    def note_skipped(self, test: Skipped, project: str) -> None:
+    def note_skipped(self, test: Skipped, project: str, at: datetime) -> None:
+        """A skip says nothing of the data, so it does not replace a verdict that the data is wrong."""
         key = name_of(test.unique_id), None
         holders = [owner for owner, checks in self._checks.items() if key in checks]
+        if any(self._checks[owner][key].status not in (Verdict.PASS, Verdict.SKIPPED) for owner in holders):
+            return
         for owner in [test.tested_node] if test.tested_node else holders:
-            self._checks[owner][key] = Check(key[0], Verdict.SKIPPED, node=test.unique_id, project=project)
+            self._checks[owner][key] = Check(key[0], Verdict.SKIPPED, node=test.unique_id, project=project, at=at)
 
     def of(self, table: Table, projects: Mapping[str, Project]) -> tuple[Check, ...]:
         """Without the tests that their project has since deleted."""
@@ -50,14 +56,22 @@ class CheckReader:
             return not (project and check.node) or project.checks is None or check.node in project.checks
 
         found = self._checks.get(table.id, {}) | self._checks.get(table.node or "", {})
-        return tuple(filter(exists, found.values()))
+        return tuple(replace(c, is_outdated=True) if _is_outdated(c, table) else c for c in found.values() if exists(c))
 
     def _add(self, owner: str, found: Checks, event: RunEvent) -> None:
         nodes = {name_of(unique_id): unique_id for unique_id in event.facts.reported}
         for key, check in found.items():
-            self._checks[owner][key] = replace(check, node=nodes.get(key[0]), project=event.facts.project)
+            self._checks[owner][key] = replace(
+                check, node=nodes.get(key[0]), project=event.facts.project, at=event.event_time
+            )
             if (table := self._tables.get(owner)) and table.node in self._checks:
                 self._checks[table.node].pop(key, None)
+
+
+def _is_outdated(check: Check, table: Table) -> bool:
+    """A unit test runs before its model is built, and reads none of its rows."""
+    is_of_rows = check.status is Verdict.PASS and not (check.node or "").startswith("unit_test.")
+    return bool(is_of_rows and check.at and table.built_at and check.at < table.built_at)
 
 
 def name_of(unique_id: str) -> str:
@@ -109,6 +123,6 @@ def _measure(actual: str) -> str:
 
 def _message(name: str, run: Facets) -> str | None:
     """A run of several tests has each message after its test's unique id."""
-    whole, *parts = re.split(r"^(test\.\S+): ", run.error_message.message or "", flags=re.M)
+    whole, *parts = re.split(r"^(test\.\S+): ", run.error_message.error or "", flags=re.M)
     messages = {name_of(unique_id): text.strip() for unique_id, text in zip(parts[::2], parts[1::2], strict=True)}
     return messages.get(name) or whole.strip() or None

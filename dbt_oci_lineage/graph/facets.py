@@ -6,8 +6,9 @@ from typing import Any
 from msgspec import Struct, ValidationError, field, json, to_builtins
 
 from dbt_oci_lineage.events.facets import OWN_FACET, PROJECT_FACET, SEMANTIC_FACET, Json
-from dbt_oci_lineage.events.project import ProjectFacet, Reader
+from dbt_oci_lineage.events.project import ProjectFacet, Reader, tag_text
 from dbt_oci_lineage.graph.model import Exposure
+from dbt_oci_lineage.util.text import without_colours
 
 
 class _Shape(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
@@ -45,6 +46,33 @@ class ColumnLineage(_Shape, frozen=True):
     dataset: list[InputField] | None = None
 
 
+class LineageInput(_Shape, frozen=True):
+    """A dataset or one of its fields, or else a job. One with no name is the event's own job."""
+
+    type: str = "DATASET"
+    namespace: str | None = None
+    name: str | None = None
+    field: str | None = None
+    transformations: list[Transformation] | None = None
+
+
+class LineageInputs(_Shape, frozen=True):
+    inputs: list[LineageInput] | None = None
+
+
+class LineageEntry(LineageInputs, frozen=True):
+    type: str = "DATASET"
+    namespace: str | None = None
+    name: str | None = None
+    fields: dict[str, LineageInputs] | None = None
+
+
+class ExplicitLineage(LineageEntry, frozen=True):
+    """A dataset's is its own entry, and a job's lists entries."""
+
+    entries: list[LineageEntry] | None = None
+
+
 class SchemaField(_Shape, frozen=True):
     name: str
     type: str | None = None
@@ -58,7 +86,7 @@ class Tag(_Shape, frozen=True):
 
     @property
     def text(self) -> str:
-        return f"{self.key}: {self.value}" if self.value and self.value != "true" else self.key
+        return tag_text(self.key, self.value)
 
 
 class Test(_Shape, frozen=True):
@@ -100,8 +128,14 @@ class Facet(_Shape, frozen=True):
     assertions: list[Test] | None = None
     tests: list[Test] | None = None
     broken_tests: list[Test] | None = None
+    tested_node: str | None = None
+    version: str | None = None
     older_inputs: list[str] | None = None
     identifiers: list[Symlink] | None = None
+
+    @property
+    def error(self) -> str | None:
+        return self.message and without_colours(self.message)
 
 
 class DbtRun(Struct, frozen=True):
@@ -128,6 +162,7 @@ class Facets(_Shape, frozen=True):
     data_quality_assertions: Facet = Facet()
     test: Facet = Facet()
     column_lineage: ColumnLineage | None = None
+    lineage: ExplicitLineage | None = None
     dbt_run: DbtRun = field(default=DbtRun(), name="dbt_run")
     dbt_node: DbtNode = field(default=DbtNode(), name="dbt_node")
     dbt_model: Facet = field(default=Facet(), name="dbt_model")

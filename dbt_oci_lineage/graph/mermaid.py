@@ -2,7 +2,7 @@
 
 import re
 
-from dbt_oci_lineage.graph.model import Graph, State, Trouble, Verdict
+from dbt_oci_lineage.graph.model import Graph, State, Trouble, Verdict, is_built
 
 _MERMAID_EDGES, _MERMAID_CHARACTERS = 500, 50_000  # its defaults, which GitHub keeps
 _MERMAID_STYLES = {
@@ -17,6 +17,8 @@ def mermaid(graph: Graph) -> str:
     lines = []
     for id, table in graph.tables.items():
         words, style = _mark(graph.troubles.get(id), any(check.status is Verdict.WARN for check in table.checks))
+        if is_built(table.node) and not (words or table.built_at):
+            words = "<br>no recorded build"
         lines.append(f'{ids[id]}["{_escaped(table.label)}{words}"]{style}')
         lines += [f"{ids[parent]} --> {ids[id]}" for parent in table.parents if parent in ids]
     for place, (reader, tables) in enumerate(graph.readers.values()):
@@ -42,7 +44,12 @@ def _mark(trouble: Trouble | None, has_warning: bool) -> tuple[str, str]:
     if not trouble:
         return ("<br>test warned", ":::warned") if has_warning else ("", "")
     words = "test failed" if trouble.state is State.FAILING else trouble.state
-    return f"<br>{words}", ":::failed" if trouble.state in (State.FAILED, State.FAILING, State.LATE) else ":::stale"
+    return f"<br>{words}", ":::failed" if trouble.state in (
+        State.FAILED,
+        State.FAILING,
+        State.LATE,
+        State.MISSING,
+    ) else ":::stale"
 
 
 def _escaped(label: str) -> str:

@@ -23,11 +23,12 @@ class Status(StrEnum):
     FAILED = "failed"
     STOPPED = "stopped"
     SKIPPED = "skipped"
+    MISSING = "missing"
     RUNNING = "running"
 
 
 VIEWS = ("view", "materialized_view")
-NOT_BUILT = (Status.FAILED, Status.STOPPED, Status.SKIPPED)
+NOT_BUILT = (Status.FAILED, Status.STOPPED, Status.SKIPPED, Status.MISSING)
 
 
 class Verdict(StrEnum):
@@ -44,6 +45,7 @@ class State(StrEnum):
     FAILED = "failed"
     STOPPED = "stopped"
     SKIPPED = "skipped"
+    MISSING = "missing"  # the warehouse no longer has it
     FAILING = "failing"  # one of its tests fails
     LATE = "late"  # a source that failed its freshness check
     STALE = "stale"
@@ -64,6 +66,7 @@ class RunError(Struct, frozen=True):
     node: str | None
     message: str
     at: datetime
+    command: str | None = None  # dbt's
 
 
 class Edge(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -83,6 +86,7 @@ class Column(Struct, frozen=True, omit_defaults=True, gc=False):
     description: str | None = None
     origins: tuple[Edge, ...] = ()
     tags: tuple[str, ...] = ()
+    fields: tuple[str, ...] = ()  # of a struct, as far as YAML documents them
     older_origins: tuple[Edge, ...] = ()  # of values that earlier builds left in it. Today's SQL may not read them.
 
 
@@ -95,6 +99,8 @@ class Check(Struct, frozen=True, omit_defaults=True):
     is_shared: bool = False  # by all the tables that it reads
     node: str | None = None  # dbt's unique id of the test, or of the source whose freshness it checks
     project: str | None = None
+    at: datetime | None = None  # when it gave this verdict
+    is_outdated: bool = False  # it passed, and its table has been built again since
 
     @property
     def has_failed(self) -> bool:
@@ -151,6 +157,8 @@ class Project:
     has_places: bool = False  # earlier releases listed neither those readers nor where nodes are configured to be
     checks: frozenset[str] | None = None  # its tests, and its sources with freshness. Earlier releases listed none.
     exposure_owners: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    target: str | None = None
+    at: datetime | None = None  # when that invocation ended
 
     def upstream(self, unique_id: str | None) -> set[str]:
         """Its parents, and theirs for as long as they are ephemeral."""
@@ -220,7 +228,7 @@ class Table(Struct, frozen=True, omit_defaults=True):
     ephemeral_models: tuple[str, ...] = ()  # the unique ids of those inside its SQL
     description: str | None = None
     status: Status | None = None  # of the latest run of its job
-    skipped_for: str | None = None  # the unique id of the node or test whose failure made dbt skip it
+    skipped_for: str | None = None  # the node or test whose failure made dbt skip it, or the node it was dropped with
     error: str | None = None
     built_at: datetime | None = None
     recovered_at: datetime | None = None  # when it was first built, or fresh, after it last was not
@@ -250,8 +258,10 @@ class Table(Struct, frozen=True, omit_defaults=True):
 
 
 def built_last(tables: Iterable[Table]) -> list[Table]:
-    """Under `--defer` a node may have two tables. In a dict by node, the one that was built here then wins."""
-    return sorted(tables, key=lambda table: table.status is not None)
+    """Under `--defer`, or with tenants, a node has several tables. In a dict by node, the latest built then wins."""
+    return sorted(
+        tables, key=lambda table: (table.status is not None, table.built_at.timestamp() if table.built_at else 0)
+    )
 
 
 @dataclass(frozen=True)
@@ -259,8 +269,9 @@ class Graph:
     tables: Mapping[str, Table]
     projects: tuple[Project, ...] = ()  # the latest last
     error: str | None = None  # why dbt's latest invocation failed, if it ran no node
-    errors: tuple[RunError, ...] = ()  # of each project's latest run
+    errors: tuple[RunError, ...] = ()  # of each project's latest run of each command
     troubles: Mapping[str, Trouble] = field(default_factory=dict)  # by a table's id, or an exposure's key
+    ephemeral: Mapping[str, Table] = field(default_factory=dict)  # models with no table, by unique id
 
     @cached_property
     def children(self) -> Mapping[str, list[str]]:
@@ -308,6 +319,22 @@ class Graph:
                 )
                 tables[id] = replace(table, columns=columns, parents=tuple(dict.fromkeys((*table.parents, *older))))
         return self.with_tables(tables)
+
+    def with_ephemeral(self, unique_ids: Iterable[str]) -> "Graph":
+        """Put these ephemeral models among the tables, each as one more parent of the models that contain it."""
+        if not (chosen := {id: self.ephemeral[id] for id in unique_ids if id in self.ephemeral}):
+            return self
+        tables = {
+            id: replace(table, parents=(*table.parents, *inside))
+            if (inside := [each for each in table.ephemeral_models if each in chosen and each not in table.parents])
+            else table
+            for id, table in {**self.tables, **chosen}.items()
+        }
+        return self.with_tables(tables)
+
+    def as_shown(self) -> "Graph":
+        """Return what `health` and each format of `graph` show, which has an ephemeral model only if it is unwell."""
+        return self.with_older_rows().with_ephemeral(self.troubles)
 
     def with_tables(self, tables: Mapping[str, Table]) -> "Graph":
         return dataclasses.replace(self, tables=tables)

@@ -1,75 +1,74 @@
-"""The nodes that have no events, as when a failure kept them from running. They come from the project's own list."""
+"""Every node of the project, from its own list. Without them, a partial run would look like the whole project."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.events.project import Node, package
-from dbt_oci_lineage.graph.model import NOT_BUILT, Graph, Project, Status, Table, built_last, is_built, label_of
-from dbt_oci_lineage.util.reach import closure
-
-Skipped = Mapping[str, str | None]  # nodes, each with the node or test that held it back
+from dbt_oci_lineage.events.project import Node, Skipped, package, tag_text
+from dbt_oci_lineage.graph.model import Project, Status, Table, built_last, is_built, label_of
 
 
-def with_what_did_not_run(tables: dict[str, Table], projects: Iterable[Project], skipped: Skipped) -> dict[str, Table]:
-    for project in projects:
-        tables = _with_held_back(tables, project, skipped)
-        tables = {id: _as_declared(table, project) for id, table in tables.items()}
+class Skip(NamedTuple):
+    """What an invocation said of a node that has no event of that invocation."""
+
+    entry: Skipped
+    table: str | None  # the id that its table has, if it has one
+    at: datetime
+    reads_all_rows: bool
+
+
+def with_every_node(tables: dict[str, Table], project: Project, skips: Mapping[str, Skip]) -> dict[str, Table]:
+    """Return the tables, with one that has no namespace for each node that has no events, ephemeral or not."""
+    tables = dict(tables)
+    ids = _ids(tables, project)
+    ids |= {unique_id: unique_id for unique_id in project.nodes if unique_id not in ids}
+    for unique_id, node in project.nodes.items():
+        table = tables.setdefault(ids[unique_id], _without_events(node))
+        if is_built(unique_id) and not table.definition and not table.parents:
+            parents = sorted(ids[id] for id in project.upstream(unique_id) if not project.is_ephemeral(id))
+            tables[table.id] = replace(table, parents=tuple(parents))
+    tables = {id: _as_declared(table, project) for id, table in tables.items()}
+    for unique_id, node in project.nodes.items():
+        tables[ids[unique_id]] = _with_tags(tables[ids[unique_id]], node)
+    for unique_id in project.nodes.keys() & skips.keys():
+        tables |= {each.id: each for each in _not_built(skips[unique_id], tables, ids[unique_id])}
     return tables
 
 
-def with_every_node(graph: Graph) -> Graph:
-    """So that an answer from a part of a project does not look like one about all of it."""
-    tables = dict(graph.tables)
-    for project in graph.projects:
-        ids = {table.node: table.id for table in built_last(tables.values())}
-        by_place = {tuple(table.name.lower().split(".")[-2:]): table.id for table in tables.values()}
-        for unique_id, node in project.nodes.items():
-            if unique_id not in ids and not project.is_ephemeral(unique_id):
-                # A source may point at a model's table, and another project's seed has the id of a model.
-                place = node.relation or (node.tables[0][1].split(".")[-2:] if _is_foreign(node, project) else ())
-                ids[unique_id] = by_place.get(tuple(map(str.lower, place)), unique_id)
-                tables.setdefault(ids[unique_id], _as_declared(_without_events(unique_id, project), project))
-        for unique_id in project.nodes.keys() & ids.keys():
-            table = tables[ids[unique_id]]
-            if is_built(unique_id) and not table.definition and not table.parents:
-                parents = sorted(ids[parent] for parent in project.upstream(unique_id) if parent in ids)
-                tables[table.id] = replace(table, parents=tuple(parents), exposures=project.exposures_of(table))
-    return graph.with_tables(tables)
+def _ids(tables: Mapping[str, Table], project: Project) -> dict[str, str]:
+    """Find each node's table. A source may point at a model's, and another project's seed has the id of a model."""
+    ids = {table.node or "": table.id for table in built_last(tables.values())}
+    by_place = {tuple(table.name.lower().split(".")[-2:]): table.id for table in tables.values()}
+    for unique_id, node in project.nodes.items():
+        is_foreign = node.tables and package(unique_id) != project.name
+        place = node.relation or (node.tables[0][1].split(".")[-2:] if is_foreign else ())
+        if project.is_ephemeral(unique_id):
+            ids.pop(unique_id, None)  # any table is from before it became ephemeral
+        elif unique_id not in ids and (id := by_place.get(tuple(map(str.lower, place)))):
+            ids[unique_id] = id
+    return ids
 
 
-def _is_foreign(node: Node, project: Project) -> bool:
-    return bool(node.tables) and package(node.unique_id) != project.name
-
-
-def _with_held_back(tables: dict[str, Table], project: Project, skipped: Skipped) -> dict[str, Table]:
-    ids = {table.node: table.id for table in built_last(tables.values())}
-    datasets = {unique_id for unique_id in project.nodes if not project.is_ephemeral(unique_id)}
-    parents = {unique_id: sorted(project.upstream(unique_id) & datasets) for unique_id in datasets}
-    causes = {table.node for table in tables.values() if table.status in NOT_BUILT or table.recovered_at}
-    causes |= project.nodes.keys() & skipped.keys()
-    children: dict[str, list[str]] = {}
-    for unique_id in datasets:
-        for parent in parents[unique_id]:
-            children.setdefault(parent, []).append(unique_id)
-    held_back = closure(filter(None, causes), lambda unique_id: children.get(unique_id, ())) & datasets
-    missing = held_back - ids.keys()
-    missing |= {parent for unique_id in missing for parent in parents[unique_id] if parent not in ids}
-    ids |= {unique_id: unique_id for unique_id in missing}
-    tables = tables | {unique_id: _without_events(unique_id, project) for unique_id in sorted(missing)}
-    for unique_id in held_back:
-        table = tables[ids[unique_id]]
-        edges = table.parents or tuple(ids[parent] for parent in parents[unique_id] if parent in ids)
-        table = replace(table, parents=edges)
-        if unique_id in skipped:
-            table = replace(table, status=Status.SKIPPED, skipped_for=skipped[unique_id], error=None)
-        tables[table.id] = table
-    return tables
+def _not_built(skip: Skip, tables: Mapping[str, Table], latest_id: str) -> Iterator[Table]:
+    entry, table = skip.entry, tables.get(skip.table or "") or tables[latest_id]
+    if entry.error:
+        readers = (each for each in tables.values() if entry.unique_id in each.ephemeral_models)
+        if table.kind == "ephemeral" and not any(each.built_at and each.built_at > skip.at for each in readers):
+            yield replace(table, status=Status.FAILED, error=entry.error)
+    elif table.status is Status.FAILED or (table.namespace and skip.table and table.id != skip.table):
+        return  # it has not run since it failed, or this is another tenant's table
+    elif not entry.is_missing:
+        yield replace(table, status=Status.SKIPPED, skipped_for=entry.cause, error=None)
+    elif table.definition:
+        yield replace(table, status=Status.MISSING, skipped_for=entry.cause, error=None)
 
 
 def _as_declared(table: Table, project: Project) -> Table:
     """The manifest is newer than a table's own events."""
-    if not (node := project.nodes.get(table.node or "")):
+    node = project.nodes.get(table.node or "")
+    if not node or (project.is_ephemeral(node.unique_id) and table.namespace):
         is_deleted = table.project == project.name and table.node not in project.left_out
         return replace(table, status=None, error=None, recovered_at=None) if is_deleted else table
     return replace(
@@ -82,7 +81,31 @@ def _as_declared(table: Table, project: Project) -> Table:
     )
 
 
-def _without_events(unique_id: str, project: Project) -> Table:
+def _with_tags(table: Table, node: Node) -> Table:
+    """Add what YAML has said of it since it was last built."""
+    if not (node.tags or node.column_tags or node.struct_fields):
+        return table
+    by_column = {name.strip('"').lower(): tags for name, tags in node.column_tags.items()}
+    columns = (
+        replace(
+            column,
+            tags=_joined(column.tags, by_column.get(column.name.lower(), ())),
+            fields=tuple(each for each in node.struct_fields if each.lower().startswith(f"{column.name.lower()}.")),
+        )
+        for column in table.columns
+    )
+    own = [tag_text(tag.key, tag.value) for tag in node.tags if tag.value != "false"]
+    return replace(table, tags=_joined(table.tags, own), columns=tuple(columns))
+
+
+def _joined(tags: tuple[str, ...], more: Iterable[str]) -> tuple[str, ...]:
+    """The list of release 0.1.0 has only each tag's key."""
+    keys = {tag.partition(": ")[0] for tag in tags}
+    return tuple(dict.fromkeys((*tags, *(tag for tag in more if tag not in keys))))
+
+
+def _without_events(node: Node) -> Table:
     """It has no namespace, since no table is known to exist."""
-    kind = project.nodes[unique_id].materialized or unique_id.partition(".")[0]
-    return Table(unique_id, label_of(unique_id), label_of(unique_id), kind, "", unique_id)
+    label, kind = label_of(node.unique_id), node.materialized or node.unique_id.partition(".")[0]
+    # The lineage of an ephemeral model's columns is in that of its readers.
+    return Table(node.unique_id, label, label, kind, "", node.unique_id, has_column_lineage=kind == "ephemeral")

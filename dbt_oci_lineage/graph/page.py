@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from string import Template
 
@@ -13,7 +14,8 @@ from dbt_oci_lineage.graph.model import Edge, Graph, Table
 _SCRIPTS = ("model.js", "matches.js", "layout.js", "elements.js", "panel.js", "search.js", "keyboard.js", "view.js")
 
 
-def html(graph: Graph) -> str:
+def html(graph: Graph, expressions_of: Callable[[Table, str], Sequence[tuple[str, str | None]]]) -> str:
+    """`expressions_of` gives the expressions that make a column, each with its file."""
     assets = files("dbt_oci_lineage.graph") / "assets"
     script = "\n".join((assets / name).read_text("utf-8") for name in _SCRIPTS)
     # Long ids would be most of the page, so each table goes by a number.
@@ -27,6 +29,12 @@ def html(graph: Graph) -> str:
         },
         "owners": {key: graph.owners_of(reader) for key, (reader, _) in graph.readers.items()},
         "errors": graph.errors,
+        "projects": [{"name": each.name, "target": each.target, "at": each.at} for each in graph.projects],
+        "expressions": {
+            numbers[id]: {column.name: expressions_of(table, column.name) for column in computed}
+            for id, table in graph.tables.items()
+            if (computed := [c for c in table.columns if {edge.kind for edge in c.origins} != {"IDENTITY"}])
+        },
     }
     data = msgspec.json.encode(content).decode()
     return Template((assets / "page.html").read_text("utf-8")).substitute(

@@ -17,9 +17,18 @@ from dbt_oci_lineage.events.facets import OLDER_ROWS
 from dbt_oci_lineage.events.facts import JobType
 from dbt_oci_lineage.events.project import ProjectFacet, Reader
 from dbt_oci_lineage.events.recoveries import Recoveries
+from dbt_oci_lineage.graph import explicit
 from dbt_oci_lineage.graph.checks import CheckReader
 from dbt_oci_lineage.graph.errors import ErrorReader
-from dbt_oci_lineage.graph.facets import ColumnLineage, Facets, InputField, Transformation, as_exposure, typed
+from dbt_oci_lineage.graph.facets import (
+    ColumnLineage,
+    ExplicitLineage,
+    Facets,
+    InputField,
+    Transformation,
+    as_exposure,
+    typed,
+)
 from dbt_oci_lineage.graph.labels import labels
 from dbt_oci_lineage.graph.model import (
     NOT_BUILT,
@@ -32,7 +41,7 @@ from dbt_oci_lineage.graph.model import (
     Status,
     Table,
 )
-from dbt_oci_lineage.graph.not_run import with_what_did_not_run
+from dbt_oci_lineage.graph.not_run import Skip, with_every_node
 from dbt_oci_lineage.graph.states import troubles
 from dbt_oci_lineage.graph.tables import TableReader
 from dbt_oci_lineage.util.enums import EventType
@@ -77,6 +86,8 @@ class _Write(Struct, frozen=True):
     lineage: _Origins | None = None
     was_analysed: bool = False  # so with no lineage, no column has an origin
     has_completed: bool = False
+    is_whole: bool = False  # no facet of it was omitted
+    failed_on_all_rows: bool = False  # which a run on a few rows does not mend
 
     def is_replaced_by(self, other: "_Write") -> bool:
         """Whether this job failed, and then went on under the other's name. Two writers read different tables."""
@@ -93,17 +104,20 @@ class _Reader:
         self._projects: dict[str, Project] = {}
         self._started_at: dict[str, datetime] = {}  # of invocations, by run id
         self._parsed_at: dict[str, datetime] = {}  # by project: when the invocation that describes it started
-        self._skipped: dict[str, str | None] = {}  # nodes, each with its cause
+        self._skips: dict[str, Skip] = {}  # by node
         # A run may name its datasets in any of its events.
         self._run_inputs: dict[str, dict[str, None]] = defaultdict(dict)
         self._run_outputs: dict[str, dict[str, Dataset]] = defaultdict(dict)
+        self._run_lineage: dict[str, ExplicitLineage] = {}
 
     def note(self, event: RunEvent) -> None:
         job, run = typed(event.job.facets), typed(event.run.facets)
         inputs, outputs = self._run_inputs[event.run.run_id], self._run_outputs[event.run.run_id]
         inputs |= dict.fromkeys(self._described.note_input(dataset, event) for dataset in event.inputs)
         facets_of: dict[str, Facets] = {}  # decoding column lineage is most of the work, so it is done once
-        for dataset in event.outputs:
+        if job.lineage:
+            self._run_lineage[event.run.run_id] = job.lineage
+        for dataset in (*event.outputs, *explicit.outputs_of(job.lineage)):
             facets = typed(dataset.facets)
             id = self._described.note(dataset, facets, event, is_output=True)
             if id in outputs:
@@ -125,7 +139,7 @@ class _Reader:
         if event.is_ours and event.facts.is_invocation:
             started_at = self._started_at.setdefault(event.run.run_id, event.event_time)
             if run.project:
-                self._note_project(event.facts.project or "", run.project, started_at)
+                self._note_project(event, run.project, started_at)
 
     def graph(self) -> Graph:
         lineages = [(id, w.lineage) for id, writes in self._writes.items() for w in writes.values() if w.lineage]
@@ -142,23 +156,34 @@ class _Reader:
         spellings = {id: {column.name for column in table.columns} for id, table in self._tables.items()}
         tables = {id: self._whole(table, spellings, bool(lineages)) for id, table in self._tables.items()}
         projects = tuple(self._projects.values())
-        tables = with_what_did_not_run(tables, projects, self._skipped)
+        for project in projects:
+            tables = with_every_node(tables, project, self._skips)
+        ephemeral = {id: tables.pop(id) for id in list(tables) if tables[id].kind == "ephemeral"}
         named = labels(tables.values())
         tables = {
             id: replace(t, label=named[id], checks=self._checks.of(t, self._projects)) for id, t in tables.items()
         }
-        graph = Graph(tables, projects, self._errors.before_any_node, tuple(self._errors.errors()))
-        return dataclasses.replace(graph, troubles=troubles(graph))
+        ephemeral = {id: replace(t, checks=self._checks.of(t, self._projects)) for id, t in ephemeral.items()}
+        errors = tuple(self._errors.errors(self._projects))
+        graph = Graph(tables, projects, self._errors.before_any_node, errors, ephemeral=ephemeral)
+        unwell = [id for id, each in ephemeral.items() if each.status or any(c.has_failed for c in each.checks)]
+        return dataclasses.replace(graph, troubles=troubles(graph.with_ephemeral(unwell)))
 
     def _note_recovery(self, id: str, at: datetime) -> None:
         table = self._tables[id]
         self._tables[id] = replace(table, recovered_at=max(at, table.recovered_at or at))
 
-    def _note_project(self, name: str, facet: ProjectFacet, started_at: datetime) -> None:
+    def _note_project(self, event: RunEvent, facet: ProjectFacet, started_at: datetime) -> None:
+        name, nodes = event.facts.project or "", {node.unique_id: node for node in facet.nodes}
         for skipped in facet.skipped:
-            self._skipped[skipped.unique_id] = skipped.cause
             if skipped.unique_id.startswith(("test.", "unit_test.")):
-                self._checks.note_skipped(skipped, name)
+                self._checks.note_skipped(skipped, name, event.event_time)
+            elif node := nodes.get(skipped.unique_id):
+                has_table = node.tables and node.materialized != "ephemeral"
+                table = self._described.id(Dataset(*node.tables[0])) if has_table else None
+                was = self._skips.get(node.unique_id)
+                reads_all_rows = event.facts.reads_all_rows or bool(was and was.reads_all_rows)
+                self._skips[node.unique_id] = Skip(skipped, table, event.event_time, reads_all_rows)
         parsed_at = self._parsed_at.get(name, started_at)
         if started_at < parsed_at and not is_future(parsed_at):  # a build of an older commit has ended late
             return
@@ -166,13 +191,15 @@ class _Reader:
         self._projects.pop(name, None)
         self._projects[name] = Project(
             name=name,
-            nodes={node.unique_id: node for node in facet.nodes},
+            nodes=nodes,
             exposures=_by_node(facet.readers),
             left_out=facet.left_out,
             code_readers=_by_node(facet.code_readers),
             has_places=facet.version > 1,
             checks=facet.checks,
             exposure_owners=facet.exposure_owners,
+            target=event.facts.target,
+            at=event.event_time,
         )
 
     def _write(
@@ -184,20 +211,33 @@ class _Reader:
         write = self._writes[id].get(key) or _Write(status, event.event_time, event.event_time)
         table = self._tables[id]
         code = job.sql.query or job.source_code.source_code
-        if event.facts.did_run:  # a description from `sync` does not fix a failure
-            write = replace(write, status=status, at=event.event_time, error=run.error_message.message)
-            self._skipped.pop(node or "", None)
-        if event.facts.did_run or write.status is Status.BUILT:
+        # Neither a description from `sync` nor a success on a few rows mends a failure.
+        reads_all_rows = event.facts.reads_all_rows
+        if event.facts.did_run and (reads_all_rows or status is not Status.BUILT or not write.failed_on_all_rows):
+            failed_on_all_rows = status in NOT_BUILT and (reads_all_rows or write.failed_on_all_rows)
+            write = replace(write, status=status, at=event.event_time, failed_on_all_rows=failed_on_all_rows)
+            write = replace(write, error=run.error_message.error)
+        if (skip := self._skips.get(node or "")) and skip.table in (None, id):
+            has_run = event.facts.did_run and (reads_all_rows or status in NOT_BUILT or not skip.reads_all_rows)
+            if has_run or (skip.entry.is_missing and status is Status.BUILT):
+                del self._skips[node or ""]
+        if write.at == event.event_time or write.status is Status.BUILT:
             write = replace(write, sql=code or (write.sql if status is Status.RUNNING else None))
         if status is Status.BUILT or not write.has_completed:
+            feeds = explicit.feeds_of(dataset, facets.lineage, self._run_lineage.get(event.run.run_id))
+            lineage = feeds.columns or facets.column_lineage
+            inputs: Iterable[str] = self._run_inputs[event.run.run_id]
+            if feeds.inputs is not None:
+                inputs = dict.fromkeys(self._described.note_input(each, event) for each in feeds.inputs)
             older = {self._described.id(each) for each in event.inputs if each.name in (run.own.older_inputs or ())}
-            parents = tuple(parent for parent in self._run_inputs[event.run.run_id] if parent not in (id, *older))
+            parents = tuple(parent for parent in inputs if parent not in (id, *older))
             is_built = status is Status.BUILT
             was_analysed = bool(is_built and event.is_ours and job.sql.query and not run.extraction_error)
             write = replace(
                 write,
                 parents=parents,
-                lineage=facets.column_lineage and self._origins(facets.column_lineage),
+                lineage=lineage and self._origins(lineage),
+                is_whole=event.facts.command is not None,
                 was_analysed=was_analysed,
                 has_completed=is_built,
             )
@@ -210,7 +250,7 @@ class _Reader:
             table = replace(table, definition=_definition(event, job, run, facets))
         if status is Status.BUILT and event.facts.did_run and (node or _BUILD not in self._writes[id]):
             rows = typed(dataset.output_facets).output_statistics.row_count
-            table = replace(table, built_at=event.event_time, rows=rows)
+            table = replace(table, built_at=event.event_time if reads_all_rows else None, rows=rows)
         self._writes[id][key], self._tables[id] = write, table
         for name, other in list(self._writes[id].items()):
             # A hook that writes a model's table does not fix that model.
@@ -256,8 +296,9 @@ class _Reader:
         for name, of_column in chain(*(lineage.by_column.items() for lineage in lineages)):
             origins[spelled(table.id, name)] += of_column
         parents = tuple(dict.fromkeys(parent for write in writes for parent in write.parents))
-        # With no lineage at all, `omit_facets` may be the reason that a model has none.
-        is_constant = has_any_lineage and all(self._tables[id].has_schema for id in (table.id, *parents))
+        # Under release 0.1.0, `omit_facets` may be the reason that no model has any lineage.
+        is_constant = has_any_lineage or all(write.is_whole for write in writes)
+        is_constant = is_constant and all(self._tables[id].has_schema for id in (table.id, *parents))
         columns = [replace(column, origins=edges(origins[column.name])) for column in table.columns]
         if older := {name: kept for lineage in lineages for name, kept in lineage.older.items()}:
             columns = [replace(column, older_origins=edges(older.get(column.name, ()))) for column in columns]

@@ -45,8 +45,14 @@ class _Sheet:
         self._uses: dict[ColumnId, list[str]] = defaultdict(list)
         self._inherited: dict[ColumnId, set[str]] = {}
         self._held: dict[ColumnId, set[str]] = {}  # a column's own tags, its table's, and the inherited ones
-        for id in graph.parents_first():
-            self._note(graph.tables[id])
+        tables = [graph.tables[id] for id in graph.parents_first()]
+        for table in tables:
+            self._note_uses(table)
+        pending = dict.fromkeys(table.id for table in tables)  # a table may feed itself, or one above it
+        while pending:
+            del pending[id := next(iter(pending))]
+            if self._inherit(graph.tables[id]):
+                pending |= dict.fromkeys((id, *graph.children[id]))
 
     def rows(self, table: Table) -> Iterator[tuple[str, ...]]:
         state = state_of(self._graph, table) or _UNKNOWN
@@ -74,18 +80,25 @@ class _Sheet:
                 state,
             )
 
-    def _note(self, table: Table) -> None:
+    def _note_uses(self, table: Table) -> None:
         for edge in table.influences:
             self._uses[edge.table, edge.column].append(f"{table.name} (its rows)")
-        unsure = set() if table.has_column_lineage else self._perhaps_held_by(table)
+        for column in table.columns:
+            for edge in column.origins:
+                self._uses[edge.table, edge.column].append(f"{table.name}.{column.name}")
+
+    def _inherit(self, table: Table) -> bool:
+        """Return whether any of its columns now holds more tags."""
+        unsure, has_more = set() if table.has_column_lineage else self._perhaps_held_by(table), False
         for column in table.columns or [Column("")]:
             inherited = set(unsure)
             for edge in column.origins:
-                self._uses[edge.table, edge.column].append(f"{table.name}.{column.name}")
                 if edge.is_direct and not edge.is_masked:
                     inherited.update(self._held.get((edge.table, edge.column), ()))
-            self._inherited[table.id, column.name] = inherited
-            self._held[table.id, column.name] = inherited.union(_tags(table, column))
+            held = inherited.union(_tags(table, column))
+            has_more |= held != self._held.get((table.id, column.name), set())
+            self._inherited[table.id, column.name], self._held[table.id, column.name] = inherited, held
+        return has_more
 
     def _perhaps_held_by(self, table: Table) -> set[str]:
         """With no column lineage, any of its columns may hold any value of its parents."""

@@ -9,6 +9,7 @@ HAPPENED = {
     State.FAILED: "failed",
     State.STOPPED: "was stopped",
     State.SKIPPED: "was skipped",
+    State.MISSING: "is missing from the warehouse",
     State.FAILING: "has a failing test",
     State.LATE: "is late",
 }
@@ -57,6 +58,8 @@ class _Judge:
             self._last_fixed[table.id] = max(fixes)
 
         own = self._own(table, stale)
+        if table.kind == "ephemeral" and not own:  # it has no rows to be stale
+            return _failing(table)
         if own:
             message = f"{table.label} {HAPPENED[own.state]}."
             if own.root != table.id or own.cause != _name(table):
@@ -95,6 +98,9 @@ class _Judge:
             return trouble(State.FAILED, table.error or "Its latest run failed, and gave no error.")
         if table.status is Status.STOPPED:
             return trouble(State.STOPPED, "Its latest run was stopped.")
+        if table.status is Status.MISSING:
+            how = f"dbt dropped it when it rebuilt {label_of(table.skipped_for)}." if table.skipped_for else ""
+            return trouble(State.MISSING, how or "`dbt-oci sync` did not find it.")
         if table.status is Status.SKIPPED:
             if cause := table.skipped_for:
                 root = self._places.get(cause, table)

@@ -64,19 +64,28 @@ def reach(
 
     while pending:
         parent = pending.popleft()
-        for child in (graph.tables[id] for id in graph.children[parent] if id != table.id and id not in spared):
+        # A table may read itself, as through `{{ this }}`.
+        for child in map(graph.tables.__getitem__, (parent, *graph.children[parent])):
+            if child.id in spared or (child.id == table.id and not column):
+                continue
             before = len(columns[child.id]), whole.get(child.id)
             changed = (c for c in child.columns if any(is_changed(edge.table, edge.column) for edge in c.origins))
             columns[child.id] |= {c.name.lower() for c in changed}
-            if whole.get(parent) is ROWS or any(is_changed(edge.table, edge.column) for edge in child.influences):
+            influences = (edge for edge in child.influences if edge.table != child.id)
+            is_below = child.id not in (parent, table.id)
+            if is_below and (whole.get(parent) is ROWS or any(is_changed(e.table, e.column) for e in influences)):
                 whole[child.id] = ROWS
-            elif whole.get(parent) is UNKNOWN or not child.has_column_lineage:
+            elif is_below and (whole.get(parent) is UNKNOWN or not child.has_column_lineage):
                 whole.setdefault(child.id, UNKNOWN)
             if (len(columns[child.id]), whole.get(child.id)) != before:
                 order[child.id] = None
                 pending.append(child.id)
     reached = [graph.tables[id] for id in order]
     uses = [Use(t, tuple(c.name for c in t.columns if is_changed(t.id, c.name)), whole.get(t.id)) for t in reached[1:]]
+    if column and (
+        own := tuple(c.name for c in table.columns if c.name.lower() in columns[table.id] - {column.lower()})
+    ):
+        uses.insert(0, Use(table, own, None))
     uses = [*(Use(graph.tables[id], (), SQL) for id in named_by if id not in order), *uses]
     readers = {
         reader.unique_id or reader: reader

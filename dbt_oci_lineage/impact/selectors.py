@@ -1,6 +1,7 @@
 """The ways in which dbt's selectors name one node."""
 
 import re
+from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from dbt_oci_lineage.events.project import Node
@@ -31,15 +32,21 @@ def plain_name(graph: Graph, given: str) -> str:
     return found[0] if found else name
 
 
-def selector(unique_id: str) -> str:
-    """What `dbt --select` takes for this node."""
-    kind = unique_id.partition(".")[0]
+def selector(graph: Graph, project: str, unique_id: str) -> str:
+    """Return what `dbt --select` takes for this node alone."""
+    listed = graph.project(project)
+    nodes, kind = listed.nodes if listed else {}, unique_id.partition(".")[0]
     if kind == "source":
-        return f"source:{label_of(unique_id)}"
-    return name_of(unique_id) if kind in ("test", "unit_test") else label_of(unique_id)
+        is_shared = len(_sources(nodes, label_of(unique_id))) > 1
+        return f"source:{unique_id.partition('.')[2] if is_shared else label_of(unique_id)}"
+    if kind not in ("test", "unit_test"):
+        return (unique_id in nodes and nodes[unique_id].selector) or label_of(unique_id)
+    name = name_of(unique_id)
+    is_shared = any(name in (*id.split(".")[1:3], *PurePosixPath(node.file).parts) for id, node in nodes.items())
+    return f"{name},resource_type:{kind}" if is_shared else name
 
 
-def _sources(nodes: dict[str, Node], value: str) -> list[str]:
+def _sources(nodes: Mapping[str, Node], value: str) -> list[str]:
     """By `source`, `source.table` or `package.source.table`."""
     found = []
     for id in (id for id in nodes if id.startswith("source.")):

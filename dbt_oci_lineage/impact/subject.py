@@ -5,7 +5,7 @@ from collections import deque
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dbt_oci_lineage.graph.model import Exposure, Graph, Table, label_of
+from dbt_oci_lineage.graph.model import Exposure, Graph, Table
 from dbt_oci_lineage.impact.selectors import plain_name
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import nearest
@@ -49,6 +49,10 @@ def _table_or_column(graph: Graph, given: str) -> Subject:
     holders = [(table, column) for table_name, column in splits for table in _called(graph, table_name)]
     for table, wanted in holders:
         choices += [Subject(graph, table, c.name) for c in table.columns if c.name.lower() == wanted.lower()]
+    for table, wanted in [] if choices else holders:  # a field of a struct goes by its column
+        choices += [
+            Subject(graph, table, c.name) for c in table.columns if wanted.lower().startswith(f"{c.name.lower()}.")
+        ]
     if len(choices) == 1:
         return choices[0]
     if choices:
@@ -79,18 +83,9 @@ def _full_name(choice: Subject) -> str:
 
 
 def _ephemeral(graph: Graph, name: str) -> Subject | None:
-    for project in reversed(graph.projects):
-        for unique_id in filter(project.is_ephemeral, project.nodes):
-            itself = Table(unique_id, label_of(unique_id), label_of(unique_id), "ephemeral", "", unique_id)
-            if itself.is_called(name):
-                above = project.upstream(unique_id)
-                parents = tuple(id for id, table in graph.tables.items() if table.node in above)
-                itself = replace(itself, parents=parents, file=project.nodes[unique_id].file)
-                tables = {
-                    id: replace(t, parents=(*t.parents, unique_id)) if unique_id in t.ephemeral_models else t
-                    for id, t in graph.tables.items()
-                }
-                return Subject(graph.with_tables(tables | {unique_id: itself}), itself)
+    for unique_id, model in graph.ephemeral.items():
+        if model.is_called(name):
+            return Subject(graph.with_ephemeral([unique_id]), replace(model, has_column_lineage=False))
     return None
 
 

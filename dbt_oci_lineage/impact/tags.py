@@ -60,7 +60,8 @@ def spread(graph: Graph, tag: str) -> Spread:
 def followed(graph: Graph, tagged: Held) -> Held:
     found, pending = dict(tagged), deque(tagged)
     while pending:
-        for child in map(graph.tables.__getitem__, graph.children[pending.popleft()]):
+        id = pending.popleft()
+        for child in map(graph.tables.__getitem__, (id, *graph.children[id])):  # a table may read itself
             held = found.get(child.id, {})
             if stronger := {name: how for name, how in reached(child, found).items() if how > held.get(name, 0)}:
                 found[child.id] = held | stronger
@@ -101,7 +102,6 @@ def reached(table: Table, found: Held) -> dict[str | None, How]:
 
     strengths: dict[str | None, int] = {c.name: max(map(through, c.origins), default=0) for c in table.columns}
     if not table.has_column_lineage:
-        strengths[None] = min(
-            How.UNKNOWN, max(how for parent in table.parents for how in found.get(parent, {}).values())
-        )
+        above = (how for parent in table.parents for how in found.get(parent, {}).values())
+        strengths[None] = min(How.UNKNOWN, max(above, default=0))
     return {name: How(strength) for name, strength in strengths.items() if strength}

@@ -11,7 +11,7 @@ from openlineage.client.facet_v2 import tags_run
 from dbt_oci_lineage.dbt.model import Manifest, Node, NodeResult, Outcome, ResourceType
 from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent, masked, table_facts, without_datasets
 from dbt_oci_lineage.events.facets import LIFECYCLE_FACET, OWN_FACET, Json, section
-from dbt_oci_lineage.events.facts import JobFacts, JobType, PublishedJob, nodes_in, tags_in
+from dbt_oci_lineage.events.facts import JobFacts, JobType, Place, PublishedJob, nodes_in, tags_in
 from dbt_oci_lineage.lineage.analyzer import Model
 from dbt_oci_lineage.lineage.builds import Build
 from dbt_oci_lineage.lineage.facets import dataset
@@ -65,6 +65,8 @@ class EventBuilder:
             project=invocation.project_name,
             target=invocation.target,
             did_run=did_run,
+            command=invocation.command,
+            reads_all_rows=invocation.reads_all_rows,
             parent_run=identity.run_id(),
             warehouse=namer.warehouse_name,
         )
@@ -101,7 +103,7 @@ class EventBuilder:
             older = dict.fromkeys(use.table for use in uses.all() if use.table not in current)
             tables = (*current, *older)
             if older:
-                results[OWN_FACET] = self._run_facets[OWN_FACET] | {"olderInputs": [each.name for each in older]}
+                results[OWN_FACET] = {"olderInputs": [each.name for each in older]}
         events = self._events(run, self._datasets(tables, build.columns.get), outputs, results)
         traced = len(lineage["fields"]) if lineage else 0
         untyped = None if build.is_reported else sum(column.type is None for column in columns or ())
@@ -134,8 +136,8 @@ class EventBuilder:
             inputs[0] = replace(inputs[0], input_facets={"dataQualityAssertions": found})
         stored = [self._namer.of(test) for test, result in checks if _stored_failures(test, result)]
         results = of_results(run, self._namer.namespace, None) | {"test": executions(checks)}
-        if broken := broken_tests(checks):
-            results[OWN_FACET] = self._run_facets[OWN_FACET] | {"brokenTests": broken}
+        tested = node.parents[0] if node.kind is ResourceType.UNIT_TEST and node.parents else node.tested_node
+        results[OWN_FACET] = present({"brokenTests": broken_tests(checks) or None, "testedNode": tested})
         return JobEvents(run, self._events(run, inputs, self._datasets(stored, columns_of), results))
 
     def of_retired(self, job: PublishedJob, is_dropped: bool, at: datetime) -> tuple[RunEvent, RunEvent]:
@@ -168,11 +170,11 @@ class EventBuilder:
         self, run: JobRun, inputs: Datasets, outputs: Datasets, results: Json, writes: str | None = None
     ) -> tuple[RunEvent, ...]:
         of_run = self._run_facets | {"parent": self._parent, "tags": tags_facet(tags_run.TagsRunFacet, run.job.node)}
-        if writes:
-            of_run[OWN_FACET] = of_run[OWN_FACET] | {"writes": writes}
-        of_job = present(job_facets.of_job(run.job, self._invocation, self._checkout))
-        facts = replace(self._facts, kind=run.job.kind, writes=writes)
         node = run.job.node
+        place = Place(self._namer.database_of(node), node.place_hash) if node.place_hash else None
+        of_run[OWN_FACET] = of_run[OWN_FACET] | present({"writes": writes, "place": place and place._asdict()})
+        of_job = present(job_facets.of_job(run.job, self._invocation, self._checkout))
+        facts = replace(self._facts, kind=run.job.kind, writes=writes, place=place)
         if node.file or run.job.kind is not JobType.OPERATION:  # a macro is not a node
             relation = node.relation.database, node.relation.schema, node.relation.identifier
             facts = replace(facts, node=node.unique_id, relation=relation)
@@ -182,7 +184,9 @@ class EventBuilder:
         started_at, ended_at = min(r.started_at for r in run.results), max(r.ended_at for r in run.results)
         start = _event(EventType.START, started_at, started, job, facts, _names(inputs), _names(outputs))
 
-        ended = replace(started, facets=present(of_run | results))
+        ended = replace(
+            started, facets=present(of_run | results | {OWN_FACET: of_run[OWN_FACET] | results.get(OWN_FACET, {})})
+        )
         job = replace(job, facets=of_job | job_facets.of_code(run, self._invocation))
         written = [] if run.job.builds and run.outcome is not Outcome.COMPLETE else outputs
         if run.job.kind is JobType.TEST:

@@ -80,6 +80,9 @@ class DatasetNamer:
         """One target's name may lead to several warehouses, as through `env_var`."""
         return f"{self.namespace}/{self._service or self.default_database}"
 
+    def database_of(self, node: Node) -> str:
+        return self._service or node.relation.database or ""
+
     def of(self, node: Node) -> Table:
         """A source that points at a model is that model's table."""
         if node.unique_id not in self._declared:

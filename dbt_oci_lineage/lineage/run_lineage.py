@@ -1,6 +1,7 @@
 """One invocation's lineage, from node results to events. It knows neither their source nor their sinks."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 
@@ -17,7 +18,7 @@ from dbt_oci_lineage.lineage.builds import Build, BuildTracer, Untraceable
 from dbt_oci_lineage.lineage.cache import Cache
 from dbt_oci_lineage.lineage.earlier import EarlierBuilds, EarlierLineage
 from dbt_oci_lineage.lineage.event_builder import EventBuilder, JobEvents
-from dbt_oci_lineage.lineage.facets.project import nodes_of, project
+from dbt_oci_lineage.lineage.facets.project import nodes_of, not_built, project
 from dbt_oci_lineage.lineage.facets.run import of_error
 from dbt_oci_lineage.lineage.jobs import Identity, JobRun, JobRunCollector, identify
 from dbt_oci_lineage.lineage.naming import DatasetNamer, Table
@@ -26,6 +27,7 @@ from dbt_oci_lineage.lineage.schemas import Columns, ColumnsOf, SchemaResolver
 from dbt_oci_lineage.lineage.sql.pool import AnalysisPool
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.errors import HOW_TO_DEBUG
+from dbt_oci_lineage.util.reach import closure
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +47,7 @@ class RunLineage:
     did_run = True
 
     def __init__(self, context: RunContext, parent: Identity | None, pool: AnalysisPool, cache: Cache) -> None:
+        context = _with_hashes(context, cache)
         invocation, manifest = context.invocation, context.manifest
         self.context, self._pool, self._cache = context, pool, cache
         self.identity = identify(invocation, context.job_name, context.selection, parent, self.verb)
@@ -55,6 +58,7 @@ class RunLineage:
         self.earlier = EarlierBuilds()
         self._early_builds: dict[str, Build] = {}
         self._sent_early: set[str] = set()
+        self._missing: dict[str, str | None] = {}  # nodes whose tables the warehouse lacks, each with the cause
         self._named: set[RelationName] = set()  # by any job so far
         self._declared: set[RelationName] = set()  # of those, the ones that the observer looks up unasked
 
@@ -91,11 +95,10 @@ class RunLineage:
         return self._events.of_invocation(EventType.START, self.context.invocation.started_at, {})
 
     def end(self, ending: Ending) -> RunEvent:
-        skipped, failures = self._collector.skipped, self._collector.failures
-        facets = of_error(ending.error) | {
-            PROJECT_FACET: project(self.context.manifest, self._namer, skipped, failures)
-        }
-        return self._events.of_invocation(EventType(ending.outcome), ending.at, facets, skipped)
+        manifest, failures = self.context.manifest, self._collector.failures
+        skipped = not_built(manifest, self._collector.skipped, failures, self._missing)
+        facets = of_error(ending.error) | {PROJECT_FACET: project(manifest, self._namer, skipped, failures)}
+        return self._events.of_invocation(EventType(ending.outcome), ending.at, facets, (s.unique_id for s in skipped))
 
     def collect(self, results: Iterable[NodeResult]) -> list[JobRun]:
         """The runs that these results complete."""
@@ -108,8 +111,25 @@ class RunLineage:
         return self._jobs(runs, self._inferring, self._early_builds)
 
     def undeclared_tables(self) -> set[RelationName]:
-        """Those that the SQL so far names without `ref` or `source`."""
-        return self._named - self._declared
+        """Those that the SQL so far names without `ref` or `source`, and the views that dbt may have dropped."""
+        views = (self._namer.of(self.context.manifest.nodes[id]).stored[:3] for id in self._views_at_risk())
+        return {*self._named, *views} - self._declared
+
+    def _views_at_risk(self) -> dict[str, str]:
+        """Find the views that did not run, each with the table above it that did. dbt may drop them with it."""
+        if not (self.did_run and self._namer.warehouse.drops_views):
+            return {}
+        manifest, views_on = self.context.manifest, defaultdict(list)
+        for view in (node for node in manifest.nodes.values() if node.materialized in ("view", "materialized_view")):
+            for parent in manifest.ancestors(view):
+                views_on[parent.unique_id].append(view.unique_id)
+        built = {run.job.node.unique_id for run in self._collector.runs() if run.job.builds}
+        return {
+            view: id
+            for id in sorted(built)
+            for view in closure(views_on[id], views_on.__getitem__)
+            if view not in built
+        }
 
     def final_jobs(self, columns: WarehouseColumns) -> Iterator[JobEvents]:
         # `send-events` after a wrapped run must not replace that run's exact columns with inferred ones.
@@ -119,6 +139,11 @@ class RunLineage:
         if cached:
             known = WarehouseColumns(dict(cached.relations), resolved=cached.resolved, views=cached.views)
         tracer = self._tracer(known, runs)
+        absent = {name for name, table in columns.resolved if name != table}
+        for view, table in self._views_at_risk().items():
+            own = self._namer.of(self.context.manifest.nodes[view])
+            if own.stored[:3] in absent or (own.stored[:3] in self._declared and tracer.schemas.lacks(own)):
+                self._missing[view] = table
         builds: dict[str, Build] = {}
         yield from self._jobs([run for run in runs if run.job.name not in self._sent_early], tracer, builds)
         if (columns.relations or columns.resolved) and columns.at is None:
@@ -188,6 +213,19 @@ class RunLineage:
                 written += Renames(self._collector.runs(), analyzer).written(run, columns_of)
             return self._events.of_statements(run, written, analysis, columns_of)
         return self._events.of_checks(run, analyzer.tables_checked(run), columns_of)
+
+
+def _with_hashes(context: RunContext, cache: Cache) -> RunContext:
+    """Only the observer can hash nodes, so `send-events` after a wrapped run takes that run's hashes."""
+    key, nodes = f"hashes of {context.invocation.id}", context.manifest.nodes
+    if hashes := {id: (node.code_hash, node.place_hash) for id, node in nodes.items() if node.code_hash}:
+        cache.put({key: hashes})
+        return context
+    stored = cache.get(key, dict[str, tuple[str, str | None]]) or {}
+    hashed = {
+        id: replace(nodes[id], code_hash=code, place_hash=place) for id, (code, place) in stored.items() if id in nodes
+    }
+    return replace(context, manifest=replace(context.manifest, nodes={**nodes, **hashed}))
 
 
 def _noting(named: set[Table], columns_of: ColumnsOf, table: Table) -> Columns | None:

@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 from dbt_oci_lineage.dbt.model import ResourceType, WarehouseColumns
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facts import PublishedJob, RelationParts
+from dbt_oci_lineage.lineage.builds import BUILT_IN
 from dbt_oci_lineage.lineage.event_builder import JobEvents
 from dbt_oci_lineage.lineage.run_lineage import RunLineage
 
@@ -30,6 +31,8 @@ class SyncLineage(RunLineage):
                 yield job.without(unbuilt) if unbuilt else job
             elif not columns.fault:  # a fault is reported in its place
                 self.not_run["not in the warehouse"] += 1
+                if node.materialized in BUILT_IN:
+                    self._missing[node.unique_id] = None
 
     def retired(self, job: PublishedJob) -> tuple[RunEvent, RunEvent]:
         return self._events.of_retired(job, job.node.relation in self._dropped, datetime.now(timezone.utc))

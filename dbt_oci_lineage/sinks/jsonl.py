@@ -14,7 +14,7 @@ from dbt_oci_lineage.events.latest import Line, line_of, merged, read_line, text
 from dbt_oci_lineage.sinks.results import Written
 from dbt_oci_lineage.sinks.sink import RunInfo, Sink
 from dbt_oci_lineage.util.errors import UserError
-from dbt_oci_lineage.util.files import EVENTS_FILE, open_text, write_whole
+from dbt_oci_lineage.util.files import EVENTS_FILE, OTHER_TARGETS_FILE, open_text, write_whole
 from dbt_oci_lineage.util.text import count
 from dbt_oci_lineage.util.threads import Progress
 
@@ -53,7 +53,13 @@ class JsonlSink(Sink):
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):  # better to race with another run than not to write
                 stack.enter_context(FileLock(path.with_name(f".{path.name}.lock"), timeout=10))
-            lines = merged(self._earlier_lines(path), self._lines, run.target, run.nodes)
+            earlier = self._earlier_lines(path)
+            if any(line.facts.target not in (None, run.target) for line in earlier):
+                earlier = _with_target_switched(earlier, path.with_name(OTHER_TARGETS_FILE), run)
+            elif not earlier:  # whoever deleted the file wants a fresh start
+                with contextlib.suppress(OSError):  # the next write says what is wrong with the folder
+                    path.with_name(OTHER_TARGETS_FILE).unlink(missing_ok=True)
+            lines = merged(earlier, self._lines, run.target, run.nodes)
             write_whole(path, (text_of(line) + b"\n" for line in lines))
 
     def _earlier_lines(self, path: Path) -> list[Line]:
@@ -65,6 +71,17 @@ class JsonlSink(Sink):
         if self._earlier[0] != version:
             self._earlier = version, list(_read(path))
         return self._earlier[1]
+
+
+def _with_target_switched(lines: list[Line], path: Path, run: RunInfo) -> list[Line]:
+    """Set other targets' events aside in this file, and take this target's back from it."""
+    current = {line.run_id for line in lines}
+    aside = [line for line in (_read(path) if path.exists() else ()) if line.run_id not in current]
+    if not run.nodes and not any(line.facts.target == run.target for line in aside):
+        return lines  # it may have failed because no such target exists
+    both = [*aside, *lines]
+    write_whole(path, (text_of(line) + b"\n" for line in both if line.facts.target not in (None, run.target)))
+    return [line for line in both if line.facts.target in (None, run.target)]
 
 
 def _read(path: Path) -> Iterator[Line]:

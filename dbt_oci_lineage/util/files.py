@@ -12,6 +12,7 @@ from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import one_line
 
 EVENTS_FILE = "openlineage.jsonl"
+OTHER_TARGETS_FILE = ".openlineage.other-targets"  # beside it, with the events of the targets that ran before
 MAX_FILE_BYTES = 2**30
 
 

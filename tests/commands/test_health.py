@@ -128,3 +128,56 @@ def test_failures_that_belong_to_no_table_last_until_a_good_run(shop):
     assert shop.run("run").code == 0
     assert errors() == []
     assert states(shop) == {}
+
+
+def test_versions_and_ephemeral_models_keep_their_own_failures(site):
+    ephemeral = "{{ config(materialized='ephemeral') }} "
+    site.add_project(
+        {
+            "models/base.sql": "select 1 as id",
+            "models/inner.sql": ephemeral + "select null::int as id from {{ ref('base') }}",
+            "models/broken.sql": ephemeral + "select {{ 1 / 0 if execute else 1 }} as id",
+            "models/reader.sql": "select id from {{ ref('broken') }}",
+            "models/price_v1.sql": "select 1 as id",
+            "models/price_v2.sql": "select 2 as id",
+            "models/all.yml": """
+                models:
+                  - {name: price, versions: [{v: 1}, {v: 2}]}
+                  - {name: inner, columns: [{name: id, data_tests: [not_null]}]}
+                unit_tests: [{name: is_two, model: price, given: [], expect: {rows: [{id: 2}]}}]
+            """,
+        }
+    )
+    assert site.run("--use-colors", "build").code != 0
+    found = {table["node"].removeprefix("model.shop."): table for table in health(site)["tables"]}
+    assert {name: table["state"] for name, table in found.items()} == {
+        "inner": "failing",
+        "broken": "failed",
+        "reader": "skipped",
+        "price.v1": "skipped",
+    }
+    assert "division by zero" in found["broken"]["message"]
+    assert "is_two" in found["price.v1"]["message"]
+    assert "\x1b" not in site.call("health").stdout
+    assert health(site)["errors"] == []
+
+
+def test_one_tenants_success_leaves_anothers_failure(site):
+    sql = "{{ config(alias='sales_' ~ var('tenant')) }} select {{ 'nonsense' if var('tenant') == 'eu' else 1 }} as id"
+    site.add_project({"models/sales.sql": sql})
+    assert [site.run("run", "--vars", f"tenant: {tenant}").code for tenant in ("eu", "us")] == [1, 0]
+    assert [(table["name"], table["state"]) for table in health(site)["tables"]] == [("shop.main.sales_eu", "failed")]
+    assert "# with the variables and database that build shop.main.sales_eu" in site.call("health").stdout
+
+
+def test_an_ephemeral_models_tag_follows_its_values(site):
+    site.add_project(
+        {
+            "models/people.sql": "{{ config(materialized='ephemeral') }} select 'a@b' as email, 1 as id",
+            "models/mailing.sql": "select lower(email) as address, md5(email) as hashed, id from {{ ref('people') }}",
+            "models/all.yml": "models: [{name: people, columns: [{name: email, config: {tags: [pii]}}]}]",
+        }
+    )
+    assert site.run("run").code == 0
+    columns = json.loads(site.call("impact", "tag:pii", "--format", "json").stdout)["columns"]
+    assert [each["column"] for each in columns if not each["masked"]] == ["address"]

@@ -12,7 +12,6 @@ from dbt_oci_lineage.dbt import manifest
 from dbt_oci_lineage.dbt.model import ColumnReader, DocumentedColumn, Exposure
 from dbt_oci_lineage.gate import types
 from dbt_oci_lineage.gate.compare import compare
-from dbt_oci_lineage.graph.not_run import with_every_node
 from dbt_oci_lineage.impact.reach import of_name
 from dbt_oci_lineage.util.errors import UserError
 
@@ -148,7 +147,7 @@ def test_what_a_partial_baseline_lacks_is_unknown_and_never_new(warehouse):
     models = {"fleet": FLEET, "paint": "select colour from {fleet}", "top": "select colour from {paint}"}
     warehouse.build(models)
     baseline = graph(warehouse.build(models, only=["fleet"]))
-    asked = of_name(with_every_node(baseline), "fleet.price")
+    asked = of_name(baseline, "fleet.price")
     assert [(use.table.label, use.whole) for use in asked.uses] == [("paint", "unknown"), ("top", "unknown")]
     found = compare(baseline, graph(warehouse.build(models | {"new": "select 1"}, "ci", ["paint"])))
     assert found.new == ()
@@ -165,7 +164,7 @@ def test_a_model_that_is_both_built_and_deferred_keeps_its_plain_name(warehouse)
 
 def test_a_table_with_no_events_is_not_said_to_lack_a_column(warehouse):
     models = {"fleet": FLEET, "paint": "select colour from {fleet}"}
-    partial = with_every_node(graph(warehouse.build(models, only=["fleet"])))
+    partial = graph(warehouse.build(models, only=["fleet"]))
     with pytest.raises(UserError, match="do not list the columns of paint"):
         of_name(partial, "paint.colour")
     with pytest.raises(UserError, match="fleet has no column 'hue'"):

@@ -6,8 +6,12 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from support.builds import Warehouse
 from support.events import content
 from support.site import Site
+
+from dbt_oci_lineage.dbt.model import DocumentedColumn, Exposure
+from dbt_oci_lineage.events.event import encode_event
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
@@ -77,9 +81,10 @@ def test_tables_run_left_to_right_and_a_column_lights_its_path(show, example):
     card(page, "stg_trips").click()
     expect(page.locator("#details")).to_contain_text("where seconds >= 60")
     page.locator(".column", has_text="started_at").click()
-    expect(page.locator(".row")).to_have_count(4)
+    expect(page.locator(".row:not(.note)")).to_have_count(4)
     expect(card(page, "revenue_board")).to_be_visible()
-    assert sorted(page.locator(".row").all_inner_texts()) == ["last_trip_at", "started_at", "started_at", "started_at"]
+    rows = sorted(page.locator(".row").all_inner_texts())
+    assert rows == ["(source)", "last_trip_at", "started_at", "started_at", "started_at"]
     page.locator(".origin", has_text="app.trips.started_at").click()
     expect(page.locator("#details h2")).to_have_text("app.trips")
     page.go_back(), page.go_back()
@@ -196,6 +201,8 @@ def test_a_late_source_and_a_failed_run_are_said_plainly(show, people):
     assert badges(page)["mailing"] == "stale"
     card(page, "crm.users").click()
     expect(page.locator(".check")).to_contain_text("Its newest row was 9 days old")
+    expect(page.locator("#totals")).to_contain_text("1 late")
+    expect(page.locator("#totals")).not_to_contain_text("failing")
 
 
 def test_quotes_and_slashes_in_names(show):
@@ -331,3 +338,108 @@ def test_2000_models_show_a_neighbourhood(show):
     page.fill("#search", "m0")
     page.keyboard.press("Enter")
     assert page.locator("#details h3").all_text_contents() == ["Children (2)"]
+
+
+def test_the_header_names_the_project_and_a_column_shows_how_it_is_computed(show, example):
+    page = show(example.build.events)
+    expect(page.locator("#about")).to_have_text(re.compile(r"bike\w+ \u00b7 target dev \u00b7 latest run .*\d"))
+    card(page, "stg_trips").click()
+    expect(page.locator(".file")).to_have_text("models/staging/stg_trips.sql")
+    card(page, "station_revenue").click()
+    page.locator(".column").filter(has=page.get_by_text("revenue", exact=True)).click()
+    expect(page.locator(".step").first).to_contain_text("station_revenue.revenue, in models/marts/station_revenue.sql")
+    expect(page.locator(".step pre").first).to_contain_text(re.compile("sum", re.I))
+    expect(page.locator(".end", has_text="app.trips.seconds")).to_contain_text("(source)")
+
+
+@pytest.mark.parametrize(
+    ("text", "label"),
+    [("source:app.trips", "app.trips"), ("`fct_trips`", "fct_trips"), ("model.{project}.dim_riders", "dim_riders")],
+)
+def test_search_takes_names_as_dbt_writes_them(show, example, text, label):
+    page = show(example.build.events)
+    page.fill("#search", text.format(project=example.build.events[0]["run"]["facets"]["dbt_run"]["project_name"]))
+    page.keyboard.press("Enter")
+    expect(page.locator("#details h2")).to_have_text(label)
+
+
+def test_a_drag_chooses_no_card_and_a_narrow_window_keeps_its_footer(show, example):
+    page = show(example.build.events)
+    page.set_viewport_size({"width": 600, "height": 800})
+    card(page, "stg_trips").hover()
+    box = card(page, "stg_trips").bounding_box()
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] / 2 - 30, box["y"] + box["height"] / 2, steps=5)
+    page.mouse.up()
+    expect(page.locator("#details")).to_be_hidden()
+    card(page, "stg_trips").click()
+    for part in ("#details h2", "#zoom-fit", "#caption"):
+        expect(page.locator(part)).to_be_in_viewport()
+
+
+def linked(name, **columns):
+    """A table of another producer. Each column's origins are given as `table.column`."""
+    fields = {
+        column: {
+            "inputFields": [
+                dict(zip(("namespace", "name", "field"), ("db", *o.split(".")), strict=True)) for o in origins
+            ]
+        }
+        for column, origins in columns.items()
+    }
+    facets = {"schema": {"fields": [{"name": column} for column in columns]}, "columnLineage": {"fields": fields}}
+    parents = {origin.partition(".")[0] for origins in columns.values() for origin in origins}
+    inputs = [{"namespace": "db", "name": parent} for parent in sorted(parents)]
+    return content(name, inputs=inputs, outputs=[{"namespace": "db", "name": name, "facets": facets}])
+
+
+def test_a_trace_goes_through_its_own_table_and_through_a_cycle(show):
+    events = [
+        linked("kept", now=["raw.v", "echo.v"], before=["kept.now"]),
+        linked("echo", v=["kept.now"]),
+        linked("report", v=["kept.before"], w=["echo.v"]),
+    ]
+    for start in ("raw", "echo"):
+        page = show(events, address=f"#table=db/{start}&column=v")
+        assert sorted(card(page, "report").locator(".row").all_inner_texts()) == ["v", "w"]
+    expect(card(page, "raw").locator(".note")).to_have_text("(source)")
+
+
+def test_final_sources_are_listed_however_far_away_they_are(show):
+    events = [linked(f"m{n}", v=[f"m{n - 1}.v"]) for n in range(1, 70)]
+    events += [linked("top", v=["m69.v", "fixed.v"]), linked("fixed", v=[], w=["m0.v"])]
+    page = show(events, address="#table=db/top&column=v")
+    expect(page.locator(".end")).to_have_text(["fixed.v (constant)", "m0.v (source)"])
+    expect(page.locator(".note", has_text="(goes on, not shown)")).to_have_count(1)
+
+
+def test_a_partial_run_does_not_look_complete(show, tmp_path):
+    columns = (
+        DocumentedColumn("spec", "How the Zeppelin is painted", tags=("pii",)),
+        DocumentedColumn("spec.shade"),
+    )
+    models = {"fleet": "select {{'shade': colour}} as spec from raw.bikes", "paint": "select spec from {fleet}"}
+    board = {"model.shop.fleet": (Exposure("exposure.shop.board", "board", "dashboard"),)}
+    events = Warehouse(tmp_path).build(models, only=["fleet"], more={"fleet": {"columns": columns}}, exposures=board)
+    page = show([json.loads(encode_event(each)) for each in events])
+    assert badges(page)["paint"] == "no recorded build"
+    for text in ("spec.shade", "zeppelin"):
+        page.fill("#search", text)
+        page.keyboard.press("Enter")
+        expect(page.locator(".column.chosen code").first).to_have_text("spec")
+    expect(page.locator(".use").first).to_contain_text("paint")
+    expect(page.locator("#details")).not_to_contain_text("Nothing uses it")
+    page.fill("#search", "tag:pii")
+    page.keyboard.press("Enter")
+    expect(page.locator(".holder code")).to_have_text(["fleet.spec", "paint", "board"])
+    page.locator(".holder", has_text="paint").click()
+    page.goto(page.url + "&column=spec")
+    expect(page.locator("#notice")).to_contain_text("The columns of paint are not known")
+
+
+def test_a_pass_from_before_the_last_build_says_so(show, built):
+    page = show(built.run("run", "-s", "fct_trips").events)
+    assert badges(page)["fct_trips"] == "3 tests outdated"
+    card(page, "fct_trips").click()
+    expect(page.locator(".when").first).to_contain_text("before the table was last built")
+    assert len(json.loads(built.call("health", "--json").stdout)["outdated_tests"]) == 3

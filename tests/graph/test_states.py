@@ -51,3 +51,15 @@ def test_a_model_with_no_recorded_build_is_not_called_healthy(tmp_path):
     warehouse = Warehouse(tmp_path)
     found = health_of(graph(warehouse.build(MODELS, only=["base"])), None)
     assert [each.label for each in found.not_known] == ["middle", "top"]
+
+
+def test_explicit_lineage_says_which_input_feeds_which_output():
+    def dataset(name, **more):
+        return {"type": "DATASET", **table(name), **more}
+
+    on_dataset = table("b_out") | {"facets": {"lineage": {"inputs": [dataset("b_in")]}}}
+    on_job = {"lineage": {"entries": [dataset("a_out", inputs=[dataset("a_in")])]}}
+    job = {"namespace": "tests", "name": "copy", "facets": on_job}
+    found = graph([event(job=job, inputs=[table("a_in"), table("b_in")], outputs=[table("a_out"), on_dataset])])
+    parents = {each.label: each.parents for each in found.tables.values() if each.parents}
+    assert parents == {"a_out": ("db a_in",), "b_out": ("db b_in",)}

@@ -308,7 +308,8 @@ def _wrong_values(cursor, case):
         wrong = [key for key in expected or () if key in row and row[key] != expected[key]]
         if wrong and not is_swapped_afresh:
             return f"{table}.{wrong[0]} is {row[wrong[0]]}, not {expected[wrong[0]]}"
-    if case.before.config["materialized"] == "materialized_view" and case.after.columns != case.before.columns:
+    has_new_query = (case.after.columns, case.after.sql) != (case.before.columns, case.before.sql)
+    if case.before.config["materialized"] == "materialized_view" and has_new_query:
         return "the view keeps its old query"
     row = _new_row(cursor, f"prod.{name}_reader") or {}
     if case.after.reader == "union" and row.get("note") in ("paid", "new"):

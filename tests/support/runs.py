@@ -18,8 +18,11 @@ def run(site, nodes, results=None, columns=None, settings=None, is_killed=False,
 
     `sync` makes it a sync, which with "retire" retires stale jobs.
     """
-    now, before = datetime.now(timezone.utc), len(site.received)
-    results = [replace(each, started_at=now, ended_at=now) for each in results or map(result, nodes)]
+    before, results = len(site.received), list(results or map(result, nodes))
+    for place, each in enumerate(results):
+        now = datetime.now(timezone.utc)
+        results[place] = replace(each, started_at=now, ended_at=now)
+    now = datetime.now(timezone.utc)
     tables = {node.name: ["id"] for node in nodes if node.is_dataset} | (columns or {})
     reported = {("db", "main", name): tuple(Column(c, "INT") for c in names) for name, names in tables.items() if names}
     settings = settings or site.settings()

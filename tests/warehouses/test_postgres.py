@@ -1,6 +1,7 @@
 """A second real warehouse. `.ci/run` starts one and sets TEST_POSTGRES_PORT."""
 
 import contextlib
+import json
 import os
 import uuid
 
@@ -67,3 +68,9 @@ def test_a_build_under_a_role_with_few_connections(site):
     assert priced["outputs"][0]["outputFacets"]["outputStatistics"]["rowCount"] == 0
     assert schema(summed["outputs"][0]) == [("sum", "double precision")]
     assert origins(summed) == {"sum": ["priced.euros"]}
+
+    assert site.run("run", "-s", "priced").code == 0
+    with pytest.raises(psycopg2.errors.UndefinedTable):
+        execute(name, name, "select * from mart.summed")
+    unhealthy = json.loads(site.call("health", "--json").stdout)["tables"]
+    assert [(each["node"], each["state"]) for each in unhealthy] == [("model.shop.summed", "missing")]

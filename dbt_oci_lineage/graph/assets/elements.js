@@ -2,7 +2,8 @@
 
 const byId = (id) => document.getElementById(id);
 const plural = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-const MARKS = { pass: "\u2713", warn: "!", fail: "\u2717", error: "\u2717", skipped: "\u2013" };
+const MARKS = { pass: "\u2713", warn: "!", fail: "\u2717", error: "\u2717", skipped: "\u2013", outdated: "\u2013" };
+const timeText = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
 function make(tagAndClasses, ...children) {
   const [tag, ...classes] = tagAndClasses.split(".");
@@ -37,8 +38,9 @@ function badge(table) {
   if (state && state !== "failing") return make(`span.${state}`, state);
   if (!state && table.status === "running") return make("span.soft", "running");
   const verdict = worstVerdict(table);
+  if (isNotKnown(table) && !["warn", "skipped"].includes(verdict)) return make("span.soft", "no recorded build");
   if (!verdict) return make("span.soft");
-  const tests = plural(table.checks.filter((check) => check.status === verdict).length, "test");
-  const words = verdict === "skipped" ? `${tests} skipped` : `${MARKS[verdict]} ${tests}`;
+  const tests = plural(table.checks.filter((check) => verdictOf(check) === verdict).length, "test");
+  const words = ["skipped", "outdated"].includes(verdict) ? `${tests} ${verdict}` : `${MARKS[verdict]} ${tests}`;
   return make(`span.${verdict}`, words);
 }

@@ -1,19 +1,19 @@
 // What matches a search: by name, or by tag.
 
 // Names in lower case, made once: search reads every column at each key.
-const plain = (name) => name.toLowerCase().replaceAll('"', "");
+const plain = (name) => name.toLowerCase().replace(/["`]/g, "");
 const searchable = [...tables].sort((a, b) => a.label.length - b.label.length).map((table) => ({
   table,
-  names: [plain(table.label), plain(table.name)],
+  names: [plain(table.label), plain(table.name), plain(table.node ?? (table.kind === "exposure" ? table.id : table.label))],
   columnNames: table.columns.map(({ name }) => plain(name)),
 }));
 
 /**
- * The number of matches, and the best `limit` of them: exact names, then beginnings, then parts, then tags.
+ * The number of matches, and the best `limit` of them: exact names, then beginnings, then parts, then tags and descriptions.
  * Each has a table, and perhaps a column and a note.
  */
 function searchNames(text, limit) {
-  const wanted = plain(text.trim());
+  const wanted = plain(text.trim()).replace(/^(source|exposure|metric|fqn):|^\+|\+$/g, "");
   const ending = `.${wanted}`;
   const [EXACT, BEGINNING, PART, TAG] = [0, 1, 2, 3];
   const ranks = Array.from({ length: 8 }, () => []); // for each rank, its tables and then its columns
@@ -30,14 +30,19 @@ function searchNames(text, limit) {
     total += 1;
   };
   const consider = (rank, table, column) => {
-    const tag = rank === TAG && (column ?? table).tags?.find((each) => each.toLowerCase().includes(wanted));
-    if (rank !== TAG || tag) add(rank, table, column, tag);
+    if (rank !== TAG) return add(rank, table, column);
+    const { tags, fields, description } = column ?? table;
+    const field = fields?.find((each) => plain(each).includes(wanted) || wanted.endsWith(`.${plain(each)}`));
+    const tag = tags?.find((each) => each.toLowerCase().includes(wanted));
+    const note = field ?? tag ?? (description?.toLowerCase().includes(wanted) && "in its description");
+    if (note) add(field ? PART : TAG, table, column, note);
   };
   for (const { table, names, columnNames } of searchable) {
-    consider(Math.min(rankOf(names[0], true), rankOf(names[1], false)), table);
-    for (const name of table.ephemeral_models.map(nodeLabel)) {
-      const rank = rankOf(plain(name), true);
-      if (rank !== TAG) add(rank, table, null, `includes ${name}`);
+    const isItsNode = wanted.includes(".") && `.${names[2]}`.endsWith(ending);
+    consider(isItsNode ? EXACT : Math.min(rankOf(names[0], true), rankOf(names[1], false)), table);
+    for (const id of table.ephemeral_models) {
+      const rank = plain(id) === wanted ? EXACT : rankOf(plain(nodeLabel(id)), true);
+      if (rank !== TAG) add(rank, table, null, `includes ${nodeLabel(id)}`);
     }
     const prefixes = wanted.includes(".") ? names.filter((name) => overlaps(name, wanted)) : [];
     columnNames.forEach((name, index) => {
@@ -65,7 +70,7 @@ function hasTag({ tags = [] }, wanted) {
 
 const tagKeys = new Set(tables.flatMap((table) => [table, ...table.columns].flatMap(({ tags = [] }) => tags.map((tag) => tag.split(": ")[0]))));
 
-/** The tagged tables and columns, and then the columns that get their values unmasked. */
+/** The tagged tables and columns, and then the columns that get their values unmasked, and the exposures that show them. */
 function holdersOf(tag) {
   const found = [];
   const seen = new Map(tables.map((table) => [table, new Set()]));
@@ -73,7 +78,7 @@ function holdersOf(tag) {
   const follow = (table, name) => {
     if (seen.get(table).has(name)) return;
     seen.get(table).add(name);
-    pending.push([table, name]);
+    if (table.kind !== "exposure") pending.push([table, name]);
   };
   for (const table of tables) {
     const isWhole = hasTag(table, tag);
@@ -86,10 +91,10 @@ function holdersOf(tag) {
   }
   for (const [table, name] of pending) {
     for (const { to: [next, column], kind, isMasked } of usesOf(table, name)) {
-      const getsValues = next.kind !== "exposure" && !isMasked && (column === ANY || isDirect(kind));
+      const getsValues = next.kind === "exposure" || (!isMasked && (column === ANY || isDirect(kind)));
       if (!getsValues || seen.get(next).has(column)) continue;
       follow(next, column);
-      found.push(column === ANY ? { table: next, note: "perhaps" } : { table: next, column, note: `from ${table.label}.${name}` });
+      found.push(column === ANY ? { table: next, note: "perhaps" } : { table: next, column, note: `from ${table.label}${isColumn(name) ? `.${name}` : ""}` });
     }
   }
   return found;

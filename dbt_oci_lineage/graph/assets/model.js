@@ -2,7 +2,7 @@
 // The tables, and questions about them. Exposures and metrics become tables too, so that they are drawn at the far right.
 
 const MOST_CARDS = 60;
-const { tables, troubles, owners, errors } = JSON.parse(document.getElementById("data").textContent);
+const { tables, troubles, owners, errors, projects, expressions } = JSON.parse(document.getElementById("data").textContent);
 const tableCount = tables.length;
 const exposures = new Map();
 
@@ -31,13 +31,17 @@ for (const table of tables) {
   for (const parent of table.parents) parent.children.push(table);
 }
 
-/** The worst verdict of its tests. */
+/** The worst verdict of its tests. A pass from before the table was last built says nothing of its rows now. */
 function worstVerdict(table) {
-  const statuses = table.checks.map((check) => check.status);
-  return ["error", "fail", "warn", "skipped", "pass"].find((status) => statuses.includes(status));
+  return ["error", "fail", "warn", "skipped", "outdated", "pass"].find((verdict) => table.checks.some((check) => verdictOf(check) === verdict));
 }
 
-const isBroken = (table) => ["failed", "failing", "late"].includes(table.trouble?.state);
+const verdictOf = (check) => (check.is_outdated ? "outdated" : check.status);
+const isLate = (table) => table.trouble?.state === "late";
+const isFailing = (table) => ["failed", "failing", "missing"].includes(table.trouble?.state);
+const isBroken = (table) => isFailing(table) || isLate(table);
+const isModel = (table) => /^(model|snapshot)\./.test(table.node);
+const isNotKnown = (table) => /^(model|seed|snapshot)\./.test(table.node) && !table.built_at && !table.trouble;
 const hasWarning = (table) => table.checks.some((check) => check.status === "warn");
 const isHeldBack = (table) => Boolean(table.trouble) && !isBroken(table);
 const nodeLabel = (uniqueId) => uniqueId.split(".").slice(2).join(".");
@@ -73,7 +77,9 @@ const ROWS = "(its rows)";
 const ANY = "(perhaps any column)";
 const UNSEEN = "(goes on, not shown)";
 const UNTRACED = "(no column lineage)";
-const isColumn = (name) => ![ROWS, ANY, UNSEEN, UNTRACED].includes(name);
+const SOURCE = "(source)";
+const CONSTANT = "(constant)";
+const isColumn = (name) => ![ROWS, ANY, UNSEEN, UNTRACED, SOURCE, CONSTANT].includes(name);
 const isDirect = (kind) => ["IDENTITY", "TRANSFORMATION", "AGGREGATION", ""].includes(kind);
 
 /** An origin that `--around` left out has no table. */
@@ -89,15 +95,37 @@ function usesOf(table, name) {
     .map(({ reader }) => link([reader, null], isColumn(name) ? "" : "ROWS"));
   const children = table.children.filter((child) => child.kind !== "exposure");
   if (!isColumn(name)) return [...children.map((child) => link([child, name], "ROWS")), ...readers];
-  const uses = children.flatMap((child) => [
-    ...[...child.columns, { name: ROWS, origins: child.influences }].flatMap((column) =>
+  const fed = (reader, columns) =>
+    columns.flatMap((column) =>
       (column.origins ?? [])
         .filter(([id, origin]) => tables[id] === table && origin === name)
-        .map(([, , kind, isMasked]) => link([child, column.name], kind, isMasked)),
-    ),
+        .map(([, , kind, isMasked]) => link([reader, column.name], kind, isMasked)),
+    );
+  const uses = children.flatMap((child) => [
+    ...fed(child, [...child.columns, { name: ROWS, origins: child.influences }]),
     ...(child.has_column_lineage ? [] : [link([child, ANY], "UNKNOWN")]),
   ]);
-  return [...uses, ...readers];
+  // A table may read itself, as through `{{ this }}`.
+  return [...fed(table, table.columns.filter((column) => column.name !== name)), ...uses, ...readers];
+}
+
+/** Why a column's trace goes no further up, or null if it does. */
+function endOf(table, name) {
+  const origins = originsOf(table, name);
+  const isComputed = isModel(table) || table.parents.length > 0 || table.has_other_parents;
+  if (isComputed && !table.has_column_lineage) return UNTRACED;
+  if (origins.some(({ from }) => !from[0])) return UNSEEN;
+  if (origins.length) return null;
+  return isComputed ? CONSTANT : SOURCE;
+}
+
+/** The column, and each one that it comes from however far away, nearest first. */
+function stepsTo(table, name) {
+  const steps = new Map([[`${table.id} ${name}`, [table, name]]]);
+  for (const step of steps.values()) {
+    for (const { from } of originsOf(...step)) if (from[0]) steps.set(`${from[0].id} ${from[1]}`, from);
+  }
+  return [...steps.values()];
 }
 
 /** Where a column comes from and what it feeds: the rows by table, and the links between them. */
@@ -106,11 +134,11 @@ function trace(table, name) {
   const links = [];
   const notes = [];
   for (const [step, end] of [[originsOf, "from"], [usesOf, "to"]]) {
-    const pending = [[table, name]];
+    // Each direction has its own list, since in a cycle a column is both above and below.
+    const pending = new Map([[`${table.id} ${name}`, [table, name]]]);
     const room = columns.size + MOST_CARDS / 2;
-    for (const [here, row] of pending) {
-      const hasParents = here.parents.length > 0 || here.has_other_parents;
-      if (end === "from" && hasParents && !here.has_column_lineage) notes.push([here, UNTRACED]);
+    for (const [here, row] of pending.values()) {
+      if (end === "from" && endOf(here, row)) notes.push([here, endOf(here, row)]);
       if (end === "to" && here.has_other_children) notes.push([here, UNSEEN]);
       for (const link of step(here, row)) {
         const [next, column] = link[end];
@@ -119,9 +147,9 @@ function trace(table, name) {
           continue;
         }
         if (!columns.has(next)) columns.set(next, new Set());
-        if (column && !columns.get(next).has(column)) {
+        if (column) {
           columns.get(next).add(column);
-          pending.push(link[end]);
+          pending.set(`${next.id} ${column}`, link[end]);
         }
         links.push(link);
       }

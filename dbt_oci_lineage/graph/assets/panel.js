@@ -1,12 +1,16 @@
 // The panel beside the graph: one table, a list of those in trouble, or the columns that hold a tag.
 
 const LISTS = [
-  { name: "failing", words: "failing", colour: "fail", includes: isBroken },
+  { name: "failing", words: "failing", colour: "fail", includes: isFailing },
+  { name: "late", words: "late", colour: "fail", includes: isLate },
   { name: "warnings", words: "with a warning", colour: "warn", includes: hasWarning },
   { name: "stale", words: "skipped or stale", colour: "stale", includes: isHeldBack },
+  { name: "unknown", words: "with no recorded build", colour: "soft", includes: isNotKnown },
 ];
 
 const MOST_HOLDERS = 2000;
+const MOST_STEPS = 50;
+const ENDS = { [SOURCE]: "source", [CONSTANT]: "constant", [UNSEEN]: "cut short", [UNTRACED]: "not known" };
 
 const section = (title, items) => (items.length ? [make("h3", title), make("div.group", items.flat())] : []);
 const ownersText = ({ owners }) => (owners.length ? `${owners.length > 1 ? "Owners" : "Owner"}: ${owners.join(", ")}` : "No owner is set");
@@ -22,6 +26,21 @@ function heading(text) {
   return make("div.spread", Object.assign(make("h2", text), { tabIndex: -1 }), close);
 }
 
+/** How a column is computed, and where its values first come from. */
+function computation(table, name) {
+  const steps = stepsTo(table, name);
+  const madeBy = ([each, column]) => (Object.hasOwn(expressions[each.id] ?? {}, column) ? expressions[each.id][column] : []);
+  const computed = steps.flatMap((step) =>
+    madeBy(step).map(([text, file]) => make("div.step", make("p.soft", `${step[0].label}.${step[1]}`, file && `, in ${file}`), make("pre", text))),
+  );
+  const more = computed.length > MOST_STEPS && make("p.origin.soft", "There are more. `dbt-oci impact +TABLE.COLUMN` lists them all.");
+  const ends = steps
+    .filter((step) => endOf(...step))
+    .map(([each, column]) => chooser(".entry.end", each, column, `${each.label}.${column}`, make("span.soft", ` (${ENDS[endOf(each, column)]})`)));
+  const title = (text, items) => (items.length ? [make("p.part.soft", text), ...items] : []);
+  return [...title("How it is computed", computed.slice(0, MOST_STEPS)), more, ...title("Final sources", ends)];
+}
+
 function columnEntry(table, column, isChosen) {
   const title = make("span.spread", make("code", column.name), make("code.soft.clip", column.type));
   const about = [column.description && make("p.soft", column.description), tagsOf(column)];
@@ -33,7 +52,7 @@ function columnEntry(table, column, isChosen) {
       ? chooser(".entry.origin", origin, name, `\u2190 ${origin.label}.${name}`, kind && make("span.soft", ` (${kind.toLowerCase()})`))
       : make("p.origin.soft", `\u2190 ${name}, of a table that is not on this page`),
   );
-  const isUnknown = table.parents.length && !table.has_column_lineage;
+  const isUnknown = endOf(table, column.name) === UNTRACED;
   const unknown = isUnknown && make("p.origin.soft", "Its origin is not known: the table has no column lineage.");
   const uses = usesOf(table, column.name).map(({ to: [reader, name] }) => {
     const isNamed = name && isColumn(name);
@@ -41,14 +60,17 @@ function columnEntry(table, column, isChosen) {
     return chooser(".entry.use", reader, isNamed ? name : null, `\u2192 ${text}`);
   });
   const unused = table.has_other_children ? "Tables that are not on this page may use it." : !uses.length && "Nothing uses it.";
-  return [entry, ...origins, unknown, ...uses, unused && make("p.use.soft", unused)];
+  return [entry, ...origins, unknown, ...uses, unused && make("p.use.soft", unused), ...computation(table, column.name)];
 }
 
-function checkEntry({ name, status, column, test, reason }) {
-  const title = make("p.spread", make("span", make(`b.${status}`, MARKS[status]), ` ${name}`), make("code.soft.clip", column));
-  if (status === "pass") return title;
+function checkEntry(check) {
+  const { name, status, column, test, reason, at } = check;
+  const mark = make(`b.${verdictOf(check)}`, MARKS[verdictOf(check)]);
+  const title = make("p.spread", make("span", mark, ` ${name}`), make("code.soft.clip", column));
+  const when = at && make("p.when.soft", timeText(at), check.is_outdated && ", before the table was last built");
+  if (status === "pass") return make("div", title, when);
   const why = { skipped: "Skipped in the last run.", error: "Its query failed." }[status];
-  return make("div.check", title, test && make("p.soft", make("code", test)), why && make("p.soft", why), reason && make(`pre.${status}`, reason));
+  return make("div.check", title, when, test && make("p.soft", make("code", test)), why && make("p.soft", why), reason && make(`pre.${status}`, reason));
 }
 
 function trouble(table) {
@@ -56,7 +78,7 @@ function trouble(table) {
   const cause = tables[root];
   const isBelow = cause && cause !== table;
   // A failure's message is its error, and a test's is with the test.
-  const why = ["stopped", "skipped", "stale"].includes(state) && (state === "stale" ? `Stale: ${message}` : message);
+  const why = ["stopped", "skipped", "stale", "missing"].includes(state) && (state === "stale" ? `Stale: ${message}` : message);
   return [
     why && (isBelow ? chooser(".entry.stale", cause, null, why) : make("p.stale", why)),
     section("Error", state === "failed" ? [make("pre.failed", message)] : []),
@@ -65,8 +87,8 @@ function trouble(table) {
 }
 
 function buildFacts(table) {
-  if (table.kind === "exposure") return [];
-  const when = table.built_at && new Date(table.built_at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+  if (["exposure", "ephemeral"].includes(table.kind)) return [];
+  const when = table.built_at && timeText(table.built_at);
   const rows = table.rows == null ? "Rows written: not known" : `${plural(table.rows, "row")} written`;
   return [when ? `Last built ${when}` : "Last built: not known", table.kind !== "view" && rows];
 }
@@ -74,6 +96,11 @@ function buildFacts(table) {
 function neighbours(title, found, hasOthers) {
   const others = hasOthers ? [make("p.soft", "Others are not on this page, which was made with --around.")] : [];
   return section(`${title} (${found.length})`, [...found.map(tableEntry), ...others]);
+}
+
+function fileOf({ file, url }) {
+  if (!/^https?:\/\//.test(url)) return file && make("p.file", make("code", file));
+  return make("p.file", Object.assign(make("a", file ?? url), { href: url, rel: "noreferrer" }));
 }
 
 function tableParts(table, column) {
@@ -87,7 +114,7 @@ function tableParts(table, column) {
     make("p.soft", facts.filter(Boolean).join(" \u00b7 ")),
     tagsOf(table),
     table.description && make("p", table.description),
-    /^https?:\/\//.test(table.url) && make("p", Object.assign(make("a", table.file ?? table.url), { href: table.url, rel: "noreferrer" })),
+    fileOf(table),
     trouble(table),
     section(table.has_schema ? "Columns" : "Columns that are known", columns),
     section("Tests that passed", table.checks.filter(({ status }) => status === "pass").map(checkEntry)),
@@ -106,12 +133,14 @@ function holderEntry({ table, column, note }) {
 function tagParts(tag, holders) {
   const shown = holders.slice(0, MOST_HOLDERS);
   const tagged = shown.filter(({ note }) => note === "tagged");
-  const reached = shown.filter(({ note }) => note !== "tagged");
+  const reached = shown.filter(({ table, note }) => note !== "tagged" && table.kind !== "exposure");
+  const showing = holders.filter(({ table }) => table.kind === "exposure");
   return [
     heading(`tag:${tag}`),
     !holders.length && make("p.soft", "No table or column has this tag."),
     section(`Tagged (${tagged.length})`, tagged.map(holderEntry)),
     section(`Their values reach, unmasked (${reached.length})`, reached.map(holderEntry)),
+    section(`Shown by (${showing.length})`, showing.map(holderEntry)),
     holders.length > MOST_HOLDERS && make("p.soft", "There are more. `dbt-oci graph --format csv` lists them all."),
   ];
 }
@@ -137,10 +166,17 @@ function drawPanel(chosen) {
 }
 
 function drawErrors() {
-  for (const { project, node, message } of errors) {
-    const summary = make("summary", `The latest run of ${project} failed${node ? ` in ${node}` : ""}, so tables may be out of date.`);
+  for (const { project, node, message, command } of errors) {
+    const summary = make("summary", `The latest ${command ?? "run"} of ${project} failed${node ? ` in ${node}` : ""}, so tables may be out of date.`);
     byId("errors").append(Object.assign(make("details.failed", summary, make("pre.failed", message)), { open: errors.length === 1 }));
   }
+}
+
+function drawProjects() {
+  const targets = [...new Set(projects.map(({ target }) => target).filter(Boolean))];
+  const latest = Math.max(...projects.map(({ at }) => Date.parse(at)));
+  const parts = [projects.map(({ name }) => name).join(", "), targets.length && `target ${targets.join(", ")}`, projects.length && `latest run ${timeText(latest)}`];
+  byId("about").textContent = parts.filter(Boolean).join(" \u00b7 ");
 }
 
 function drawTotals() {

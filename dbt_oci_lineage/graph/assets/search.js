@@ -39,7 +39,7 @@ function drawResults(limit) {
     byId("results").children[limit].focus();
   };
   if (total > limit) entries.push(more);
-  if (!total) entries.push(make("p.soft", "Nothing has that name or tag."));
+  if (!total) entries.push(make("p.soft", "Nothing has that in its name, tags or description."));
   byId("results").replaceChildren(...entries);
   byId("results").hidden = !text.trim();
 }

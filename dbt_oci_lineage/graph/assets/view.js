@@ -117,8 +117,9 @@ function readAddress() {
   const column = table?.columns.some((each) => each.name === name) ? name : null;
   let missing = "";
   if (key && !table) missing = `This page has no table ${key}.`;
-  if (table && name && !column) missing = `${table.label} has no column ${name}.`;
-  const notice = missing && `${missing} It may have been renamed or removed since the address was shared.`;
+  if (table?.has_schema && name && !column) missing = `${table.label} has no column ${name}.`;
+  let notice = missing && `${missing} It may have been renamed or removed since the address was shared.`;
+  if (table && !table.has_schema && name && !column) notice = `The columns of ${table.label} are not known, so ${name} cannot be shown.`;
   const list = LISTS.find((each) => each.name === address.get("list"));
   return { table, column, list, tag, holders: tag && holdersOf(tag), notice };
 }
@@ -151,14 +152,21 @@ function setZoom(value) {
   byId("canvas").style.cssText = `width:${size.width}px;height:${size.height}px;zoom:${zoom}`;
 }
 
+let dragged = 0; // pixels, since the button went down
+byId("viewport").onmousedown = () => (dragged = 0);
 byId("viewport").onmousemove = (event) => {
-  if (event.buttons === 1) byId("viewport").scrollBy(-event.movementX, -event.movementY);
+  if (event.buttons !== 1) return;
+  dragged += Math.abs(event.movementX) + Math.abs(event.movementY);
+  byId("viewport").scrollBy(-event.movementX, -event.movementY);
 };
+// A drag that starts on a card ends in a click on it. A key's click has no count.
+byId("viewport").addEventListener("click", (event) => event.detail && dragged > 4 && event.stopPropagation(), { capture: true });
 byId("zoom-in").onclick = () => setZoom(zoom * 1.25);
 byId("zoom-out").onclick = () => setZoom(zoom / 1.25);
 byId("zoom-fit").onclick = () => setZoom(fittingZoom());
 onhashchange = followAddress;
 
 drawErrors();
+drawProjects();
 drawTotals();
 draw();

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
@@ -10,11 +10,12 @@ from dbt_oci_lineage.dbt.code_readers import code_words
 from dbt_oci_lineage.dbt.model import ColumnReader, Exposure, Manifest, Node, NodeResult, ResourceType
 from dbt_oci_lineage.dbt.selectors import exact_selectors
 from dbt_oci_lineage.events.facets import Json, own_facet
-from dbt_oci_lineage.events.project import Keeping, NodeTag, ProjectFacet, Reader, Skipped
+from dbt_oci_lineage.events.project import Keeping, NodeTag, ProjectFacet, Reader, Skipped, tag_text
 from dbt_oci_lineage.events.project import Node as ProjectNode
 from dbt_oci_lineage.events.secrets import scrub_error
 from dbt_oci_lineage.lineage.facets.common import tags_of
 from dbt_oci_lineage.lineage.naming import DatasetNamer
+from dbt_oci_lineage.util.text import without_colours
 
 _CLOCKS = ("current_", "sysdate", "systimestamp")  # these look like columns in `updated_at`
 _KEPT = ("incremental", "snapshot", "seed", "materialized_view")
@@ -22,14 +23,26 @@ _MERGE_KEYS = ("unique_key", "updated_at", "check_cols", "merge_update_columns")
 _TESTS = (ResourceType.TEST, ResourceType.UNIT_TEST)
 
 
-def project(
-    manifest: Manifest, namer: DatasetNamer, skipped: Iterable[str], failures: Mapping[str, NodeResult]
-) -> Json | None:
-    if not manifest.nodes:
-        return None
+def not_built(
+    manifest: Manifest, skipped: Collection[str], failures: Mapping[str, NodeResult], missing: Mapping[str, str | None]
+) -> list[Skipped]:
+    """`missing` holds the nodes whose tables the warehouse lacks, each with the node that it was dropped with."""
     causes = _causes_of_skips(manifest, failures)
     if start_hook := next((id for id in failures if id.startswith("operation.") and "-on-run-start-" in id), None):
         causes = dict.fromkeys(skipped, start_hook) | causes
+    ephemeral = [id for id in failures if id in manifest.nodes and manifest.nodes[id].is_ephemeral]
+    return [
+        *(Skipped(id, manifest.nodes[id].tested_node, causes.get(id)) for id in sorted(skipped)),
+        *(Skipped(id, error=_error(failures[id])) for id in sorted(ephemeral)),
+        *(Skipped(id, cause=missing[id], is_missing=True) for id in sorted(missing.keys() - {*skipped, *failures})),
+    ]
+
+
+def project(
+    manifest: Manifest, namer: DatasetNamer, skipped: Sequence[Skipped], failures: Mapping[str, NodeResult]
+) -> Json | None:
+    if not manifest.nodes:
+        return None
     checks = (node.unique_id for node in manifest.nodes.values() if node.kind in _TESTS or node.has_freshness)
     facet = ProjectFacet(
         version=2,
@@ -39,7 +52,8 @@ def project(
         exposure_owners=manifest.exposure_owners,
         checks=frozenset(checks),
         left_out=frozenset(filter(_builds, manifest.left_out - manifest.turned_off)),
-        skipped=tuple(Skipped(id, manifest.nodes[id].tested_node, causes.get(id)) for id in sorted(skipped)),
+        skipped=tuple(skipped),
+        has_failed_nodes=bool(failures),
         failed_hooks={id: _error(result) for id, result in failures.items() if id.startswith("operation.")},
     )
     return own_facet("project", **msgspec.to_builtins(facet, order="deterministic"))
@@ -70,6 +84,7 @@ def nodes_of(manifest: Manifest, namer: DatasetNamer) -> Iterator[ProjectNode]:
             keeping=_keeping(node),
             has_contract=node.has_contract,
             column_tags=_column_tags(node),
+            struct_fields=tuple(column.name for column in node.columns if "." in column.name),
         )
 
 
@@ -95,7 +110,7 @@ def _causes_of_skips(manifest: Manifest, failures: Iterable[str]) -> dict[str, s
 
 
 def _error(result: NodeResult) -> str:
-    return scrub_error(result.message or result.status, result.code or "")
+    return without_colours(scrub_error(result.message or result.status, result.code or ""))
 
 
 def _readers(by_node: Mapping[str, Sequence[Exposure | ColumnReader]]) -> Iterator[Reader]:
@@ -149,7 +164,7 @@ def _listed(node: Node, key: str) -> list[str]:
 def _column_tags(node: Node) -> dict[str, tuple[str, ...]]:
     found: dict[str, tuple[str, ...]] = {}
     for column in node.columns:
-        if keys := [tag["key"] for tag in tags_of(column) if tag["value"] != "false"]:
+        if keys := [tag_text(tag["key"], tag["value"]) for tag in tags_of(column) if tag["value"] != "false"]:
             for name in dict.fromkeys((column.name, column.name.partition(".")[0])):  # a struct has its fields' tags
                 found[name] = tuple(dict.fromkeys([*found.get(name, ()), *keys]))
     return found

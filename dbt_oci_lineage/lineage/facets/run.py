@@ -13,6 +13,7 @@ from dbt_oci_lineage.events.secrets import scrub_error
 from dbt_oci_lineage.lineage.facets.common import facet, present
 from dbt_oci_lineage.lineage.jobs import JobRun
 from dbt_oci_lineage.lineage.schemas import Columns
+from dbt_oci_lineage.util.text import without_colours
 
 
 def of_invocation(invocation: Invocation, did_run: bool) -> Json:
@@ -26,8 +27,10 @@ def of_invocation(invocation: Invocation, did_run: bool) -> Json:
             dbt_runtime=invocation.runtime,
             full_refresh=invocation.full_refresh,
         ),
-        OWN_FACET: own_facet("run", target=invocation.target),
+        OWN_FACET: own_facet("run", target=invocation.target, command=invocation.command),
     }
+    if not invocation.reads_all_rows:
+        found[OWN_FACET]["readsAllRows"] = False
     if not did_run:
         found[OWN_FACET]["didRun"] = False
     if version := invocation.dbt_version:
@@ -54,7 +57,7 @@ def of_results(run: JobRun, namespace: str, gap: str | None) -> Json:
 
 def of_error(message: str | None) -> Json:
     kind = spec.error_message_run.ErrorMessageRunFacet
-    return {"errorMessage": facet(kind, message=message, programmingLanguage="sql")} if message else {}
+    return {"errorMessage": facet(kind, message=without_colours(message), programmingLanguage="sql")} if message else {}
 
 
 Checks = Iterable[tuple[Node, NodeResult]]

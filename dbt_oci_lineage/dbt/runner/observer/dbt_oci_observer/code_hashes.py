@@ -1,6 +1,7 @@
-"""A hash of all that a node's SQL is made from: its code, macros, variables, config and parents.
+"""Hashes of what a node is made from, as it is written. They are the same however the node compiles.
 
-It is the same under every target, so it shows that a node was not edited, however the node compiles.
+The code hash covers its code, macros, variables, config and parents, and shows that it was not edited. The place hash
+covers what names its table, and tells a table that has moved from one that a variable names for each tenant.
 """
 
 from __future__ import annotations
@@ -10,65 +11,77 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 _WORD = re.compile(r"\w+")
 _VAR = re.compile(r"""\bvar\s*\(\s*(?:\\?['"]([^'"\\]+)\\?['"]\s*[,)])?""")  # with no name if that is computed
 _ANY_MACRO = re.compile(r"\bcontext\s*(?:\[|\.get\b)")
 _READS_GRAPH = re.compile(r"\bgraph\s*(?:\[|\.(?:nodes|sources|metrics|exposures|groups|get)\b)")
+_PLACE_KEYS = ("database", "schema", "alias", "target_database", "target_schema")
+_PLACE = re.compile(rf"\b({'|'.join(_PLACE_KEYS)})\s*=\s*((?:[^,\n()]|\([^()]*\))*)")
+_NAMING_MACROS = "generate_database_name generate_schema_name generate_alias_name"
 _COLUMN_KEYS = ("name", "data_type", "quote", "constraints", "meta", "tags")
 
 
-def code_hashes(manifest: Any, config: Any, entries: dict[str, Any], secrets: Iterable[str]) -> dict[str, str]:
-    """Hash the manifest entry of each model, seed, snapshot and source."""
-    from dbt.adapters.factory import get_adapter_package_names
+class Hasher:
+    def __init__(self, manifest: Any, config: Any, entries: dict[str, Any], secrets: Iterable[str]) -> None:
+        from dbt.adapters.factory import get_adapter_package_names
 
-    macros = _macros_by_name(manifest, get_adapter_package_names(config.credentials.type))
-    secrets = [secret for secret in secrets if len(secret) > 3]
+        self._config, self._entries = config, entries
+        self._macros = _macros_by_name(manifest, get_adapter_package_names(config.credentials.type))
+        self._secrets = [secret for secret in secrets if len(secret) > 3]
+        self.tables = sorted(id for id in entries if id.startswith(("model.", "seed.", "snapshot.", "source.")))
+        self.of_code, self._of_text = cache(self._hash_code), cache(self._hash_text)
+        self._variables, self._used_by = cache(self._declared_variables), cache(self._find_used)
 
-    @cache
-    def variables_of(package: str) -> dict[str, str]:
-        projects = filter(None, [(config.dependencies or {}).get(package), config])
-        values: dict[str, Any] = {}
-        for declared in (project.vars.to_dict() for project in projects):
-            scoped = declared.get(package)
-            values |= declared | (scoped if isinstance(scoped, dict) else {})
-        return {name: _as_text(value) for name, value in (values | config.cli_vars).items()}
+    def of_place(self, unique_id: str, written_target: dict[str, Any]) -> str:
+        entry = self._entries[unique_id]
+        in_file = dict(_PLACE.findall(entry.get("raw_code", "")))  # dbt has rendered these in `unrendered_config`
+        written = [in_file.get(key) or entry.get("unrendered_config", {}).get(key) for key in _PLACE_KEYS]
+        own = _as_text(_declared(entry) if entry["resource_type"] == "source" else written)
+        target = _as_text([written_target.get(key) for key in ("schema", "dataset")])
+        return _hash(" ".join(self._with_all_used({own, target, _NAMING_MACROS}, entry["package_name"], False)))
 
-    @cache
-    def used_by(text: str, package: str) -> frozenset[str]:
-        variables, names = variables_of(package), _VAR.findall(text)
-        called = macros.keys() if _ANY_MACRO.search(text) else macros.keys() & set(_WORD.findall(text))
-        read = variables.keys() if "" in names else variables.keys() & set(names)
-        return frozenset({*(macros[name] for name in called), *(f"{name}={variables[name]}" for name in read)})
-
-    @cache
-    def of_text(text: str) -> str:
-        for secret in secrets:  # a short one could be guessed from its hash
-            text = text.replace(secret, "")
-        return _hash(text + of_graph() if _READS_GRAPH.search(text) else text)
-
-    @cache
-    def of_graph() -> str:
-        return _hash(_as_text([[id, _declared(entries[id])] for id in tables]))
-
-    @cache
-    def of_node(unique_id: str) -> str:
-        entry = entries[unique_id]
+    def _hash_code(self, unique_id: str) -> str:
+        entry = self._entries[unique_id]
         texts = {entry.get("raw_code", ""), _as_text(_declared(entry))}
+        parents = entry.get("depends_on", {}).get("nodes", ())
+        configs = {id: self._entries[id]["config"] for id in parents if id in self._entries}
+        inlined = [self.of_code(id) for id in configs if configs[id].get("materialized") == "ephemeral"]
+        return _hash(" ".join(sorted([*self._with_all_used(texts, entry["package_name"], True), *parents, *inlined])))
+
+    def _with_all_used(self, texts: set[str], package: str, with_given_variables: bool) -> list[str]:
+        """Hash these texts, and each macro and variable that they lead to."""
         pending = list(texts)
         while pending:
-            more = used_by(pending.pop(), entry["package_name"]) - texts
+            more = self._used_by(pending.pop(), package, with_given_variables) - texts
             texts |= more
             pending += more
-        parents = entry.get("depends_on", {}).get("nodes", ())
-        inlined = [of_node(id) for id in parents if id in ephemeral]
-        return _hash(" ".join(sorted([*map(of_text, texts), *parents, *inlined])))
+        return sorted(map(self._of_text, texts))
 
-    tables = sorted(id for id in entries if id.startswith(("model.", "seed.", "snapshot.", "source.")))
-    ephemeral = {id for id in tables if entries[id]["config"].get("materialized") == "ephemeral"}
-    return {id: of_node(id) for id in tables}
+    def _find_used(self, text: str, package: str, with_given_variables: bool) -> frozenset[str]:
+        macros, names = self._macros, _VAR.findall(text)
+        variables = self._variables(package) | (self._config.cli_vars if with_given_variables else {})
+        called = macros.keys() if _ANY_MACRO.search(text) else macros.keys() & set(_WORD.findall(text))
+        read = variables.keys() if "" in names else variables.keys() & set(names)
+        return frozenset({*(macros[name] for name in called), *(_as_text([name, variables[name]]) for name in read)})
+
+    def _declared_variables(self, package: str) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for project in filter(None, [(self._config.dependencies or {}).get(package), self._config]):
+            declared = project.vars.to_dict()
+            values |= declared | (declared[package] if isinstance(declared.get(package), dict) else {})
+        return values
+
+    def _hash_text(self, text: str) -> str:
+        for secret in self._secrets:  # a short one could be guessed from its hash
+            text = text.replace(secret, "")
+        return _hash(text + self._of_graph if _READS_GRAPH.search(text) else text)
+
+    @cached_property
+    def _of_graph(self) -> str:
+        return _hash(_as_text([[id, _declared(self._entries[id])] for id in self.tables]))
 
 
 def _macros_by_name(manifest: Any, dbts_packages: list[str]) -> dict[str, str]:

@@ -106,11 +106,16 @@ class Gate:
         return [
             (
                 self._adapter.quote_seed_column(str(name), config.quote_columns),
-                config.column_types.get(name) or self._adapter.convert_type(table, place),
+                config.column_types.get(name) or self._type_of_values(table, place),
                 name not in config.column_types and not table.columns[place].values_without_nulls(),
             )
             for place, name in enumerate(table.column_names)
         ]
+
+    def _type_of_values(self, table: Any, place: int) -> str:
+        """dbt calls any whole number an integer, though that type has only 32 bits."""
+        kind, values = str(self._adapter.convert_type(table, place)), table.columns[place].values_without_nulls()
+        return "bigint" if kind == "integer" and any(abs(value) >= 2**31 for value in values) else kind
 
     def stand_in(self, columns: Columns, rows: list[list[str]], *, quotes: bool) -> str:
         quote = self._adapter.quote if quotes else str

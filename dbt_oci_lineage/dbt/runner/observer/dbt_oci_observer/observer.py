@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from . import statements, tables
-from .code_hashes import code_hashes
+from .code_hashes import Hasher
 from .options import OPTIONS, restore
 
 SECTIONS = (
@@ -117,10 +117,6 @@ class Observer:
             for section in SECTIONS
         }
         environment = {name: value for name, value in os.environ.items() if re.search(OPTIONS["variables"], name)}
-        entries = sections["nodes"] | sections["sources"]
-        with self.noting_faults():
-            for unique_id, code_hash in code_hashes(manifest, config, entries, environment.values()).items():
-                entries[unique_id]["code_hash"] = code_hash
         sections["disabled"] = {
             uid: [{key: getattr(node, key, None) for key in ("raw_code", "unrendered_config")} for node in versions]
             for uid, versions in manifest.disabled.items()
@@ -131,6 +127,11 @@ class Observer:
         # Not config.credentials: adapters add defaults to it, and names would then differ from those of `send-events`.
         targets = read_profile(str(flags.profiles_dir))[config.profile_name]["outputs"]
         target = self.gate.own_target if self.gate else config.target_name
+        with self.noting_faults():
+            entries = sections["nodes"] | sections["sources"]
+            hasher = Hasher(manifest, config, entries, environment.values())
+            for id in hasher.tables:
+                entries[id] |= {"code_hash": hasher.of_code(id), "place_hash": hasher.of_place(id, targets[target])}
         self.write(
             "began",
             manifest={"metadata": metadata, **sections},
@@ -187,7 +188,8 @@ class Observer:
 
     def report(self, result: Any) -> None:
         node = result.node
-        if not self.has_begun or node.is_ephemeral_model or node.unique_id in self.finished:
+        is_inlined = node.is_ephemeral_model and result.status != "error"
+        if not self.has_begun or is_inlined or node.unique_id in self.finished:
             return
         batches = list(self.batch_code.get(node.unique_id, {}).values())
         row = {

@@ -1,0 +1,151 @@
+"""Random days of a small project, against a plain model of the truth. Every format must show the same states."""
+
+import csv
+import io
+import json
+import random
+import re
+from dataclasses import dataclass, field
+from itertools import count
+
+import pytest
+from support.nodes import node, result
+from support.runs import run
+
+from dbt_oci_lineage.dbt.model import Node, Outcome, Relation
+
+PARENTS = {"a": ["raw"], "b": ["a"], "c": ["b"], "d": ["a"], "e": []}
+TESTED = ("a", "b")
+STEPS = ("build", "build", "build", "run", "run", "test", "source freshness", "run --empty", "parse error")
+
+
+def ancestors(name):
+    return [above for parent in PARENTS.get(name, ()) for above in (parent, *ancestors(parent))]
+
+
+def project():
+    nodes = {"raw": node("raw", kind="source", has_freshness=True)}
+    for name, parents in PARENTS.items():
+        nodes[name] = node(name, *map(nodes.get, parents), config={"materialized": "table"})
+    for name in TESTED:
+        model = nodes[name].unique_id
+        nodes[f"test {name}"] = Node(
+            unique_id=f"test.shop.check_{name}",
+            name=f"check_{name}",
+            relation=Relation("db", "audit", f"check_{name}"),
+            parents=(model,),
+            tested_node=model,
+        )
+    return nodes
+
+
+@dataclass
+class Truth:
+    """What has happened in one target."""
+
+    trouble: dict = field(default_factory=dict)  # failed, skipped or late, by table
+    failing: set = field(default_factory=set)
+    built_at: dict = field(default_factory=dict)
+    fixed_at: dict = field(default_factory=dict)
+    cannot_parse: bool = False
+    clock: count = field(default_factory=count)
+
+    def succeed(self, name):
+        self.built_at[name] = now = next(self.clock)
+        if self.trouble.pop(name, None):
+            self.fixed_at[name] = now
+
+    def skip(self, name):
+        self.trouble.setdefault(name, "skipped")
+
+    def is_stale(self, name):
+        is_behind = any(self.fixed_at.get(above, -1) > self.built_at.get(name, -1) for above in ancestors(name))
+        return is_behind or any(parent in self.trouble or self.is_stale(parent) for parent in PARENTS.get(name, ()))
+
+    def states(self):
+        stale = {name: "stale" for name in PARENTS if self.is_stale(name)}
+        return stale | dict.fromkeys(self.failing, "failing") | self.trouble
+
+
+def results_of(step, nodes, truth, chance):
+    """Do what dbt would, and note it in the truth."""
+    if step == "source freshness":
+        if chance.random() < 0.4:
+            truth.trouble["raw"] = "late"
+            return [result(nodes["raw"], "error", Outcome.FAIL, age_seconds=99_999)]
+        truth.succeed("raw")
+        return [result(nodes["raw"], "pass", age_seconds=1)]
+    results, held_back = [], set()
+    for name in [name for name in PARENTS if chance.random() < 0.7] or ["a"]:
+        is_skipped = not held_back.isdisjoint(ancestors(name))
+        if step == "run --empty":
+            results.append(result(nodes[name]))
+            truth.built_at.pop(name, None)  # its rows are gone
+        elif step != "test" and is_skipped:
+            results.append(result(nodes[name], "skipped", None))
+            truth.skip(name)
+        elif step != "test" and chance.random() < 0.2:
+            results.append(result(nodes[name], "error", Outcome.FAIL, message="It broke."))
+            truth.trouble[name] = "failed"
+            held_back.add(name)
+        elif step != "test":
+            results.append(result(nodes[name]))
+            truth.succeed(name)
+        if name not in TESTED or step not in ("build", "test"):
+            continue
+        if step == "build" and (is_skipped or name in held_back):
+            results.append(result(nodes[f"test {name}"], "skipped", None))
+        elif chance.random() < 0.3:
+            results.append(result(nodes[f"test {name}"], "fail", Outcome.FAIL, failures=2))
+            truth.failing.add(name)
+            held_back.add(name)
+        else:
+            results.append(result(nodes[f"test {name}"], "pass", failures=0))
+            truth.failing.discard(name)
+    return results
+
+
+def short(unique_id):
+    return unique_id.rpartition(".")[2]
+
+
+def of_page(site):
+    page = site.call("graph", "-o", "-").stdout
+    data = json.loads(re.search(r'id="data"[^>]*>(.*?)</script>', page, re.S)[1])
+    return {short(data["tables"][int(id)]["node"]): trouble["state"] for id, trouble in data["troubles"].items()}
+
+
+def of_mermaid(site):
+    marks = re.findall(r'\["(?:\w+\.)*(\w+)<br>([a-z ]+)"\]:::', site.call("graph", "--format", "mermaid").stdout)
+    return {name: "failing" if words == "test failed" else words for name, words in marks}
+
+
+def of_csv(site):
+    rows = csv.DictReader(io.StringIO(site.call("graph", "--format", "csv").stdout))
+    return {short(row["node"]): row["state"] for row in rows if row["state"] not in ("healthy", "not known")}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_every_format_shows_what_has_happened(site, seed):
+    chance, nodes, truths, history = random.Random(seed), project(), {"dev": Truth(), "ci": Truth()}, ""
+    site.add_project({})
+    settings = site.settings(catalog_id=None, data_asset_key=None)
+    for _ in range(14):
+        target, step = chance.choice(("dev", "dev", "ci")), chance.choice(STEPS)
+        truth = truths[target]
+        about = {"target": target, "settings": settings, "command": step.removesuffix(" --empty")}
+        if step == "parse error" and truth.built_at:
+            run(site, [], error="A ref names no model.", **about | {"command": "build"})
+            truth.cannot_parse, results = True, []
+        elif step != "parse error" and (results := results_of(step, nodes, truth, chance)):
+            error = "dbt exited with code 1" if any(each.outcome is Outcome.FAIL for each in results) else None
+            run(site, list(nodes.values()), results, error=error, reads_all_rows=step != "run --empty", **about)
+            truth.cannot_parse &= step not in ("build", "run")
+        else:
+            continue
+        history += f"\n{target} {step}: " + ", ".join(f"{short(each.unique_id)} {each.status}" for each in results)
+        health = json.loads(site.call("health", "--json").stdout)
+        states = {short(table["node"]): table["state"] for table in health["tables"]}
+        assert states == truth.states(), history
+        assert bool(health["errors"]) == truth.cannot_parse, history
+        assert of_page(site) == of_mermaid(site) == of_csv(site) == states, history
