@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv-demo/installed
 	cd example_project && export PATH="$(CURDIR)/.venv-demo/bin:$$PATH" && \
 		dbt-oci build --oci-sandbox && dbt-oci health && dbt-oci annotate --oci-sandbox && \
-		dbt-oci graph && dbt-oci status --oci-sandbox
+		dbt-oci graph && dbt-oci status --oci-sandbox && python demo_changes.py
 
 test: .venv/installed
 	.venv/bin/pytest --numprocesses 2 --dist loadgroup

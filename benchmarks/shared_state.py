@@ -19,6 +19,7 @@ from overhead import ROUNDS, Bench
 from dbt_oci_lineage.shared import objects
 from dbt_oci_lineage.shared.log import WINDOW, History
 from dbt_oci_lineage.shared.replay import ReplayedOutbox
+from dbt_oci_lineage.shared.shapes import mark_of
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
@@ -26,6 +27,7 @@ from support.bucket import ADDRESS, Bucket
 from support.servers import serving
 
 PROJECTS, MODELS, LATENCY = 10, 500, 0.05
+HOURS, IMPACT = 30 * 24, "dbt-oci impact model.wide.model_100"
 OBJECTS_IN_A_YEAR = PROJECTS * 24 * 365 * 9 // 8  # a record for each run, and a summary for every eight
 
 
@@ -51,6 +53,38 @@ def fill(bucket: Bucket, real_run: bytes) -> None:
         add(number, objects.RECORD, objects.encode(run))
 
 
+def fill_a_month(bucket: Bucket, runs: list[bytes]) -> None:
+    """Hourly runs of one project for 30 days, which go through these real records in turn, and then back."""
+    records = [msgspec.json.decode(gzip.decompress(run), type=objects.Record) for run in runs]
+    states = [ReplayedOutbox(History(objects.Summary(objects.FORMAT), [each])).summary() for each in records]
+    marks, order = list(map(mark_of, records)), [*range(len(runs)), 0]
+    names: list[str] = []
+    bucket.objects.clear()
+    for hour in range(HOURS + 20):
+        at, turn = time.time() - (HOURS + 19.5 - hour) * 3600, order[hour * len(order) // (HOURS + 20)]
+        names.append(objects.Name.new(len(names) + 1, at, objects.RECORD, marks[turn]).text)
+        bucket.objects[f"dbt/log/{names[-1]}"] = runs[turn]
+        if hour % 8 == 7:
+            summary = objects.encode(replace(states[turn], covers=names[-WINDOW:]))
+            names.append(objects.Name.new(len(names) + 1, at, objects.SUMMARY).text)
+            bucket.objects[f"dbt/log/{names[-1]}"] = summary
+
+
+def unchanged_run(bench: Bench, bucket: Bucket) -> bytes:
+    """Return the record of a run that had no change to send."""
+    bench.time("dbt-oci run")
+    bench.time("dbt-oci run")
+    return bucket.objects[min(name for name in bucket.objects if ".record." in name)]
+
+
+def show(bench: Bench, bucket: Bucket, *commands: str) -> None:
+    print(f"{len(bucket.objects):,} objects, the largest of {max(map(len, bucket.objects.values())) / 2**20:.1f} MB")
+    for command in commands:
+        timings = [on_a_new_machine(bench, bucket, command) for _ in range(ROUNDS)]
+        seconds, megabytes, requests = zip(*timings, strict=True)
+        print(f"  {command}: {median(seconds):.1f} s, {max(megabytes):.0f} MB, at most {max(requests)} requests")
+
+
 def on_a_new_machine(bench: Bench, bucket: Bucket, command: str) -> tuple[float, float, int]:
     shutil.rmtree(bench.home / "state", ignore_errors=True)
     bucket.requests.clear()
@@ -62,15 +96,13 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, serving(bucket := Bucket()) as url:
         bench = Bench(Path(folder), MODELS, latency=0, is_built=True)
         bench.env |= {"DBT_OCI_SHARED_STATE": ADDRESS, "DBT_OCI_SHARED_STATE_ENDPOINT": url, "DBT_OCI_SEND": "changes"}
-        bench.time("dbt-oci run")
-        bench.time("dbt-oci run")
-        fill(bucket, bucket.objects[min(bucket.objects)])  # of the second run, which had no change to send
+        runs = [unchanged_run(bench, bucket)]
+        for number in (100, 300):
+            model = bench.home / f"project/models/model_{number}.sql"
+            model.write_text(f"select *, 1 as added from ({model.read_text()}) edited")
+            runs.append(unchanged_run(bench, bucket))
         bucket.script = lambda _: time.sleep(LATENCY)
-        print(
-            f"{len(bucket.objects):,} objects, the largest of {max(map(len, bucket.objects.values())) / 2**20:.1f} MB"
-        )
-        for command in ("dbt-oci impact model.wide.model_100", "dbt-oci status", "dbt-oci run"):
-            seconds, megabytes, requests = zip(
-                *(on_a_new_machine(bench, bucket, command) for _ in range(ROUNDS)), strict=True
-            )
-            print(f"  {command}: {median(seconds):.1f} s, {max(megabytes):.0f} MB, at most {max(requests)} requests")
+        fill(bucket, runs[0])
+        show(bench, bucket, IMPACT, "dbt-oci status", "dbt-oci run")
+        fill_a_month(bucket, runs)
+        show(bench, bucket, IMPACT, "dbt-oci changes --since 30d")

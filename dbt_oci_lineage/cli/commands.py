@@ -11,6 +11,7 @@ import click
 from dbt_oci_lineage import __version__
 from dbt_oci_lineage.cli import messages, summary
 from dbt_oci_lineage.cli.annotate import annotate
+from dbt_oci_lineage.cli.changes import changes
 from dbt_oci_lineage.cli.graph import graph
 from dbt_oci_lineage.cli.health import health
 from dbt_oci_lineage.cli.impact import impact
@@ -43,7 +44,7 @@ def dbt_oci() -> None:
 # Listed for help and completion. The script hands these to dbt before click sees them.
 for _name in WRAPPED_COMMANDS:
     dbt_oci.add_command(SettingsCommand(_name.split()[0], help=f"Run `dbt {_name}`, then deliver its lineage."))
-for _command in (annotate, outbox, graph, health, impact, setup, shared_state, status):
+for _command in (annotate, changes, outbox, graph, health, impact, setup, shared_state, status):
     dbt_oci.add_command(_command)
 
 

@@ -17,7 +17,7 @@ from dbt_oci_lineage.util.files import read_text
 
 OWN_COMMANDS = (
     *("setup", "doctor", "sync", "send-events", "publish", "annotate"),
-    *("status", "outbox", "shared-state", "graph", "impact", "health"),
+    *("status", "outbox", "shared-state", "graph", "impact", "health", "changes"),
 )
 
 

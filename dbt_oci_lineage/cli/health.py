@@ -23,6 +23,7 @@ from dbt_oci_lineage.util.text import count, duration, some
 
 if TYPE_CHECKING:
     from dbt_oci_lineage.commands.health import Health, RootCause, Unhealthy
+    from dbt_oci_lineage.events.project import SourceChange
 
 _MOST_ERROR_LINES = 12
 _MOST_NAMES = 20
@@ -58,6 +59,7 @@ def _as_json(found: Health) -> dict[str, Any]:
             "cause": each.trouble.cause,
             "message": each.trouble.message,
             "owners": each.owners,
+            "source_changes": list(map(_change_json, each.source_changes)),
         }
         for each in found.unhealthy
     ]
@@ -81,6 +83,12 @@ def _as_json(found: Health) -> dict[str, Any]:
         "not_known": [table.node for table in found.not_known],
         "outdated_tests": outdated,
     }
+
+
+def _change_json(change: SourceChange) -> dict[str, Any]:
+    table, what = {"name": change.name, "namespace": change.namespace, "node": change.unique_id}, change.what
+    types = {"before": what.before, "after": what.after}
+    return {"table": table, "column": what.column, "change": what.change, **types, "time": change.time.isoformat()}
 
 
 def _as_text(found: Health, project: Project) -> Iterator[str]:
@@ -133,6 +141,7 @@ def _verdict(found: Health) -> str:
 
 
 def _cause(cause: RootCause) -> Iterator[str]:
+    from dbt_oci_lineage.graph.model import label_of
     from dbt_oci_lineage.graph.states import HAPPENED
 
     table, own = cause.table, cause.own
@@ -143,6 +152,10 @@ def _cause(cause: RootCause) -> Iterator[str]:
         if times := [check.at for check in table.checks if check.has_failed and check.at]:
             is_old = table.built_at and max(times) < table.built_at
             yield f"  Tested {_ago(max(times))}{', before it was built again' if is_old else ''}"
+        if own.source_changes:
+            yield "  Its sources have changed since it was last built well:"
+        for change in own.source_changes[-_MOST_NAMES:]:
+            yield f"    {label_of(change.unique_id)}.{change.what.text}, noticed {_ago(change.time)}"
     else:
         yield f"{table.label} is fixed, but these have not been built since{place}"
     yield f"  Owner: {', '.join(table.owners) or 'none is set'}"

@@ -27,6 +27,11 @@ if TYPE_CHECKING:
     from dbt_oci_lineage.impact.layout import Page
 
 
+FORMAT = click.option(
+    "--format", "form", type=click.Choice(["text", "markdown", "json"]), default="text", show_default=True
+)
+
+
 class _TakesFiles(SettingsCommand):
     """A shell's glob gives several files after one option."""
 
@@ -63,7 +68,7 @@ class _TakesFiles(SettingsCommand):
 @click.option("--defer", "defers", is_flag=True, help="With --compile: dbt's --defer.")
 @click.option("--state", metavar="DIR", help="With --compile: dbt's --state.")
 @click.option("--accept", multiple=True, metavar="NAME", help="Allow breaking changes to this table or table.column.")
-@click.option("--format", "form", type=click.Choice(["text", "markdown", "json"]), default="text", show_default=True)
+@FORMAT
 @click.option("--fail-on-breaking", "fails", is_flag=True, help="Exit 1 if something downstream would break.")
 @click.option(
     "--fail-on-spread", "spreads", multiple=True, metavar="tag:NAME", help="Exit 1 if its data reaches a new column."

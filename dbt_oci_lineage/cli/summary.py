@@ -27,6 +27,7 @@ def show(report: RunReport, more: Iterable[Line] = ()) -> None:
         *_capped(report.faults),
         *_built(report),
         *_sent(report),
+        *_changed(report),
         *((text, True) for text in report.warnings),
         *more,
     ]
@@ -172,6 +173,19 @@ def _built(report: RunReport) -> Iterator[Line]:
     if len(report.gaps) > _MAX_NAMED:
         nodes = count(len(report.gaps), "node")
         yield f"In all, {nodes} have no column lineage. Each one's extractionError facet gives the reason.", True
+
+
+def _changed(report: RunReport) -> Iterator[Line]:
+    for source in report.changed_sources[:_MAX_NAMED]:
+        columns = some([each.text for each in source.columns], 10)
+        readers = f"It is read by {count(source.readers, 'model')}"
+        is_loss = any(each.change != "added" for each in source.columns)
+        yield f"The source {source.name} has changed since the last run: {columns}. {readers}.", is_loss
+    if more := [source.name for source in report.changed_sources[_MAX_NAMED:]]:
+        yield f"These sources have changed too: {some(more)}.", True
+    if deleted := report.deleted_models:
+        models = f"{count(len(deleted), 'deleted model')}: {some(deleted)}"
+        yield f"The catalog still has {models}. To remove that lineage, run `dbt-oci sync --retire`.", False
 
 
 def _sent(report: RunReport) -> Iterator[Line]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
+from dbt_oci_lineage.events.project import SourceChange
 from dbt_oci_lineage.graph.model import Check, Graph, RunError, State, Table, Trouble, is_built
 from dbt_oci_lineage.graph.states import is_always_current, state_of
 from dbt_oci_lineage.impact.subject import subject
@@ -21,6 +22,7 @@ class Unhealthy:
     owners: tuple[str, ...]
     trouble: Trouble
     exposure_type: str | None = None
+    source_changes: tuple[SourceChange, ...] = ()  # upstream of it, since it was last built well
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,24 @@ def health_of(graph: Graph, name: str | None) -> Health:
 def _tables(graph: Graph, tables: Iterable[Table]) -> Iterator[Unhealthy]:
     for table in tables:
         if trouble := graph.troubles.get(table.id):
-            yield Unhealthy(table.id, table.node, table.name, table.label, table.owners, trouble)
+            changes = _source_changes(graph, table, trouble)
+            yield Unhealthy(table.id, table.node, table.name, table.label, table.owners, trouble, None, changes)
+
+
+def _source_changes(graph: Graph, table: Table, trouble: Trouble) -> tuple[SourceChange, ...]:
+    """A build whose rows fail a test did not go well, so what its own run noticed counts too."""
+    since = table.built_at
+    if trouble.state is State.FAILING and table.definition:
+        since = table.definition.started_at
+    changes = [each for p in graph.projects for each in p.source_changes if not since or each.time >= since]
+    above = {
+        (graph.tables[id].namespace, graph.tables[id].name) for id in graph.upstream([table.id] if changes else [])
+    }
+    first_seen: dict[object, SourceChange] = {}  # several projects may notice one change
+    for change in sorted(changes, key=lambda change: change.time):
+        if (change.namespace, change.name) in above:
+            first_seen.setdefault((change.namespace, change.name, change.what), change)
+    return tuple(first_seen.values())
 
 
 def _exposures(graph: Graph, keys: Iterable[str], is_asked_for: bool) -> Iterator[Unhealthy]:

@@ -1,6 +1,7 @@
 """The facet `dbt_oci_project`: the whole project in brief, built or not. It is for our own records alone."""
 
 from collections.abc import Mapping
+from datetime import datetime
 
 from msgspec import Struct
 
@@ -72,6 +73,26 @@ class Skipped(_Part, frozen=True):
     is_missing: bool = False  # the warehouse does not have its table
 
 
+class ColumnChange(_Part, frozen=True):
+    column: str
+    change: str  # added, dropped or retyped
+    before: str | None = None  # its type
+    after: str | None = None
+
+    @property
+    def text(self) -> str:
+        types = " -> ".join(filter(None, (self.before, self.after)))
+        return f"{self.column} {self.change}" + (f" ({types})" if types else "")
+
+
+class SourceChange(_Part, frozen=True):
+    unique_id: str
+    namespace: str
+    name: str
+    what: ColumnChange
+    time: datetime  # when the run that noticed it started
+
+
 class ProjectFacet(Struct, frozen=True, rename="camel"):
     version: int = 1
     nodes: tuple[Node, ...] = ()
@@ -83,6 +104,7 @@ class ProjectFacet(Struct, frozen=True, rename="camel"):
     exposure_owners: Mapping[str, tuple[str, ...]] = {}
     has_failed_nodes: bool = False  # which then explain why the invocation failed
     failed_hooks: Mapping[str, str] = {}
+    source_changes: tuple[SourceChange, ...] = ()  # that this run and earlier ones noticed, oldest first
 
 
 def package(unique_id: str | None) -> str:

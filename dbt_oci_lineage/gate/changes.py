@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from dbt_oci_lineage.gate import types
 from dbt_oci_lineage.graph.model import Exposure, Table
 from dbt_oci_lineage.impact.reach import Impact
 from dbt_oci_lineage.util.enums import StrEnum
+from dbt_oci_lineage.warehouses import types
 
 
 class Kind(StrEnum):
@@ -13,6 +13,7 @@ class Kind(StrEnum):
     DROPPED = "dropped"
     RETYPED = "retyped"
     CHANGED = "changed"
+    NEW = "new"
     REMOVED = "removed"
     MOVED = "moved"
     MISSING = "missing"  # a reader needs a column that the table does not have, and did not have

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.gate import gaps, rebuild, sources, spread, types
+from dbt_oci_lineage.gate import gaps, rebuild, sources, spread
 from dbt_oci_lineage.gate.changes import BuildFault, Change, Comparison, Kind
 from dbt_oci_lineage.gate.edits import Findings
 from dbt_oci_lineage.gate.logic import Difference, difference
@@ -13,6 +13,7 @@ from dbt_oci_lineage.gate.moves import moved_tables, readers_of_old_name
 from dbt_oci_lineage.gate.next_build import NextBuild
 from dbt_oci_lineage.graph.model import Column, Edge, Exposure, Graph, Table
 from dbt_oci_lineage.impact.reach import SQL, Impact, Use, reach
+from dbt_oci_lineage.warehouses import types
 
 
 def compare(
@@ -63,14 +64,15 @@ def compare(
 class Differences:
     """How the two sides' tables differ in themselves, whatever production's next build would make of that."""
 
-    def __init__(self, match: Match, compiled: Findings | None = None) -> None:
-        self.match, self._compiled = match, compiled
+    def __init__(self, match: Match, compiled: Findings | None = None, *, are_of_one_target: bool = False) -> None:
+        """Between two builds of one target, every difference is real. CI's may come from its own warehouse."""
+        self.match, self._compiled, self._are_of_one_target = match, compiled, are_of_one_target
         before, built = match.before.tables, match.built
         self.logic = {id: _difference(match, id) for id in built if id in before and before[id].definition}
         self.known = [id for id in self.logic if built[id].has_schema and before[id].has_schema]
         self._sources = self._seen_sources()
         self._repointed = {id for id in self._sources if sources.is_repointed(match.earlier_node(id), match.node(id))}
-        self.touched = self._reached_by_edits()
+        self.touched = set(built) if are_of_one_target else self._reached_by_edits()
         tables = {id: self._as_it_will_be(id) for id in built}
         for id, columns in self._sources.items():
             columns = columns if id in self._repointed else sources.with_new_columns(before[id].columns, columns)
@@ -84,6 +86,9 @@ class Differences:
             for change in sources.source_changes(self.graph, self.match.before.tables[id], columns)
         ]
         return changes + [change for id in self.known if id in self.touched for change in self._of_model(id)]
+
+    def of_models(self) -> list[Change]:
+        return [*(change for id in self.known for change in self._of_model(id)), *self.of_rows()]
 
     def of_rows(self, repointed: Sequence[str] = ()) -> list[Change]:
         ids = [*(id for id in self.logic if self.logic[id].rows), *repointed, *sorted(self._repointed)]
@@ -151,7 +156,7 @@ class Differences:
     def _selected_in_baseline(self, id: str) -> Collection[str] | None:
         """A table that is merged into may have long had more or fewer columns than its query, which is not a change."""
         model = self.match.baseline_model(id)
-        if model.table.kind not in ("incremental", "snapshot"):
+        if self._are_of_one_target or model.table.kind not in ("incremental", "snapshot"):
             return None
         if self._compiled and id in self._compiled.selected_before:
             return self._compiled.selected_before[id]

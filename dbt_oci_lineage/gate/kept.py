@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.project import Node
-from dbt_oci_lineage.gate import types
 from dbt_oci_lineage.gate.changes import BuildFault, Kind
 from dbt_oci_lineage.gate.code import STAR
 from dbt_oci_lineage.graph.model import VIEWS, Column, Graph, Table
+from dbt_oci_lineage.warehouses import types
 
 _UNSIZED_TEXT = 256  # the length that dbt takes text to have, if it has none
 _ANY = ""

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.gate.changes import Change, Comparison, Kind
+from dbt_oci_lineage.graph.model import Table
 from dbt_oci_lineage.impact.layout import BREAKING, Line, Page, Section
 from dbt_oci_lineage.impact.output import column_name, impact_json, legend, table_json, use_lines, with_note
 from dbt_oci_lineage.util.text import count
+from dbt_oci_lineage.warehouses import types
 
 _READ_BY = {
     Kind.MOVED: ", and its old name is still read by",
@@ -102,7 +104,8 @@ def _verdict(comparison: Comparison) -> str:
 
 
 def change_lines(change: Change, project: str | None) -> Iterator[Line]:
-    impact, text = change.impact, described(change)
+    impact = change.impact
+    text = described(impact.table, impact.column, change.kind, change.before, change.after)
     if change.reason:
         text += f": {change.reason}"
     elif change.keeps_type:
@@ -115,15 +118,14 @@ def change_lines(change: Change, project: str | None) -> Iterator[Line]:
     yield from use_lines(impact, 2, project)
 
 
-def described(change: Change) -> str:
-    if change.kind is Kind.CHANGED:
-        what = "has a new expression" if change.impact.column else "has new logic for its rows"
-    elif change.kind in (Kind.MISSING, Kind.INVALID):
-        what = f"is {change.kind}"
+def described(table: Table, column: str | None, kind: Kind, before: str | None, after: str | None) -> str:
+    if kind is Kind.CHANGED:
+        what = "has a new expression" if column else "has new logic for its rows"
+    elif kind in (Kind.MISSING, Kind.INVALID, Kind.NEW):
+        what = f"is {kind}"
     else:
-        what = "widened" if change.is_widening else str(change.kind)
-    types = " -> ".join(filter(None, (change.before, change.after)))
-    return with_note(f"{column_name(change.impact.table.label, change.impact.column)} {what}", types)
+        what = "widened" if column and before and after and types.widens(before, after) else str(kind)
+    return with_note(f"{column_name(table.label, column)} {what}", " -> ".join(filter(None, (before, after))))
 
 
 def as_json(comparison: Comparison) -> Json:

@@ -6,7 +6,6 @@ from functools import cache
 
 from dbt_oci_lineage.dbt.model import Node, ResourceType
 from dbt_oci_lineage.dbt.runner.waiting import RefusedError, WaitingDbt
-from dbt_oci_lineage.gate import types
 from dbt_oci_lineage.gate.changes import BuildFault, Kind
 from dbt_oci_lineage.gate.edits import Edits, Findings
 from dbt_oci_lineage.gate.kept import KeptTable
@@ -16,6 +15,7 @@ from dbt_oci_lineage.gate.warehouse import Columns, Rendering, StandInWarehouse,
 from dbt_oci_lineage.graph.model import Column, Table
 from dbt_oci_lineage.lineage.analyzer import snapshot_columns
 from dbt_oci_lineage.util.text import one_line
+from dbt_oci_lineage.warehouses import types
 
 _MAY_BE_SET_IN_PRODUCTION = re.compile(r"Env var required|Required var")
 _TEXT = {"oracle": "VARCHAR2(4000)", "bigquery": "string", "databricks": "string", "spark": "string"}

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.project import Node
-from dbt_oci_lineage.gate import types
 from dbt_oci_lineage.gate.changes import Change, Kind
 from dbt_oci_lineage.gate.logic import Difference
+from dbt_oci_lineage.graph.drift import column_changes
 from dbt_oci_lineage.graph.model import Column, Graph, Table
 from dbt_oci_lineage.impact.reach import Impact, reach
 
@@ -29,15 +29,10 @@ def with_new_columns(old: Sequence[Column], seen: Sequence[Column]) -> tuple[Col
 
 
 def source_changes(graph: Graph, old: Table, columns: Sequence[Column]) -> Iterator[Change]:
-    was, now = ({column.name.lower(): column for column in each} for each in (old.columns, columns))
-    for name, column in was.items():
-        if name not in now:
-            yield Change(Kind.DROPPED, reach(graph, graph.tables[old.id], column.name), column.type)
-        elif column.type and (kind := now[name].type) and not types.is_same(column.type, kind):
-            yield Change(Kind.RETYPED, reach(graph, graph.tables[old.id], column.name), column.type, kind)
-    for name, column in now.items():
-        if name not in was:
-            yield Change(Kind.ADDED, Impact(graph.tables[old.id], column.name), after=column.type)
+    table = graph.tables[old.id]
+    for each in column_changes(old.columns, columns):
+        impact = Impact(table, each.column) if each.change == Kind.ADDED else reach(graph, table, each.column)
+        yield Change(Kind(each.change), impact, each.before, each.after)
 
 
 def with_drift_marked(

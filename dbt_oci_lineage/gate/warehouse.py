@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from dbt_oci_lineage.dbt.runner.observer.dbt_oci_observer.channel import Handlers
 from dbt_oci_lineage.dbt.runner.waiting import RefusedError, WaitingDbt
-from dbt_oci_lineage.gate import stand_ins, types
+from dbt_oci_lineage.gate import stand_ins
 from dbt_oci_lineage.graph.model import Column
+from dbt_oci_lineage.warehouses import types
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
 
 Columns = tuple[Column, ...]

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.facets import Json
-from dbt_oci_lineage.events.project import Node, package
+from dbt_oci_lineage.events.project import Node, SourceChange, package
 from dbt_oci_lineage.util.enums import StrEnum
 from dbt_oci_lineage.util.reach import closure
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
@@ -159,6 +159,7 @@ class Project:
     exposure_owners: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     target: str | None = None
     at: datetime | None = None  # when that invocation ended
+    source_changes: tuple[SourceChange, ...] = ()
 
     def upstream(self, unique_id: str | None) -> set[str]:
         """Its parents, and theirs for as long as they are ephemeral."""

@@ -200,6 +200,7 @@ class _Reader:
             exposure_owners=facet.exposure_owners,
             target=event.facts.target,
             at=event.event_time,
+            source_changes=facet.source_changes,
         )
 
     def _write(

@@ -77,7 +77,21 @@ def _of_tag(spread: Spread) -> Page:
     tables = count(len({holder.table.id for holder in spread.holders}), "table")
     verdict = f"tag:{spread.tag} is in {count(len(lines), 'column')} of {tables}"
     words = _explained({UNKNOWN for holder in spread.holders if holder.how is How.UNKNOWN})
-    return Page(verdict, [Section("", [*lines, *_readers(spread, 1)])], words)
+    lost, same = (
+        [(1, column_name(table.label, name)) for table, name in each] for each in (spread.lost, spread.same_values)
+    )
+    if lost:
+        verdict += f", and no longer covers {count(len(lost), 'column')}"
+    sections = [
+        Section("", [*lines, *_readers(spread, 1)]),
+        Section(
+            "Tagged in YAML, but not in the table. If one was renamed, its values are not followed",
+            lost,
+            is_folded=False,
+        ),
+        Section("Not tagged, but copied from the same origin as a tagged column", same),
+    ]
+    return Page(verdict, sections, words)
 
 
 def _downstream(name: str, impact: Impact) -> Page:
@@ -138,7 +152,10 @@ def _spread_json(spread: Spread) -> Json:
         {"table": table_json(h.table), "column": h.column, "how": h.how.name.lower(), "masked": h.how is How.MASKED}
         for h in spread.holders
     ]
-    return {"tag": spread.tag, "columns": columns, **_readers_json(spread)}
+    lost, same = (
+        [{"table": table_json(t), "column": name} for t, name in each] for each in (spread.lost, spread.same_values)
+    )
+    return {"tag": spread.tag, "columns": columns, "lost": lost, "same_values": same, **_readers_json(spread)}
 
 
 def _readers_json(answer: Impact | Spread) -> Json:

@@ -1,6 +1,7 @@
 """Where the values of tagged tables and columns go."""
 
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Iterator
 from enum import IntEnum
 from itertools import chain
 
@@ -9,6 +10,7 @@ from msgspec import Struct
 from dbt_oci_lineage.graph.model import Edge, Exposure, Graph, Table, has_tag
 from dbt_oci_lineage.impact.reach import split
 from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.reach import closure
 from dbt_oci_lineage.util.text import nearest
 
 
@@ -22,6 +24,7 @@ class How(IntEnum):
     TAGGED = 5
 
 
+ColumnId = tuple[str, str]  # a table's id, and a column's name
 Held = dict[str, dict[str | None, How]]  # by table, then by column
 
 
@@ -36,6 +39,8 @@ class Spread(Struct, frozen=True):
     holders: tuple[Holder, ...]  # nearest first
     exposures: tuple[Exposure, ...]
     metrics: tuple[Exposure, ...]
+    lost: tuple[tuple[Table, str], ...] = ()  # columns that YAML tags, and their tables lack
+    same_values: tuple[tuple[Table, str], ...] = ()  # untagged copies of what a tagged column is a copy of
 
     @property
     def is_breaking(self) -> bool:
@@ -43,10 +48,10 @@ class Spread(Struct, frozen=True):
 
 
 def spread(graph: Graph, tag: str) -> Spread:
-    found = tagged_in(graph, tag)
-    if not found:
+    tagged, lost = tagged_in(graph, tag), tuple(_lost(graph, tag))
+    if not (tagged or lost):
         raise unknown_tag(graph, tag)
-    found = followed(graph, found)
+    found = followed(graph, tagged)
     holders = [Holder(graph.tables[id], name, how) for id, columns in found.items() for name, how in columns.items()]
     readers = {
         reader.unique_id or reader: reader
@@ -54,7 +59,33 @@ def spread(graph: Graph, tag: str) -> Spread:
         for reader in holder.table.exposures
         if reader.columns is None or holder.column is None or holder.column.lower() in reader.columns
     }
-    return Spread(tag, tuple(holders), *split(readers.values()))
+    return Spread(tag, tuple(holders), *split(readers.values()), lost, tuple(_same_values(graph, tagged, found)))
+
+
+def _lost(graph: Graph, tag: str) -> Iterator[tuple[Table, str]]:
+    nodes = {unique_id: node for project in graph.projects for unique_id, node in project.nodes.items()}
+    for table in graph.tables.values():
+        if table.has_schema and (node := nodes.get(table.node or "")):
+            names = {column.name.lower() for column in table.columns}
+            for name, tags in node.column_tags.items():
+                # A struct's field is listed under its column too.
+                if has_tag(tags, tag) and name.strip('"').lower() not in names and name not in node.struct_fields:
+                    yield table, name
+
+
+def _same_values(graph: Graph, tagged: Held, held: Held) -> Iterator[tuple[Table, str]]:
+    """Follow each tagged column up to where it was copied from, and down from there to the other copies."""
+    origins: dict[ColumnId, list[ColumnId]] = defaultdict(list)
+    copies: dict[ColumnId, list[ColumnId]] = defaultdict(list)
+    for table in graph.tables.values():
+        for column in table.columns:
+            for edge in (edge for edge in column.origins if edge.kind == "IDENTITY"):
+                origins[table.id, column.name].append((edge.table, edge.column))
+                copies[edge.table, edge.column].append((table.id, column.name))
+    above = closure([(id, name) for id, columns in tagged.items() for name in columns if name], origins.__getitem__)
+    for id, name in sorted(closure(above, copies.__getitem__)):
+        if origins[id, name] and held.get(id, {}).get(name, 0) < How.VALUE:
+            yield graph.tables[id], name
 
 
 def followed(graph: Graph, tagged: Held) -> Held:

@@ -13,6 +13,7 @@ from dbt_oci_lineage.dbt.sources.parts import RunContext
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facets import PROJECT_FACET
 from dbt_oci_lineage.events.facts import NodeFacts, PublishedJob, PublishedNode
+from dbt_oci_lineage.events.project import SourceChange
 from dbt_oci_lineage.lineage.analyzer import Model, ModelAnalyzer
 from dbt_oci_lineage.lineage.builds import Build, BuildTracer, Untraceable
 from dbt_oci_lineage.lineage.cache import Cache
@@ -94,10 +95,12 @@ class RunLineage:
     def start(self) -> RunEvent:
         return self._events.of_invocation(EventType.START, self.context.invocation.started_at, {})
 
-    def end(self, ending: Ending) -> RunEvent:
+    def end(self, ending: Ending, source_changes: Sequence[SourceChange] = ()) -> RunEvent:
         manifest, failures = self.context.manifest, self._collector.failures
         skipped = not_built(manifest, self._collector.skipped, failures, self._missing)
-        facets = of_error(ending.error) | {PROJECT_FACET: project(manifest, self._namer, skipped, failures)}
+        facets = of_error(ending.error) | {
+            PROJECT_FACET: project(manifest, self._namer, skipped, failures, source_changes)
+        }
         return self._events.of_invocation(EventType(ending.outcome), ending.at, facets, (s.unique_id for s in skipped))
 
     def collect(self, results: Iterable[NodeResult]) -> list[JobRun]:

@@ -11,6 +11,7 @@ from dbt_oci_lineage.catalog.oci.payload import JobKey, job_of
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facts import PublishedJob
+from dbt_oci_lineage.events.latest import Line
 from dbt_oci_lineage.pipeline.report import RunReport
 from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import Settings
@@ -48,12 +49,16 @@ class Exit:
         """If the filter is left without tags that it needs, this says why."""
         return teach(self.privacy, self._state, target, target_dir)
 
-    def latest_events(self, target: str | None, target_dir: Path | None) -> list[RunEvent]:
-        try:
-            return self._state.latest(target, target_dir).events
-        except UserError as error:
-            log.warning("Origins that only an earlier build could see are left out. %s", error)
-            return []
+    def earlier_lines(self, run: RunInfo, *, are_needed: bool) -> list[Line]:
+        """Return the latest events of the run's project, from shared state or else from `openlineage.jsonl`."""
+        for sink in self._sinks:
+            try:
+                if (lines := sink.earlier_lines(run)) is not None:
+                    return [line for line in lines if line.facts.project == run.project]
+            except UserError as error:  # the sink reports it too, if it lasts until the run ends
+                level = logging.WARNING if are_needed else logging.DEBUG
+                log.log(level, "Origins that only an earlier build could see may be left out. %s", error)
+        return []
 
     def begin_run(self, run: RunInfo) -> None:
         if (problem := self.learn_earlier_runs(run.target, run.target_dir)) and not run.project:

@@ -3,13 +3,18 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timezone
 from itertools import islice
 
-from dbt_oci_lineage.dbt.model import Ending, Outcome
+from dbt_oci_lineage.dbt.model import Ending, Manifest, Outcome
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.sources.parts import NodeResults, OpenConnection, Part, RunContext, Source
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facts import CHECKS, PublishedJob
+from dbt_oci_lineage.events.latest import event_of
+from dbt_oci_lineage.events.project import SourceChange
+from dbt_oci_lineage.graph.drift import SourceWatch
+from dbt_oci_lineage.graph.model import is_built, label_of
 from dbt_oci_lineage.lineage.cache import Cache
 from dbt_oci_lineage.lineage.earlier import EarlierBuilds
 from dbt_oci_lineage.lineage.event_builder import JobEvents
@@ -17,7 +22,7 @@ from dbt_oci_lineage.lineage.jobs import JobRun
 from dbt_oci_lineage.lineage.run_lineage import RunLineage
 from dbt_oci_lineage.lineage.sql.pool import AnalysisPool
 from dbt_oci_lineage.pipeline.exit import Exit
-from dbt_oci_lineage.pipeline.report import Counts, RunReport
+from dbt_oci_lineage.pipeline.report import ChangedSource, Counts, RunReport
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.sinks.sink import RunInfo
 from dbt_oci_lineage.util.enums import EventType
@@ -53,6 +58,9 @@ class Publication:
         self._unknown_targets: tuple[str, ...] = ()
         self._resent: set[str] = set()  # the keys of jobs
         self._still_published: set[str] = set()  # excluded tables
+        self._sources = SourceWatch((), datetime.now(timezone.utc))
+        self._changed_sources: list[ChangedSource] = []
+        self._deleted_models: list[str] = []
 
     @property
     def exit(self) -> Exit:
@@ -89,14 +97,18 @@ class Publication:
     def end(self, lineage: RunLineage, ending: Ending) -> None:
         if self.exit.settings.exclude:
             self._still_published.update(*self.jobs_with_excluded_tables(lineage).values())
-        self.exit.send([lineage.end(ending)])
+        if lineage.did_run:  # `sync` names every job that is stale
+            self._deleted_models += self._newly_deleted(lineage)
+        self.exit.send([lineage.end(ending, self._sources.all_changes())])
         self._not_run += lineage.not_run
         self._counts.update(empty_passes=lineage.empty_passes)
         if not self._invocations:
             self._runs += 1
+            self._changed_sources += _by_source(self._sources.changes, lineage.context.manifest)
             self.exit.end_run(_run_info(lineage.context))
 
     def send(self, events: Sequence[RunEvent]) -> None:
+        self._sources.note(events)
         self._resent.update(event.job_key for event in self.exit.send(events) if event.event_type is EventType.COMPLETE)
 
     def jobs_with_excluded_tables(self, lineage: RunLineage) -> dict[PublishedJob, list[str]]:
@@ -108,6 +120,13 @@ class Publication:
             if job.key not in self._resent and (names or privacy.excludes_node(job.node.unique_id)):
                 found[job] = names
         return found
+
+    def _newly_deleted(self, lineage: RunLineage) -> list[str]:
+        """Name the published models that the project's previous run had, and this one has not."""
+        manifest = lineage.context.manifest
+        gone = self._sources.earlier_nodes - manifest.nodes.keys() - manifest.left_out if manifest.nodes else set()
+        published = lineage.own_jobs(self.exit.published_jobs()) if any(map(is_built, gone)) else []
+        return sorted({label_of(id) for job in published if (id := job.node.unique_id) in gone and is_built(id)})
 
     def _judge_backlog_without_a_run(self, project: Project) -> None:
         target = project.target_if_known()
@@ -136,8 +155,11 @@ class Publication:
         self.exit.privacy.learn_manifest(lineage.nodes())
         if not parent:
             self.exit.begin_run(_run_info(context))
+        earlier = self.exit.earlier_lines(_run_info(context), are_needed=lineage.needs_earlier_builds)
         if lineage.needs_earlier_builds:
-            lineage.earlier = EarlierBuilds(self.exit.latest_events(context.invocation.target, context.target_dir))
+            lineage.earlier = EarlierBuilds(event_of(line) for line in earlier if line.facts.builds)
+        if not parent:
+            self._sources = SourceWatch(earlier, context.invocation.started_at)
         self._invocations.append(lineage)
         self._faults += context.manifest.faults
         if known := context.invocation.profile_targets:
@@ -178,6 +200,8 @@ class Publication:
             counts=Counts(**self._counts),
             unknown_targets=self._unknown_targets,
             still_published=tuple(sorted(self._still_published)),
+            changed_sources=tuple(self._changed_sources),
+            deleted_models=tuple(dict.fromkeys(self._deleted_models)),
             runs=self._runs,
             not_run=dict(self._not_run),
             gaps=self._gaps,
@@ -194,6 +218,15 @@ def _run_info(context: RunContext) -> RunInfo:
     return RunInfo(
         run.started_at, run.command, run.target, run.project_name or None, context.target_dir, context.manifest.nodes
     )
+
+
+def _by_source(changes: Sequence[SourceChange], manifest: Manifest) -> Iterator[ChangedSource]:
+    for unique_id in dict.fromkeys(change.unique_id for change in changes):
+        models = (node for node in manifest.nodes.values() if node.is_dataset)
+        readers = sum(any(parent.unique_id == unique_id for parent in manifest.ancestors(node)) for node in models)
+        yield ChangedSource(
+            label_of(unique_id), [each.what for each in changes if each.unique_id == unique_id], readers
+        )
 
 
 def _events(jobs: Iterable[JobEvents]) -> list[RunEvent]:

@@ -10,6 +10,7 @@ from dbt_oci_lineage.util.text import count, some
 
 if TYPE_CHECKING:  # slow to import, and this module is needed before dbt starts
     from dbt_oci_lineage.catalog.outbox.receipt import Receipt
+    from dbt_oci_lineage.events.project import ColumnChange
     from dbt_oci_lineage.sinks.results import Forwarded
 
 
@@ -31,6 +32,13 @@ class Counts:
 
 
 @dataclass(frozen=True)
+class ChangedSource:
+    name: str
+    columns: "list[ColumnChange]"
+    readers: int  # the models that read it
+
+
+@dataclass(frozen=True)
 class RunReport:
     settings: Settings
     counts: Counts = field(default_factory=Counts)
@@ -45,6 +53,8 @@ class RunReport:
     stale_jobs: tuple[str, ...] = ()  # in the catalog, though their models were deleted or moved
     withdrawn_jobs: tuple[str, ...] = ()  # retired, since they named tables that are now excluded
     still_published: tuple[str, ...] = ()  # tables that are excluded, and in the catalog from before
+    changed_sources: tuple[ChangedSource, ...] = ()  # since the project's last run
+    deleted_models: tuple[str, ...] = ()  # since then, of those that the catalog has
     events_file: Path | None = None
     receipts: "tuple[Receipt, ...]" = ()
     forwarded: "tuple[Forwarded, ...]" = ()

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from dbt_oci_lineage.shared import objects, unknown_fields
 from dbt_oci_lineage.shared.objects import FORMAT, RECORD, SUMMARY, Loss, Name, Record, Summary
-from dbt_oci_lineage.shared.storage import PAGE
+from dbt_oci_lineage.shared.shapes import mark_of
+from dbt_oci_lineage.shared.storage import CALLS_AT_ONCE, PAGE
 from dbt_oci_lineage.shared.timed import TimedStorage
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import count, some
@@ -65,13 +66,36 @@ class Log:
     def now(self) -> float:
         return time.time() + self.clock_offset
 
-    def read(self, as_of: datetime | None = None) -> History:
-        """A loss must show twice. A proxy may garble one answer, and `prune` may delete what was just listed."""
-        history = self._read(as_of)
+    def read(self, as_of: datetime | None = None, listed: Sequence[Name] | None = None) -> History:
+        """A loss must show twice. A proxy may garble one answer, and `prune` may delete what was just listed.
+
+        `listed` saves listing the log again, if `names_around` has just given the names of that time.
+        """
+        history = self._read(as_of, listed)
         if history.new_loss or history.corrupt_summaries:
             self._objects = {name: each for name, each in self._objects.items() if each.content}
             history = self._read(as_of)
         return history
+
+    def names_around(self, since: datetime, as_of: datetime | None) -> list[Name]:
+        """List the objects of a period, and some that came before it, oldest first."""
+        start, until = objects.time_in_name(since), objects.time_in_name(as_of) if as_of else "9"
+        names, lowest = [], 0
+        for name in self._newest_first(self._start_before(until) if as_of else ""):
+            if name.number < lowest:
+                break
+            names.append(name)
+            if name.time <= start and name.kind == SUMMARY and not lowest:
+                lowest = name.number - WINDOW
+        return sorted(names)
+
+    def records(self, names: Sequence[Name]) -> Iterator[Record | None]:
+        """Read a few at a time, and keep none."""
+        for start in range(0, len(names), CALLS_AT_ONCE):
+            batch = names[start : start + CALLS_AT_ONCE]
+            for name, stored in zip(batch, self._storage.read([name.text for name in batch]), strict=True):
+                record = objects.decode(name, stored)
+                yield record if isinstance(record, Record) else None
 
     def set_clock(self) -> None:
         offset = self._storage.clock_offset()
@@ -109,17 +133,18 @@ class Log:
         self.uncovered = 0
 
     def _create(self, number: int, at: float | None, content: Record | Summary, stored: bytes) -> int:
-        name = Name.new(number, at or self.now(), RECORD if isinstance(content, Record) else SUMMARY)
+        kind, mark = (RECORD, mark_of(content)) if isinstance(content, Record) else (SUMMARY, "")
+        name = Name.new(number, at or self.now(), kind, mark)
         self._storage.create(name.text, stored)
         self._objects[name], self._highest = _Object(content, stored), max(self._highest, number)
         return number
 
-    def _read(self, as_of: datetime | None) -> History:
+    def _read(self, as_of: datetime | None, listed: Sequence[Name] | None = None) -> History:
         until = objects.time_in_name(as_of) if as_of else "9"
         names: list[Name] = []
         numbers: set[int] = set()
         base: Name | None = None
-        for name in self._newest_first(self._start_before(until) if as_of else ""):
+        for name in reversed(listed) if listed else self._newest_first(self._start_before(until) if as_of else ""):
             if base and name.number <= base.number - WINDOW:
                 break
             numbers.add(name.number)

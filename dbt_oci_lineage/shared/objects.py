@@ -35,13 +35,23 @@ class Name(NamedTuple):
     text: str
 
     @classmethod
-    def new(cls, number: int, at: float, kind: str) -> "Name":
+    def new(cls, number: int, at: float, kind: str, mark: str = "") -> "Name":
         time = time_in_name(datetime.fromtimestamp(at, timezone.utc))
-        return cls(number, time, kind, f"{start_of(number)}-{time}-{uuid.uuid4().hex[:16]}.{kind}.json.gz")
+        ending = uuid.uuid4().hex[:16] + (f"_{mark}" if mark else "")
+        return cls(number, time, kind, f"{start_of(number)}-{time}-{ending}.{kind}.json.gz")
+
+    @property
+    def mark(self) -> str:
+        """See `shapes.mark_of`. A summary has none, and nor has a record of release 0.1.0."""
+        return self.text.partition("_")[2].partition(".")[0]
+
+    @property
+    def when(self) -> datetime:
+        return datetime.strptime(self.time, _TIME).replace(tzinfo=timezone.utc)
 
     @property
     def at(self) -> float:
-        return datetime.strptime(self.time, _TIME).replace(tzinfo=timezone.utc).timestamp()
+        return self.when.timestamp()
 
     @classmethod
     def parse(cls, text: str) -> "Name | None":

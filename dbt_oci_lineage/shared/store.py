@@ -3,10 +3,11 @@
 import contextlib
 import logging
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from datetime import datetime, timezone
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.outbox.tables import Row
@@ -15,7 +16,7 @@ from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.shared import handover, losses
 from dbt_oci_lineage.shared.lineage import latest_lineage, lines_of
 from dbt_oci_lineage.shared.log import WINDOW, History, Log, TooLongAgo
-from dbt_oci_lineage.shared.objects import FORMAT, RECORD, Name, Record, number_of
+from dbt_oci_lineage.shared.objects import FORMAT, RECORD, SUMMARY, Name, Record, Summary, number_of
 from dbt_oci_lineage.shared.outbox import SharedOutbox
 from dbt_oci_lineage.shared.replay import ReplayedOutbox
 from dbt_oci_lineage.shared.timed import TimedStorage
@@ -31,6 +32,20 @@ _MANY_BYTES = 16 * 2**20  # of events in records, which every reader must hold u
 
 class Unavailable(UserError):
     """Its message names the shared state."""
+
+
+class Gap(NamedTuple):
+    """A time of which shared state cannot tell."""
+
+    start: datetime
+    end: datetime
+    cause: str
+
+
+class Period(NamedTuple):
+    start: History
+    records: list[Name]  # that follow it, oldest first
+    gaps: list[Gap]
 
 
 class SharedStore:
@@ -71,6 +86,37 @@ class SharedStore:
 
     def lines(self, target: str | None, as_of: datetime | None = None) -> list[Line]:
         return lines_of(latest_lineage(self.read(as_of)), target)
+
+    def lines_before_this_run(self, target: str | None) -> list[Line]:
+        """Use what `prepare` has read, if nothing has been written since."""
+        return lines_of(latest_lineage(self._prepared.result()[0] if self._prepared else self.read()), target)
+
+    def period(self, since: datetime, as_of: datetime | None) -> Period:
+        self._storage.is_patient = True
+        with self._naming_it():
+            names = self._log.names_around(since, as_of)
+            names = [name for name in names if not as_of or name.at <= as_of.timestamp()]
+            if not names:
+                raise UserError("It has no history by then. Give a later --as-of." if as_of else "It is empty.")
+            first = next((name for name in names if name.kind == SUMMARY or name.number == 1), names[-1])
+            start, gaps = max(since, first.when), []
+            if start > since:
+                cause = "Shared state had not been started" if first.number == 1 else "It was pruned or deleted"
+                gaps.append(Gap(since, start, cause))
+            try:
+                history = self._log.read(start, names)
+            except TooLongAgo:
+                history = History(Summary(FORMAT), [])
+        gaps += [
+            Gap(max(before.when, start), after.when, "Objects have been deleted")
+            for before, after in pairwise(names)
+            if after.number > before.number + 1 and after.when > start
+        ]
+        return Period(history, [name for name in names if name.kind == RECORD and name.when > start], gaps)
+
+    def records(self, names: Sequence[Name]) -> Iterator[Record | None]:
+        with self._naming_it():
+            yield from self._log.records(names)
 
     def open_outbox(self, to: Destination, project: str | None) -> SharedOutbox:
         history = self.read()

@@ -29,9 +29,14 @@ class JsonlSink(Sink):
         self._earlier: tuple[object, list[Line]] = None, []  # the file's version, and its lines
         self._written = Written()
 
-    def begin_run(self, run: RunInfo) -> None:
-        if run.target_dir:
-            self._earlier_lines(run.target_dir / EVENTS_FILE)  # while dbt runs, rather than after it
+    def earlier_lines(self, run: RunInfo) -> list[Line]:
+        if not run.target_dir:
+            return []
+        lines = self._earlier_lines(run.target_dir / EVENTS_FILE)
+        if any(line.facts.target not in (None, run.target) for line in lines):
+            aside = run.target_dir / OTHER_TARGETS_FILE
+            lines = [*(_read(aside) if aside.exists() else ()), *lines]
+        return [line for line in lines if line.facts.target in (None, run.target)]
 
     def send(self, events: Sequence[RunEvent]) -> None:
         self._lines += map(line_of, events)

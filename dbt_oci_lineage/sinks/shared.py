@@ -97,6 +97,9 @@ class SharedCatalogSink(Sink):
         self._problems.append("dbt-oci cannot tell whether the catalog has deleted or excluded models.")
         return []
 
+    def earlier_lines(self, run: RunInfo) -> list[Line] | None:
+        return None if self._problems else self._store.lines_before_this_run(run.target)
+
     def begin_run(self, run: RunInfo) -> None:
         self._run = self._batch.begun = run
         if self._problems:

@@ -8,6 +8,7 @@ from dbt_oci_lineage.catalog.oci.payload import JobKey
 from dbt_oci_lineage.catalog.outbox.ledger import RunStart
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facts import PublishedJob
+from dbt_oci_lineage.events.latest import Line
 from dbt_oci_lineage.sinks.results import SinkResult
 from dbt_oci_lineage.util.threads import Progress
 
@@ -27,6 +28,10 @@ class Sink(ABC):
     def begin_run(self, run: RunInfo) -> None:
         """An invocation with no parent in the source is about to send its first event."""
         return
+
+    def earlier_lines(self, run: RunInfo) -> list[Line] | None:
+        """Return the target's latest events from before this run, if it keeps any. It may raise UserError."""
+        return None
 
     def store_provisional(self, events: Sequence[RunEvent]) -> None:
         """These count only if this process dies before their final forms come."""

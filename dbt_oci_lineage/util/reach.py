@@ -1,9 +1,12 @@
 """All that can be reached from some starting points."""
 
 from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
-def closure(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+def closure(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:
     pending = list(starts)
     seen = set(pending)
     while pending:

@@ -10,11 +10,11 @@ from support.events import assert_valid, writers
 
 from dbt_oci_lineage.dbt.model import ColumnReader, DocumentedColumn, Exposure
 from dbt_oci_lineage.events.event import encode_event, parse_event, without_facets
-from dbt_oci_lineage.gate import types
 from dbt_oci_lineage.gate.compare import compare
 from dbt_oci_lineage.impact.reach import of_name
 from dbt_oci_lineage.impact.tags import spread
 from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.warehouses import types
 
 pytestmark = pytest.mark.xdist_group("compare")
 

@@ -10,10 +10,10 @@ from support.builds import graph
 
 from dbt_oci_lineage.dbt import manifest
 from dbt_oci_lineage.dbt.model import ColumnReader, DocumentedColumn, Exposure
-from dbt_oci_lineage.gate import types
 from dbt_oci_lineage.gate.compare import compare
 from dbt_oci_lineage.impact.reach import of_name
 from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.warehouses import types
 
 pytestmark = pytest.mark.xdist_group("compare")
 

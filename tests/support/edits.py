@@ -16,7 +16,7 @@ from decimal import Decimal, InvalidOperation
 import duckdb
 import psycopg2
 
-from dbt_oci_lineage.gate import types
+from dbt_oci_lineage.warehouses import types
 
 RAW = """
     create schema raw;

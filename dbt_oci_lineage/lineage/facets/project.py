@@ -10,7 +10,7 @@ from dbt_oci_lineage.dbt.code_readers import code_words
 from dbt_oci_lineage.dbt.model import ColumnReader, Exposure, Manifest, Node, NodeResult, ResourceType
 from dbt_oci_lineage.dbt.selectors import exact_selectors
 from dbt_oci_lineage.events.facets import Json, own_facet
-from dbt_oci_lineage.events.project import Keeping, NodeTag, ProjectFacet, Reader, Skipped, tag_text
+from dbt_oci_lineage.events.project import Keeping, NodeTag, ProjectFacet, Reader, Skipped, SourceChange, tag_text
 from dbt_oci_lineage.events.project import Node as ProjectNode
 from dbt_oci_lineage.events.secrets import scrub_error
 from dbt_oci_lineage.lineage.facets.common import tags_of
@@ -39,7 +39,11 @@ def not_built(
 
 
 def project(
-    manifest: Manifest, namer: DatasetNamer, skipped: Sequence[Skipped], failures: Mapping[str, NodeResult]
+    manifest: Manifest,
+    namer: DatasetNamer,
+    skipped: Sequence[Skipped],
+    failures: Mapping[str, NodeResult],
+    source_changes: Sequence[SourceChange],
 ) -> Json | None:
     if not manifest.nodes:
         return None
@@ -54,6 +58,7 @@ def project(
         left_out=frozenset(filter(_builds, manifest.left_out - manifest.turned_off)),
         skipped=tuple(skipped),
         has_failed_nodes=bool(failures),
+        source_changes=tuple(source_changes),
         failed_hooks={id: _error(result) for id, result in failures.items() if id.startswith("operation.")},
     )
     return own_facet("project", **msgspec.to_builtins(facet, order="deterministic"))

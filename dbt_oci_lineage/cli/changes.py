@@ -1,0 +1,111 @@
+"""`dbt-oci changes`."""
+
+from __future__ import annotations
+
+import re
+from datetime import datetime, timedelta, timezone
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+import click
+
+from dbt_oci_lineage.cli import summary
+from dbt_oci_lineage.cli.graph import AS_OF, events_in, read_graph
+from dbt_oci_lineage.cli.impact import FORMAT, show
+from dbt_oci_lineage.cli.options import SettingsCommand, in_project
+from dbt_oci_lineage.dbt.project import Project
+from dbt_oci_lineage.settings.keys import how_to_set
+from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.text import count
+
+if TYPE_CHECKING:
+    from dbt_oci_lineage.events.facets import Json
+    from dbt_oci_lineage.gate.history import PastChange, Timeline
+    from dbt_oci_lineage.graph.model import Graph
+    from dbt_oci_lineage.impact.layout import Page
+
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+@click.command(cls=SettingsCommand)
+@click.argument("name", required=False)
+@click.option("--since", required=True, metavar="TIME", help="An ISO date or time, or an age such as 12h or 7d.")
+@AS_OF
+@FORMAT
+@in_project
+def changes(project: Project, name: str | None, since: str, as_of: datetime | None, form: str) -> None:
+    """Show what changed in production's tables and sources, and when.
+
+    It reads the target's shared state. With NAME, it covers only that table and what is upstream of it.
+    """
+    from dbt_oci_lineage.gate.history import timeline
+    from dbt_oci_lineage.shared.store import SharedStore
+
+    start, settings = _start(since, as_of or datetime.now(timezone.utc)), project.settings.checked()
+    if not settings.shares_state:
+        fix = f"Set {how_to_set('shared_state')}, and give a --target that publishes"
+        raise UserError(f"`changes` reads the history in shared state, and this target has none. {fix}.")
+    history = timeline(SharedStore(settings), project.target_if_known(), start, as_of)
+    summary.show_problems(history.problems)
+    if name:
+        graph = read_graph(events_in((), project, as_of))
+        history = history._replace(changes=_upstream_of(name.strip().removeprefix("+"), graph, history.changes))
+    show(_page(history, start), _as_json(history), form)
+
+
+def _start(since: str, end: datetime) -> datetime:
+    from dbt_oci_lineage.events.event import parse_time
+
+    age = re.fullmatch(r"(\d{1,4}) ?([mhdw])", since.strip().lower())
+    try:
+        start = end - timedelta(**{_UNITS[age[2]]: int(age[1])}) if age else parse_time("--since", since)
+    except UserError as error:
+        raise UserError(f"{error} An age, such as 30m, 12h, 7d or 2w, works too.") from None
+    if not start or start > end:
+        raise UserError(f"--since {since} is after {_text(end)}, where the answer ends. Give an earlier time.")
+    return start
+
+
+def _upstream_of(name: str, graph: Graph, all_changes: list[PastChange]) -> list[PastChange]:
+    from dbt_oci_lineage.impact.subject import subject
+
+    own = [change for change in all_changes if change.what.table.is_called(name)]
+    if own and not graph.has_table_called(name):  # it has been removed
+        return own
+    tables = [graph.tables[id] for id in subject(graph, name).ids_above() if id in graph.tables]
+    known = {(table.namespace, table.name) for table in tables} | {table.node for table in tables if table.node}
+    return [
+        each
+        for each in all_changes
+        if {(each.what.table.namespace, each.what.table.name), each.what.table.node} & known
+    ]
+
+
+def _page(history: Timeline, start: datetime) -> Page:
+    from dbt_oci_lineage.gate.output import described
+    from dbt_oci_lineage.impact.layout import Page, Section
+
+    sections = []
+    for (time, project, commit), of_run in groupby(history.changes, key=lambda change: change[:3]):
+        title = ", ".join(filter(None, (_text(time), project, commit and f"commit {commit[:10]}")))
+        sections.append(Section(title, [(1, described(*change.what)) for change in of_run], is_folded=False))
+    gaps = [(1, f"{_text(gap.start)} to {_text(gap.end)}. {gap.cause}.") for gap in history.gaps]
+    total = count(len(history.changes), "change") if history.changes else "No change"
+    verdict = f"{total} since {_text(start)}{', in the times that shared state covers' if gaps else ''}"
+    return Page(verdict, [*sections, Section("Not covered", gaps, is_folded=False)])
+
+
+def _as_json(history: Timeline) -> Json:
+    from dbt_oci_lineage.impact.output import table_json
+
+    listed = [
+        {"time": time.isoformat(), "project": project, "commit": commit, "table": table_json(what.table)}
+        | {"column": what.column, "change": what.kind, "before": what.before, "after": what.after}
+        for time, project, commit, what in history.changes
+    ]
+    gaps = [{"from": gap.start.isoformat(), "to": gap.end.isoformat(), "cause": gap.cause} for gap in history.gaps]
+    return {"changes": listed, "not_covered": gaps}
+
+
+def _text(time: datetime) -> str:
+    return f"{time.astimezone(timezone.utc):%Y-%m-%d %H:%M:%S} UTC"

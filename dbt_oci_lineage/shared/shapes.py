@@ -1,0 +1,71 @@
+"""What a record says of the code and columns of tables. Its name has a digest of that, for `changes`."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum
+from typing import Any, NamedTuple
+
+from msgspec import ValidationError, json
+
+from dbt_oci_lineage.events.facets import OWN_FACET, PROJECT_FACET
+from dbt_oci_lineage.events.facts import TableFacts
+from dbt_oci_lineage.events.latest import Line, event_of
+from dbt_oci_lineage.graph.drift import columns_of, latest_sources
+from dbt_oci_lineage.graph.facets import typed
+from dbt_oci_lineage.shared.objects import Record
+from dbt_oci_lineage.util.enums import EventType
+
+
+class Part(Enum):
+    BUILD = "build"  # a table's node, code and columns
+    COLUMNS = "columns"  # of any table, as a source sees them
+    NODES = "nodes"  # those of a project that have tables
+
+
+class Key(NamedTuple):
+    part: Part
+    namespace: str
+    name: str  # a table's, or a project's
+
+
+class Shape(NamedTuple):
+    value: Sequence[Any]  # equal unless something has changed
+    line: Line | None = None  # that says so
+    source: TableFacts | None = None
+
+
+def shapes_in(lines: Iterable[Line]) -> dict[Key, Shape]:
+    """Each is from the latest line that has it, and a build outranks a description from `sync`."""
+    ours = sorted((line for line in lines if line.facts.kind), key=lambda line: (line.facts.did_run, line.time))
+    shapes = {key: shape for line in ours for key, shape in _of_line(line)}
+    for name, (source, line) in latest_sources(ours).items():
+        shapes[Key(Part.COLUMNS, *name)] = Shape(source.columns, line, source.table)
+    return shapes
+
+
+def mark_of(record: Record) -> str:
+    """Records with the same mark say the same of every table."""
+    lineage = record.lineage
+    shapes = shapes_in(lineage.lines if lineage else ())
+    targets = sorted({line.facts.target or "" for line in lineage.lines}) if lineage else []
+    said = [targets, record.forgotten, sorted(json.encode([key, shape.value]) for key, shape in shapes.items())]
+    return hashlib.sha256(json.encode(said)).hexdigest()[:16]
+
+
+def _of_line(line: Line) -> Iterator[tuple[Key, Shape]]:
+    facts = line.facts
+    try:
+        if facts.project_nodes:
+            project = typed({PROJECT_FACET: event_of(line).run.facets.get(PROJECT_FACET)}).project
+            nodes = [each.unique_id for each in (project.nodes if project else ()) if each.materialized != "ephemeral"]
+            if project:
+                yield Key(Part.NODES, "", facts.project or ""), Shape(sorted({*nodes, *project.left_out}), line)
+        elif facts.builds and line.type is EventType.COMPLETE and (event := event_of(line)).outputs:
+            table, own = event.outputs[0], typed({OWN_FACET: event.job.facets.get(OWN_FACET, {})}).own
+            code = own.code_hash or (own.checksum, typed(event.job.facets).sql.query)
+            columns = columns_of(table)
+            yield Key(Part.BUILD, table.namespace, table.name), Shape((facts.node, code, columns), line)
+            if columns:
+                yield Key(Part.COLUMNS, table.namespace, table.name), Shape(columns, line)
+    except ValidationError:  # the commands that read events report it
+        return
