@@ -65,7 +65,7 @@ def edit_for(
     present = {_name(tag) for tag in tags}
     plain = [tag for tag in tags if not tag.term_key]  # the others are links to glossary terms
     ours = tuple(name for name in written.tags if name.lower() in map(_name, plain))
-    unwanted = {name.lower() for name in ours} - {name.lower() for name in wanted.tags}
+    unwanted = {name.lower() for name in ours} - {name.lower() for name in (*wanted.tags, *wanted.unknown_tags)}
     added = tuple(name for name in wanted.tags if name.lower() not in present)
     removed = tuple(tag for tag in plain if _name(tag) in unwanted)
     return Edit(texts, new, tuple(kept), added, removed, Written(digests, ours))

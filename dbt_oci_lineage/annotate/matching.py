@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import cache
 
 from msgspec import Struct
 
-from dbt_oci_lineage.annotate.record import WrittenTable
+from dbt_oci_lineage.annotate.record import Record, WrittenTable
 from dbt_oci_lineage.annotate.wanted import Annotations, WantedTable
 from dbt_oci_lineage.catalog.oci import harvest
-from dbt_oci_lineage.catalog.oci.metadata import Address
-from dbt_oci_lineage.catalog.oci.resources import Resources
+from dbt_oci_lineage.catalog.oci.metadata import Address, Metadata, is_same_database
+from dbt_oci_lineage.catalog.oci.resources import CallFailed, DataAsset
 from dbt_oci_lineage.graph.model import Graph, built_last, label_of
 from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.util.errors import UserError
@@ -21,59 +22,98 @@ class Matches(Struct, frozen=True):
 
 
 def wanted_tables(graph: Graph, project: str, annotations: Annotations) -> list[WantedTable]:
-    """The project's models, seeds, snapshots and sources whose tables the events name."""
+    """Return the project's models, seeds, snapshots and sources whose tables the events name, with each tenant's."""
     declared = graph.project(project)
     nodes = declared.nodes if declared else {}
     own = [table for table in graph.tables.values() if table.node in nodes and table.project == project]
     latest = {table.node: table for table in built_last(own)}
-    return [
-        annotations.of(table) for table in latest.values() if table.namespace and not annotations.is_excluded(table)
-    ]
+    tables = [table for table in own if table.namespace and (table.status or latest[table.node] is table)]
+    return [annotations.of(table) for table in tables if not annotations.is_excluded(table)]
 
 
 def withdrawn_tables(
-    graph: Graph, project: str, privacy: Filter, wanted: list[WantedTable], written: Mapping[str, WrittenTable]
-) -> list[WantedTable]:
-    """Those with something of ours on them, whose node has since been deleted, moved or excluded."""
+    graph: Graph, project: str, privacy: Filter, wanted: list[WantedTable], record: Record
+) -> dict[str, WantedTable]:
+    """Return this target's tables whose node has been deleted, moved or excluded since we wrote on them."""
     declared = graph.project(project)
-    names = {table.node: table.name for table in wanted}
+    names = defaultdict(set)
+    for table in wanted:
+        names[table.node].add(table.name)
 
     def is_withdrawn(table: WrittenTable) -> bool:
         is_deleted = declared and table.node not in declared.nodes and table.node not in declared.left_out
         is_excluded = privacy.excludes_node(table.node) or privacy.excludes_table("", table.name)
-        return is_deleted or is_excluded or names.get(table.node, table.name) != table.name
+        # Release 0.1.0 recorded no target, so a table of another name may be another target's.
+        has_moved = table.target is not None and table.node in names and table.name not in names[table.node]
+        return table.target in (None, record.target) and (is_deleted or is_excluded or has_moved)
 
-    found = [table for table in written.values() if table.items and is_withdrawn(table)]
-    return [WantedTable(table.node, table.name, label_of(table.node)) for table in found]
+    return {key: _cleared(table) for key, table in record.tables.items() if table.items and is_withdrawn(table)}
 
 
-def match(resources: Resources, wanted: list[WantedTable], withdrawn: list[WantedTable]) -> Matches:
-    harvested = harvest.Harvest(resources, [harvest.Table("", table.name) for table in (*wanted, *withdrawn)])
+class _Databases:
+    """The database of each data asset, which is asked for only when it is needed."""
+
+    def __init__(self, metadata: Metadata, record: Record) -> None:
+        self._read, self._record = cache(metadata.databases), record
+
+    def of(self, asset: DataAsset) -> list[str]:
+        try:
+            return self._read(asset.key)
+        except CallFailed as error:
+            unread = f"the database of data asset {asset.name} could not be read"
+            raise UserError(f"Nothing was written, because {unread}. {error}") from None
+
+    def may_hold(self, candidate: harvest.Harvested, table: harvest.Table) -> bool:
+        written = self._record.tables.get(_key(candidate))
+        if not table.database or (written and written.target is not None and written.name == table.name):
+            return True  # the run that wrote on it has checked
+        names = self.of(candidate.asset)
+        return not names or any(is_same_database(name, table.database) for name in names)
+
+
+def match(metadata: Metadata, wanted: list[WantedTable], withdrawn: dict[str, WantedTable], record: Record) -> Matches:
+    harvested = harvest.Harvest(metadata, [harvest.Table("", table.name) for table in (*wanted, *withdrawn.values())])
     if harvested.problem:  # a second table of the same name may be where it could not look
         raise UserError(f"Nothing was written, because the harvested tables could not be listed. {harvested.problem}")
+    databases, withdrawn = _Databases(metadata, record), dict(withdrawn)
     skipped: dict[str, list[str]] = defaultdict(list)
     claims: dict[str, list[tuple[Address, WantedTable]]] = defaultdict(list)
+
     for table in wanted:
-        found = harvested.find(harvest.Table("", table.name))
-        if len(found) == 1:
-            claims[_key(found[0])].append((_address(found[0]), table))
-        elif found:
-            assets = ", ".join(sorted({each.asset.name for each in found}))
+        dataset = harvest.Table("", table.name)
+        others = [each for each in harvested.of_any_case(dataset) if not databases.may_hold(each, dataset)]
+        candidates = harvested.find(dataset, but_not=others)
+        if len(candidates) == 1:
+            claims[_key(candidates[0])].append((_address(candidates[0]), table))
+        elif candidates:
+            assets = ", ".join(sorted({each.asset.name for each in candidates}))
             skipped[f"several harvested tables have the same name, in {assets}"].append(table.label)
+        elif others:
+            theirs = " or ".join(sorted({name for each in others for name in databases.of(each.asset)}))
+            fix = "if they are one database, give it one name with `rename`"
+            skipped[f"harvested from the database {theirs}, and not {dataset.database}; {fix}"].append(table.label)
         else:
             skipped["not harvested"].append(table.label)
-    for table in withdrawn:
-        for each in harvested.find(harvest.Table("", table.name)):
-            claims.setdefault(_key(each), [(_address(each), table)])
+        for key in map(_key, others):  # release 0.1.0 may have written on it
+            if (written := record.tables.get(key)) and written.name == table.name:
+                withdrawn[key] = _cleared(written)
+    for key, table in withdrawn.items():
+        for each in harvested.of_any_case(harvest.Table("", table.name)):
+            if _key(each) == key:
+                claims.setdefault(key, [(_address(each), table)])
     for rivals in (rivals for rivals in claims.values() if len(rivals) > 1):
         skipped["several match the same harvested table"] += [table.label for _, table in rivals]
     return Matches({key: rivals[0] for key, rivals in claims.items() if len(rivals) == 1}, skipped)
 
 
-def _key(found: harvest.Harvested) -> str:
-    """By name, since a new harvest may give a rebuilt table a new key."""
-    return f"{found.asset.key}/{found.schema}/{found.entity.name}"
+def _cleared(table: WrittenTable) -> WantedTable:
+    return WantedTable(table.node, table.name, label_of(table.node))
 
 
-def _address(found: harvest.Harvested) -> Address:
-    return Address(found.asset.key, found.entity.key)
+def _key(table: harvest.Harvested) -> str:
+    """A new harvest may give a rebuilt table a new key, so this one is made of names."""
+    return f"{table.asset.key}/{table.schema}/{table.entity.name}"
+
+
+def _address(table: harvest.Harvested) -> Address:
+    return Address(table.asset.key, table.entity.key)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dbt_oci_lineage.catalog.oci.metadata import as_stored
 from dbt_oci_lineage.state.interface import State
@@ -22,10 +23,27 @@ class Written(Struct, frozen=True, omit_defaults=True):
         return digest(text) in self.digests.get(field, ())
 
 
-class WrittenTable(Struct, frozen=True):
+class WrittenTable(Struct, frozen=True, omit_defaults=True):
     node: str
     name: str  # the dataset's
     items: Mapping[str, Written]  # by column, as the catalog spells it
+
+    target: str | None = None  # that last wrote on it. Release 0.1.0 recorded none.
+    run: str | None = None  # the id of a run that is writing on it
+
+    def with_additions(self, before: "WrittenTable | None", now: "WrittenTable") -> "WrittenTable":
+        """Keep what another run has recorded between those two readings of the record."""
+        items = dict(self.items)
+        for column, theirs in now.items.items():
+            was, ours = (before.items if before else {}).get(column, Written()), items.get(column, Written())
+            digests = dict(ours.digests)
+            for field, listed in theirs.digests.items():
+                if added := [each for each in listed if each not in was.digests.get(field, ())]:
+                    digests[field] = tuple(dict.fromkeys((*digests.get(field, ()), *added)))
+            tags = tuple(dict.fromkeys((*ours.tags, *(tag for tag in theirs.tags if tag not in was.tags))))
+            if digests or tags:
+                items[column] = Written(digests, tags)
+        return replace(self, items=items)
 
 
 def digest(text: str) -> str:
@@ -35,15 +53,28 @@ def digest(text: str) -> str:
 class Record:
     """Each method raises UserError."""
 
-    def __init__(self, state: State, project: str) -> None:
-        self._state, self._project = state, project
-        self._stored = state.annotations(project)
-        self.tables = {key: msgspec.json.decode(text, type=WrittenTable) for key, text in self._stored.items()}
+    def __init__(self, state: State, project: str, target: str) -> None:
+        self._state, self._project, self.target = state, project, target
+        self.tables = self._read()  # as they were before this run
+        self._saved = dict(self.tables)
+        self._shared_with_a_run: set[str] = set()  # tables that another run has written on meanwhile
 
-    def save(self, changed: Mapping[str, WrittenTable]) -> None:
-        """By harvested table."""
-        self.tables |= changed
-        texts = {key: msgspec.json.encode(table).decode() if table.items else "" for key, table in changed.items()}
-        texts = {key: text for key, text in texts.items() if text != self._stored.get(key, "")}
-        self._state.save_annotations(self._project, texts)
-        self._stored |= texts
+    def save(self, tables: Mapping[str, WrittenTable]) -> None:
+        """The keys are harvested tables. The record is read again first, since another run may be writing too."""
+        changed = {key: table for key, table in tables.items() if _text(table) != _text(self._saved.get(key))}
+        current = self._read() if changed else {}
+        for key in changed.keys() & current.keys():
+            if current[key] != self._saved.get(key):
+                self._shared_with_a_run.add(key)
+            if key in self._shared_with_a_run:
+                changed[key] = changed[key].with_additions(self.tables.get(key), current[key])
+        self._state.save_annotations(self._project, {key: _text(table) for key, table in changed.items()})
+        self._saved |= changed
+
+    def _read(self) -> dict[str, WrittenTable]:
+        stored = self._state.annotations(self._project)
+        return {key: msgspec.json.decode(text, type=WrittenTable) for key, text in stored.items()}
+
+
+def _text(table: WrittenTable | None) -> str:
+    return msgspec.json.encode(table).decode() if table and table.items else ""

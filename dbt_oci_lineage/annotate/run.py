@@ -1,7 +1,8 @@
 """Reading every table, recording what is about to be written, writing it, and recording what was."""
 
+import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from functools import partial
 from typing import TypeVar
@@ -27,6 +28,7 @@ class AnnotationRun:
         metadata: Metadata,
         matches: Matches,
         record: Record,
+        *,
         overwrites: bool,
         concurrency: int,
         progress: Progress,
@@ -61,7 +63,7 @@ class AnnotationRun:
             plans = list(map(_without_property_edits, plans))
         # Recorded first, so that a run which is killed still knows its own texts.
         ours = {(plan.table, plan.column): plan.edit.during for plan in plans}
-        self._save(ours)
+        self._save(ours, being_written={plan.table for plan in plans if plan.edit.changes_something})
         done = [plan for plan in plans if not plan.edit.changes_something]
         tasks = [(plan.label, partial(self._editor.apply, plan)) for plan in plans if plan.edit.changes_something]
         done += self._in_parallel(tasks)
@@ -85,13 +87,17 @@ class AnnotationRun:
             return False
         return True
 
-    def _save(self, ours: Mapping[tuple[str, str], Written]) -> None:
+    def _save(self, ours: Mapping[tuple[str, str], Written], being_written: Collection[str] = ()) -> None:
         items: dict[str, dict[str, Written]] = {key: {} for key, _ in ours}
         for (key, column), written in ours.items():
             if written != Written():
                 items[key][column] = written
-        wanted = {key: self._tables[key][1] for key in items}
-        self._record.save({key: WrittenTable(table.node, table.name, items[key]) for key, table in wanted.items()})
+        tables, run_id = {}, uuid.uuid4().hex
+        for key, of_table in items.items():
+            _, table = self._tables[key]
+            run = run_id if key in being_written else None
+            tables[key] = WrittenTable(table.node, table.name, of_table, self._record.target, run)
+        self._record.save(tables)
 
     def _in_parallel(self, tasks: Sequence[tuple[str, Callable[[], T]]]) -> Iterator[T]:
         """The results of those that succeed. Each task has a label."""

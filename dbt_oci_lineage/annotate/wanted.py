@@ -5,9 +5,12 @@ from collections.abc import Iterable, Mapping
 from datetime import timezone
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from dbt_oci_lineage.annotate.inheritance import Inheritance
 from dbt_oci_lineage.catalog.oci import metadata
 from dbt_oci_lineage.catalog.oci.metadata import CODE, DESCRIPTION, HEALTH, LAST_BUILT, OWNER, PROPERTIES
+from dbt_oci_lineage.events.project import package
 from dbt_oci_lineage.graph.model import Column, Graph, Table, is_built
 from dbt_oci_lineage.graph.states import state_of
 from dbt_oci_lineage.privacy.filter import Filter
@@ -22,6 +25,7 @@ class Wanted(Struct, frozen=True):
 
     texts: Mapping[str, str] = {}  # by field. An empty one removes ours.
     tags: tuple[str, ...] | None = None
+    unknown_tags: tuple[str, ...] = ()  # which it may or may not inherit, so they are neither added nor removed
 
     @property
     def has_content(self) -> bool:
@@ -42,9 +46,10 @@ class WantedTable(Struct, frozen=True):
 
 
 class Annotations:
-    def __init__(self, graph: Graph, privacy: Filter) -> None:
+    def __init__(self, graph: Graph, privacy: Filter, inheritance: Inheritance) -> None:
         self.withheld: list[str] = []  # where a text is left out, because it names an excluded table
-        self._graph, self._privacy = graph, privacy
+        self.not_traced: list[str] = []  # tables that may or may not hold the values of an inherited tag
+        self._graph, self._privacy, self._inheritance = graph, privacy, inheritance
         self._columns = {(table.id, column.name): column for table in graph.tables.values() for column in table.columns}
 
     def is_excluded(self, table: Table) -> bool:
@@ -52,11 +57,13 @@ class Annotations:
 
     def of(self, table: Table) -> WantedTable:
         names = [table.name, table.label, table.node or "", *(column.name for column in table.columns)]
-        texts = {LAST_BUILT: _last_built(table), HEALTH: self._health(table, names)}
+        texts = self._of_its_build(table, names)
+        if self._inheritance.has_unknown(table):
+            self.not_traced.append(table.label)
         # These two are also in our own facets, which `omit_facets` leaves in place.
         texts[OWNER] = "" if self._privacy.omits("ownership") else ", ".join(table.owners)
         hides_code = self._privacy.omits("sourceCodeLocation") or self._privacy.omits("dbt_node")
-        texts[CODE] = "" if hides_code else table.url or table.file
+        texts[CODE] = "" if hides_code else table.url or _file(table)
         if not _is_described(table):
             itself = self._safe(table.label, texts, None, names)
             return WantedTable(table.node or "", table.name, table.label, itself, other_columns=Wanted())
@@ -65,7 +72,20 @@ class Annotations:
         others = NOTHING_ON_A_COLUMN if table.has_schema else Wanted()
         return WantedTable(table.node or "", table.name, table.label, itself, columns, others)
 
+    def _of_its_build(self, table: Table, names: list[str]) -> dict[str, str | None]:
+        """A project that only reads a table does not know how its build went."""
+        if not is_built(table.node):
+            return {LAST_BUILT: "", HEALTH: ""}
+        if package(table.node) != table.project and not (table.status or table.definition):  # another project's model
+            return {}
+        return {LAST_BUILT: _last_built(table), HEALTH: self._health(table, names)}
+
     def _of_column(self, table: Table, column: Column, names: list[str]) -> Wanted:
+        tags = [*column.tags, *self._inheritance.certain(table, column.name)]
+        wanted = self._with_description(table, replace(column, tags=tuple(tags)), names)
+        return replace(wanted, unknown_tags=tuple(self._inheritance.unknown(table, column.name)))
+
+    def _with_description(self, table: Table, column: Column, names: list[str]) -> Wanted:
         label = f"{table.label}.{column.name}"
         described = self._described_origin(table, column)
         if described is None:
@@ -121,6 +141,7 @@ class Annotations:
         if tags is None:
             return Wanted(safe_texts)
         # `meta` with a value is held as `KEY: VALUE`. It is often another tool's configuration, so it is left out.
+        tags = () if self._privacy.omits("tags") else tags  # our own facet has them too
         safe_tags = [safe("tag", tag, metadata.MOST_TAG_BYTES) for tag in tags if ": " not in tag]
         return Wanted(safe_texts, tuple({tag.lower(): tag for tag in safe_tags if tag}.values()))
 
@@ -128,6 +149,11 @@ class Annotations:
 def _is_described(table: Table) -> bool:
     """A model's events lack its descriptions if it has never been built or synced here."""
     return not is_built(table.node) or table.definition is not None
+
+
+def _file(table: Table) -> str | None:
+    is_of_a_package = table.file and package(table.node) != table.project
+    return f"{table.file} in the package {package(table.node)}" if is_of_a_package else table.file
 
 
 def _last_built(table: Table) -> str | None:

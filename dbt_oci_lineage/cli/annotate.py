@@ -24,8 +24,11 @@ if TYPE_CHECKING:
 
 @click.command(cls=SettingsCommand)
 @click.option("--overwrite", is_flag=True, help="Also replace descriptions that people have typed in the catalog.")
+@click.option(
+    "--inherit", multiple=True, metavar="tag:NAME", help="Also tag each column that gets its values unmasked."
+)
 @in_project
-def annotate(project: Project, overwrite: bool) -> None:
+def annotate(project: Project, inherit: tuple[str, ...], *, overwrite: bool) -> None:
     """Write descriptions, tags and health into the catalog.
 
     They go onto its harvested tables, with owners, and what people have typed there is kept. Begin with
@@ -41,11 +44,21 @@ def annotate(project: Project, overwrite: bool) -> None:
     is_dry_run = project.settings.checked().dry_run or project.under(real.chosen_target).settings.checked().dry_run
     if (to := Destination.in_use(real.settings)) is None:
         raise UserError(f"There is no catalog to annotate. {summary.how_to_publish(real.settings)}")
-    with messages.progress_bar("annotating") as progress:
-        done = annotate_tables(events, project.name, Filter(real.settings), to, overwrite, is_dry_run, progress)
+    tags = [each.strip().removeprefix("tag:") for each in inherit]
+    with messages.progress_bar("annotating", has_lines=True) as progress:
+        done = annotate_tables(
+            events,
+            project.name,
+            Filter(real.settings),
+            to,
+            progress,
+            inherited_tags=tags,
+            overwrites=overwrite,
+            is_dry_run=is_dry_run,
+        )
     summary.show_problems([*problems, *done.problems])
     changes = [line for plan in done.plans for line in _changes(plan)] if is_dry_run else []
-    for line in (*changes, *_summary(done, is_dry_run)):
+    for line in (*_summary(done, is_dry_run), *([""] if changes else []), *changes):
         click.echo(messages.printable(line))
     if real.settings.sandbox:
         messages.say("These tables are the sandbox's, a stand-in on this machine. Nothing went to OCI.")
@@ -95,6 +108,9 @@ def _summary(done: Annotated, is_dry_run: bool) -> Iterator[str]:
         yield f"Skipped {count(len(labels), 'table')} ({reason}): {_listed(labels)}"
     if done.skipped_columns:
         yield f"Skipped {count(len(done.skipped_columns), 'column')} (not harvested): {_listed(done.skipped_columns)}"
+    if done.not_traced:
+        tables = count(len(done.not_traced), "table")
+        yield f"Left inherited tags alone in {tables} whose lineage is not fully known: {_listed(done.not_traced)}"
     if done.withheld:
         yield f"Left out {count(len(done.withheld), 'text')} naming an excluded table: {_listed(done.withheld)}"
 

@@ -95,6 +95,8 @@ def events_in(files: Sequence[Path], project: Project, as_of: datetime | None, i
 
 
 def read_graph(events: "Events", needs_tables: bool = True) -> "Graph":
-    graph, problems = events.graph(needs_tables)
+    from dbt_oci_lineage.impact.ephemeral_tags import with_ephemeral_tags
+
+    graph, problems = events.graph(needs_tables=needs_tables)
     summary.show_problems(problems)
-    return graph
+    return with_ephemeral_tags(graph)

@@ -15,6 +15,7 @@ from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.settings.keys import key_named
 
 _MAX_WARNINGS = 20
+_SECONDS_BETWEEN_LINES = 10
 _SUGGESTED = re.compile(r"`(dbt-oci [a-z][^`]*)`")
 _DBTS_CHOICES = ("--project-dir", "--profiles-dir", "--profile", "--target", "--target-path")
 _FOR_ONE_COMMAND = ("dry_run", "strict", "live", "timeout", "columns", "columns_timeout", "send")
@@ -114,13 +115,20 @@ def held() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def progress_bar(work: str = "sending lineage") -> Iterator[Callable[[int, int], bool]]:
-    """It appears only on a terminal, and only once the wait is long enough to notice."""
+def progress_bar(work: str = "sending lineage", *, has_lines: bool = False) -> Iterator[Callable[[int, int], bool]]:
+    """It appears only on a terminal, and only once the wait is long enough to notice.
+
+    With `has_lines`, a log that is not a terminal gets a line now and then.
+    """
+    line_at = time.monotonic() + _SECONDS_BETWEEN_LINES
     due_at = time.monotonic() + 0.7
     bar: Any = None
 
     def show(done: int, total: int) -> bool:
-        nonlocal bar
+        nonlocal bar, line_at
+        if has_lines and time.monotonic() >= line_at and not (sys.stderr and sys.stderr.isatty()):
+            say(f"Still {work}: {done:,} of {total:,} in this step.")
+            line_at = time.monotonic() + _SECONDS_BETWEEN_LINES
         if bar is None and total and time.monotonic() > due_at and sys.stderr and sys.stderr.isatty():
             from rich import console, progress
 

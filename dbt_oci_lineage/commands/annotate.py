@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import Struct
 
 from dbt_oci_lineage.annotate.editor import Plan
+from dbt_oci_lineage.annotate.inheritance import Inheritance
 from dbt_oci_lineage.annotate.matching import match, wanted_tables, withdrawn_tables
 from dbt_oci_lineage.annotate.record import Record
 from dbt_oci_lineage.annotate.run import AnnotationRun
@@ -27,6 +28,7 @@ class Annotated(Struct, frozen=True):
     skipped: Mapping[str, list[str]]  # labels of tables, by reason
     skipped_columns: Sequence[str]
     withheld: Sequence[str]
+    not_traced: Sequence[str]  # tables whose inherited tags are not known
     failures: Mapping[str, list[str]]  # labels, by the catalog's answer
     not_tried: int
     problems: Sequence[str]  # of the events
@@ -37,9 +39,11 @@ def annotate(
     project: str,
     privacy: Filter,
     to: Destination,
+    progress: Progress,
+    *,
+    inherited_tags: Sequence[str],
     overwrites: bool,
     is_dry_run: bool,
-    progress: Progress,
 ) -> Annotated:
     settings = privacy.settings
     state = state_of(settings)
@@ -47,12 +51,17 @@ def annotate(
         raise UserError(f"Nothing was written, because `exclude` needs the tags in shared state. {problem}")
     privacy.learn_events(events)
     graph, problems = Events("this project", lambda _: list(map(privacy.without_omitted_facets, events))).graph()
-    annotations, record = Annotations(graph, privacy), Record(state, project)
+    annotations = Annotations(graph, privacy, Inheritance(graph, inherited_tags))
+    targets = [event.facts.target for event in events if event.facts.project == project and event.facts.target]
+    declared = graph.project(project)
+    record = Record(state, project, (declared and declared.target) or (targets[-1] if targets else ""))
     wanted = wanted_tables(graph, project, annotations)
     metadata = Metadata.open(to, settings, _as_harvested(wanted) if settings.sandbox else None)
-    matches = match(metadata, wanted, withdrawn_tables(graph, project, privacy, wanted, record.tables))
+    matches = match(metadata, wanted, withdrawn_tables(graph, project, privacy, wanted, record), record)
 
-    run = AnnotationRun(metadata, matches, record, overwrites, settings.concurrency, progress)
+    run = AnnotationRun(
+        metadata, matches, record, overwrites=overwrites, concurrency=settings.concurrency, progress=progress
+    )
     plans = run.read()
     tables = len({plan.table for plan in plans})
     if not is_dry_run:
@@ -67,6 +76,7 @@ def annotate(
         skipped=skipped,
         skipped_columns=sorted(run.skipped_columns),
         withheld=annotations.withheld,
+        not_traced=annotations.not_traced,
         failures=run.failures,
         not_tried=run.not_tried,
         problems=problems,

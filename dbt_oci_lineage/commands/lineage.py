@@ -13,7 +13,6 @@ from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.files import read_events
 from dbt_oci_lineage.graph.model import Graph
 from dbt_oci_lineage.graph.reading import graph_of
-from dbt_oci_lineage.impact.ephemeral_tags import with_ephemeral_tags
 from dbt_oci_lineage.settings.keys import how_to_set
 from dbt_oci_lineage.state.choice import state_of
 from dbt_oci_lineage.state.interface import State
@@ -32,13 +31,13 @@ class Events:
     place: str  # for messages
     read: Callable[[list[str]], list[RunEvent]]  # it adds to a list of problems
 
-    def graph(self, needs_tables: bool = True) -> tuple[Graph, list[str]]:
-        """With the problems that it met."""
+    def graph(self, *, needs_tables: bool = True) -> tuple[Graph, list[str]]:
+        """Return the graph, and the problems that were met on the way."""
         problems: list[str] = []
         gc.disable()  # every event is kept, so collecting would only cost time
         try:
             events = self.read(problems)
-            graph = with_ephemeral_tags(graph_of(events, problems.append))
+            graph = graph_of(events, problems.append)
         finally:
             gc.freeze()
             gc.enable()

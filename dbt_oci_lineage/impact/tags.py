@@ -48,7 +48,7 @@ class Spread(Struct, frozen=True):
 
 
 def spread(graph: Graph, tag: str) -> Spread:
-    tagged, lost = tagged_in(graph, tag), tuple(_lost(graph, tag))
+    tagged, lost = tagged_in(graph, tag), tuple(lost_columns(graph, tag))
     if not (tagged or lost):
         raise unknown_tag(graph, tag)
     found = followed(graph, tagged)
@@ -62,10 +62,15 @@ def spread(graph: Graph, tag: str) -> Spread:
     return Spread(tag, tuple(holders), *split(readers.values()), lost, tuple(_same_values(graph, tagged, found)))
 
 
-def _lost(graph: Graph, tag: str) -> Iterator[tuple[Table, str]]:
+def lost_columns(graph: Graph, tag: str) -> Iterator[tuple[Table, str]]:
+    return ((table, name) for table, name in _tagged_in_yaml(graph, tag) if table.has_schema)
+
+
+def _tagged_in_yaml(graph: Graph, tag: str) -> Iterator[tuple[Table, str]]:
+    """Yield the tagged columns that are not among the known columns of their tables."""
     nodes = {unique_id: node for project in graph.projects for unique_id, node in project.nodes.items()}
     for table in graph.tables.values():
-        if table.has_schema and (node := nodes.get(table.node or "")):
+        if (node := nodes.get(table.node or "")) and node.column_tags:
             names = {column.name.lower() for column in table.columns}
             for name, tags in node.column_tags.items():
                 # A struct's field is listed under its column too.
@@ -101,7 +106,11 @@ def followed(graph: Graph, tagged: Held) -> Held:
 
 
 def tagged_in(graph: Graph, tag: str) -> Held:
-    return {id: columns for id, table in graph.tables.items() if (columns := _tagged(table, tag))}
+    tagged = {id: columns for id, table in graph.tables.items() if (columns := _tagged(table, tag))}
+    for table, name in _tagged_in_yaml(graph, tag):
+        if not table.has_schema:
+            tagged.setdefault(table.id, {})[name] = How.TAGGED
+    return tagged
 
 
 def unknown_tag(graph: Graph, tag: str) -> UserError:

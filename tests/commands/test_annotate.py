@@ -1,14 +1,20 @@
 """`annotate`, against the sandbox's harvest."""
 
+import hashlib
+import json
 import threading
 
 import pytest
+from msgspec.structs import replace
 from support.catalog import Answer
 from support.nodes import node, result
 from support.runs import run
 
+from dbt_oci_lineage.catalog.oci.metadata import is_same_database
 from dbt_oci_lineage.catalog.oci.sandbox_harvest import SandboxHarvest
+from dbt_oci_lineage.cli import messages
 from dbt_oci_lineage.dbt.model import DocumentedColumn, Outcome
+from dbt_oci_lineage.state.choice import state_of
 
 COLUMNS = {"feed": ["id", "price"], "fleet": ["id", "price"], "worth": ["id", "total"]}
 HARVESTED = {("MAIN", name.upper()): [column.upper() for column in columns] for name, columns in COLUMNS.items()}
@@ -272,3 +278,138 @@ def test_it_waits_when_it_is_throttled(site, catalog):
     )
     annotate(site)
     assert catalog.tags("fleet") == ["core", "daily"]
+
+
+def in_schema(schema):
+    return [replace(each, relation=replace(each.relation, schema=schema)) for each in nodes()[1:2]]
+
+
+def test_a_target_leaves_anothers_tables_and_clears_its_own_old_one(site, catalog):
+    site.catalog.harvest = catalog = Catalog({(schema, "FLEET"): [] for schema in ("LIVE", "DEV", "NEW")})
+
+    def described():
+        return sum(bool(item.get("description")) for item in catalog.items.values())
+
+    for target, schema, expected in (("prod", "live", 1), ("dev", "dev", 2), ("prod", "new", 2)):
+        run(site, in_schema(schema), target=target)
+        annotate(site)
+        assert described() == expected
+
+
+def test_the_record_of_release_0_1_0_is_taken_over_by_the_target_that_has_its_table(site, catalog):
+    catalog.type_in("fleet", description="Older.")
+    written = {"": {"digests": {"description": [hashlib.sha256(b"Older.").hexdigest()[:16]]}}}
+    text = json.dumps({"node": "model.shop.fleet", "name": "db.main.fleet", "items": written})
+    state_of(site.settings()).save_annotations("shop", {"warehouse/MAIN/FLEET": text})
+    run(site, in_schema("other"), target="ci")
+    annotate(site)
+    assert catalog.description("fleet") == "Older."
+    build(site)
+    annotate(site)
+    assert catalog.description("fleet") == "Every bike."
+
+
+@pytest.mark.parametrize("is_on_a_connection", [False, True])
+def test_a_table_of_another_database_is_skipped(site, catalog, is_on_a_connection):
+    holder = catalog.items["dataAssets/warehouse"]
+    if is_on_a_connection:
+        holder = catalog.answer("POST", "dataAssets/warehouse/connections", {}, {}, None).body
+    holder["properties"] = {"default": {"database": "archive"}}
+    build(site)
+    assert "Skipped 3 tables (harvested from the database archive, and not db; " in annotate(site).stdout
+    assert catalog.writes == []
+    holder["properties"] = {"default": {"database": "DB"}}
+    annotate(site)
+    assert catalog.description("fleet") == "Every bike."
+
+
+@pytest.mark.parametrize(
+    ("service", "is_same"),
+    [("bikes_high", True), ("g1a2_bikes_low.adb.oraclecloud.com", True), ("old_bikes", False), ("cars_high", False)],
+)
+def test_an_autonomous_database_has_several_services(service, is_same):
+    assert is_same_database("BIKES", service) is is_same
+
+
+def test_a_project_that_only_reads_a_table_writes_no_health(site, catalog):
+    feed, fleet, worth = nodes()
+    run(site, [feed, fleet, worth], [result(fleet, "error", Outcome.FAIL)], COLUMNS)
+    annotate(site)
+    source = node("fleet", kind="source")
+    run(site.forget(), [source], [result(source, "pass", age_seconds=1)], COLUMNS, command="source freshness")
+    annotate(site)
+    assert catalog.values("fleet")["Health"] == "failed: model.shop.fleet"
+
+
+def test_a_text_never_names_an_excluded_table_that_has_not_run(site, catalog):
+    site.write({"dbt_oci.yml": "exclude: ['tag:private']"})
+    feed, fleet, _ = nodes(description="All but those in write_offs.")
+    run(site, [feed, fleet, node("write_offs", tags=("private",))], [result(fleet)], COLUMNS)
+    annotate(site)
+    assert not catalog.description("fleet")
+
+
+@pytest.mark.parametrize("moment", ["GET", "PUT", "POST"])
+def test_two_runs_at_once_both_keep_what_they_wrote(site, catalog, moment):
+    """The second starts and ends while one call of the first is under way."""
+    build(site)
+    started = threading.Lock()
+
+    def run_another(method, path):
+        if method == moment and path.startswith(catalog.path("fleet")) and started.acquire(blocking=False):
+            assert site.run("annotate").code == 0
+
+    catalog.script = run_another
+    annotate(site, "--oci-concurrency", "1")
+    build(site, description="Newer.", tags=(), price="Net.", id="A number.")
+    assert "Kept" not in annotate(site).stdout
+    assert [catalog.description(name) for name in ("fleet", "fleet.price")] == ["Newer.", "Net."]
+    assert catalog.tags("fleet") == []
+
+
+def test_others_properties_are_sent_back_whole_and_are_not_associated_again(site, catalog):
+    catalog.items["types/table"]["customProperties"] = [{"key": "stewards"}]
+    stewards = [{"key": "stewards", "displayName": "Stewards", "value": name} for name in ("Ann", "Bob")]
+    catalog.type_in("fleet", customPropertyMembers=stewards)
+    build(site)
+    annotate(site)
+    assert catalog.items[catalog.path("fleet")]["customPropertyMembers"][:2] == stewards
+    assert catalog.items["types/table"]["customProperties"].count({"key": "stewards"}) == 1
+
+
+def test_the_code_of_a_packages_model_names_the_package(site, catalog):
+    run(site, [replace(nodes()[1], unique_id="model.rentals.fleet", package="rentals")], columns=COLUMNS)
+    annotate(site)
+    assert catalog.values("fleet")["Code"] == "models/fleet.sql in the package rentals"
+
+
+def test_omitted_tags_are_not_written(site, catalog):
+    site.write({"dbt_oci.yml": "omit_facets: [tags]"})
+    build(site)
+    annotate(site)
+    assert catalog.tags("fleet") == catalog.tags("fleet.price") == []
+
+
+def test_a_tag_follows_its_values_and_stays_where_they_are_not_known(site, catalog):
+    def build_worth(sql, **more):
+        feed, fleet, worth = nodes()
+        worth = replace(worth, code=sql, **more)
+        run(site, [feed, fleet, worth], [result(fleet), result(worth)], COLUMNS)
+        return annotate(site, "--inherit", "tag:money").stdout
+
+    catalog.add_tag("worth.id", "money")
+    build_worth("select id, price * 2 as total from db.main.fleet")
+    assert catalog.tags("worth.total") == ["money"]
+    assert "not fully known: worth" in build_worth("def model(dbt, session): ...", language="python")
+    assert catalog.tags("worth.total") == ["money"]
+    build_worth("select id, md5(price) as total from db.main.fleet")
+    assert (catalog.tags("worth.total"), catalog.tags("worth.id")) == ([], ["money"])
+    assert "Did you mean tag:money?" in annotate(site, "--inherit", "tag:monye", code=2).stderr
+
+
+def test_a_dry_run_starts_with_its_summary_and_a_log_shows_progress(site, catalog, monkeypatch):
+    monkeypatch.setattr(messages, "_SECONDS_BETWEEN_LINES", 0)
+    build(site)
+    done = annotate(site, "--oci-dry-run")
+    assert done.stdout.startswith("Checked 3 harvested tables, and would update")
+    assert "Still annotating: 3 of 3" in done.stderr

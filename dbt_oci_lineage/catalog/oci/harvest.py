@@ -1,7 +1,7 @@
 """Finding the table that the catalog has harvested for one of our datasets."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from dbt_oci_lineage.catalog.oci.resources import CallFailed, DataAsset, Entity, Resources
@@ -16,6 +16,11 @@ class Table(NamedTuple):
         """Its schema and its own name. A file has no such place."""
         parts = self.name.split(".")
         return (parts[-2], parts[-1]) if len(parts) > 1 and "/" not in self.name else None
+
+    @property
+    def database(self) -> str:
+        """Or Oracle's service. It is empty where names have only two parts."""
+        return ".".join(self.name.split(".")[:-2])
 
 
 class Harvested(NamedTuple):
@@ -41,12 +46,15 @@ class Harvest:
             if asset.key != own_key and not (provider_type and asset.type_key == provider_type):
                 self._add(resources, asset)
 
-    def find(self, table: Table) -> list[Harvested]:
+    def of_any_case(self, table: Table) -> list[Harvested]:
         schema, name = table.place or ("", "")
-        found = self._tables.get((schema.lower(), name.lower()), [])
-        if len({each.asset.key for each in found}) == 1:  # Oracle may have both ORDERS and "Orders"
-            return [each for each in found if (each.schema, each.entity.name) == (schema, name)] or found
-        return found
+        return self._tables.get((schema.lower(), name.lower()), [])
+
+    def find(self, table: Table, but_not: Collection[Harvested] = ()) -> list[Harvested]:
+        alike = [each for each in self.of_any_case(table) if each not in but_not]
+        if len({each.asset.key for each in alike}) == 1:  # Oracle may have both ORDERS and "Orders"
+            return [each for each in alike if (each.schema, each.entity.name) == table.place] or alike
+        return alike
 
     def _add(self, resources: Resources, asset: DataAsset) -> None:
         try:

@@ -3,6 +3,7 @@
 No real catalog has answered these calls. Every guess about them is in this file, and is marked as one.
 """
 
+import re
 import uuid
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -22,15 +23,33 @@ MOST_DESCRIPTION_BYTES, MOST_VALUE_BYTES, MOST_TAG_BYTES = 4000, 1000, 255
 # A guess: an update with an old etag gets OCI's usual answer.
 CHANGED_SINCE_READ = 412
 
+# A guess: the properties of a data asset or a connection that name its database, or one of Oracle's services.
+_DATABASE_KEYS = ("database", "servicename", "alias")
+
 _EDITS = ("update_entity", "update_attribute")
 _EDITS_OF_TAGS = ("create_entity_tag", "create_attribute_tag", "delete_entity_tag", "delete_attribute_tag")
 _READS = ("get_entity", "get_attribute", "list_attributes", "list_entity_tags", "list_attribute_tags")
+_READS_OF_CONNECTIONS = ("list_connections", "get_connection")
 _DEFINITIONS = ("create_namespace", "create_custom_property", "associate_custom_property")
 
 
 def as_stored(text: str | None) -> str:
     """For comparing. A guess: the catalog may change white space, and nothing else."""
     return " ".join((text or "").split())
+
+
+def is_same_database(one: str, other: str) -> bool:
+    """An Autonomous Database `bikes` has services such as `bikes_high` and `g1a2_bikes_low.adb.oraclecloud.com`."""
+
+    def names(given: str) -> set[str]:
+        name = given.lower().partition(".")[0]
+        service = re.fullmatch(r"(\w+)_(high|medium|low|tp|tpurgent)", name)
+        # The usual `rename` rule takes off only the service's ending.
+        is_autonomous = service or given.lower().endswith(".oraclecloud.com")
+        name = service[1] if service else name
+        return {name, name.partition("_")[2] or name} if is_autonomous else {name}
+
+    return not names(one).isdisjoint(names(other))
 
 
 class Address(NamedTuple):
@@ -82,6 +101,17 @@ class _Defined(Named, frozen=True, kw_only=True):
     key: str
 
 
+class _Connected(Shape, frozen=True):
+    """A data asset, or one of its connections."""
+
+    properties: dict[str, dict[str, Any]] | None = None
+
+    @property
+    def databases(self) -> list[str]:
+        values = (self.properties or {}).get("default", {})
+        return [str(value) for key, value in values.items() if key.lower() in _DATABASE_KEYS and value]
+
+
 class _Type(Shape, frozen=True):
     custom_properties: list[Member] | None = None
 
@@ -90,10 +120,18 @@ class Metadata(Resources):
     # A guess, for namespaces: Oracle's list of permissions does not name these calls.
     rights = (
         Resources.rights
-        | dict.fromkeys(_READS, policy.READ_ASSETS)
+        | dict.fromkeys((*_READS, *_READS_OF_CONNECTIONS), policy.READ_ASSETS)
         | dict.fromkeys((*_EDITS, *_EDITS_OF_TAGS), policy.USE_ASSETS)
         | dict.fromkeys(("list_namespaces", "list_custom_properties", *_DEFINITIONS), policy.MANAGE_NAMESPACES)
     )
+
+    def databases(self, asset: str) -> list[str]:
+        """Return the names that a data asset gives its database, or else those that its connections give."""
+        if names := self._one("get_data_asset", _Connected, self._id, asset)[0].databases:
+            return names
+        keys = [each.key for each in self._items("list_connections", _Defined, asset) if each.exists]
+        connections = [self._one("get_connection", _Connected, self._id, asset, key)[0] for key in keys]
+        return [name for connection in connections for name in connection.databases]
 
     def item(self, address: Address) -> tuple[Item, str]:
         """With its etag."""
@@ -112,13 +150,16 @@ class Metadata(Resources):
 
         A guess: an empty text clears a field.
         """
-        members = {each.key: each for each in item.custom_property_members or () if each.value}
-        members |= {key: Member(key, name, NAMESPACE, texts[name]) for name, key in keys.items() if name in texts}
+        ours = {key: Member(key, name, NAMESPACE, texts[name]) for name, key in keys.items() if name in texts}
+        # A property with several values may be listed once for each.
+        others = [
+            each for each in item.custom_property_members or () if each.key not in ours and each.value is not None
+        ]
         usages = [
             models.CustomPropertySetUsage(
                 key=each.key, display_name=each.display_name, namespace_name=each.namespace_name, value=each.value
             )
-            for each in members.values()
+            for each in (*others, *ours.values())
         ]
         shape = models.UpdateAttributeDetails if address.attribute else models.UpdateEntityDetails
         details = shape(description=texts.get(DESCRIPTION, item.description), custom_property_members=usages or None)
@@ -133,35 +174,35 @@ class Metadata(Resources):
     def delete_tag(self, address: Address, tag: Tag) -> None:
         self._one(f"delete_{address.kind}_tag", object, self._id, *address.keys, tag.key)
 
-    def properties(self) -> dict[str, str]:
-        """The keys of those of our custom properties that exist, by name."""
-        if not (namespace := self._namespace()):
+    def properties(self, namespace: str | None = None) -> dict[str, str]:
+        """Return the keys of those of our custom properties that exist, by name."""
+        if not (namespace := namespace or self._namespace()):
             return {}
-        found = self._items("list_custom_properties", _Defined, namespace)
-        return {name: key for name in PROPERTIES if (key := _first(found, name))}
+        listed = self._items("list_custom_properties", _Defined, namespace)
+        return {name: key for name in PROPERTIES if (key := _first(listed, name))}
 
     def create_properties(self) -> dict[str, str]:
         """Names need not be unique, so each is listed again: two runs at once then choose the same one."""
-        if not self._namespace():
+        if not (namespace := self._namespace()):
             self._create("create_namespace", models.CreateNamespaceDetails(display_name=NAMESPACE))
-        if namespace := self._namespace():
-            existing = self.properties()
+            namespace = self._namespace()
+        if namespace:
+            existing = self.properties(namespace)
             for name in (name for name in PROPERTIES if name not in existing):
                 # TEXT for Last built too, since the format of DATE is not stated.
                 details = models.CreateCustomPropertyDetails(
                     display_name=name, data_type="TEXT", is_editable=True, is_filterable=True, is_shown_in_list=True
                 )
                 self._create("create_custom_property", namespace, details)
-        if len(found := self.properties()) < len(PROPERTIES):
+        if len(keys := self.properties(namespace)) < len(PROPERTIES):
             raise CallFailed("The catalog does not list the custom properties yet. Run this again.", Response())
-        return found
+        return keys
 
     def associate(self, type_key: str, keys: Mapping[str, str]) -> None:
-        """A guess: a type needs this before its items take a value. The list may replace, so it has the others too."""
-        found = self._one("get_type", _Type, self._id, type_key)[0].custom_properties or []
-        existing = [each.key for each in found if each.key]
+        """A guess: a type needs this before its items take a value. It adds, since another call takes away."""
+        existing = {each.key for each in self._one("get_type", _Type, self._id, type_key)[0].custom_properties or ()}
         if missing := [key for key in keys.values() if key not in existing]:
-            details = models.TypeCustomPropertyDetails(custom_property_ids=[*existing, *missing])
+            details = models.TypeCustomPropertyDetails(custom_property_ids=missing)
             self._create("associate_custom_property", type_key, details)
 
     def _namespace(self) -> str | None:

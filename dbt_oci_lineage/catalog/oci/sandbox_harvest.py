@@ -28,6 +28,7 @@ class SandboxHarvest:
         self._lock = threading.Lock()
         self.items["types/table"] = {"key": "table", "customProperties": []}
         asset = f"dataAssets/{ASSET['key']}"
+        self.items[asset] = dict(ASSET)
         folders = {schema: _new(displayName=schema) for schema, _ in tables}
         for folder in folders.values():
             self._add(f"{asset}/folders", folder)
@@ -40,7 +41,7 @@ class SandboxHarvest:
     def answer(self, method: str, path: str, query: Mapping[str, str], body: Json, etag: str | None) -> Answer | None:
         """None for a call that is not about the harvest."""
         folder, _, key = path.rpartition("/")
-        is_list = key in ("folders", "entities", "attributes", "tags", "namespaces", "customProperties")
+        is_list = key in ("folders", "entities", "attributes", "tags", "namespaces", "customProperties", "connections")
         with self._lock:
             if is_list and method == "GET":
                 listed = self._lists.get(path, {}).values()
@@ -48,7 +49,7 @@ class SandboxHarvest:
             if is_list and method == "POST":
                 return Answer(200, self._add(path, _new(**body)))
             if key == "associateCustomProperties" and (kind := self.items.get(folder.removesuffix("/actions"))):
-                kind["customProperties"] = [{"key": each} for each in body["customPropertyIds"]]
+                kind["customProperties"] += [{"key": each} for each in body["customPropertyIds"]]
                 return Answer(200, kind)
             if not (item := self.items.get(path)):
                 return None
