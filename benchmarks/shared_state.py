@@ -99,7 +99,7 @@ if __name__ == "__main__":
         runs = [unchanged_run(bench, bucket)]
         for number in (100, 300):
             model = bench.home / f"project/models/model_{number}.sql"
-            model.write_text(f"select *, 1 as added from ({model.read_text()}) edited")
+            model.write_text(f"select * from ({model.read_text()}) edited where id > 0")
             runs.append(unchanged_run(bench, bucket))
         bucket.script = lambda _: time.sleep(LATENCY)
         fill(bucket, runs[0])

@@ -48,9 +48,12 @@ def timeline(store: SharedStore, target: str | None, since: datetime, as_of: dat
     first_with_mark = {name.mark or name.text: name for name in reversed(period.records)}
     first_ones = store.records(sorted(first_with_mark.values()))
     said: dict[str, dict[Key, Shape]] = {}  # by mark
+    current: set[str] = set()  # marks that say nothing new
     for name in period.records:
-        if name.mark in said and not replay.differences(said[name.mark]):
+        if name.mark in current or (name.mark in said and not replay.differences(said[name.mark])):
+            current.add(name.mark)
             continue
+        current.clear()
         is_first = first_with_mark[name.mark or name.text] == name
         if not (record := next(first_ones if is_first else store.records([name]))):
             gaps.append(Gap(name.when, name.when, "A record is corrupt or deleted"))

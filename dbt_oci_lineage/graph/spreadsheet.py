@@ -3,7 +3,7 @@
 import csv
 import io
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 
 from dbt_oci_lineage.graph.model import Column, Graph, Table, is_owner_tag
@@ -48,8 +48,8 @@ class _Sheet:
         tables = [graph.tables[id] for id in graph.parents_first()]
         for table in tables:
             self._note_uses(table)
-        pending = dict.fromkeys(table.id for table in tables)  # a table may feed itself, or one above it
-        while pending:
+        pending = dict.fromkeys(table.id for table in tables if _has_tags(table))
+        while pending:  # a table may feed itself, or one above it
             del pending[id := next(iter(pending))]
             if self._inherit(graph.tables[id]):
                 pending |= dict.fromkeys((id, *graph.children[id]))
@@ -58,7 +58,7 @@ class _Sheet:
         state = state_of(self._graph, table) or _UNKNOWN
         children = map(self._graph.tables.__getitem__, self._graph.children[table.id])
         untraced = [f"{child.name} (perhaps)" for child in children if not child.has_column_lineage]
-        owners = _joined(table.owners)
+        owners, tags = _joined(table.owners), _tags(table, Column(""))
         # A table whose columns are not known still has a row.
         for column in table.columns or [Column("")]:
             readers = [
@@ -71,7 +71,7 @@ class _Sheet:
                 column.name,
                 column.type or "",
                 column.description or "",
-                _joined(_tags(table, column)),
+                _joined([*column.tags, *tags]),
                 _joined(sorted(self._inherited.get((table.id, column.name), ()))),
                 owners,
                 self._origins(table, column),
@@ -110,12 +110,16 @@ class _Sheet:
         if table.parents and not table.has_column_lineage and not column.origins:
             return _UNKNOWN
         tables = self._graph.tables
-        return _joined(f"{tables[edge.table].name}.{edge.column}" for edge in column.origins if edge.table in tables)
+        return _joined([f"{tables[edge.table].name}.{edge.column}" for edge in column.origins if edge.table in tables])
 
 
 def _tags(table: Table, column: Column) -> list[str]:
     return [*column.tags, *(tag for tag in table.tags if not is_owner_tag(tag))]
 
 
-def _joined(texts: Iterable[str]) -> str:
-    return "; ".join(dict.fromkeys(texts))
+def _has_tags(table: Table) -> bool:
+    return any(column.tags for column in table.columns) or not all(map(is_owner_tag, table.tags))
+
+
+def _joined(texts: Sequence[str]) -> str:
+    return "; ".join(dict.fromkeys(texts) if len(texts) > 1 else texts)

@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Iterator
+from functools import cache, lru_cache
 
-from sqlglot import exp
+from sqlglot import Dialect, Generator, exp
 from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.scope import Scope, build_scope
 
@@ -18,19 +19,17 @@ log = logging.getLogger(__name__)
 class Expressions:
     def __init__(self, graph: Graph) -> None:
         self._files = {id: node.file for project in graph.projects for id, node in project.nodes.items()}
-        self._queries: dict[str, Scope | None] = {}  # by table
+        self._query = lru_cache(64)(_query)  # the trees of a whole project would take much memory
 
     def of(self, table: Table, column: str) -> tuple[tuple[str, str | None], ...]:
-        """Each with its file, from the last step to the first. A column that is only copied has none."""
+        """Return each with its file, from the last step to the first. A column that is only copied has none."""
         if not (table.definition and table.definition.sql and table.has_column_lineage):
             return ()
         dialect = warehouse_for(table.definition.adapter or "").rules.dialect
-        if table.id not in self._queries:
-            self._queries[table.id] = _query(table.definition.sql, dialect, table)
-        if not (query := self._queries[table.id]):
+        if not (query := self._query(table.definition.sql, dialect, table.label)):
             return ()
-        found = _making(query, column.lower(), set())
-        return tuple(dict.fromkeys((each.sql(dialect, comments=False), self._file(each, table)) for each in found))
+        steps = [(each, self._file(each, table)) for each in _making(query, column.lower(), set())]
+        return tuple(dict.fromkeys((_generator(dialect).generate(each, copy=False), file) for each, file in steps))
 
     def _file(self, expression: exp.Expr, table: Table) -> str | None:
         """dbt puts an ephemeral model into its reader, as a CTE named after it."""
@@ -43,12 +42,17 @@ class Expressions:
         return table.file
 
 
-def _query(sql: str, dialect: str | None, table: Table) -> Scope | None:
+@cache
+def _generator(dialect: str | None) -> Generator:
+    return Dialect.get_or_raise(dialect).generator(comments=False)
+
+
+def _query(sql: str, dialect: str | None, label: str) -> Scope | None:
     try:
         statements = list(split(sql, dialect))
         return build_scope(parse(statements[-1], dialect)) if statements else None
     except (UnreadableError, SqlglotError, RecursionError):
-        log.warning("The SQL of %s could not be parsed, so its expressions are not shown.", table.label)
+        log.warning("The SQL of %s could not be parsed, so its expressions are not shown.", label)
         return None
 
 
