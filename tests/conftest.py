@@ -8,6 +8,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("support")
 
+from support import warm_dbt  # noqa: E402
 from support.bucket import shared_bucket  # noqa: E402
 from support.site import LOOPBACK, Site  # noqa: E402
 
@@ -53,7 +54,10 @@ def clean_environment(tmp_path_factory):
             patch.setenv("LD_LIBRARY_PATH", libraries)
         patch.setenv("PYTHONPATH", str(LOOPBACK))
         patch.setenv("DO_NOT_TRACK", "1")
-        yield
+        with warm_dbt.serving() as address:
+            if not os.getenv("TEST_DBT"):
+                patch.setenv(warm_dbt.VARIABLE, address)
+            yield
 
 
 @pytest.fixture(autouse=True)

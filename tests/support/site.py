@@ -25,6 +25,7 @@ from dbt_oci_lineage.cli import entry, messages
 from dbt_oci_lineage.dbt.command import DbtCommand
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.settings.layers import resolve
+from support import warm_dbt
 from support.catalog import ScriptedCatalog
 
 REPOSITORY = Path(__file__).parents[2]
@@ -165,8 +166,9 @@ class Site:
             tables.setdefault(table, []).append((column, kind))
         return tables
 
-    def start(self, *args, program="dbt-oci", env=None, cwd=None, stdin=b"", sigint=signal.SIG_DFL):
+    def start(self, *args, program="dbt-oci", env=None, cwd=None, stdin=b"", sigint=signal.SIG_DFL, is_warm=False):
         """A variable that is None in `env` is unset."""
+        env = env if is_warm else {warm_dbt.VARIABLE: None} | (env or {})
         output = self.root / f"output-{len(self._processes)}"
         environment = {k: str(v) for k, v in (os.environ | self.env | (env or {})).items() if v is not None}
         output.with_suffix(".in").write_bytes(stdin)
@@ -222,7 +224,7 @@ class Site:
         return self._ended(code, stdout, stderr, before)
 
     def run(self, *args, **options):
-        return self.finish(self.start(*args, **options))
+        return self.finish(self.start(*args, **{"is_warm": True} | options))
 
     def kill(self, process):
         with contextlib.suppress(ProcessLookupError):

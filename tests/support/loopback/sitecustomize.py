@@ -3,6 +3,7 @@
 A mock that some version of a library ignores must fail its test, not send that test to the real service.
 """
 
+import os
 import socket
 import sys
 
@@ -25,3 +26,20 @@ def peer(_, address):
 socket.getaddrinfo = guarded(socket.getaddrinfo, lambda host, *_, **__: host)
 socket.socket.connect = guarded(socket.socket.connect, peer)
 socket.socket.connect_ex = guarded(socket.socket.connect_ex, peer)
+
+
+def run_in_warm_dbt(address):
+    """See support/warm_dbt.py."""
+    import json
+
+    request = {"argv": sys.argv, "path": sys.path, "cwd": os.getcwd(), "environment": dict(os.environ)}  # noqa: PTH109
+    with socket.socket(socket.AF_UNIX) as server:
+        server.connect(address)
+        socket.send_fds(server, [b" "], [0, 1, 2])
+        server.sendall(json.dumps(request).encode() + b"\n")
+        code = int(server.recv(10))
+    os._exit(code if code >= 0 else 128 - code)
+
+
+if str(sys.argv[0]).endswith("/bin/dbt") and os.getenv("TEST_WARM_DBT"):
+    run_in_warm_dbt(os.environ["TEST_WARM_DBT"])

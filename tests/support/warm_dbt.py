@@ -1,0 +1,93 @@
+"""Starts real dbt quickly, by forking a process that has already imported it and parsed its built-in macros.
+
+That is most of the time of a small run. `loopback/sitecustomize.py` hands each `dbt` command to this process,
+with its streams and environment. `Site.start` does not use it, since tests of signals need dbt in their process group.
+"""
+
+import atexit
+import contextlib
+import gc
+import json
+import os
+import runpy
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+VARIABLE = "TEST_WARM_DBT"
+
+
+@contextlib.contextmanager
+def serving():
+    """Give the address that goes in VARIABLE."""
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(address := f"{folder}/dbt")
+        listener.listen()
+        command = [sys.executable, "-c", f"import runpy; runpy.run_path({__file__!r}, run_name='__main__')"]
+        with subprocess.Popen(command, stdin=listener) as server:
+            yield address
+            server.kill()
+
+
+def warm_up():
+    import dbt.adapters.duckdb
+    import dbt.adapters.postgres
+    import dbt.cli.main
+    import dbt.include
+    import dbt.task.build
+    from dbt.clients.jinja_static import statically_extract_macro_calls
+    from dbt_common import tests
+    from dbt_common.clients import jinja
+
+    tests.enable_test_caching()  # as dbt's own tests do
+    kinds = {"macro", "materialization", "test", "data_test"}
+    for path in (path for folder in dbt.include.__path__ for path in Path(folder).rglob("*.sql")):
+        if {"global_project", "duckdb", "postgres"} & set(path.parts):
+            for block in jinja.extract_toplevel_blocks(path.read_text().strip(), kinds, collect_raw_data=False):
+                jinja.parse(block.full_block)
+                statically_extract_macro_calls(block.full_block, {})
+    gc.freeze()
+
+
+def become_dbt(request, streams):
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    os.chdir(request["cwd"])
+    os.environ.clear()
+    os.environ.update(request["environment"])
+    sys.argv, sys.path[:] = request["argv"], request["path"]
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    except SystemExit as ending:  # a normal exit would take a while to free every module
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        os._exit(int(ending.code or 0))
+
+
+def serve(listener):
+    is_warm = False
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while True:
+        client, _ = listener.accept()
+        if not is_warm:
+            warm_up()
+            is_warm = True
+        if os.fork():
+            client.close()
+            continue
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        _, streams, *_ = socket.recv_fds(client, 1, 3)
+        request = json.loads(client.makefile().readline())
+        if not (dbt := os.fork()):
+            return request, streams
+        client.sendall(b"%d" % os.waitstatus_to_exitcode(os.waitpid(dbt, 0)[1]))
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    become_dbt(*serve(socket.socket(fileno=os.dup(0))))
