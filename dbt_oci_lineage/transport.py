@@ -77,7 +77,7 @@ class OciTransport(Transport):
                 exit.flush(_FIRST_EVENT_SECONDS)
 
     def close(self, timeout: float = -1) -> bool:
-        """True if nothing is left. With no timeout, it waits for as long as the catalog keeps accepting."""
+        """Return True if nothing is left. With no timeout, it waits for as long as the catalog keeps accepting."""
         with self._lock:
             exit = self._exits.pop(os.getpid(), None)
         receipts = exit.close(for_at_most(timeout if timeout >= 0 else float("inf"))).receipts if exit else ()
@@ -93,7 +93,7 @@ class OciTransport(Transport):
         return not left and not receipt.rejected
 
     def _merged(self, event: RunEvent) -> RunEvent | None:
-        """With what the run's unwanted events have said. None if it is unwanted itself."""
+        """Add what the run's unwanted events have said. Return None if it is unwanted itself."""
         earlier = self._unwanted.pop(event.run.run_id, None)
         whole = with_all_of(event, [earlier, event]) if earlier else event
         if event.event_type in self.config.settings.event_types:

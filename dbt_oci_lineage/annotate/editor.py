@@ -25,7 +25,7 @@ _CONFLICT = 409
 
 
 class Plan(Struct, frozen=True):
-    """For one table or column."""
+    """A plan holds the edit of one table or column."""
 
     table: str  # its key in the record
     column: str
@@ -51,7 +51,7 @@ class Editor(Struct, frozen=True):
     def plans(
         self, key: str, address: Address, table: WantedTable, written: Mapping[str, Written]
     ) -> tuple[list[Plan], list[str]]:
-        """Also gives the columns that have something to write, and are not harvested."""
+        """Return the plans, and the columns that have something to write but are not harvested."""
 
         def plan(column: str, label: str, at: Address, wanted: Wanted, item: Item, etag: str | None) -> Plan:
             ours = written.get(column, Written())
@@ -71,7 +71,7 @@ class Editor(Struct, frozen=True):
         return plans, [f"{table.label}.{name}" for name in unmatched]
 
     def apply(self, plan: Plan) -> Plan:
-        """Gives the plan with the edit that was really made."""
+        """Make the edit, and return the plan with the edit that was really made."""
         edit = self._update(plan) if plan.edit.new else plan.edit
         added = tuple(name for name in plan.edit.added_tags if self._add_tag(plan.address, name))
         for tag in plan.edit.removed_tags:
@@ -97,7 +97,7 @@ class Editor(Struct, frozen=True):
                     raise
 
     def _add_tag(self, address: Address, name: str) -> bool:
-        """False if someone else has just added it."""
+        """Add the tag, and return False if someone else has just added it."""
         try:
             self.metadata.add_tag(address, name)
         except CallFailed as error:
@@ -119,7 +119,10 @@ class Editor(Struct, frozen=True):
 
 
 def _matched(attributes: list[Item], columns: Mapping[str, Wanted]) -> Iterator[tuple[Item, str | None]]:
-    """Each with dbt's name for it. Another letter case counts only if no other column could be meant."""
+    """Yield each attribute with dbt's name for it.
+
+    Another letter case counts only if no other column could be meant.
+    """
     spellings: dict[str, list[str]] = defaultdict(list)
     for name in columns:
         spellings[name.lower()].append(name)

@@ -31,7 +31,7 @@ class Edit(Struct, frozen=True):
 
     @property
     def during(self) -> Written:
-        """What may be ours if the run is killed."""
+        """Return what may be ours if the run is killed."""
         new = {field: (*self.before.digests.get(field, ()), digest(text)) for field, text in self.new.items() if text}
         return Written({**self.before.digests, **new}, (*self.before.tags, *self.added_tags))
 

@@ -14,7 +14,10 @@ THE_TABLE = ""  # in place of a column's name
 
 
 class Written(Struct, frozen=True, omit_defaults=True):
-    """On one table or column. While a run is writing, a field has the digests of both its old and its new text."""
+    """This is what we wrote on one table or column.
+
+    While a run is writing, a field has the digests of both its old and its new text.
+    """
 
     digests: Mapping[str, tuple[str, ...]] = {}  # by field
     tags: tuple[str, ...] = ()

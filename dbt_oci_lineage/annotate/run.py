@@ -57,7 +57,7 @@ class AnnotationRun:
         return plans
 
     def write(self, plans: list[Plan]) -> list[Plan]:
-        """Gives the plans that needed no write, and those that were carried out."""
+        """Carry out the plans, and return those that succeeded or needed no write."""
         types = {plan.item.type_key or "" for plan in plans if plan.sets_properties}
         if types and not self._try_properties(partial(self._prepare_properties, types)):
             plans = list(map(_without_property_edits, plans))
@@ -100,7 +100,7 @@ class AnnotationRun:
         self._record.save(tables)
 
     def _in_parallel(self, tasks: Sequence[tuple[str, Callable[[], T]]]) -> Iterator[T]:
-        """The results of those that succeed. Each task has a label."""
+        """Yield the results of those that succeed. Each task has a label."""
         pool, failed = ThreadPoolExecutor(self._concurrency), 0
         try:
             labels = {pool.submit(task): label for label, task in tasks}

@@ -21,7 +21,10 @@ TIME_FORMAT = "%Y-%m-%d %H:%M UTC"
 
 
 class Wanted(Struct, frozen=True):
-    """Of one table or column. What is not known is left out or None, and stays in the catalog as it is."""
+    """This is what one table or column should have.
+
+    What is not known is left out or None, and stays in the catalog as it is.
+    """
 
     texts: Mapping[str, str] = {}  # by field. An empty one removes ours.
     tags: tuple[str, ...] | None = None
@@ -98,7 +101,7 @@ class Annotations:
         return self._safe(label, texts, column.tags, [*names, origin.label, origin_column.name], note)
 
     def _described_origin(self, table: Table, column: Column) -> tuple[Table, Column] | None:
-        """Follows an unchanged column upstream until it has a description. None if the events end before that."""
+        """Follow an unchanged column upstream until it has a description. Return None if the events end before that."""
         seen = set()
         while not column.description and (table.id, column.name) not in seen:
             seen.add((table.id, column.name))
@@ -123,7 +126,7 @@ class Annotations:
     def _safe(
         self, label: str, texts: Mapping[str, str | None], tags: Iterable[str] | None, names: list[str], note: str = ""
     ) -> Wanted:
-        """With no secret and no excluded table, and no longer than the service allows."""
+        """Return the texts and tags with no secret and no excluded table, cut to the service's limits."""
 
         def safe(field: str, text: str, most_bytes: int, ending: str = "") -> str:
             allowed = self._privacy.text(text, names)

@@ -40,7 +40,7 @@ class SettingsCommand(click.Command):
 
 
 def in_project(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds dbt's options, and passes the `project` that they and our flags choose."""
+    """Add dbt's options, and pass the `project` that they and our flags choose."""
 
     @wraps(function)
     def with_project(**options: Any) -> Any:
@@ -54,7 +54,7 @@ def in_project(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def dbt_options(command: DbtCommand) -> list[str]:
-    """Of those that `in_project` adds, the ones that were given."""
+    """Return those of `in_project`'s options that were given."""
     given = ((name, command.option(name, "-t" if name == "--target" else None)) for name in _DBT_OPTIONS)
     return [f"{name}={value}" for name, value in given if value is not None]
 

@@ -143,7 +143,7 @@ def _data_asset(resources: Resources, name: str | None, settings: Settings, yes:
 
 
 def _choose(noun: str, names: Mapping[str, str], option: str) -> str:
-    """One of the keys, which are the values that `option` takes."""
+    """Return one of the keys, which are the values that `option` takes."""
     if len(names) == 1:
         return next(iter(names))
     lines = [messages.printable(f"{name}  {key}".strip()) for key, name in names.items()]
@@ -185,7 +185,10 @@ def _write(folder: Path, target: str, keys: dict[str, str], settings: Settings) 
 
 
 def _advice(path: Path, target: str, text: str) -> tuple[str, str]:
-    """Where the lines go, and those that the file lacks. A second `targets:` or block of this target is an error."""
+    """Return where the lines go, and those that the file lacks.
+
+    A second `targets:` or block of this target is an error.
+    """
     lines, new = read_file(path).lines, text.splitlines(keepends=True)
     if line := lines.get(("targets", target)):
         where = f"to the `{target}:` block that starts on line {line}, in place of any of the same keys"

@@ -35,7 +35,7 @@ class Compile:
         self.is_v2 = is_v2(self._dbt)
 
     def from_artifacts(self) -> "Source":
-        """For dbt 2.0, which has no observer."""
+        """Compile under dbt 2.0, which has no observer, and read its artifacts."""
         from dbt_oci_lineage.dbt.sources.compile_v2 import Compiler
 
         with tempfile.TemporaryDirectory(prefix="dbt-oci-") as scratch:

@@ -33,7 +33,10 @@ class RootCause:
 
     @property
     def is_only_skipped(self) -> bool:
-        """As after a failed hook, or under `--fail-fast`. A skip by a test has a cause to show."""
+        """Return whether it was skipped with no table at fault, as after a failed hook or under `--fail-fast`.
+
+        A skip by a test has a cause to show.
+        """
         if not self.own or self.own.trouble.state is not State.SKIPPED:
             return False
         return not self.own.trouble.cause.startswith(("test.", "unit_test."))
@@ -54,7 +57,7 @@ class Health:
 
     @property
     def unhealthy(self) -> list[Unhealthy]:
-        """Root causes first."""
+        """Return all that is not healthy, with root causes first."""
         roots = [cause.own for cause in self.causes if cause.own]
         return [*roots, *(each for cause in self.causes for each in cause.held_back)]
 

@@ -52,7 +52,7 @@ def in_files(paths: Sequence[Path]) -> Events:
 
 
 def of_project(project: Project, as_of: datetime | None = None, is_alone: bool = False) -> Events:
-    """The target's latest. `is_alone` leaves out the other projects in shared state."""
+    """Return the target's latest events. `is_alone` leaves out the other projects in shared state."""
     if project.settings.shared_state:
         project.settings.checked()
     for problem in project.settings.problems:  # it may hide a `shared_state`

@@ -39,7 +39,7 @@ def states_of(project: Project) -> list[State]:
 
 
 def flush(project: Project, rejected: bool, adopts: bool, origin: str | None, progress: Progress) -> Flushed:
-    """Shared state's events for each target's destination, then all that `state_dir` holds."""
+    """Send shared state's events for each target's destination, and then all that `state_dir` holds."""
     targets, name, flushed = project.under_publishing_targets(), project.name_if_found, Flushed()
     settings = (targets[0] if len(targets) == 1 else project).settings.checked()
     if settings.dry_run or settings.sandbox:
@@ -64,7 +64,7 @@ def flush(project: Project, rejected: bool, adopts: bool, origin: str | None, pr
 
 
 def filter_for(to: Destination, project: Project, state: State) -> Filter:
-    """With the settings of the target that publishes there, and the tags that its latest runs recorded."""
+    """Return a filter with the settings of the target that publishes there, and the tags of its latest runs."""
     project = next((each for each in project.under_publishing_targets() if each.settings.route == to.key), project)
     settings, target = project.settings.checked(), project.target_if_known()
     privacy = Filter(settings, is_flush=True)

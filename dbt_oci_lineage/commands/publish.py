@@ -63,7 +63,7 @@ def publish_files(files: Sequence[Path], project: Project, progress: Progress) -
 
 
 def _merged_by_run(spool: sqlite3.Connection, wanted: Collection[EventType]) -> Iterator[RunEvent]:
-    """In the order in which the runs were first named."""
+    """Yield the events run by run, in the order in which the runs were first named."""
     spool.execute("create index by_run on events (run_id)")
     for (run_id,) in spool.execute("select run_id from events group by run_id order by min(rowid)"):
         rows = spool.execute("select content from events where run_id = ? order by rowid", [run_id])

@@ -44,7 +44,7 @@ class WrappedRun(Generic[T]):
         consume: "Callable[[RunningDbt, Progress], T]",
         **popen: Any,
     ) -> None:
-        """It starts dbt. `consume` runs on the other thread."""
+        """Start dbt. `consume` runs on the other thread."""
         self._project, self._signals, self._consume = project, signals, consume
         self._started_at = datetime.now(timezone.utc)
         self._dbt = DbtProcess(find_dbt(project.settings.dbt), project.command.args, signals, observer, **popen)
@@ -109,7 +109,7 @@ class WrappedRun(Generic[T]):
 
 
 def start_dbt(project: Project, signals: StopSignals) -> WrappedRun[RunReport]:
-    """For `run`, `build` and the like."""
+    """Start dbt for `run`, `build` and the like."""
     observer = ObserverOptions(WRAPPED_COMMANDS, queries_columns=project.settings.columns == "warehouse")
     return WrappedRun(project, signals, observer, _publish)
 

@@ -49,7 +49,10 @@ class _Ended(Struct, frozen=True):
 
 
 def read(project: Project) -> Status:
-    """Of the chosen target's destination, or else of every target's. With no settings, of all in the outbox."""
+    """Read the status of the chosen target's destination, or else of every target's.
+
+    With no settings, of all in the outbox.
+    """
     project.settings.checked()
     by_place = {}
     for each in project.under_publishing_targets():
@@ -85,7 +88,7 @@ def _of_target(project: Project, state: State) -> Status:
 
 
 def _failed_imports(to: Destination, outbox: Outbox, project: Project, state: State) -> list[FailedImport]:
-    """Without the jobs that are now excluded, which no run will send again."""
+    """Leave out the jobs that are now excluded, which no run will send again."""
     if not (failures := outbox.ledger.failed_imports(to)):
         return []
     privacy = filter_for(to, project, state)
@@ -98,7 +101,7 @@ def _failed_imports(to: Destination, outbox: Outbox, project: Project, state: St
 
 
 def _follow_imports(to: Destination, outbox: Outbox, settings: Settings) -> Iterator[_Ended | str | None]:
-    """For each: how it ended, why it cannot be read, or None while it runs."""
+    """Yield for each import how it ended, why it cannot be read, or None while it runs."""
     if not (imports := outbox.ledger.open_imports(to)):
         return
     from dbt_oci_lineage.catalog.oci.resources import Resources

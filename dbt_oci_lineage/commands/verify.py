@@ -37,7 +37,7 @@ class Verified(Struct, frozen=True):
 
 
 class Suggestion(Struct, frozen=True):
-    """For the tables of one asset that are not linked."""
+    """A suggestion is for the tables of one asset that are not linked."""
 
     table: Table  # the first of them
     asset: str
@@ -120,7 +120,10 @@ def _link(
 
 
 def _upstream(pages: Sequence[Lineage], key: str) -> list[LineageObject] | None:
-    """All that leads to this object, since processes lie between tables. None if the reply does not hold together."""
+    """Return all that leads to this object, since processes lie between tables.
+
+    Return None if the reply does not hold together.
+    """
     objects = {each.object_key: each for page in pages for each in page.objects or ()}
     parents = defaultdict(set)
     for edge in (edge for page in pages for edge in page.relationships or ()):
@@ -141,7 +144,10 @@ def _is_same(table: Table, shown: LineageObject, harvest: Harvest) -> bool:
 
 
 def _worth_trying(table: Table, properties: Mapping[str, str], settings: Settings) -> dict[str, object]:
-    """Our names made equal to the asset's properties. An Autonomous Database's asset has only `database`."""
+    """Return settings that make our names equal to the asset's properties.
+
+    An Autonomous Database's asset has only `database`.
+    """
     found: dict[str, object] = {}
     if host := properties.get("host"):
         address = ":".join(filter(None, (host, properties.get("port"))))

@@ -24,7 +24,7 @@ def code_words(code: str) -> set[str]:
 
 
 def code_readers(node: Node, entry: Json, nodes: Mapping[str, Node]) -> Iterator[tuple[str, ColumnReader]]:
-    """Each with a node whose columns it may name."""
+    """Yield each test, hook and function, with a node whose columns it may name."""
 
     def reader(kind: str, found: set[str]) -> ColumnReader:
         return ColumnReader(node.unique_id, node.name, kind, tuple(sorted(found)))

@@ -58,7 +58,7 @@ class DbtCommand:
         return bool({"-h", "--help"} & set(self.args))
 
     def option(self, name: str, short: str | None = None) -> str | None:
-        """The last value given for one of dbt's options."""
+        """Return the last value given for one of dbt's options."""
         value = None
         args = iter(self.args)
         for arg in args:
@@ -73,13 +73,13 @@ class DbtCommand:
         return value
 
     def setting(self, name: str, short: str | None = None) -> str | None:
-        """An option, or else the variable that dbt reads in its place."""
+        """Return an option, or else the variable that dbt reads in its place."""
         variable = name.removeprefix("--").replace("-", "_").upper()
         get = self.environment.get
         return self.option(name, short) or get(f"DBT_ENGINE_{variable}") or get(f"DBT_{variable}") or None
 
     def without(self, *options: str) -> tuple[str, ...]:
-        """The arguments, without these options and their values."""
+        """Return the arguments, without these options and their values."""
         kept: list[str] = []
         args = iter(self.args)
         for arg in args:

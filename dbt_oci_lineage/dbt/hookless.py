@@ -14,7 +14,7 @@ _HOOKS = ("on-run-start", "on-run-end")
 
 
 def view(project: Project, within: Path) -> Path:
-    """Gives the project's folder there. All but the project files are links, so relative paths lead where they did."""
+    """Return the project's folder there. All but the project files are links, so relative paths lead where they did."""
     folder = project.folder.resolve()
     packages = list(replace(project, known_folder=folder).packages_dir.glob(f"*/{PROJECT_FILE}"))
     named = [folder / PROJECT_FILE, *packages, *(file.resolve() for file in packages)]  # a local package is a link

@@ -161,7 +161,7 @@ class _Disabled(Struct):
 
 
 def _is_turned_off(entry: Raw) -> bool:
-    """By a plain `false`, and not by Jinja that another target may answer otherwise."""
+    """Return whether a plain `false` disables it, and not Jinja that another target may answer otherwise."""
     try:
         versions = msgspec.json.decode(entry, type=list[_Disabled])
     except msgspec.MsgspecError:

@@ -148,7 +148,7 @@ class Manifest(Struct, frozen=True):
         return self.datasets(node.parents)
 
     def datasets(self, unique_ids: Sequence[str]) -> Iterator[Node]:
-        """These, with the nearest datasets upstream in place of each ephemeral model."""
+        """Yield these nodes, with the nearest datasets upstream in place of each ephemeral model."""
         seen: set[str] = set()
         pending = list(reversed(unique_ids))
         while pending:

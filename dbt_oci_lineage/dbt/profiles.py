@@ -70,7 +70,7 @@ def connection(project: Project, target: str) -> Connection:
 
 
 def as_dbt_rendered(values: Mapping[str, Any], environment: Mapping[str, str]) -> Mapping[str, Any]:
-    """From inside dbt's process, whose environment a script or a `.env` file may have added to."""
+    """Return the connection as dbt rendered it, in an environment that a script or `.env` may have added to."""
     secrets.remember_environment(environment)
     _remember_secrets(values, lambda value: value)
     _exempt_names(values, lambda value: value, environment)

@@ -99,7 +99,7 @@ class Project:
 
     @property
     def chosen_target(self) -> str | None:
-        """None for the profile's default."""
+        """Return the target that the user chose, or None for the profile's default."""
         given = self.known_target or self.command.option("--target", "-t") or self.earlier.get("target")
         return given or self.command.setting("--target")
 
@@ -135,7 +135,7 @@ class Project:
         return replace(self, known_target=target)
 
     def under_publishing_targets(self) -> list["Project"]:
-        """What a command about delivery covers: the target that was given, or else each one that publishes."""
+        """Return what a command about delivery covers: the target that was given, or else each one that publishes."""
         routes = {} if self.chosen_target else self.settings.routes
         others = [self.under(name) for name, route in routes.items() if name and route and name != self.settings.target]
         return [self, *others] if self.settings.route or not others else others

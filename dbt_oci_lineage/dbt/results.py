@@ -74,7 +74,7 @@ def _result(row: _Row, default_time: datetime) -> NodeResult:
 def group_columns(
     rows: Iterable[tuple[str, str, str, str, int, str]],
 ) -> dict[tuple[str, str, str], tuple[Column, ...]]:
-    """From rows of database, schema, table, column, position and type."""
+    """Group rows of database, schema, table, column, position and type by their tables."""
     tables: dict[tuple[str, str, str], list[Column]] = defaultdict(list)
     for database, schema, table, name, _, kind in sorted(rows, key=lambda row: row[4]):
         tables[database, schema, table].append(Column(name, kind or None))

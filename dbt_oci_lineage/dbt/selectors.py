@@ -26,5 +26,5 @@ def exact_selectors(nodes: Collection[Node]) -> dict[str, str]:
 
 
 def _name(node: Node) -> str:
-    """With its version, if it has one."""
+    """Return the node's name, with its version if it has one."""
     return node.unique_id.split(".", 2)[-1]

@@ -28,7 +28,7 @@ class SemanticLayer:
         self._models = [entry for unique_id, entry in entries.items() if unique_id.startswith("semantic_model.")]
 
     def readers(self, unique_id: str) -> dict[str, ColumnReader]:
-        """The entry, once for each node that it reads."""
+        """Return the entry, once for each node that it reads."""
         entry, kind = self._entries[unique_id], unique_id.partition(".")[0]
         by_node = defaultdict(list)
         for node, word in sorted(self._reads(unique_id, frozenset())):

@@ -78,7 +78,7 @@ def parse_event(content: Json, is_masked: bool = False) -> RunEvent:
 
 
 def typed_event(content: Json) -> RunEvent:
-    """Without its facts."""
+    """Return the event as a typed value, without its facts."""
     fields = {name: _without_nulls(value) for name, value in content.items() if value is not None}
     fields |= {"producer": str(content.get("producer")), "facts": {}, "original": content}
     try:
@@ -117,7 +117,7 @@ def map_facets(event: RunEvent, change: Callable[[Facets], Facets]) -> RunEvent:
 
 
 def masked(event: RunEvent) -> RunEvent:
-    """For an event that we made. Its column lineage holds only names, so it is skipped."""
+    """Mask the secrets in an event that we made. Its column lineage holds only names, so it is skipped."""
 
     def scrubbed(facets: Facets) -> Facets:
         return {name: each if name == "columnLineage" else secrets.scrub_json(each) for name, each in facets.items()}
@@ -126,14 +126,17 @@ def masked(event: RunEvent) -> RunEvent:
 
 
 def without_facets(event: RunEvent, names: Collection[str]) -> RunEvent:
-    """Names match in any case."""
+    """Remove the facets of these names, in any letter case."""
     if not (unwanted := {name.lower() for name in names}):
         return event
     return map_facets(event, lambda facets: {k: facet for k, facet in facets.items() if k.lower() not in unwanted})
 
 
 def without_datasets(event: RunEvent, is_unwanted: Callable[[str, str], bool]) -> RunEvent:
-    """Without them as inputs, outputs or origins of columns. `is_unwanted` takes a namespace and a name."""
+    """Remove datasets from the inputs, the outputs and the origins of columns.
+
+    `is_unwanted` takes a namespace and a name.
+    """
 
     def origins(owner: Json, name: str) -> list[Json]:
         return [
@@ -181,7 +184,7 @@ def parse_time(option: str, given: date | str | None) -> datetime | None:
 
 
 def is_future(time: datetime) -> bool:
-    """Whether a clock that was well ahead wrote it, so that it says nothing of what came after what."""
+    """Return whether a clock that was well ahead wrote it, so that it says nothing of what came after what."""
     return in_utc(time) > datetime.now(timezone.utc) + timedelta(minutes=5)
 
 

@@ -25,18 +25,18 @@ def own_facet(kind: str, /, **fields: Any) -> Json:
 
 
 def section(owner: object, *path: str) -> Json:
-    """The object at a path in some facets, or an empty one."""
+    """Return the object at a path in some facets, or an empty one."""
     for name in path:
         owner = owner.get(name) if isinstance(owner, dict) else None
     return owner if isinstance(owner, dict) else {}
 
 
 def listed(owner: Json, name: str) -> list[Json]:
-    """The objects in one of a facet's lists."""
+    """Return the objects in one of a facet's lists."""
     items = owner.get(name)
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 
 def without_our_own(names: Iterable[str]) -> list[str]:
-    """Of `omit_facets`, all but our own, without which events cannot be read as a graph."""
+    """Return `omit_facets` without our own facets, which the graph needs."""
     return [name for name in names if not name.lower().startswith(OWN_FACET)]

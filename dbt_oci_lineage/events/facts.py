@@ -97,11 +97,11 @@ class JobFacts(Struct, frozen=True, omit_defaults=True, rename="camel"):
 
     @property
     def table(self) -> tuple[str | None, RelationParts | None] | None:
-        """Which of its node's tables it is about, if the node may have one for each tenant."""
+        """Return which of its node's tables it is about, if the node may have one for each tenant."""
         return (self.place.database, self.relation) if self.place else None
 
     def is_other_tenant(self, newer: "JobFacts") -> bool:
-        """Whether the node builds both tables, by a variable or in two databases. If not, it has moved."""
+        """Return whether the node builds both tables, by a variable or in two databases. If not, it has moved."""
         if not (self.place and newer.place) or self.table == newer.table:
             return False
         return self.place.database != newer.place.database or self.place.hash == newer.place.hash
@@ -144,7 +144,10 @@ def job_key(name: str, writes: str | None) -> str:
 def read_facts(
     run: Facets, job: Facets, inputs: tuple[TableFacts, ...] = (), outputs: tuple[TableFacts, ...] = ()
 ) -> JobFacts:
-    """Of an event that was parsed. Release 0.1.0 stored some with facets omitted, and their facts in a facet."""
+    """Read the facts of an event that was parsed.
+
+    Release 0.1.0 stored some with facets omitted, and their facts in a facet.
+    """
     own, node = section(run, OWN_FACET), section(job, "dbt_node")
     tests = [*listed(section(run, "test"), "tests"), *listed(own, "brokenTests")]
     skipped = listed(section(run, PROJECT_FACET), "skipped")
@@ -178,14 +181,14 @@ def read_facts(
 
 
 def nodes_in(run: Facets) -> tuple[NodeFacts, ...]:
-    """Raises ValidationError."""
+    """Read the project's nodes from its facet, or raise ValidationError."""
     if PROJECT_FACET not in run:
         return ()
     return tuple(map(NodeFacts.of, convert(run[PROJECT_FACET], ProjectFacet, strict=False).nodes))
 
 
 def tags_in(facets: Facets) -> tuple[Tag, ...]:
-    """Those of a run or a whole table, and not of its columns."""
+    """Return the tags of a run or a whole table, and not those of its columns."""
     tags = listed(section(facets, "tags"), "tags")
     return tuple(Tag(str(tag.get("key")), str(tag.get("value"))) for tag in tags if not tag.get("field"))
 

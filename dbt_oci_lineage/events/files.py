@@ -76,7 +76,10 @@ class _Window:
         self._place, self._line, self._indent = 0, 1, ""
 
     def values(self) -> Iterator[tuple[int, object]]:
-        """Each with its line. None stands for one that is broken, and an error for one that is too large."""
+        """Yield each value with its line.
+
+        None stands for one that is broken, and an error for one that is too large.
+        """
         while self._skip_to(_VALUE_START):
             line, indent = self._line, self._indent
             content = self._decoded()

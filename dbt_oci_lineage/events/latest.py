@@ -88,7 +88,7 @@ def event_of(line: Line) -> RunEvent:
 
 
 def text_of(line: Line) -> bytes:
-    """As it stands in a file, where the facts cannot travel beside it."""
+    """Return the event as it stands in a file, where the facts cannot travel beside it."""
     if not line.facts.recovered_at:
         return bytes(line.body)
     content = msgspec.json.decode(line.body)
@@ -111,7 +111,10 @@ def read_line(text: str) -> Line:
 
 
 def merged(earlier: Iterable[Line], new: Sequence[Line], target: str | None, nodes: Collection[str]) -> list[Line]:
-    """After a run under this target. With no `nodes`, the run could not parse the project, and nothing is deleted."""
+    """Return the lines to keep after a run under this target.
+
+    With no `nodes`, the run could not parse the project, and nothing is deleted.
+    """
     earlier = list(earlier)
     has_parsed = bool(nodes)
     if _is_overtaken(new, earlier):  # its nodes are those of an older commit
@@ -148,7 +151,7 @@ def _starts(lines: Iterable[Line]) -> list[Line]:
 
 
 def _is_overtaken(new: Sequence[Line], earlier: Sequence[Line]) -> bool:
-    """Whether another invocation of the same target started after the one that made these lines."""
+    """Return whether another invocation of the same target started after the one that made these lines."""
     own_runs = {line.run_id for line in new} | {line.facts.parent_run for line in new}
     own = [line for line in _starts([*earlier, *new]) if line.run_id in own_runs]
     others = [line for line in _starts(earlier) if line.run_id not in own_runs and not is_future(line.time)]
@@ -156,7 +159,7 @@ def _is_overtaken(new: Sequence[Line], earlier: Sequence[Line]) -> bool:
 
 
 def _recoveries(lines: Iterable[Line]) -> dict[str, datetime | None]:
-    """By run id."""
+    """Return the time of each success's recovery, by run id."""
     recoveries = Recoveries()
     found = (
         (line.run_id, recoveries.note(f"{line.job_namespace} {line.job_name}", line.type, line.time, line.facts))

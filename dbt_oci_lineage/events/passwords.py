@@ -57,7 +57,7 @@ _CLAUSE = re.compile(
 
 
 def spans(text: str) -> list[Span]:
-    """Where each password is, with its quotes, in order and with no overlaps."""
+    """Return where each password is, with its quotes, in order and with no overlaps."""
     apart: list[Span] = []
     for start, end in sorted(match.span("value") for match in _matches(text)):
         if apart and start < apart[-1][1]:
@@ -68,7 +68,7 @@ def spans(text: str) -> list[Span]:
 
 
 def values_in(text: str) -> Iterator[str]:
-    """Each password, as written and as decoded."""
+    """Yield each password, as written and as decoded."""
     for start, end in spans(text):
         written = text[start:end]
         value = written[1:-1].replace("}}", "}") if written[0] == "{" else written.strip("'\"")

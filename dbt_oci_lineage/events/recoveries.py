@@ -16,7 +16,7 @@ class Recoveries:
         self._recovered_at: dict[str, datetime] = {}
 
     def note(self, job_id: str, kind: EventType, at: datetime, facts: JobFacts) -> datetime | None:
-        """Takes events oldest first. For a success, it gives the time of the job's recovery, if there was one."""
+        """Note an event, oldest first. For a success, return the time of the job's recovery, if there was one."""
         if facts.is_invocation and facts.reads_all_rows:
             self._broken.update(facts.reported)  # the nodes that it skipped
         if (

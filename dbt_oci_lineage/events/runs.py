@@ -8,7 +8,10 @@ from dbt_oci_lineage.util.enums import EventType
 
 
 def merge_run(events: Sequence[RunEvent], wanted: Collection[EventType]) -> list[RunEvent]:
-    """The wanted events, oldest first. Each also says what the unwanted ones before it said, and the last says all."""
+    """Return the wanted events, oldest first.
+
+    Each also says what the unwanted ones before it said, and the last says all.
+    """
     oldest_first = sorted(events, key=lambda event: (event.event_time, event.event_type is not EventType.START))
     kept = [event for event in oldest_first if event.event_type in wanted]
     merged = []

@@ -138,7 +138,7 @@ def _with(known: _Known, more: Iterable[str]) -> _Known:
 
 
 def _any_spelling(letter: str) -> str:
-    """As it is, or as SQL, a URL, JSON or HTML would escape it, once or more."""
+    """Return a pattern for the text as it is, or as SQL, a URL, JSON or HTML would escape it, once or more."""
     if letter.isascii() and letter.isalnum():
         return letter
     in_url = "".join(f"%(?:25)*{byte:02x}" for byte in letter.encode(errors="replace"))

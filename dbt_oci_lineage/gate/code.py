@@ -23,7 +23,7 @@ _TIME = re.compile(r"(?<!\d)(\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d)?)?|\d{8}(?
 
 
 def marker(table_id: str) -> str:
-    """It stands for the table's database and schema."""
+    """Return the name that stands for the table's database and schema."""
     return "node_" + hashlib.sha256(table_id.encode(errors="replace")).hexdigest()[:16]
 
 
@@ -51,13 +51,13 @@ def normalised(sql: str, tables: Mapping[tuple[str, str], str], places: Collecti
 
 
 def without_run_ids(sql: str, invocation_id: str | None) -> str:
-    """`run_started_at` and `invocation_id`. If the events do not give that id, any UUID may be it."""
+    """Remove `run_started_at` and `invocation_id`. If the events do not give that id, any UUID may be it."""
     sql = _INSTANT.sub("0", sql)
     return sql.replace(invocation_id, "0") if invocation_id else _UUID.sub("0", sql)
 
 
 def with_old_times(old: str, new: str, old_start: datetime | None, new_start: datetime | None) -> str:
-    """For two compilations of one file: the new one, with the old one's dates wherever they only moved with the run."""
+    """Return a file's new SQL with the old SQL's dates, wherever they only moved with the run."""
     olds = _TIME.findall(old)
     if not (old_start and new_start) or len(olds) != len(_TIME.findall(new)):
         return new
@@ -71,7 +71,7 @@ def with_old_times(old: str, new: str, old_start: datetime | None, new_start: da
 
 
 def _readings(literal: str) -> Iterator[datetime]:
-    """As a date and time, and as seconds or milliseconds since 1970."""
+    """Read the text as a date and time, and as seconds or milliseconds since 1970."""
     digits = re.sub(r"\D", "", literal)
     if literal == digits and len(digits) in (10, 13):
         yield datetime.fromtimestamp(int(digits[:10]), timezone.utc)

@@ -59,7 +59,7 @@ def _production_target(baseline: graphs.Graph, project: str) -> str | None:
 
 
 def inferred(source: Source, baseline: graphs.Graph) -> Compiled:
-    """For dbt 2.0, whose warehouse cannot be asked."""
+    """Infer the models' columns under dbt 2.0, whose warehouse cannot be asked."""
     context = next(part for part in source.parts if isinstance(part, RunContext))
     edits, findings = Edits(baseline, context), Findings()
     for part in (part for part in source.parts if isinstance(part, NodeResults)):
@@ -129,7 +129,7 @@ def _columns(edits: Edits, findings: Findings, traced: set[str]) -> WarehouseCol
 
 
 def _names(node: Node) -> list[RelationName]:
-    """Its own, and the one that `--defer` would read."""
+    """Return the node's own relation, and the one that `--defer` would read."""
     return [
         ((r.database or "").lower(), (r.schema or "").lower(), r.identifier.lower())
         for r in filter(None, (node.relation, node.deferred))

@@ -246,7 +246,7 @@ class Digester:
 
 
 def conditions(clause: exp.Expr | None) -> Iterator[exp.Expr]:
-    """The operands of AND, without `true` and `1 = 1`."""
+    """Yield the operands of AND, without `true` and `1 = 1`."""
     pending = [clause] if clause else []
     while pending:
         node = pending.pop()

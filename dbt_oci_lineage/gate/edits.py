@@ -154,7 +154,7 @@ class Edits:
 
     @cached_property
     def _parents(self) -> dict[str, list[str]]:
-        """The declared ones, and those that production's SQL named without `ref`."""
+        """Return the declared parents, and those that production's SQL named without `ref`."""
         parents = {}
         for id in self.nodes:
             was = self.earlier_node(id)

@@ -99,7 +99,7 @@ def _gap(old: Table, new: Table, logic: Difference | None, *, is_inferred: bool)
 
 
 def _is_edited(match: Match, table: Table) -> bool:
-    """Its own file, or that of an ephemeral model within it."""
+    """Return whether its own file is edited, or that of an ephemeral model within it."""
     project = match.project
     if not (project and table.definition and table.node in project.nodes):
         return False

@@ -184,7 +184,10 @@ class KeptTable:
                 yield self._fault(name, Kind.RETYPED, "its next build must compare values of the two types")
 
     def _of_views(self, new: dict[str, Column]) -> Iterator[BuildFault]:
-        """The drop of such a column fails. An alteration drops the view, which dbt then fails to find."""
+        """Find the columns that a view reads: dropping one fails, and altering one drops the view.
+
+        An alteration drops the view, which dbt then fails to find.
+        """
         merged = _by_name(self._merged(new))
         for name in () if self.rules.alters_under_views else sorted(self._old.keys() & set(self.read_by_views)):
             if name not in merged or merged[name].type != self._old[name].type:
@@ -225,7 +228,7 @@ class KeptTable:
                 yield self._fault(name, Kind.ADDED, "before Oracle 23ai, dbt fails to add it, so add it by hand first")
 
     def _is_updated(self, name: str, new: dict[str, Column]) -> bool:
-        """Whether the merge newly updates a column of the old table that a predicate names."""
+        """Return whether the merge newly updates a column of the old table that a predicate names."""
         config, was = self.node.keeping, self.earlier.keeping if self.earlier else None
         is_new = was is None or name not in was.predicate_words
         updated = set(self._keys.get("merge_update_columns") or new) - config.merge_exclude_columns
@@ -296,7 +299,7 @@ def _by_name(columns: Sequence[Column]) -> dict[str, Column]:
 
 
 def _text_length(kind: str | None) -> int:
-    """As dbt sees it, and 0 for a type that is not text."""
+    """Return the length as dbt sees it, and 0 for a type that is not text."""
     if not kind or types.family(kind) != "text":
         return 0
     return _UNSIZED_TEXT if types.length(kind) == math.inf else int(types.length(kind))

@@ -41,7 +41,7 @@ class Reading(Struct, frozen=True):
 
 
 def place_of(table: Table) -> tuple[str, str]:
-    """Its schema and name, in lower case."""
+    """Return its schema and name, in lower case."""
     *_, schema, name = f".{table.name.lower()}".split(".")
     return schema, name
 
@@ -91,7 +91,7 @@ class Model:
             return None  # the callers fall back on its words
 
     def names(self, parent: Table, column: str) -> bool:
-        """Whether its SQL would fail without the column, even if nothing that it returns comes from that."""
+        """Return whether its SQL would fail without the column, even if nothing that it returns comes from that."""
         if column.lower() not in self.sql.lower() or not (tree := self._tree):
             return False
         key = code.marker(parent.id)
@@ -103,7 +103,10 @@ class Model:
         return Model(table, self.parents, self.places, self.synonyms)
 
     def read(self, columns: Mapping[str, Sequence[str] | None]) -> Reading | None:
-        """Against these columns of its parents and of itself, by id. None if its SQL cannot be followed."""
+        """Read its SQL against these columns of its parents and of itself, by id.
+
+        Return None if its SQL cannot be followed.
+        """
         ids = {code.marker(id): id for id in columns}
         digester = Digester({marker: columns[id] or () for marker, id in ids.items()})
         if not (self._tree and (shape := _shape(digester, self._tree))):
@@ -119,7 +122,7 @@ class Model:
         return self.tree(self.sql) if self.sql else None
 
     def passes_on(self, parent: Table) -> bool:
-        """Whether a new column of the parent would show in it, as through `*`."""
+        """Return whether a new column of the parent would show in it, as through `*`."""
         if not self.table.has_column_lineage or not (tree := self._tree):
             return True
         known = (self.columns, self._with(code.marker(parent.id), _NEW_COLUMN))
@@ -198,7 +201,7 @@ def _shape(digester: Digester, tree: exp.Expr) -> Shape | None:
 
 
 def _ordinary(trees: Sequence[exp.Expr], own: str, words: frozenset[str], is_same_file: bool) -> Keeps:
-    """Leaves out the conditions that an incremental model has only when its table already exists."""
+    """Leave out the conditions that an incremental model has only when its table already exists."""
     old, new = ({c for where in tree.find_all(exp.Where) for c in conditions(where)} for tree in trees)
     ctes = (cte for tree in trees for cte in tree.find_all(exp.CTE))
     of_itself = {cte.alias for cte in ctes if {table.db for table in cte.find_all(exp.Table)} == {own}}

@@ -36,7 +36,7 @@ class Side:
 
     @cached_property
     def models(self) -> dict[str, tuple[Table, list[Table]]]:
-        """Each with its parents as it read them."""
+        """Return each table with its parents as it read them."""
         written = built_last(self.graph.tables.values())
         return {self.ids[t.id]: (self._shared[t.id], [self._shared[id] for id in t.parents]) for t in written}
 
@@ -86,7 +86,7 @@ class Match:
 
     @cached_property
     def earlier(self) -> Project | None:
-        """This project, as the baseline lists it."""
+        """Return this project, as the baseline lists it."""
         return self.before.graph.project(self.project.name if self.project else None)
 
     @property
@@ -95,7 +95,7 @@ class Match:
         return [id for id, table in self.gone.items() if not (self.earlier and has_left(table, self.earlier))]
 
     def node(self, id: str) -> Node:
-        """As this project now has it."""
+        """Return the node as this project now has it."""
         return (self.project and self.project.nodes.get(self.unique_id(id))) or Node("")
 
     def earlier_node(self, id: str) -> Node | None:
@@ -103,7 +103,7 @@ class Match:
         return self.earlier.nodes.get(table.node or "") if self.earlier and table else None
 
     def is_unedited(self, id: str) -> bool:
-        """Whether its code, macros, variables and config are known to be those that production built it from."""
+        """Return whether its code, macros, variables and config are known to be those that production built it from."""
         old, new = (side.tables[id].definition if id in side.tables else None for side in (self.before, self.now))
         return bool(old and new and old.code_hash and old.code_hash == new.code_hash)
 
@@ -145,7 +145,7 @@ class Match:
 
 
 def has_left(table: Table, project: Project) -> bool:
-    """Whether the project built this table, and no longer has its node."""
+    """Return whether the project built this table, and no longer has its node."""
     node = table.node or ""
     if not (table.definition and (table.definition.project or package(node)) == project.name):
         return False

@@ -10,7 +10,7 @@ from dbt_oci_lineage.impact.reach import SQL, Impact, Use
 
 
 def moved_tables(match: Match) -> list[str]:
-    """By their configuration, since CI's own schema says nothing of production's."""
+    """Find the tables that moved by their configuration, since CI's own schema says nothing of production's."""
     tables = {id: table for id, table in match.before.tables.items() if id not in match.gone}
     return [id for id, table in tables.items() if has_moved(table, match.node(id), match.earlier)]
 
@@ -46,7 +46,7 @@ def _place(node: Node) -> dict[str, str]:
 
 
 def _contradicts(node: Node, table: Table) -> bool:
-    """For a baseline that does not say how a node was configured, and has only its table's name."""
+    """Compare the config with the table's name, for a baseline that does not say how the node was configured."""
     schema, name = place_of(table)
     place = {key: value for key, value in _place(node).items() if "{" not in value}
     return place.get("alias", name) != name or not schema.endswith(place.get("schema", ""))

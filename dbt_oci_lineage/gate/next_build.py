@@ -171,7 +171,7 @@ class NextBuild:
             self.faults += [BuildFault(table, None, Kind.REORDERED, why, id) for table in changed]
 
     def _words_that_are_no_columns(self, id: str) -> set[str]:
-        """Production ran with these, though no table had them."""
+        """Return the words that production ran with, though no table had such a column."""
         if id not in self._match.before.tables:
             return set()
         baseline = self._match.baseline_model(id)
@@ -179,7 +179,7 @@ class NextBuild:
         return {name for _, name in reading.missing} if reading else set()
 
     def _check_incremental_words(self, id: str, model: Model, kept: KeptTable) -> None:
-        """For a branch that has not been compiled."""
+        """Judge an `is_incremental()` branch that has not been compiled, by its words."""
         node, own = self._match.node(id), _names(model.table) or ()
         available = {*own, *(name for parent in model.parents for name in self._next.get(parent.id) or ())}
         for parent in model.parents:
@@ -245,14 +245,14 @@ class NextBuild:
             self._note_missing([id], name, reader)
 
     def _of_another_family(self, id: str) -> set[str]:
-        """Columns that change from text to a number, say."""
+        """Return columns that change from text to a number, say."""
         if not self._retyped[id]:
             return set()
         old = {column.name.lower(): column.type or "" for column in self._match.before.tables[id].columns}
         return {name for name, new in self._retyped[id].items() if types.family(new) != types.family(old[name])}
 
     def _is_judged(self, id: str) -> bool:
-        """Whether its columns in the next build are known, and are not merely the baseline's."""
+        """Return whether its columns in the next build are known, and are not merely the baseline's."""
         earlier = self._match.before.tables.get(id)
         is_unedited = earlier and (
             not earlier.definition or earlier.definition.checksum == self._match.node(id).checksum
@@ -264,7 +264,7 @@ class NextBuild:
         return model.with_sql(model.table.sql or "")
 
     def _new_parents(self, id: str, model: Model) -> dict[str, str]:
-        """For a model that was not built: each parent that its `ref` has left, as when `latest_version` moves."""
+        """Find each parent that an unbuilt model's `ref` has left, as when `latest_version` moves."""
         project, earlier, node = self._match.project, self._match.earlier, model.table.node or ""
         if not (project and earlier and node in project.nodes and node in earlier.nodes):
             return {}
@@ -289,7 +289,7 @@ def _tables_named(model: Model) -> set[str]:
 
 
 def _pairs(reading: Reading) -> set[tuple[int, str | None, str | None]]:
-    """In each union, the columns that meet none, or meet another though their namesake is there."""
+    """Find the columns of each union that meet none, or meet another though their namesake is there."""
     found = set()
     for place, (lefts, rights) in enumerate(reading.unions):
         for left, right in zip_longest(lefts, rights):

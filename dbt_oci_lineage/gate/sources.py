@@ -13,7 +13,7 @@ from dbt_oci_lineage.impact.reach import Impact, reach
 
 
 def is_repointed(was: Node | None, now: Node) -> bool:
-    """Whether a source was edited to name another table. Its schema alone may differ because the target does."""
+    """Return whether a source was edited to name another table. Its schema alone may differ because the target does."""
     if not (was and was.relation and now.relation):
         return False
     old, new = ([part.lower() for part in node.relation or ()] for node in (was, now))

@@ -31,7 +31,7 @@ class _Name(NamedTuple):
 
 
 def may_write(sql: str, dialect: str | None) -> bool:
-    """Whether it has several statements, or one that changes data."""
+    """Return whether it has several statements, or one that changes data."""
     statements = list(split(sql, dialect))
     if any(each.is_cut_short for each in statements) and ";" in sql:  # the rest cannot be read
         return True

@@ -130,7 +130,9 @@ class StandInWarehouse:
         return True
 
     def may_be_its_own_lack(self, error: str, sql: str, parents: Sequence[str], *, has_control: bool) -> bool:
-        """Whether an error may come from this warehouse or from a stand-in, so that production need not have it."""
+        """Return whether an error may come from this warehouse or from a stand-in, so that production need not have
+        it.
+        """
         if _NO_VERDICT.search(error) or _ONLY_OF_REAL_TABLES.search(sql):
             return True
         if not all(self.accepts(query) for id in parents if (query := self._query_for(id, self._tables))):

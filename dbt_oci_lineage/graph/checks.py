@@ -49,7 +49,7 @@ class CheckReader:
             self._checks[owner][key] = Check(key[0], Verdict.SKIPPED, node=test.unique_id, project=project, at=at)
 
     def of(self, table: Table, projects: Mapping[str, Project]) -> tuple[Check, ...]:
-        """Without the tests that their project has since deleted."""
+        """Return the table's checks, without the tests that their project has since deleted."""
 
         def exists(check: Check) -> bool:
             project = projects.get(check.project or "")
@@ -83,7 +83,7 @@ def name_of(unique_id: str) -> str:
 
 
 def _asserted(assertions: list[Test], run: Facets, is_dbts: bool) -> Checks:
-    """What a run says of the dataset that it tests."""
+    """Return what a run says of the dataset that it tests."""
     found: Checks = {}
     for test in assertions:
         name = test.name or test.assertion or ""
@@ -93,7 +93,7 @@ def _asserted(assertions: list[Test], run: Facets, is_dbts: bool) -> Checks:
 
 
 def _listed(run: Facets, job_name: str, has_failed: bool) -> Checks:
-    """A run's own list of tests, which includes those on no single dataset, and those whose query failed."""
+    """Return a run's own list of tests, which includes those on no single dataset, and those whose query failed."""
     found: Checks = {}
     for test in run.test.tests or ():
         name = name_of(test.name or job_name)

@@ -20,7 +20,7 @@ class _Invocation(NamedTuple):
     errors: list[RunError]
 
     def is_repeated_by(self, later: JobFacts) -> bool:
-        """Only then does the later one say anything about this one's errors."""
+        """Return whether the later invocation does this one's work again, and so says something of its errors."""
         own = self.facts
         if own.project != later.project or (own.target and later.target and own.target != later.target):
             return False

@@ -40,7 +40,7 @@ def mermaid_warning(chart: str) -> str | None:
 
 
 def _mark(trouble: Trouble | None, has_warning: bool) -> tuple[str, str]:
-    """In words too, since a colour alone says nothing to some readers."""
+    """Return words as well as a style, since a colour alone says nothing to some readers."""
     if not trouble:
         return ("<br>test warned", ":::warned") if has_warning else ("", "")
     words = "test failed" if trouble.state is State.FAILING else trouble.state

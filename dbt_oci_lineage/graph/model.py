@@ -40,7 +40,7 @@ class Verdict(StrEnum):
 
 
 class State(StrEnum):
-    """Of a table or an exposure that is not healthy."""
+    """A table or an exposure that is not healthy has one of these states."""
 
     FAILED = "failed"
     STOPPED = "stopped"
@@ -112,7 +112,7 @@ class Check(Struct, frozen=True, omit_defaults=True):
 
 
 class Exposure(Struct, frozen=True, omit_defaults=True):
-    """Or a metric, or any other reader that makes no table."""
+    """This is an exposure, a metric, or any other reader that makes no table."""
 
     name: str
     type: str | None = None
@@ -126,12 +126,12 @@ class Exposure(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_metric(self) -> bool:
-        """Or a semantic model, or a saved query."""
+        """Return whether it is a metric, a semantic model or a saved query."""
         return self.columns is not None and not self.key.startswith("exposure.")
 
 
 class Definition(Struct, frozen=True):
-    """Of a dbt node, when it was last built or described."""
+    """This is a dbt node as it was when it was last built or described."""
 
     project: str | None
     target: str | None
@@ -147,7 +147,7 @@ class Definition(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Project:
-    """As its latest invocation saw it, whether or not its nodes ran."""
+    """This is a project as its latest invocation saw it, whether or not its nodes ran."""
 
     name: str
     nodes: Mapping[str, Node]
@@ -248,7 +248,7 @@ class Table(Struct, frozen=True, omit_defaults=True):
     exposures: tuple[Exposure, ...] = ()
 
     def is_called(self, name: str) -> bool:
-        """By a dbt name, with or without its version, or by the end of the dataset's name."""
+        """Match a dbt name, with or without its version, or the end of the dataset's name."""
         node = self.node or ""
         unversioned = node.rpartition(".")[0] if node.startswith("model.") and node.count(".") == 3 else node
         return any(
@@ -311,7 +311,7 @@ class Graph:
         return self.with_tables({id: cut(found) for id, found in self.tables.items() if id in kept})
 
     def with_older_rows(self) -> "Graph":
-        """For asking where values are, and not what SQL would break: origins include those of earlier builds."""
+        """Add the origins of earlier builds, for asking where values are and not what SQL would break."""
         tables = dict(self.tables)
         for id, table in self.tables.items():
             if older := [edge.table for c in table.columns for edge in c.older_origins if edge.table in tables]:

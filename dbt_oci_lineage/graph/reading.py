@@ -90,7 +90,10 @@ class _Write(Struct, frozen=True):
     failed_on_all_rows: bool = False  # which a run on a few rows does not mend
 
     def is_replaced_by(self, other: "_Write") -> bool:
-        """Whether this job failed, and then went on under the other's name. Two writers read different tables."""
+        """Return whether this job failed, and then went on under the other's name.
+
+        Two writers read different tables.
+        """
         reads_alike = not (self.parents and other.parents) or not set(self.parents).isdisjoint(other.parents)
         return self.status in NOT_BUILT and other.status is Status.BUILT and self.at < other.first_at and reads_alike
 
@@ -277,7 +280,10 @@ class _Reader:
         return origins
 
     def _whole(self, table: Table, spellings: dict[str, set[str]], has_any_lineage: bool) -> Table:
-        """With the edges of every job that writes it. Its status and code are a failed job's, or else its build's."""
+        """Return the table with the edges of every job that writes it.
+
+        Its status and code are a failed job's, or else its build's.
+        """
         by_job = self._writes.get(table.id, {})
         writes = [by_job[key] for key in sorted(by_job, key=lambda key: (by_job[key].status is Status.BUILT, key))]
         lineages = [write.lineage for write in writes if write.lineage]

@@ -21,7 +21,7 @@ ColumnId = tuple[str, str]  # a table's id, and a column's name
 
 
 def spreadsheet(graph: Graph, ids: Collection[str]) -> str:
-    """Of these tables. Origins and uses come from the whole graph."""
+    """Return the CSV of these tables. Origins and uses come from the whole graph."""
     text = io.StringIO()
     text.write("\ufeff")  # without it, Excel does not read the file as UTF-8
     writer = csv.writer(text)

@@ -16,12 +16,12 @@ HAPPENED = {
 
 
 def troubles(graph: Graph) -> dict[str, Trouble]:
-    """By a table's id, or an exposure's key."""
+    """Return each trouble by a table's id, or an exposure's key."""
     return _Judge(graph).troubles()
 
 
 def state_of(graph: Graph, table: Table) -> str | None:
-    """None if nothing is recorded: no build, and no test or freshness check that ran."""
+    """Return None if nothing is recorded: no build, and no test or freshness check that ran."""
     if trouble := graph.troubles.get(table.id):
         return trouble.state
     is_checked = not is_built(table.node) and any(check.status is not Verdict.SKIPPED for check in table.checks)

@@ -97,7 +97,7 @@ def reach(
 
 
 def split(readers: Collection[Exposure]) -> tuple[tuple[Exposure, ...], tuple[Exposure, ...]]:
-    """Into exposures and metrics."""
+    """Split readers into exposures and metrics."""
     return tuple(r for r in readers if not r.is_metric), tuple(r for r in readers if r.is_metric)
 
 

@@ -11,7 +11,10 @@ from dbt_oci_lineage.util.errors import UserError
 
 
 def plain_name(graph: Graph, given: str) -> str:
-    """A dbt name in place of a selector. A final `+` changes nothing, since all that is downstream is always shown."""
+    """Return a dbt name in place of a selector.
+
+    A final `+` changes nothing, since all that is downstream is always shown.
+    """
     name = re.sub(r"\+\d*$", "", given.strip())
     method, _, value = name.replace("\\", "/").rpartition(":")
     nodes = {id: node for project in graph.projects for id, node in project.nodes.items()}
@@ -47,7 +50,7 @@ def selector(graph: Graph, project: str, unique_id: str) -> str:
 
 
 def _sources(nodes: Mapping[str, Node], value: str) -> list[str]:
-    """By `source`, `source.table` or `package.source.table`."""
+    """Find sources by `source`, `source.table` or `package.source.table`."""
     found = []
     for id in (id for id in nodes if id.startswith("source.")):
         _, package, source, table = f"{id}..".split(".")[:4]

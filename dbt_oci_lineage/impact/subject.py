@@ -18,7 +18,7 @@ class Subject(Struct, frozen=True):
     reader: Exposure | None = None
 
     def tables_above(self) -> list[Table]:
-        """Nearest first."""
+        """Return the tables upstream, nearest first."""
         found: dict[str, Table] = {}
         pending = deque([self.table])
         while pending:
@@ -30,7 +30,7 @@ class Subject(Struct, frozen=True):
         return list(found.values())
 
     def ids_above(self) -> set[str]:
-        """With its own, if it is a table."""
+        """Return the ids upstream, with its own if it is a table."""
         return self.graph.upstream(self.table.parents if self.reader else [self.table.id])
 
 

@@ -43,7 +43,7 @@ class Model(Struct, frozen=True):
     writes_elsewhere: bool = False  # its materialization wrote other tables, and not its own
 
     def keeps_rows(self, invocation: Invocation) -> bool:
-        """Whether its table may still hold rows that an earlier build wrote."""
+        """Return whether its table may still hold rows that an earlier build wrote."""
         is_refreshed = self.node.config.get("full_refresh", invocation.full_refresh)
         is_incremental = self.node.materialized == "incremental" and not is_refreshed
         may_keep = is_incremental or self.node.kind is ResourceType.SNAPSHOT or self.result.materializing
@@ -56,7 +56,7 @@ class ModelAnalyzer:
         self._is_clone = invocation.command == "clone"
 
     def declared(self, result: NodeResult) -> Model:
-        """With the inputs that dbt's graph gives it."""
+        """Return the model with the inputs that dbt's graph gives it."""
         node = self._manifest.nodes[result.unique_id]
         code = result.code or node.code or ""
         inputs = [self.namer.read_by(code, parent) for parent in self._manifest.ancestors(node)]
@@ -94,7 +94,7 @@ class ModelAnalyzer:
         return list(dict.fromkeys([*declared, *named]))
 
     def written(self, node: Node, result: NodeResult, columns_of: ColumnsOf) -> tuple[list[Model], Analysis]:
-        """What the result's statements wrote, and the analysis of them all."""
+        """Return what the result's statements wrote, and the analysis of them all."""
         request = self._of_statements(node, result)
         (found,) = self._pool.analyse([request])
         names = (name for write in found.writes for name in (write.table, *write.analysis.tables))
@@ -160,7 +160,7 @@ class ModelAnalyzer:
         return next((self.namer.of(node).stored.database for node in models), "")
 
     def _preamble(self, model: Model) -> tuple[str, ...]:
-        """What may have changed its session: as dbt sent it, or else as the project has it."""
+        """Return what may have changed its session: as dbt sent it, or else as the project has it."""
         written, header = model.node.preamble, model.node.config.get("sql_header")
         pre_hooks = model.result.statements[: len(model.result.statements) - model.result.post_hooks]
         if any(map(CHANGES_SESSION.search, pre_hooks)):
@@ -205,7 +205,7 @@ class ModelAnalyzer:
         return replace(analysis, columns=(*analysis.columns, *own))
 
     def _origins_of(self, expressions: Sequence[object], query: Analysis) -> tuple[Origin, ...]:
-        """Of SQL in a config, which dbt selects from the node's query."""
+        """Find the origins of SQL in a config, which dbt selects from the node's query."""
         if not (given := [str(each) for each in expressions if each]):
             return ()
         rules = self.namer.rules
@@ -227,7 +227,7 @@ class ModelAnalyzer:
 
 
 def _names(model: Model) -> dict[TableName, Table]:
-    """Its inputs, by their own names and by those that its SQL has for them."""
+    """Return its inputs, by their own names and by those that its SQL has for them."""
     in_sql = zip(model.analysis.tables, model.named, strict=True) if model.analysis else ()
     return {table.stored: table for table in model.inputs} | dict(in_sql)
 

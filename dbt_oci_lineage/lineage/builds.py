@@ -68,7 +68,7 @@ class BuildTracer(Struct, frozen=True):
         return build.columns[build.model.table] if build else self.schemas.declared(table.node)
 
     def _needs_second_pass(self, model: Model) -> bool:
-        """Whether it was analysed without the columns of a table that has some."""
+        """Return whether it was analysed without the columns of a table that has some."""
         is_traced = model.analysis and not model.analysis.untraced and not model.analysis.unlisted
         others = (table for table in model.unknown if not (table == model.table and is_traced))  # it may read `this`
         return any(table.node or self.schemas.reported(table) for table in others)
@@ -119,7 +119,7 @@ class BuildTracer(Struct, frozen=True):
 
 
 def in_dependency_order(results: Sequence[NodeResult], manifest: Manifest) -> Iterator[list[NodeResult]]:
-    """In batches whose members do not depend on each other."""
+    """Yield the results in batches whose members do not depend on each other."""
     by_id = {result.unique_id: result for result in results}
     parents = {uid: {parent.unique_id for parent in manifest.ancestors(manifest.nodes[uid])} for uid in by_id}
     order = TopologicalSorter({uid: sorted(found & by_id.keys()) for uid, found in parents.items()})
@@ -131,7 +131,7 @@ def in_dependency_order(results: Sequence[NodeResult], manifest: Manifest) -> It
 
 
 def fingerprint(model: Model, manifest: Manifest, builds: Builds) -> str:
-    """Changes with the model's code or configuration, and with that of any ancestor that was built."""
+    """Return a hash that changes with the model's code or config, and with that of any ancestor that was built."""
     node, table = model.node, model.table
     parents = [
         builds[p.unique_id].fingerprint if p.unique_id in builds else p.checksum for p in manifest.ancestors(node)

@@ -128,7 +128,7 @@ class EventBuilder:
         return JobEvents(run, tuple(events), analysis.error, untraced=untraced, unread=analysis.unread)
 
     def of_checks(self, run: JobRun, tables: Sequence[Table], columns_of: ColumnsOf) -> JobEvents:
-        """For tests or freshness, and for a function, which has no checks and no datasets."""
+        """Make the events of tests or freshness, or of a function, which has no checks and no datasets."""
         node = run.job.node
         checks = [(self._manifest.nodes[r.unique_id], r) for r in run.results if run.job.kind is not JobType.FUNCTION]
         inputs = self._datasets(tables, columns_of)

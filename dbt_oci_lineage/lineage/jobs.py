@@ -44,7 +44,7 @@ class NodeJob(Struct, frozen=True):
 
     @property
     def is_materialization(self) -> bool:
-        """Whether it is for the other tables that a custom materialization writes."""
+        """Return whether it is for the other tables that a custom materialization writes."""
         return self.kind is JobType.HOOK and self.name.endswith(".materialization")
 
     @property
@@ -77,7 +77,9 @@ def job_of(unique_id: str, manifest: Manifest, command: str) -> NodeJob | None:
 
 
 def is_stale(job: PublishedJob, manifest: Manifest) -> bool:
-    """Whether the job's node has been deleted from this project, or has moved and so has a job of another name."""
+    """Return whether the job's node has been deleted from this project, or has moved and so has a job of another
+    name.
+    """
     if job.node.unique_id in manifest.left_out:
         return False
     node = manifest.nodes.get(job.node.unique_id)
@@ -115,7 +117,7 @@ class JobRunCollector:
         return list(filter(None, runs))
 
     def _add_statements(self, result: NodeResult, suffix: str) -> JobRun | None:
-        """They succeeded, whatever became of their node."""
+        """Add the job of a node's statements, which succeeded whatever became of the node."""
         if not (result.statements and (node := self._manifest.nodes.get(result.unique_id))):
             return None
         job = NodeJob(f"{_stem(node)}.{suffix}", JobType.HOOK, node)
@@ -143,7 +145,7 @@ class JobRunCollector:
         return self._run(job) if self._awaited[job.name] == 0 and job.name in self._jobs else None
 
     def runs(self) -> list[JobRun]:
-        """Every job that ran at all."""
+        """Return every job that ran at all."""
         return list(map(self._run, self._jobs.values()))
 
     def _run(self, job: NodeJob) -> JobRun:

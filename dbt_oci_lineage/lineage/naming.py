@@ -94,7 +94,7 @@ class DatasetNamer:
         return self._shared(self._relation(node.deferred, node, is_deferred=True)) if node.deferred else self.of(node)
 
     def read_by(self, code: str, parent: Node, *, may_be_elsewhere: bool = False) -> Table:
-        """The parent's own table, or the one that `--defer` or the project's own `ref` put in its place."""
+        """Return the parent's own table, or the one that `--defer` or the project's own `ref` put in its place."""
         may_be_elsewhere = may_be_elsewhere or self._may_redirect
         if not (parent.deferred or may_be_elsewhere) or mentions(code, parent.relation):
             return self.of(parent)
@@ -107,7 +107,7 @@ class DatasetNamer:
         return unknown[0] if len(unknown) == 1 and not is_own_read else self.of(parent)
 
     def named(self, written: TableName) -> Table:
-        """A table that some SQL names."""
+        """Return a table that some SQL names."""
         if written.is_file:
             return self._by_key.get(written) or self.file(written.name)
         stored = self._real(self._as_looked_up(written))
@@ -117,11 +117,11 @@ class DatasetNamer:
         return self._by_key.get(stored.key(self.rules)) or replace(self._table(stored, stored[:3]), is_absent=is_absent)
 
     def names_of(self, table: Table) -> list[TableName]:
-        """What to look up to confirm it: its own name, and those that are known to stand for it."""
+        """Return what to look up to confirm it: its own name, and those that are known to stand for it."""
         return self._synonyms.get(table.stored) or ([] if table.stored.is_bare else [table.stored])
 
     def external_file(self, node: Node) -> Table | None:
-        """What dbt-duckdb's `external` materialization writes, beside a view of it."""
+        """Return what dbt-duckdb's `external` materialization writes, beside a view of it."""
         if node.materialized != "external":
             return None
         default = f"{self._external_root}/{node.relation.identifier}.{node.config.get('format', 'parquet')}"
@@ -164,7 +164,7 @@ class DatasetNamer:
         return bare if bare.key(self.rules) in self._resolved else written
 
     def _real(self, name: TableName) -> TableName:
-        """Through a synonym, or a two-part name that starts with an attached database."""
+        """Follow a synonym, or a two-part name that starts with an attached database."""
         if real := self._resolved.get(name.key(self.rules)):
             return real
         is_database = name.schema.lower() in self._attachments and name.database.lower() not in self._attachments
@@ -214,7 +214,7 @@ def _is_of_source(table: Table) -> bool:
 
 
 def _namesakes(code: str, relation: Relation) -> Iterator[Relation]:
-    """The tables of the same name that the code reads, in any schema."""
+    """Yield the tables of the same name that the code reads, in any schema."""
     part, identifier = r"""(?:"[^"]+"|`[^`]+`|[\w$#]+)\.""", re.escape(relation.identifier.strip('"'))
     dots = (relation.rendered or "").count(".")
     # After a comma or a quote, only a name in full is a table's, and not a column's.

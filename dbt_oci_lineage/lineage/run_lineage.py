@@ -69,7 +69,7 @@ class RunLineage:
 
     @property
     def needs_earlier_builds(self) -> bool:
-        """Whether a table may hold more than this invocation's SQL tells."""
+        """Return whether a table may hold more than this invocation's SQL tells."""
         nodes = self.context.manifest.nodes
         chosen = (nodes[id] for id in self.context.selected or nodes if id in nodes)
         return not self.did_run or any(node.is_dataset and node.materialized not in _NEVER_KEPT for node in chosen)
@@ -78,7 +78,7 @@ class RunLineage:
         return map(NodeFacts.of, nodes_of(self.context.manifest, self._namer))
 
     def own_jobs(self, published: Iterable[PublishedJob]) -> list[PublishedJob]:
-        """Those of this project, target and warehouse."""
+        """Return the jobs of this project, target and warehouse."""
         invocation, namer = self.context.invocation, self._namer
         ours = invocation.project_name, invocation.target, self.identity.namespace
         jobs = [job for job in published if (job.node.project, job.node.target, job.namespace) == ours]
@@ -108,13 +108,15 @@ class RunLineage:
         return [run for result in results for run in self._collector.add(result)]
 
     def early_jobs(self, runs: Sequence[JobRun], are_final: bool) -> Iterator[JobEvents]:
-        """While dbt runs, so with inferred columns."""
+        """Yield jobs while dbt still runs, so with inferred columns."""
         if are_final:
             self._sent_early.update(run.job.name for run in runs)
         return self._jobs(runs, self._inferring, self._early_builds)
 
     def undeclared_tables(self) -> set[RelationName]:
-        """Those that the SQL so far names without `ref` or `source`, and the views that dbt may have dropped."""
+        """Return the tables that the SQL so far names without `ref` or `source`, and views that dbt may have
+        dropped.
+        """
         views = (self._namer.of(self.context.manifest.nodes[id]).stored[:3] for id in self._views_at_risk())
         return {*self._named, *views} - self._declared
 

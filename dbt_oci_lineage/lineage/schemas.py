@@ -31,14 +31,14 @@ class SchemaResolver:
             self._reported[self._key(database, schema, name)][name] = columns
 
     def reported(self, table: Table) -> Columns | None:
-        """By the warehouse, unless the table has changed since."""
+        """Return the columns that the warehouse reported, unless the table has changed since."""
         if table in self._moves:  # its name now stands for another table, or for none
             moved = self._moves[table]
             return self._listed(moved) if moved else None
         return self._listed(table)
 
     def lacks(self, table: Table) -> bool:
-        """Whether the warehouse has just been asked for the columns of this declared table, and gave none."""
+        """Return whether the warehouse has just been asked for the columns of this declared table, and gave none."""
         is_listed = self._key(*table.stored[:3]) in self._reported
         return self._has_answered and not (is_listed or table.stored.is_file or table in self._moves)
 
@@ -53,7 +53,7 @@ class SchemaResolver:
         return found.get(table.stored.name) or (next(iter(found.values())) if len(found) == 1 else None)
 
     def declared(self, node: Node) -> Columns | None:
-        """By a seed's header or an enforced contract."""
+        """Return the columns that a seed's header or an enforced contract declares."""
         if node.kind is ResourceType.SEED:
             return self._of_seed(node)
         contract = node.config.get("contract") or {}

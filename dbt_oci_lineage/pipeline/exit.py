@@ -42,7 +42,7 @@ class Exit:
 
     @classmethod
     def to_the_catalog(cls, settings: Settings, *, is_transport: bool = False) -> "Exit":
-        """For other producers, which may spread a run's datasets over its events, so that none counts as unchanged."""
+        """Open an exit for other producers, which may spread a run's datasets over its events, so none is unchanged."""
         return cls(replace(settings, send="all", live=is_transport), names_every_producer=is_transport)
 
     def learn_earlier_runs(self, target: str | None, target_dir: Path | None) -> str | None:
@@ -73,7 +73,7 @@ class Exit:
                 sink.store_provisional(leaving)
 
     def send(self, events: Sequence[RunEvent]) -> list[RunEvent]:
-        """Gives those that left."""
+        """Send the events to every sink, and return those that left for the outside."""
         leaving = self.privacy.new(events)
         if len(leaving) < len(events):
             self._excluded_jobs |= set(map(job_of, events)) - set(map(job_of, leaving))
@@ -82,7 +82,7 @@ class Exit:
         return leaving
 
     def published_jobs(self) -> list[PublishedJob]:
-        """From the ledger."""
+        """Return the jobs that the ledger has."""
         return [job for sink in self._sinks for job in sink.published_jobs()]
 
     def flush(self, seconds: float) -> None:
@@ -95,7 +95,7 @@ class Exit:
             sink.end_run(run)
 
     def close(self, progress: Progress, report: RunReport | None = None) -> RunReport:
-        """Adds what became of the events to the report so far."""
+        """Close the sinks, and add what became of the events to the report so far."""
         report = report or RunReport(self.settings)
         for sink in self._sinks:
             match result := sink.close(progress):

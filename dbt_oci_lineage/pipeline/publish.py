@@ -40,7 +40,7 @@ def publish(source: Source, progress: Progress = carry_on) -> RunReport:
 
 
 class Publication:
-    """Of what dbt ran. `sync` has a subclass."""
+    """This publishes what dbt ran. `sync` has a subclass."""
 
     lineage_type = RunLineage
 
@@ -112,7 +112,7 @@ class Publication:
         self._resent.update(event.job_key for event in self.exit.send(events) if event.event_type is EventType.COMPLETE)
 
     def jobs_with_excluded_tables(self, lineage: RunLineage) -> dict[PublishedJob, list[str]]:
-        """Those that the catalog was sent before the tables were excluded, and has not been sent again."""
+        """Find the jobs that the catalog got before their tables were excluded, and has not been sent again."""
         privacy, found = self.exit.privacy, {}
         for job in lineage.own_jobs(self.exit.published_jobs()):
             tables = job.node.tables or filter(None, [job.node.table])  # earlier releases stored only that one

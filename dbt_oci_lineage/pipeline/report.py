@@ -61,7 +61,7 @@ class RunReport:
 
     @property
     def warnings(self) -> list[str]:
-        """About `exclude` and shared state. They do not make a run fail."""
+        """Return the warnings about `exclude` and shared state. They do not make a run fail."""
         found = [*self.settings.warnings, *(text for receipt in self.receipts for text in receipt.warnings)]
         found += [
             f"The exclude pattern {pattern!r} matches nothing. Check its spelling."
@@ -85,7 +85,7 @@ class RunReport:
 
     @property
     def is_success(self) -> bool:
-        """For our own commands, which fail if events remain even without `strict`."""
+        """Return whether one of our own commands succeeded. They fail if events remain, even without `strict`."""
         return self.is_whole if self.settings.strict else self.is_delivered and not self.errors
 
     @property

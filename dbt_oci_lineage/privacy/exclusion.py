@@ -46,7 +46,7 @@ class Exclusion:
 
     @property
     def unmatched(self) -> tuple[Pattern, ...]:
-        """None before any table is known, as when dbt could not parse the project."""
+        """Return the patterns that match nothing, or none before any table is known, as after a parse error."""
         if not self._names or self._excludes_others:
             return ()
         return tuple(pattern for pattern, found in self._matched.items() if not found)
@@ -92,7 +92,7 @@ class Exclusion:
         self._learn(_job(event), JobFacts(kind=event.facts.kind, inputs=inputs, outputs=outputs))
 
     def exclude_what_others_build(self, own_nodes: Iterable[str]) -> None:
-        """For when other projects' tags are not known, so that any of their tables might match."""
+        """Exclude other projects' tables, since their tags are not known and any of them might match."""
         self._built_here = {node for node in own_nodes if not node.startswith("source.")}
         self._excludes_others, self._is_current = True, False
 
@@ -106,12 +106,12 @@ class Exclusion:
         return _id(namespace, name) in self._excluded or any(_matches_name(name, glob) for glob in globs)
 
     def is_named_in(self, text: str, allowed: Iterable[str]) -> bool:
-        """Whether the text names an excluded table, other than as a part of these names."""
+        """Return whether the text names an excluded table, other than as a part of these names."""
         self._update()
         return bool(self._matched and self._mentions.spans(text, allowed))
 
     def apply(self, event: RunEvent) -> RunEvent | None:
-        """For an event that it has learned. None if the job itself is excluded."""
+        """Filter an event that it has learned. Return None if the job itself is excluded."""
         if not self._matched:
             return event
         self._update()
@@ -152,7 +152,7 @@ class Exclusion:
         return id in self._of_tests or not self._built_here.isdisjoint(self._same[id])
 
     def _names_of(self, id: str) -> list[str]:
-        """A table's own name, and dbt's names for it."""
+        """Return a table's own name, and dbt's names for it."""
         if id in self._names:
             return [self._names[id], *(name for node in self._same[id] for name in self._names_of(node))]
         is_table = id.startswith(("model.", "seed.", "snapshot.", "source."))

@@ -44,7 +44,7 @@ class Filter:
 
     @property
     def needs_tags(self) -> bool:
-        """Whether `exclude` needs more than the names of tables: their tags, packages or parents."""
+        """Return whether `exclude` needs more than the names of tables: their tags, packages or parents."""
         return not self._exclusion.needs_only_names
 
     @property
@@ -103,7 +103,7 @@ class Filter:
             self._exclusion.exclude_what_others_build(self._own_nodes)
 
     def new(self, events: Sequence[RunEvent]) -> list[RunEvent]:
-        """What may leave of events that were just made or parsed, and were masked then."""
+        """Return what may leave of events that were just made or parsed, and were masked then."""
         with self._lock:
             self.learn_events(events)
             if self.needs_tags and self._knows_tags.get(self._project) is False:
@@ -112,7 +112,8 @@ class Filter:
             return [allowed for event in events if (allowed := self._allowed(event))]
 
     def stored(self, event: RunEvent, *, is_followed: bool) -> RunEvent | Held | None:
-        """What may leave of an event from the outbox, which was filtered under the settings and tags of its time.
+        """Return what may leave of an event from the outbox, which was filtered under the settings and tags of its
+        time.
 
         None if its job is now excluded.
         One that a new event of its job follows is judged as that one was, since it must not arrive later.
@@ -124,12 +125,18 @@ class Filter:
             return self._allowed(masked(event))
 
     def text(self, text: str, allowed_names: Iterable[str]) -> str | None:
-        """With its secrets masked. None if it names an excluded table, other than as a part of the allowed names."""
+        """Return the text with its secrets masked.
+
+        Return None if it names an excluded table, other than as a part of the allowed names.
+        """
         with self._lock:
             return None if self._exclusion.is_named_in(text, allowed_names) else secrets.scrub(text)
 
     def without_omitted_facets(self, event: RunEvent) -> RunEvent:
-        """For `annotate`, which sends texts from events. Our own facets stay, since they say which node is which."""
+        """Remove the omitted facets for `annotate`, which sends texts from events.
+
+        Our own facets stay, since they say which node is which.
+        """
         return without_facets(event, without_our_own(self.settings.omit_facets))
 
     def omits(self, facet: str) -> bool:

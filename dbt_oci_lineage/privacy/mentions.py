@@ -27,7 +27,10 @@ class Mentions:
         self._found: dict[str, list[Span]] = {}
 
     def spans(self, text: str, allowed: Iterable[str] = ()) -> list[Span]:
-        """Where the text names one. A part of a longer name that is allowed, such as my_write_offs, does not count."""
+        """Find where the text names an excluded table.
+
+        A part of a longer name that is allowed, such as my_write_offs, does not count.
+        """
         if not (found := self._all_spans(text)):
             return []
         lower, covers = text.lower(), []
@@ -39,7 +42,7 @@ class Mentions:
         return [span for span in found if not any(span != c and c[0] <= span[0] and span[1] <= c[1] for c in covers)]
 
     def has_full_name(self, text: str) -> bool:
-        """With its schema, and not as a part of a longer word."""
+        """Return whether the text has a name with its schema, and not as a part of a longer word."""
         for start, end in self._all_spans(text):
             if "." in text[start:end] and not re.search(r"\w", text[start - 1 : start] + text[end : end + 1]):
                 return True
@@ -70,7 +73,7 @@ class Mentions:
 
 
 def _endings(name: str) -> list[str]:
-    """With its schema, then alone. A file goes by its last part."""
+    """Return the name with its schema, and then alone. A file goes by its last part."""
     if "/" in name:
         return [name.rstrip("/").rpartition("/")[2]]
     parts = name.split(".")

@@ -38,7 +38,7 @@ _STRUCTURE |= {"inputFacets", "outputFacets", "schema", "fields", "columnLineage
 
 
 def without_mentions(event: RunEvent, mentions: Mentions) -> RunEvent | None:
-    """None for a test that is named after an excluded table."""
+    """Remove the names of excluded tables, or return None for a test that is named after one."""
     tables = [table for table in (*event.facts.inputs, *event.facts.outputs) if _is_named_after_one(table, mentions)]
     if event.facts.is_check:  # a table of failures is named after its test
         tables += [
@@ -61,7 +61,10 @@ def _is_named_after_one(table: TableFacts, mentions: Mentions) -> bool:
 
 
 def _own_names(event: RunEvent) -> Iterator[str]:
-    """Of the tables and columns that stay. They may hold an excluded table's name, and are not that table."""
+    """Yield the names of the tables and columns that stay.
+
+    They may hold an excluded table's name, and are not that table.
+    """
     facts = event.facts
     yield from filter(None, (facts.project, facts.target, facts.project and f"-{facts.project}"))
     if facts.retires:  # the catalog has this name already, and nothing else can withdraw the job

@@ -113,7 +113,7 @@ class Settings:
 
     @property
     def routes(self) -> dict[str, str | None]:
-        """The destination of each of `targets`. None: it sends nothing."""
+        """Return the destination of each of `targets`. None: it sends nothing."""
         return {name: settings.route for name, settings in self.targets.items()}
 
     def under(self, target: str) -> "Settings":
@@ -125,7 +125,7 @@ class Settings:
         return bool(self.shared_state and self.route and self.is_safe_to_send)
 
     def checked(self) -> "Settings":
-        """For our own commands, which a bad setting stops since they have no dbt run to protect."""
+        """Raise if a setting is bad. That stops our own commands, since they have no dbt run to protect."""
         if self.problems:
             raise UserError(" ".join(self.problems))
         return self

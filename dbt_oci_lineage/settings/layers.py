@@ -49,7 +49,7 @@ def resolve(
     transports: Sequence[openlineage.Config] | None = None,
     find_targets: Callable[[], Collection[str]] = tuple,
 ) -> Settings:
-    """From flags, variables, the project's file and our transport's configuration, in that order.
+    """Resolve settings from flags, variables, the project's file and our transport's configuration, in that order.
 
     It never raises: what is wrong is listed in `problems`. Reading the profile for its target, or for all its targets,
     is slow, so it is done only if it matters.
@@ -136,7 +136,7 @@ def _merge(layers: Sequence[_Layer], target: str | None, unread: str | None) -> 
 
 
 def _is_the_users_own(written: object, named: Collection[str | None]) -> bool:
-    """A variable such as DBT_OCI_DATABASE, for a profile."""
+    """Return whether it is a variable for a profile, such as DBT_OCI_DATABASE."""
     return str(written).startswith(VARIABLE_PREFIX) and nearest_key(written, 0.8) in (None, *named)
 
 

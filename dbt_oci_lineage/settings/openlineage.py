@@ -22,7 +22,7 @@ def own_transports() -> tuple[Config, ...]:
 
 
 def configuration_text() -> str:
-    """All that the client might read."""
+    """Return all that the client might read."""
     texts = [f"{name}: {value}" for name, value in os.environ.items() if name.startswith("OPENLINEAGE__")]
     for name in filter(None, (os.getenv("OPENLINEAGE_CONFIG"), "openlineage.yml", "~/.openlineage/openlineage.yml")):
         with contextlib.suppress(UserError):  # the client also skips a file that it cannot find

@@ -29,7 +29,7 @@ class BucketAddress(NamedTuple):
 
 
 def plain(word: object) -> str:
-    """One spelling for `catalog_id`, `catalogId` and `CATALOG-ID`."""
+    """Return one spelling for `catalog_id`, `catalogId` and `CATALOG-ID`."""
     return re.sub(r"[\W_]", "", str(word).lower())
 
 

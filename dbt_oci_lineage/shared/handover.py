@@ -20,7 +20,10 @@ log = logging.getLogger(__name__)
 
 
 def copy_local_rows(shared: SharedOutbox, to: Destination, project: str | None, settings: Settings) -> list[Row]:
-    """Gives the rows that were copied. Another project on this machine may not use shared state, so its rows stay."""
+    """Copy this project's rows, and return them.
+
+    Another project on this machine may not use shared state, so its rows stay.
+    """
     if not (settings.outbox_folder / FILE_NAME).exists():
         return []
     offset = shared.clock_offset or 0.0
@@ -58,7 +61,10 @@ def delete_local_rows(rows: Sequence[Row], settings: Settings) -> None:
 
 
 def drop_replaced_events(shared: SharedOutbox, to: Destination, lines: Sequence[Line], settings: Settings) -> None:
-    """Under `send: changes`. A newer event that changed nothing was never stored, but it has a line."""
+    """Drop waiting events that newer ones replace, under `send: changes`.
+
+    A newer event that changed nothing was never stored, but it has a line.
+    """
     newest = {}
     for line in sorted(lines, key=lambda line: line.time):
         if line.type in settings.event_types:

@@ -17,7 +17,7 @@ Owner = tuple[str | None, str | None]  # a project and a target
 
 
 def latest_lineage(history: History) -> list[Lineage]:
-    """By project and target."""
+    """Return the latest lines of each project and target."""
     kept: dict[Owner, list[Line]] = {(each.project, each.target): each.lines for each in history.summary.lineage}
     for record in filter(None, history.records):
         if record.forgotten:
@@ -32,12 +32,12 @@ def latest_lineage(history: History) -> list[Lineage]:
 
 
 def trimmed_line_of(event: RunEvent) -> Line:
-    """With only what our questions read, since every run must hold every line in memory."""
+    """Keep only what our questions read, since every run must hold every line in memory."""
     return replace(line_of(map_facets(replace(event, original=None), only_what_is_read)), is_trimmed=True)
 
 
 def trimmed(lineage: Lineage) -> Lineage:
-    """Release 0.1.0 stored whole events."""
+    """Trim the whole events that release 0.1.0 stored."""
     lines = [line if line.is_trimmed else trimmed_line_of(event_of(line)) for line in lineage.lines]
     return replace(lineage, lines=lines)
 

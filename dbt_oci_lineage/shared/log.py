@@ -39,7 +39,7 @@ class History:
 
     @property
     def has_rivals(self) -> bool:
-        """Whether two writers have lately taken the same number."""
+        """Return whether two writers have lately taken the same number."""
         return len({name.number for name in self.names}) < len(self.names)
 
     @property
@@ -102,7 +102,7 @@ class Log:
         self.clock_offset = offset if abs(offset) > _CLOCK_TOLERANCE else 0.0
 
     def note_newest(self) -> None:
-        """Before an `append`, unless the log has just been read."""
+        """List the newest objects, as `append` needs unless the log has just been read."""
         self.uncovered = 0
         for name in self._newest_first():
             if name.kind == SUMMARY or self.uncovered > WINDOW:
@@ -121,7 +121,7 @@ class Log:
                 return
 
     def claim_summary(self) -> bool:
-        """True for only one of the writers that find a summary due, so that the others upload none."""
+        """Return True for only one of the writers that find a summary due, so that the others upload none."""
         period = int(self.now() // _CLAIM_SECONDS)
         return self._storage.claim(objects.claim_name(self._newest_summary, period))
 
@@ -180,7 +180,10 @@ class Log:
             yield name
 
     def _start_before(self, until: str) -> str:
-        """Where to list from for a past time. Times rise with numbers, so it halves the range until a page is left."""
+        """Return where to list from for a past time.
+
+        Times rise with numbers, so it halves the range until a page is left.
+        """
         newest = next(self._newest_first(), None)
         low, high = 0, newest.number if newest else 0
         while high - low > PAGE // 2:

@@ -24,7 +24,7 @@ def losses_in(history: History) -> list[Loss]:
 
 
 def described(losses: Sequence[Loss], history: History) -> str:
-    """The causes, and how to make them good."""
+    """Return the causes, and how to make them good."""
     lineage, latest = latest_lineage(history), losses[-1]
     causes = " ".join(dict.fromkeys(loss.cause for loss in losses[-3:]))
     if all(_can_tell_whose(loss, lineage) for loss in losses):
@@ -39,7 +39,7 @@ def described(losses: Sequence[Loss], history: History) -> str:
 
 
 def _can_tell_whose(loss: Loss, lineage: Sequence[Lineage]) -> bool:
-    """Whether all that it may have held belongs to dbt projects that are still known."""
+    """Return whether all that it may have held belongs to dbt projects that are still known."""
     return bool(lineage) and not loss.is_of_all_before and all(each.project for each in lineage)
 
 

@@ -42,7 +42,7 @@ class Name(NamedTuple):
 
     @property
     def mark(self) -> str:
-        """See `shapes.mark_of`. A summary has none, and nor has a record of release 0.1.0."""
+        """Return the digest from `shapes.mark_of`. A summary has none, and nor has a record of release 0.1.0."""
         return self.text.partition("_")[2].partition(".")[0]
 
     @property
@@ -55,7 +55,7 @@ class Name(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Name | None":
-        """None for a file that is not ours, such as a draft."""
+        """Return None for a file that is not ours, such as a draft."""
         found = _NAME.fullmatch(text)
         return cls(_HIGHEST - int(found[1] + found[2]), found[3], found[4], text) if found else None
 
@@ -67,12 +67,12 @@ def start_of(number: int) -> str:
 
 
 def claim_name(summary: int, period: int) -> str:
-    """Of the empty object by which one writer takes on the summary that follows the one with this number."""
+    """Return the name of the empty object by which one writer claims the summary after the one with this number."""
     return f"{start_of(summary)}-{period}.claim"
 
 
 def number_of(text: str) -> int | None:
-    """Of a record, a summary or a claim. None for a file that is not ours."""
+    """Return the number of a record, a summary or a claim. Return None for a file that is not ours."""
     claim = re.fullmatch(r"(\d{7})/(\d{3})-\d+\.claim", text)
     digits = claim or _NAME.fullmatch(text)
     return _HIGHEST - int(digits[1] + digits[2]) if digits else None
@@ -193,7 +193,7 @@ def encode(content: Content | Json) -> bytes:
 
 
 def decode(name: Name, stored: bytes | None) -> Record | Summary | None:
-    """None if it is damaged."""
+    """Return None if it is damaged."""
     try:
         text = gzip.decompress(stored or b"")
     except (OSError, EOFError, zlib.error):

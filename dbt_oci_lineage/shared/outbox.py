@@ -34,7 +34,7 @@ class SharedOutbox(ReplayedOutbox):
         return super().now() if self.clock_offset is None else time.time() + self.clock_offset
 
     def next_record(self, sends_to: Destination | None) -> Record:
-        """All that has changed since the last one."""
+        """Return all that has changed since the last one."""
         before, after, record = self._saved, self._events(), self._record
         accepted = {(each.row.destination, each.row.digest) for each in record.accepted}
         new = [row for key, row in after.items() if key not in before or key in accepted]

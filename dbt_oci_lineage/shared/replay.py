@@ -66,7 +66,7 @@ class ReplayedOutbox(Outbox):
         )
 
     def learn(self, local: LedgerRow) -> None:
-        """What a machine sent without shared state. If the ledgers differ, which was sent last is not known."""
+        """Learn what a machine sent without shared state. If the ledgers differ, which was sent last is not known."""
         known = self.tables.rows(
             LedgerRow, destination=local.destination, job_name=local.job_name, job_namespace=local.job_namespace
         )
@@ -119,7 +119,7 @@ class ReplayedOutbox(Outbox):
         self._note_sending(record, writer)
 
     def _forget(self, project: str) -> None:
-        """Its undelivered events stay."""
+        """Forget a project, but keep its undelivered events."""
         jobs = [row for row in self.tables.rows(LedgerRow) if (node := row.published_node) and node.project == project]
         self.tables.delete([*jobs, *self.tables.rows(RunRow, project=project)])
 
@@ -155,14 +155,14 @@ def cloud_runs_in(history: History) -> list[str]:
 
 
 def annotations_in(history: History) -> list[AnnotationRow]:
-    """The latest of each harvested table."""
+    """Return the latest record of each harvested table."""
     later = [row for record in history.records if record for row in record.annotations]
     rows = (*history.summary.annotations, *later)
     return list({(row.destination, row.project, row.harvested_table): row for row in rows}.values())
 
 
 def _jobs(sending: Iterable[Sending]) -> dict[tuple[str, JobKey], set[bytes | None]]:
-    """The fingerprints of each."""
+    """Return the fingerprints of each job."""
     found = defaultdict(set)
     for each in sending:
         found[each.destination, each.job].add(each.fingerprint)

@@ -35,15 +35,15 @@ class Storage(ABC):
 
     @abstractmethod
     def read(self, name: str) -> bytes | None:
-        """None if it has been deleted."""
+        """Return None if it has been deleted."""
 
     @abstractmethod
     def list(self, start: str = "") -> list[str]:
-        """The first names from `start` on, in order. Fewer than a page means that there are no more."""
+        """Return the first names from `start` on, in order. Fewer than a page means that there are no more."""
 
     @abstractmethod
     def clock_offset(self) -> float:
-        """How many seconds the storage's clock is ahead of this machine's. It is asked after a `list`."""
+        """Return how many seconds the storage's clock is ahead of this machine's. It is asked after a `list`."""
 
 
 class Folder(Storage):

@@ -161,7 +161,7 @@ class SharedStore:
         self.summarise_if_due()
 
     def summarise_if_due(self) -> None:
-        """After many runs at once, or many records of one, so that the next run has little to read."""
+        """Write a summary after many runs at once, or many records of one, so that the next run has little to read."""
         is_due = self._log.uncovered >= SUMMARY_AFTERWARDS or self._stored_bytes > _MANY_BYTES
         try:
             if (is_due or self._has_unrecorded_loss) and self._log.claim_summary():
@@ -244,7 +244,7 @@ class SharedStore:
 
 
 def _is_covered(text: str, past: History) -> bool:
-    """Whether the past's summary makes this object needless. A record that it missed stays."""
+    """Return whether the past's summary makes this object needless. A record that it missed stays."""
     number = number_of(text)
     if not past.base or number is None or number >= past.base.number:
         return False

@@ -36,7 +36,7 @@ class CatalogSink(Sink):
 
     @classmethod
     def open(cls, privacy: Filter, names_every_producer: bool = False) -> "CatalogSink | None":
-        """None if the settings name nowhere to send to, or ask that nothing be sent."""
+        """Return None if the settings name nowhere to send to, or ask that nothing be sent."""
         settings = privacy.settings
         if settings.dry_run:
             return None
@@ -112,7 +112,7 @@ class CatalogSink(Sink):
         return [event for event in events if event.event_type in self._settings.event_types]
 
     def _unchanged_jobs(self, events: Sequence[RunEvent]) -> set[JobKey]:
-        """Those of which the catalog already has the same."""
+        """Return the jobs of which the catalog already has the same."""
         seconds = self._settings.resend_after * 86_400
         fingerprints = {
             payload.job_of(event): fingerprint

@@ -21,7 +21,7 @@ class RunInfo(RunStart, frozen=True):
 
 
 class Sink(ABC):
-    """Opened, used and closed by one thread."""
+    """One thread opens, uses and closes a sink."""
 
     is_outside = True  # False for our own records, which hold excluded tables and omitted facets too
 
@@ -34,7 +34,7 @@ class Sink(ABC):
         return None
 
     def store_provisional(self, events: Sequence[RunEvent]) -> None:
-        """These count only if this process dies before their final forms come."""
+        """Store events that count only if this process dies before their final forms come."""
         return
 
     @abstractmethod

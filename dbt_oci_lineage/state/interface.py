@@ -36,11 +36,11 @@ class State(ABC):
 
     @abstractmethod
     def __str__(self) -> str:
-        """Where it is, for messages."""
+        """Return where it is, for messages."""
 
     @abstractmethod
     def sinks(self, privacy: Filter, *, names_every_producer: bool) -> list[Sink]:
-        """Those through which a run's events reach this state and the catalog."""
+        """Return the sinks through which a run's events reach this state and the catalog."""
 
     @abstractmethod
     def outbox(self, project: str | None, *, must_save: bool = False) -> AbstractContextManager[Outbox]:
@@ -54,7 +54,7 @@ class State(ABC):
 
     @abstractmethod
     def annotations(self, project: str) -> dict[str, str]:
-        """What `annotate` wrote in the catalog, as JSON, by harvested table."""
+        """Return what `annotate` wrote in the catalog, as JSON, by harvested table."""
 
     @abstractmethod
     def save_annotations(self, project: str, changed: Mapping[str, str]) -> None:

@@ -12,7 +12,7 @@ class UserError(Exception):
 
 
 def reason(error: Exception) -> str:
-    """An error's words, without the number and path that OSError adds."""
+    """Return an error's words, without the number and path that OSError adds."""
     return one_line(getattr(error, "strerror", None) or error)
 
 

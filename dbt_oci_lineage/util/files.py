@@ -17,12 +17,12 @@ MAX_FILE_BYTES = 2**30
 
 
 def expanded(path: str | Path) -> Path:
-    """With `~` left as it is where there is no home folder, as in many containers. Path.expanduser would raise."""
+    """Expand `~`, unless there is no home folder, as in many containers. Path.expanduser would raise."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def as_text(stream: "io.BufferedReader[Any]", errors: str = "strict") -> TextIO:
-    """The one place where bytes become text: UTF-8, 16 or 32, with any byte order mark and line ends."""
+    """Turn bytes into text, from UTF-8, 16 or 32 with any byte order mark and line ends."""
     return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), errors)
 
 

@@ -23,7 +23,7 @@ def without_colours(text: str) -> str:
 
 
 def markdown(text: str) -> str:
-    """Escaped, so that users' text stays text."""
+    """Escape the text, so that users' text stays text."""
     return re.sub(r"([\\`*_\[\]<>|&~#@$!])", r"\\\1", " ".join(text.split()))
 
 
@@ -34,7 +34,7 @@ def nearest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str | N
 
 
 def duration(seconds: float) -> str:
-    """Roughly, as a person would say it."""
+    """Say a length of time roughly, as a person would."""
     day = 86_400
     for unit, size in (("year", 365 * day), ("month", 30 * day), ("day", day), ("hour", 3600), ("minute", 60)):
         if seconds >= 2 * size:

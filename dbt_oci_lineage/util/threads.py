@@ -43,7 +43,10 @@ def settling(result: "Future[T]", work: Callable[[], T]) -> Callable[[], None]:
 
 
 def start_thread(work: Callable[[], object]) -> bool:
-    """False if it cannot start, so the caller must do the work itself. It is a daemon, so it cannot hold an exit."""
+    """Start a thread, or return False so that the caller does the work itself.
+
+    It is a daemon, so it cannot hold an exit.
+    """
     try:
         threading.Thread(target=work, name="dbt-oci", daemon=True).start()
     except RuntimeError:

@@ -53,7 +53,7 @@ def _duckdb_attachments(connection: Connection) -> Mapping[str, tuple[str, str]]
 
 
 def _attached_postgres(path: str) -> tuple[str, str] | None:
-    """From a URL, or from pairs such as `host=db dbname=shop`."""
+    """Find the host and port in a URL, or in pairs such as `host=db dbname=shop`."""
     url = urlsplit(path if "://" in path else "")
     keys = dict(re.findall(r"(\w+)='?([^\s'&]+)", path))
     host = url.hostname or keys.get("host")
@@ -96,7 +96,10 @@ def _athena_glue(connection: Connection) -> str:
 
 
 def _oracle_schema(connection: Connection) -> str:
-    """The user's own schema, or the owner's for a proxy user written as `proxy[owner]`. A wallet login has no user."""
+    """Return the user's own schema, or the owner's for a proxy user written as `proxy[owner]`.
+
+    A wallet login has no user.
+    """
     return re.sub(r".*\[(.*)\]", r"\1", _first("user", "username", "schema")(connection))
 
 

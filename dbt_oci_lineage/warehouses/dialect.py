@@ -33,7 +33,7 @@ class DialectRules(Struct, frozen=True):
         return name.upper() if self.fold == "upper" else name.lower()
 
     def key(self, stored_name: str) -> str:
-        """Equal for two names that the warehouse takes to be the same."""
+        """Return a key that is equal for two names that the warehouse takes to be the same."""
         return stored_name.lower() if self.ignores_case else stored_name
 
 

@@ -52,7 +52,7 @@ class Database(Struct, frozen=True):
 
 
 def locate(connection: Mapping[str, Any]) -> Database:
-    """In dbt-oracle's order of precedence."""
+    """Find the database in dbt-oracle's order of precedence."""
     if not connection.get("connection_string") and connection.get("host"):
         return Database(_address(connection["host"], connection.get("port")), str(connection.get("service") or ""))
     text = str(connection.get("connection_string") or connection.get("tns_name") or "").strip()
@@ -95,7 +95,7 @@ def _with_default_domain(alias: str, paths: list[Path]) -> str:
 
 
 def parse(text: str) -> Database:
-    """A connect descriptor, or an Easy Connect string."""
+    """Parse a connect descriptor, or an Easy Connect string."""
     import oracledb
 
     for pattern, replacement in _FOR_THE_DRIVER:
@@ -116,7 +116,7 @@ def parse(text: str) -> Database:
 
 
 def aliases(path: Path, depth: int = 0) -> Iterator[tuple[str, str]]:
-    """Each alias of a tnsnames.ora, in lower case, with its connect string.
+    """Yield each alias of a tnsnames.ora, in lower case, with its connect string.
 
     python-oracledb's reader is not used: it fails on UTF-16, on `#` within quotes and on a missing IFILE.
     """
@@ -135,7 +135,7 @@ def aliases(path: Path, depth: int = 0) -> Iterator[tuple[str, str]]:
 
 
 def needs_quotes(name: str) -> bool:
-    """Whether dbt-oracle quotes this header of a seed."""
+    """Return whether dbt-oracle quotes this header of a seed."""
     return not (name[:1].isalpha() and re.fullmatch(r"[\w$#]+", name)) or name.upper() in _KEYWORDS.split()
 
 

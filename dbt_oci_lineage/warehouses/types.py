@@ -59,12 +59,12 @@ def family(written: str) -> str:
 
 
 def converts(old: str, new: str) -> bool:
-    """Whether any value of the old type can be converted to the new, though perhaps with rounding."""
+    """Return whether any value of the old type can be converted to the new, though perhaps with rounding."""
     return family(new) in (family(old), "text")
 
 
 def holds(column: str, value: str) -> bool:
-    """Whether a column of one type stores any value of another as it is."""
+    """Return whether a column of one type stores any value of another as it is."""
     wanted, given = _capacity(column), _capacity(value)
     if wanted.family == "text":
         return wanted.sizes[0] >= _length_as_text(given)
@@ -78,7 +78,7 @@ def holds(column: str, value: str) -> bool:
 
 
 def length(written: str) -> float:
-    """Of a text type. It is infinite if the type has none."""
+    """Return the length of a text type. It is infinite if the type has none."""
     return _capacity(written).sizes[0]
 
 

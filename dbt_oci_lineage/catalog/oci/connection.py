@@ -77,7 +77,7 @@ class Connection:
             session.mount(scheme, type(adapter)(pool_maxsize=connections))
 
     def call(self, operation: str, if_denied: str, *args: object, **options: object) -> Response:
-        """One of the SDK's methods. `if_denied` is the fix for a 403 or 404."""
+        """Call one of the SDK's methods. `if_denied` is the fix for a 403 or 404."""
         try:
             self._renew_if_replaced()
             response = getattr(self._sdk, operation)(*args, **options)
@@ -98,7 +98,7 @@ class Connection:
     def call_with_retries(
         self, operation: str, if_denied: str, *args: object, tries: Any = _TRIES, **options: object
     ) -> Response:
-        """As `call`, but it waits for its turn among our threads, and tries again after a passing fault."""
+        """Call an SDK method in turn with our other threads, and try again after a passing fault."""
         attempt = 0
         while True:
             attempt += 1

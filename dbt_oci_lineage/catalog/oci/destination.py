@@ -33,7 +33,7 @@ class Destination(Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def partial(cls, settings: Settings) -> "Destination":
-        """For `setup`, which has yet to find the ids."""
+        """Return a destination that may lack its ids, for `setup` to find."""
         return cls(
             settings.catalog_id or "",
             settings.data_asset_key or "",

@@ -13,13 +13,13 @@ class Table(NamedTuple):
 
     @property
     def place(self) -> tuple[str, str] | None:
-        """Its schema and its own name. A file has no such place."""
+        """Return its schema and its own name. A file has no such place."""
         parts = self.name.split(".")
         return (parts[-2], parts[-1]) if len(parts) > 1 and "/" not in self.name else None
 
     @property
     def database(self) -> str:
-        """Or Oracle's service. It is empty where names have only two parts."""
+        """Return its database, or Oracle's service. It is empty where names have only two parts."""
         return ".".join(self.name.split(".")[:-2])
 
 

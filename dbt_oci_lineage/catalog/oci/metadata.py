@@ -34,7 +34,7 @@ _DEFINITIONS = ("create_namespace", "create_custom_property", "associate_custom_
 
 
 def as_stored(text: str | None) -> str:
-    """For comparing. A guess: the catalog may change white space, and nothing else."""
+    """Return the text in a form for comparing. A guess: the catalog may change white space, and nothing else."""
     return " ".join((text or "").split())
 
 
@@ -53,7 +53,7 @@ def is_same_database(one: str, other: str) -> bool:
 
 
 class Address(NamedTuple):
-    """Of an entity, or of one of its attributes."""
+    """An address names an entity, or one of its attributes."""
 
     asset: str
     entity: str
@@ -86,7 +86,7 @@ class Item(Named, frozen=True, kw_only=True):
     custom_property_members: list[Member] | None = None
 
     def texts(self, properties: Mapping[str, str]) -> dict[str, str]:
-        """By field. `properties` has our properties' keys, by name."""
+        """Return its texts by field. `properties` has our properties' keys, by name."""
         values = {member.key: member.value or "" for member in self.custom_property_members or ()}
         return {DESCRIPTION: self.description or ""} | {name: values.get(key, "") for name, key in properties.items()}
 
@@ -134,7 +134,7 @@ class Metadata(Resources):
         return [name for connection in connections for name in connection.databases]
 
     def item(self, address: Address) -> tuple[Item, str]:
-        """With its etag."""
+        """Return the entity or attribute, with its etag."""
         item, response = self._one(f"get_{address.kind}", Item, self._id, *address.keys)
         if not (etag := response.headers.get("etag")):
             raise CallFailed("The catalog gave no etag, so an update could replace someone's edit.", response)
@@ -146,7 +146,7 @@ class Metadata(Resources):
     def update(
         self, address: Address, item: Item, etag: str, texts: Mapping[str, str], keys: Mapping[str, str]
     ) -> None:
-        """Sets these fields, and sends the others back, since the catalog may replace where it could merge.
+        """Set these fields, and send the others back, since the catalog may replace where it could merge.
 
         A guess: an empty text clears a field.
         """

@@ -66,7 +66,10 @@ def prepare(event: RunEvent, settings: Settings, names_every_producer: bool = Fa
 
 
 def filtered(stored: Payload, privacy: Filter, *, is_followed: bool) -> Payload | Held | None:
-    """What may be sent of it now. Its body, and so its retry token, changes only if the filter takes something out."""
+    """Return what may be sent of it now.
+
+    Its body, and so its retry token, changes only if the filter takes something out.
+    """
     content = msgspec.json.decode(stored.body)
     event = replace(typed_event(content), facts=stored.facts or _facts_in(content, stored.published_node))
     allowed = privacy.stored(event, is_followed=is_followed)
@@ -104,7 +107,7 @@ def _published_node(event: RunEvent) -> str | None:
 
 
 def _facts_in(content: Json, published_node: str | None) -> JobFacts:
-    """Of an event that was stored without its facts, and perhaps without the facets that tell them."""
+    """Work out the facts of an event that was stored without them, and that may lack some facets."""
     event = parse_event(content, is_masked=True)
     if not published_node:
         is_empty = event.is_ours and not (event.job.facets or event.inputs or event.outputs)
@@ -125,7 +128,7 @@ def _facts_in(content: Json, published_node: str | None) -> JobFacts:
 
 
 def _with_application_name(event: RunEvent, name: str) -> RunEvent:
-    """Where `spark.openlineage.application.name` lands in the events of Oracle's Spark sample."""
+    """Put the name where `spark.openlineage.application.name` lands in the events of Oracle's Spark sample."""
     debug: Json = {"_producer": PRODUCER, "_schemaURL": f"{SPEC_URL}RunFacet"} | section(event.run.facets, "debug")
     own = section(debug, "config", "openLineageConfig") | {"application.name": name}
     debug["config"] = section(debug, "config") | {"openLineageConfig": own}

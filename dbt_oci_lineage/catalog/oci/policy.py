@@ -49,14 +49,14 @@ def to_write_shared_state(auth_type: str, bucket: str) -> str:
 
 
 def to_prune_shared_state(auth_type: str, bucket: str) -> str:
-    """Beside the right to write."""
+    """Return the policy that pruning needs, beside the right to write."""
     return allowing(
         auth_type, "manage objects", f"target.bucket.name = '{bucket}'", "request.permission = 'OBJECT_DELETE'"
     )
 
 
 def in_catalog(auth_type: str, rights: str, catalog_id: str | None) -> str:
-    """For that catalog alone, if it is known."""
+    """Return the policy statement, limited to that catalog if it is known."""
     conditions = [f"target.catalog.id = '{catalog_id}'"] if catalog_id else []
     return allowing(auth_type, rights, *conditions)
 
@@ -66,10 +66,10 @@ def to_read(auth_type: str, catalog_id: str) -> Iterator[str]:
 
 
 def to_annotate(auth_type: str, catalog_id: str) -> Iterator[str]:
-    """Beside those of `to_read`."""
+    """Yield the statements that `annotate` needs beside those of `to_read`."""
     return (in_catalog(auth_type, rights, catalog_id) for rights in (USE_ASSETS, MANAGE_NAMESPACES))
 
 
 def to_view_lineage(catalog_id: str) -> str:
-    """For people, in the console."""
+    """Return the statement that lets people see lineage in the console."""
     return in_catalog("", READ_ASSETS, catalog_id)

@@ -72,7 +72,7 @@ def from_network(error: Exception, endpoint: str) -> Reply:
 
 
 def clock_skew(headers: Mapping[str, str]) -> float | None:
-    """How far this machine is ahead of the server."""
+    """Return how far this machine is ahead of the server."""
     with contextlib.suppress(KeyError, ValueError, TypeError):
         return time.time() - parsedate_to_datetime(headers["date"]).timestamp()
     return None

@@ -80,7 +80,7 @@ class Type(Shape, frozen=True):
 
     @property
     def is_lineage_provider(self) -> bool:
-        """Loosely, since Oracle renames types and publishes no key."""
+        """Match the type's name loosely, since Oracle renames types and publishes no key."""
         name, category = (self.name or "").lower(), (self.type_category or "asset").lower()
         return "lineage" in name and ("custom" in name or "provider" in name) and "asset" in category
 
@@ -160,7 +160,7 @@ class Resources:
         return self._one("get_data_asset", DataAsset, self._id, key)
 
     def create_data_asset(self, name: str, type_key: str) -> DataAsset:
-        """Tried once: a call that timed out may have created it."""
+        """Create the asset with one try, since a call that timed out may have created it."""
         details = CreateDataAssetDetails(display_name=name, type_key=type_key, description="Lineage from dbt-oci")
         return self._one("create_data_asset", DataAsset, self._id, details, tries=1)[0]
 

@@ -39,7 +39,7 @@ class SandboxHarvest:
                 self._add(f"{asset}/entities/{entity['key']}/attributes", _new(displayName=column, typeKey="column"))
 
     def answer(self, method: str, path: str, query: Mapping[str, str], body: Json, etag: str | None) -> Answer | None:
-        """None for a call that is not about the harvest."""
+        """Return None for a call that is not about the harvest."""
         folder, _, key = path.rpartition("/")
         is_list = key in ("folders", "entities", "attributes", "tags", "namespaces", "customProperties", "connections")
         with self._lock:

@@ -21,7 +21,7 @@ _HASH_BYTES, _SHORT_BYTES = 32, 8
 
 
 def fingerprint(event: RunEvent, salt: object = None) -> bytes:
-    """Equal for two events of a job unless there is a change between them."""
+    """Return a hash that is equal for two events of a job unless something has changed."""
     of_job = [event.job.facets.get(name) for name in _JOB_FACETS]
     of_job.append(section(event.job.facets, OWN_FACET).get("checksum"))  # not its code hash, which --vars may change
     of_run = [event.run.facets.get(name) for name in _RUN_FACETS]
@@ -43,7 +43,7 @@ def says_nothing_new(new: bytes, known: bytes | None) -> bool:
 
 
 def still_certain(known: bytes | None, new: bytes | None) -> bytes | None:
-    """What is known of a job whether or not the catalog imports a new event."""
+    """Return what is known of a job whether or not the catalog imports a new event."""
     if not (known and new and _has_same_hash(new, known)):
         return None
     changed = {name for name, _ in _parts(new).items() - _parts(known).items()}
@@ -90,11 +90,11 @@ def _assertions(dataset: Dataset) -> list[Json]:
 
 
 def _dataset(dataset: Dataset) -> tuple[Any, ...]:
-    """Without OVERWRITE, which a full refresh has and the next run or `sync` lacks."""
+    """Leave out OVERWRITE, which a full refresh has and the next run or `sync` lacks."""
     facets = {name: facet for name, facet in dataset.facets.items() if name != LIFECYCLE_FACET}
     return dataset.namespace, dataset.name, facets, list(map(_verdict, _assertions(dataset)))
 
 
 def _verdict(test: Any) -> Any:
-    """Without its count of rows, or a source's age."""
+    """Return the verdict without its count of rows, or a source's age."""
     return {key: value for key, value in test.items() if key != "actual"}

@@ -176,7 +176,7 @@ class Delivery:
         self._has_work.wait(idle_seconds)
 
     def _locked(self, work: Callable[[], None]) -> None:
-        """For work in the background, which has nobody to raise an error to."""
+        """Run background work under the lock, where there is nobody to raise an error to."""
         with self._lock:
             try:
                 if not self._is_closed:
@@ -201,7 +201,7 @@ class Delivery:
                 return
 
     def _start_call(self, event: order.Next) -> bool:
-        """False if the call had to be made on this thread."""
+        """Start the call, and return False if it had to be made on this thread."""
         if not (client := self._client):
             self._order.give_back(event.job)
             self._order.rewind()
@@ -217,7 +217,7 @@ class Delivery:
         return True
 
     def _allowed(self, event: order.Next) -> Payload | None:
-        """What may be sent of it now, if anything."""
+        """Return what may be sent of it now, if anything."""
         try:
             if not (stored := self._outbox.payload(event.id)):  # another process has sent it
                 self._outbox.use(lambda outbox: outbox.remove([event.id]))
@@ -317,7 +317,7 @@ class Delivery:
 
 
 def _in_background_if_possible(work: Callable[[], None]) -> bool:
-    """False if it had to be done on this thread."""
+    """Do the work on another thread, and return False if it had to be done on this one."""
     if not (has_thread := start_thread(work)):
         work()
     return has_thread

@@ -130,7 +130,10 @@ def check_next_time(folder: Path) -> None:
 
 
 def distrust_ledger(folder: Path) -> None:
-    """Events were accepted which the ledger could not be told of. An empty file can be made even on a full disk."""
+    """Mark that events were accepted which the ledger could not be told of.
+
+    An empty file can be made even on a full disk.
+    """
     with contextlib.suppress(OSError):  # the ledger is then right again after `resend_after`
         private_file(folder / _STALE_LEDGER)
 

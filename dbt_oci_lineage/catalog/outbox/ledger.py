@@ -60,7 +60,9 @@ class Ledger:
         self._db, self._now = db, now
 
     def holds(self, to: Destination, job: JobKey, fingerprint: bytes, seconds: float) -> bool:
-        """Whether the catalog accepted this within so many seconds, and nothing else of the job is on its way."""
+        """Return whether the catalog accepted this within so many seconds, and nothing else of the job is on its
+        way.
+        """
         waiting = f"select 1 from events where {OF_JOB} and state = 'waiting'"
         query = f"select fingerprint, accepted_at from ledger where {OF_JOB} and not exists ({waiting})"
         for known, accepted_at in self._db.execute(query, [to.key, *job] * 2).fetchall():
@@ -115,7 +117,7 @@ class Ledger:
             )
 
     def jobs(self, to: Destination) -> list[PublishedJob]:
-        """Those of dbt's nodes."""
+        """Return the published jobs of dbt's nodes."""
         current = f"destination = ? and {_OF_NODE}"
         rows = self._db.execute(
             f"select job_name, job_namespace, facts from ledger where {current}", [to.key]
@@ -126,7 +128,7 @@ class Ledger:
         ]
 
     def open_imports(self, to: Destination) -> list[Import]:
-        """Newest first, after those that would clear a failure."""
+        """Return the imports that have not ended: those that would clear a failure, and then the newest first."""
         fields = "job_name, job_namespace, import_job_key, import_execution_key"
         query = f"select {fields} from ledger where destination = ? and import_job_key is not null"
         rows = self._db.execute(f"{query} order by import_failure is null, accepted_at desc", [to.key]).fetchall()
@@ -151,7 +153,7 @@ class Ledger:
         ]
 
     def has_failed_import(self, to: Destination, job: JobKey) -> bool:
-        """And nothing has been sent in its place."""
+        """Return whether the job's last import failed and no newer event has been sent."""
         query = f"select 1 from ledger where {OF_JOB} and import_failure is not null and import_job_key is null"
         return bool(self._db.execute(query, [to.key, *job]).fetchall())
 
@@ -181,7 +183,7 @@ class Ledger:
         ]
 
     def _known(self, to: Destination, job: JobKey) -> tuple[bytes | None, float]:
-        """Its fingerprint, and the time of the newest event that the catalog may have."""
+        """Return its fingerprint, and the time of the newest event that the catalog may have."""
         query = f"select fingerprint, newest_at from ledger where {OF_JOB}"
         fingerprint, newest = self._db.execute(query, [to.key, *job]).fetchone() or (None, 0.0)
         return fingerprint, 0.0 if newest > self._now() + CLOCK_SLACK_SECONDS else newest  # a clock was ahead

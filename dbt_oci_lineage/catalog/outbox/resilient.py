@@ -39,7 +39,7 @@ class ResilientOutbox:
             self._move_to_memory(error)
 
     def use(self, action: Callable[[Outbox], T]) -> T:
-        """For a read, or a write that matters only to this process."""
+        """Do a read, or a write that matters only to this process."""
         if self._store is self._disk:
             try:
                 return action(self._store)
@@ -48,7 +48,7 @@ class ResilientOutbox:
         return action(self._store)
 
     def change(self, action: Callable[[Outbox], object]) -> None:
-        """For a write that the disk must get in the end."""
+        """Do a write that the disk must get in the end."""
         self.use(action)
         if self._disk and self._store is not self._disk:
             self._changes.append(action)
@@ -63,12 +63,12 @@ class ResilientOutbox:
         return ids
 
     def payload(self, id: int) -> Payload | None:
-        """None if it has gone. Raises zlib.error or one of FAULTS if it is damaged."""
+        """Return None if it has gone. Raise zlib.error or one of FAULTS if it is damaged."""
         is_on_disk = id < FIRST_ID_IN_MEMORY  # bodies are not copied, since they may not fit in memory
         return (self._disk if self._disk and is_on_disk else self._store).payload(id)
 
     def keep_alive(self) -> None:
-        """Every second: renew our lease, try the disk again if it failed, and take over what dead processes left."""
+        """Renew our lease, try the disk again if it failed, and take over what dead processes left."""
         if self._disk and self._disk.lease:
             self._disk.lease.renew()
         if self._store is not self._disk and not self._store.ids_from(FIRST_ID_IN_MEMORY):
@@ -76,7 +76,7 @@ class ResilientOutbox:
         self.use(Outbox.release_other_owners)
 
     def close(self, held: Collection[int]) -> tuple[int, int]:
-        """How many events wait on disk and are not held back, and how many are lost with this process."""
+        """Return how many events wait on disk and are not held back, and how many are lost with this process."""
         if self._store is not self._disk:
             self._move_to_disk()
         unsaved = [] if self._store is self._disk else self._store.entries(self._store.ids_from(FIRST_ID_IN_MEMORY))

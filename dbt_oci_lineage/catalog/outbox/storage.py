@@ -71,7 +71,7 @@ class Entry(Struct, frozen=True):
 
 
 class Place(NamedTuple):
-    """Of a waiting event, in its job's order."""
+    """A place is where a waiting event stands in its job's order."""
 
     time: float
     id: int
@@ -167,7 +167,10 @@ class Outbox:
                 self._release("owner = ?", name)
 
     def job_after(self, to: Destination, job: JobKey | None) -> JobKey | None:
-        """The next job with an event waiting. It takes two queries, as SQLite would scan a job's events for one."""
+        """Return the next job with an event waiting.
+
+        It takes two queries, as SQLite would scan a job's events for one.
+        """
         select = "select job_name, job_namespace from events where destination = ? and state = 'waiting'"
         order = "order by job_name, job_namespace limit 1"
         if job is None:
@@ -183,7 +186,7 @@ class Outbox:
         return next((Place(*row) for row in self._read(query, to.key, *job, json.dumps(list(skipping)))), None)
 
     def claim(self, id: int) -> bool:
-        """False if another process is sending it, or has sent it."""
+        """Claim the event, and return False if another process is sending it or has sent it."""
         if not self._read("select 1 from events where id = ? and coalesce(owner, ?) = ?", id, self._me, self._me):
             return False
         free = "state = 'waiting' and coalesce(owner, ?) = ?"
@@ -192,7 +195,7 @@ class Outbox:
         )
 
     def payload(self, id: int) -> Payload | None:
-        """None if it has gone. Raises zlib.error or ValueError if it is damaged."""
+        """Return None if it has gone. Raise zlib.error or ValueError if it is damaged."""
         fields = "job_name, job_namespace, run_id, type, time, retries"
         fields += ", events.fingerprint, events.facts, coalesce(import_failures, 0)"
         tables = "events left join ledger using (destination, job_name, job_namespace)"
@@ -245,7 +248,7 @@ class Outbox:
         self._write(f"delete from events where {_AMONG}", json.dumps(list(ids)))
 
     def retry_rejected(self) -> int:
-        """How many stay rejected, since they would replace newer lineage of their jobs."""
+        """Let rejected events wait again. Return how many stay rejected, since they would replace newer lineage."""
         fields = "state = 'waiting', retries = retries + 1, failed_runs = 0"
         self._write(f"update events set {fields} where state = 'rejected' and not is_outdated")
         return self.counts()[State.REJECTED]
@@ -378,7 +381,7 @@ class Outbox:
 
 @contextlib.contextmanager
 def opened(folder: Path) -> Iterator[Outbox]:
-    """For a command about the outbox itself, which cannot go on without it."""
+    """Open the outbox for a command that cannot go on without it."""
     try:
         with contextlib.closing(Outbox(folder)) as outbox:
             outbox.release_other_owners()

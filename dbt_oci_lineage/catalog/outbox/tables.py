@@ -112,7 +112,7 @@ class Tables:
         return [msgspec.convert(dict(zip(names, values, strict=True)), shape) for values in found.fetchall()]
 
     def body(self, id: int) -> Body:
-        """Raises zlib.error or ValueError if it is damaged."""
+        """Raise zlib.error or ValueError if it is damaged."""
         row = self._db.execute("select zlib_json, job_facts from bodies where id = ?", [id]).fetchone()
         packed, facts = row or (b"", None)
         return Body(zlib.decompress(packed), _FACTS.decode(facts) if facts else None)
@@ -121,7 +121,7 @@ class Tables:
         self._db.execute("replace into bodies values (?, ?, ?)", [id, packed, facts and msgspec.json.encode(facts)])
 
     def write(self, row: Row, body: Body | None = None) -> None:
-        """In place of any with the same key."""
+        """Write the row in place of any that has the same key."""
         names = row.__struct_fields__
         marks = ", ".join("?" for _ in names)
         updates = ", ".join(f"{name} = excluded.{name}" for name in names)

@@ -111,12 +111,12 @@ class Call:
 
     @property
     def is_complete(self) -> bool:
-        """Whether the journal holds all of dbt's results."""
+        """Return whether the journal holds all of dbt's results."""
         return self.completed is not None and not self.has_faults
 
     @property
     def problem(self) -> str:
-        """Why the journal is not complete."""
+        """Return why the journal is not complete."""
         if self._faults:
             return f"dbt-oci's plugin failed inside dbt ({one_line(self._faults[0], 150)})"
         if self._calls.exited and self._calls.exited.journal_fault:

@@ -23,7 +23,10 @@ def find_dbt(configured: Path | None) -> str:
 
 
 def installed_version(configured: Path | None) -> str | None:
-    """From the package's metadata beside the program. None if dbt is not there, as behind a script."""
+    """Read dbt's version from the package's metadata beside the program.
+
+    Return None if dbt is not there, as behind a script.
+    """
     try:
         packages = _site_packages(find_dbt(configured))
     except UserError:  # whatever needs dbt says that it is missing

@@ -68,7 +68,7 @@ class NodeFinished(Record, frozen=True, tag="node_finished"):
 
 
 class Statement(Record, frozen=True, tag="statement"):
-    """Of a hook, an operation or a custom materialization, which has succeeded."""
+    """A statement is one that a hook, an operation or a custom materialization ran with success."""
 
     unique_id: str | None  # None under `run-operation`
     sql: str
@@ -154,7 +154,7 @@ class Journal(_PrivateFile):
         self._unfinished_line = b""
 
     def environment(self, wanted: ObserverOptions) -> dict[str, str]:
-        """What dbt needs in order to load the observer, which removes both again."""
+        """Return what dbt needs in order to load the observer, which removes both again."""
         options = {
             "journal": str(self.path),
             "requests": str(self.requests.path),
@@ -181,7 +181,7 @@ class Journal(_PrivateFile):
                 log.debug("Skipped a line of the journal: %s", error)  # it leaves a gap in the numbers
 
     def close(self) -> None:
-        """Raises OSError if the journal has no room, which would have silenced the observer."""
+        """Raise OSError if the journal has no room, which would have silenced the observer."""
         try:
             self._file.write(b"\n" * 4096)
         finally:

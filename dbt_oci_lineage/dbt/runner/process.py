@@ -81,7 +81,10 @@ class DbtProcess:
         self.requests = self._journal.requests if self._journal else None
 
     def wait(self, on_message: Callable[[Message], None], silence_seconds: float) -> int:
-        """dbt's exit code. Once dbt has completed, the observer's query can neither change it nor delay it for long."""
+        """Wait for dbt, and return its exit code.
+
+        Once dbt has completed, the observer's query can neither change it nor delay it for long.
+        """
         while True:
             code = self._process.poll()
             for record in self._journal.read() if self._journal else ():
@@ -127,7 +130,10 @@ class DbtProcess:
         return code
 
     def _end_query_if_late(self, call: _Call, silence_seconds: float) -> bool:
-        """True when it first does so. SIGINT comes first, since dbt then exits by itself and a script goes on."""
+        """End a query that is late, and return True the first time.
+
+        SIGINT comes first, since dbt then exits by itself and a script goes on.
+        """
         now = time.monotonic()
         if call.completed is None or call.signals_sent == len(_ENDING_SIGNALS):
             return False

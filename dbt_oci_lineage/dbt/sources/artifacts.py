@@ -112,7 +112,7 @@ def read_if_written_by(command: DbtCommand, target_dir: Path, started_at: dateti
 
 
 def manifest_of(raw: RawResults, target_dir: Path) -> Manifest:
-    """Of a run that selected nothing. It is empty if the file is another run's."""
+    """Read the manifest of a run that selected nothing. It is empty if the file is another run's."""
     path = target_dir / "manifest.json"
     found = read(path, RawManifest) if path.exists() else None
     if found and found.metadata.invocation_id == raw.metadata.invocation_id:
@@ -208,7 +208,10 @@ def with_batch_code(result: NodeResult, manifest: Manifest, target_dir: Path) ->
 
 
 def project_of(raw: RawResults, command: DbtCommand, is_its_command: bool) -> Project:
-    """With the run's target. `is_its_command` is false for a later command, which may lack the run's options."""
+    """Return the project under the run's target.
+
+    `is_its_command` is false for a later command, which may lack the run's options.
+    """
     found = find_project(command, raw.metadata.dbt_version, raw.args)
     is_named = command.option("--target", "-t") or raw.args.get("target")
     if is_named or release(found.dbt_version) < V2:  # 1.x records any target but the default
@@ -231,7 +234,7 @@ def latest_run(command: DbtCommand) -> Source:
 
 
 def read_run(raw: RawResults, found: Project) -> FinishedRun:
-    """With the connection that names its tables. `namespace` can stand in for a missing profile."""
+    """Read the run, with the connection that names its tables. `namespace` can stand in for a missing profile."""
     run = _read_files(found.target_dir, raw, found.folder)
     if found.settings.namespace and not found.profiles_file.exists():
         name = run.invocation.project_name or found.name

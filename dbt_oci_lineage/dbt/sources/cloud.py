@@ -101,7 +101,7 @@ class CloudRuns:
         yield Ending(run.outcome, ended_at, error)
 
     def _steps(self, run: CloudRun) -> Iterator[FinishedRun]:
-        """Each that built or tested something. Its artifacts say so, since a step may have any name."""
+        """Yield each step that built or tested something. Its artifacts say so, since a step may have any name."""
         steps = sorted(run.run_steps or (), key=lambda step: step.index)
         steps = [step for step in steps if not _WRITES_NOTHING.match(step.name or "")]
         columns, seen = self._columns(run, steps), set()

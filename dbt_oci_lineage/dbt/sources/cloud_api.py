@@ -74,7 +74,7 @@ class CloudRun(Struct, frozen=True):
 
 
 class _Environment(Struct):
-    """Or the profile that it takes its connection from."""
+    """This is an environment of dbt Cloud, or the profile that it takes its connection from."""
 
     connection_id: int | None = None
     primary_profile_id: int | None = None
@@ -128,7 +128,7 @@ class Cloud:
         return self._data("v2", f"runs/{run_id}/", CloudRun, include_related="run_steps,job")
 
     def finished_runs(self, job_id: int, sent: Container[str], since: datetime | None) -> list[int]:
-        """Those not yet sent, oldest first: from `since`, or else from where the sent ones begin."""
+        """Return the runs not yet sent, oldest first: from `since`, or else from where the sent ones begin."""
         listed: list[CloudRun] = []
         while True:
             query = {"job_definition_id": job_id, "order_by": "-finished_at", "limit": _PAGE, "offset": len(listed)}
@@ -150,7 +150,7 @@ class Cloud:
             raise Unreadable(str(error)) from None
 
     def connection(self, project_id: int | None, environment_id: int | None) -> Json:
-        """Its fields, as they were typed."""
+        """Return the connection's fields, as they were typed."""
         environment = self._data("v3", f"projects/{project_id}/environments/{environment_id}/", _Environment)
         if environment.connection_id is None and (profile := environment.primary_profile_id):
             environment = self._data("v3", f"projects/{project_id}/profiles/{profile}/", _Environment)
@@ -159,7 +159,7 @@ class Cloud:
         return self._data("v3", f"connections/{environment.connection_id}/", _Connection).config
 
     def variables(self, project_id: int | None, job_id: int | None) -> dict[str, str]:
-        """A job's environment variables. A secret's value is only asterisks."""
+        """Return a job's environment variables. A secret's value is only asterisks."""
         path = f"projects/{project_id}/environment-variables/job/"
         found = self._data("v3", path, dict[str, _Variable], job_definition_id=job_id)
         return {name: variable.value for name, variable in found.items() if variable.value is not None}

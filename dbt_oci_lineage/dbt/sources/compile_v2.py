@@ -84,7 +84,7 @@ class Compiler:
     def _call(
         self, name: str, options: Sequence[str], folder: Path, target_dir: Path, left_out: Sequence[str] = ()
     ) -> tuple[int, str]:
-        """Its exit code and output."""
+        """Run dbt, and return its exit code and output."""
         given = self.project.command.without(*_OURS_TO_GIVE, *left_out)[1:]
         args = [name, *given, *options, "--write-json", f"--project-dir={folder}", f"--target-path={target_dir}"]
         with (path := self.scratch / "output").open("wb") as output:

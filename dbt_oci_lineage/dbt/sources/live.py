@@ -50,7 +50,10 @@ class RunningDbt:
     def while_running(
         self, call: Call, batch: Callable[[tuple[NodeResult, ...]], NodeResults], holds_last: bool = False
     ) -> Iterator[Part]:
-        """Until the observer is done. `holds_last` leaves the results not yet taken to go with the columns."""
+        """Yield the results until the observer is done.
+
+        `holds_last` leaves the results not yet taken to go with the columns.
+        """
         while not call.completed and call.read():
             if call.is_idle and not call.completed and (found := call.take_results()):
                 yield batch(found)
@@ -80,7 +83,7 @@ class RunningDbt:
         yield call.ending()
 
     def _missing_results(self, call: Call, context: RunContext) -> tuple[list[NodeResult], list[str]]:
-        """Those that the journal lacks, and why any cannot be had."""
+        """Return the results that the journal lacks, and why any cannot be had."""
         if call.is_complete:
             return call.unfinished(), []
         path = context.target_dir / artifacts.results_file(context.invocation.command)
@@ -197,7 +200,10 @@ class RunningDbt:
 
 
 def _without_nodes(found: Project, raw: artifacts.RawResults | None) -> Project:
-    """The project of a run with no nodes. If it wrote no results, nothing may say whether its dbt reads `.env`."""
+    """Return the project of a run with no nodes.
+
+    If it wrote no results, nothing may say whether its dbt reads `.env`.
+    """
     if raw:
         return find_project(found.command, raw.metadata.dbt_version, raw.args)
     if found.dbt_version:

@@ -21,7 +21,7 @@ Paths = frozenset[tuple[Subtype, bool]]  # the kinds of one input's paths, and w
 
 
 class Uses(NamedTuple):
-    """Of a table's inputs."""
+    """These are the uses of a table's inputs."""
 
     by_column: Mapping[str, tuple[Use, ...]]
     influences: tuple[Use, ...]
@@ -44,7 +44,7 @@ def uses_in(model: Model, columns: ColumnsOf, rules: DialectRules, *, is_rebuilt
 
 
 def with_older_rows(uses: Uses, earlier: EarlierLineage, names: Iterable[str], *, keeps_rows: bool) -> Uses:
-    """With the origins of values that earlier builds left in the table."""
+    """Add the origins of values that earlier builds left in the table."""
     by_column = dict(uses.by_column)
     for name in names:
         kept = (use for use in earlier.columns.get(name, ()) if keeps_rows or use.is_of_older_rows)
@@ -53,7 +53,7 @@ def with_older_rows(uses: Uses, earlier: EarlierLineage, names: Iterable[str], *
 
 
 def with_what_a_build_saw(uses: Uses, earlier: EarlierLineage, names: Iterable[str], *, is_same_code: bool) -> Uses:
-    """For a compile, which may lack columns that a build makes, or with the same code, some of their origins."""
+    """Add the columns that a compile lacks and a build made, or with the same code, their other origins."""
 
     def fuller(now: tuple[Use, ...], before: tuple[Use, ...]) -> tuple[Use, ...]:
         before = tuple(use for use in before if not use.is_of_older_rows)
@@ -67,7 +67,7 @@ def with_what_a_build_saw(uses: Uses, earlier: EarlierLineage, names: Iterable[s
 
 
 def existing(uses: Uses, columns: ColumnsOf, rules: DialectRules) -> Uses:
-    """With each input column as its table spells it, and without those that it lacks."""
+    """Spell each input column as its table does, and leave out those that the table lacks."""
 
     @cache
     def spellings(table: Table) -> dict[str, str]:
@@ -112,7 +112,7 @@ def _origins(
 
 
 def _agrees_wherever_named(names: list[str], analysis: Analysis, rules: DialectRules) -> bool:
-    """Whether the table differs from the SQL only where the warehouse has to make up a name."""
+    """Return whether the table differs from the SQL only where the warehouse has to make up a name."""
     repeats = Counter(column.name for column in analysis.columns)
     pairs = zip(names, analysis.columns, strict=True)
     return all(rules.key(name) == rules.key(c.name) for name, c in pairs if c.name and repeats[c.name] == 1)
@@ -147,7 +147,7 @@ def _exposure(paths: Paths) -> int:
 
 
 def _described(paths: Paths) -> tuple[Json, ...]:
-    """The strongest direct use, then each indirect one. A value is masked only if it is on every path."""
+    """Return the strongest direct use, then each indirect one. A value is masked only if it is on every path."""
     direct = [kind for kind, _ in paths if kind in DIRECT]
     is_masked = all(masked for kind, masked in paths if kind in DIRECT)
     described: list[Json] = []

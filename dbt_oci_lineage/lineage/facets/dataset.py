@@ -66,7 +66,7 @@ def dropped(namespace: str, name: str) -> Dataset:
 
 
 def overwritten(node: Node, invocation: Invocation) -> Json | None:
-    """For a build that replaced all of the table's rows."""
+    """Return the OVERWRITE facet if the build replaced all of the table's rows."""
     is_refreshed = node.config.get("full_refresh", invocation.full_refresh)
     is_replaced = node.materialized in _REPLACED or (node.materialized == "incremental" and is_refreshed)
     return _lifecycle("OVERWRITE") if is_replaced else None
@@ -93,7 +93,10 @@ def _dataset_type(table: Table) -> Json | None:
 
 
 def _hierarchy(table: Table) -> Json | None:
-    """From the dataset's name, so that it obeys `rename`. A dot or a database link in a part would mislead."""
+    """Take the levels from the dataset's name, so that they obey `rename`.
+
+    A dot or a database link in a part would mislead.
+    """
     parts, stored = table.name.split("."), table.stored
     if stored.is_file or len(parts) not in (2, 3) or any(mark in "".join(stored[:3]) for mark in ".@"):
         return None
@@ -109,13 +112,13 @@ def _valid(uri: str | None) -> str | None:
 
 
 def _merged(first: Described, other: Described) -> Described:
-    """Two declarations of one table or column. The first wins, and the other fills its gaps."""
+    """Merge two declarations of one table or column. The first wins, and the other fills its gaps."""
     both = replace(first, tags=tuple(dict.fromkeys((*first.tags, *other.tags))), meta={**other.meta, **first.meta})
     return replace(both, description=first.description or other.description)
 
 
 def _documented(columns: Columns, table: Table, rules: DialectRules) -> dict[str, DocumentedColumn]:
-    """What the YAML says of the columns that exist, by their real names."""
+    """Return what the YAML says of the columns that exist, by their real names."""
     found: dict[str, DocumentedColumn] = {}
     names = table.view_columns or [(column.name, column.name) for column in columns]
     for node in (node for node in table.nodes if node.columns):

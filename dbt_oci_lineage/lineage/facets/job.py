@@ -56,7 +56,7 @@ def find_checkout(folder: Path) -> Checkout | None:
 
 
 def public_url(remote: str) -> str | None:
-    """Without the user, password or token that a remote often holds."""
+    """Return the URL without the user, password or token that a remote often holds."""
     found = _REMOTE.match(remote)
     if not found or ":" not in remote or remote.startswith(("/", ".", "file:")):
         return None

@@ -94,7 +94,7 @@ def nodes_of(manifest: Manifest, namer: DatasetNamer) -> Iterator[ProjectNode]:
 
 
 def _causes_of_skips(manifest: Manifest, failures: Iterable[str]) -> dict[str, str]:
-    """For each node that a failure holds back: the node or test that failed."""
+    """Map each node that a failure holds back to the node or test that failed."""
     children = defaultdict(list)
     for node in manifest.nodes.values():
         for parent in node.parents:

@@ -124,7 +124,10 @@ def _measures(test: Node, result: NodeResult) -> Json:
 
 
 def _column(written: str | None, columns: Columns | None, view_columns: ViewColumns) -> str | None:
-    """As the warehouse spells it. A test may give an expression instead, which is not a column."""
+    """Return the tested column as the warehouse spells it.
+
+    A test may give an expression instead, which is not a column.
+    """
     if written is None:
         return None
     name = written.strip('"`[] ')

@@ -9,7 +9,7 @@ from dbt_oci_lineage.warehouses.dialect import DialectRules
 
 
 class Subtype(StrEnum):
-    """Of a transformation, in OpenLineage's column lineage."""
+    """These are the subtypes of a transformation in OpenLineage's column lineage."""
 
     IDENTITY = "IDENTITY"
     TRANSFORMATION = "TRANSFORMATION"

@@ -56,7 +56,7 @@ def is_aggregate(node: exp.Expr) -> bool:
 
 
 def has_aggregate(expression: exp.Expr) -> bool:
-    """Of its own query's groups: not a window's, nor a subquery's."""
+    """Return whether it aggregates its own query's groups, and not a window's or a subquery's."""
     return any(map(is_aggregate, expression.walk(prune=lambda node: isinstance(node, exp.Window | exp.Query))))
 
 
@@ -88,7 +88,7 @@ def _coalesce(node: exp.Coalesce) -> Uses:
 
 
 def _decode(node: exp.DecodeCase) -> Uses:
-    """DECODE(subject, search, result, search, result, default)."""
+    """Read DECODE(subject, search, result, search, result, default)."""
     last = len(node.expressions) - 1
     return [
         (operand, CONDITIONAL if place == 0 or (place % 2 and place != last) else TRANSFORMATION)

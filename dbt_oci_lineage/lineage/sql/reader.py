@@ -43,7 +43,7 @@ class Reader:
         return replace(rows, influences=rows.influences | scope.influences)
 
     def scope_of(self, statement: exp.Expr, outer: Scope) -> Scope:
-        """With the statement's CTEs."""
+        """Return a scope that has the statement's CTEs."""
         scope = outer.nested()
         for cte in statement.args["with_"].expressions if statement.args.get("with_") else ():
             self._define(cte, scope)
@@ -125,7 +125,7 @@ class Reader:
 
 
 def _keys(kind: Subtype, keys: list[exp.Expr], output: Rows, scope: Scope) -> Origins:
-    """Of GROUP BY or ORDER BY, where a number is a place in the output."""
+    """Read the keys of GROUP BY or ORDER BY, where a number is a place in the output."""
     origins: Origins = frozenset()
     for key in keys:
         if key.is_int:
@@ -156,7 +156,10 @@ def _operands(condition: exp.Expr, connector: type[exp.Expr]) -> Iterator[exp.Ex
 
 
 def _joins(comparison: exp.Expr, scope: Scope, has_old_joins: bool) -> bool:
-    """Whether a comparison in WHERE is a join. Beside JOIN ... ON, only an equality of two tables' columns is."""
+    """Return whether a comparison in WHERE is a join.
+
+    Beside JOIN ... ON, only an equality of two tables' columns is.
+    """
     nodes = comparison.walk(prune=lambda node: isinstance(node, exp.Query))
     columns = [node for node in nodes if isinstance(node, exp.Column) and not node.is_star]
     if any(column.args.get("join_mark") for column in columns):

@@ -17,7 +17,7 @@ def lost(name: str = "*") -> Origins:
 
 
 def stronger(outer: Subtype, inner: Subtype) -> Subtype:
-    """The kind of a two-step path. An indirect step decides it, and the one nearest the output first."""
+    """Return the kind of a two-step path. An indirect step decides it, and the one nearest the output first."""
     if outer not in DIRECT:
         return outer
     return max(outer, inner, key=DIRECT.index) if inner in DIRECT else inner
@@ -103,7 +103,7 @@ class Rows:
 
     @property
     def origins(self) -> Origins:
-        """Of all the columns together."""
+        """Return the origins of all the columns together."""
         listed = frozenset(origin for item in self.items for origin in item.origins)
         return listed | lost() if any(rest.tables for rest in self.unlisted) else listed
 
@@ -122,7 +122,10 @@ class Rows:
         return tuple(item for item in self.items if isinstance(item, Unlisted) or item.key not in unwanted)
 
     def renamed(self, names: Sequence[tuple[str, str]]) -> "Rows":
-        """As by `alias (a, b)`. A name that falls after unlisted columns cannot be matched to its column."""
+        """Rename the columns as `alias (a, b)` does.
+
+        A name that falls after unlisted columns cannot be matched to its column.
+        """
         known = self.items[: self.items.index(self.unlisted[0])] if self.unlisted else self.items
         fields = [item for item in known if isinstance(item, Field)]
         rest = self.items[len(names) :]
@@ -136,7 +139,7 @@ class Rows:
 
     @property
     def _ends_with_one_function(self) -> bool:
-        """Whether its only unlisted columns are a table function's, and come last."""
+        """Return whether its only unlisted columns are a table function's, and come last."""
         if len(self.unlisted) != 1:
             return False
         return self.unlisted[0] == self.items[-1] and not self.unlisted[0].tables

@@ -33,7 +33,7 @@ _TYPE_KEEPERS = (exp.Alias, exp.Paren, exp.Min, exp.Max)
 
 
 def is_keyword(word: str) -> bool:
-    """Whether it may be a pseudo-column or a date's part, on some warehouse."""
+    """Return whether it may be a pseudo-column or a date's part, on some warehouse."""
     return bool(_PSEUDO_COLUMN.fullmatch(word) or _DATE_PART.fullmatch(word)) or word.lower() == "level"
 
 
@@ -57,11 +57,11 @@ class Scope:
         return Scope(self.rules, self.read_subquery, self.read_member, self, dict(self.ctes))
 
     def beside(self) -> "Scope":
-        """For a subquery in FROM, which reaches the tables before it only by their names."""
+        """Return the scope of a subquery in FROM, which reaches the tables before it only by their names."""
         return Scope(self.rules, self.read_subquery, self.read_member, self.outer, self.ctes, self.sources)
 
     def name(self, identifier: exp.Expr) -> tuple[str, str]:
-        """As the warehouse stores it, and as it compares."""
+        """Return the name as the warehouse stores it, and as it compares."""
         identifier = identifier.this if isinstance(identifier, exp.Column | exp.ColumnDef) else identifier
         is_quoted = bool(identifier.args.get("quoted")) or identifier.is_string
         stored = self.rules.spell(identifier.name, is_quoted)
@@ -166,7 +166,7 @@ class Scope:
         return None
 
     def _receiver(self, receiver: exp.Expr) -> Origins:
-        """What stands before the dot of a call: a column, or else the function's schema or package."""
+        """Return what stands before the dot of a call: a column, or else the function's schema or package."""
         parts = list(receiver.flatten()) if isinstance(receiver, exp.Dot) else [receiver]
         if not all(isinstance(part, exp.Identifier) for part in parts):
             return lost()  # sqlglot has turned its columns into bare words
@@ -217,7 +217,7 @@ class Scope:
 
 
 def _is_vector_option(column: exp.Column) -> bool:
-    """A metric or a number format, as in `vector_distance(a, b, cosine)`."""
+    """Return whether it is a metric or a number format, as in `vector_distance(a, b, cosine)`."""
     is_option = bool(column.index) and _VECTOR_OPTION.fullmatch(column.name)
     return bool(is_option) and "VECTOR" in operands.function_name(column.parent)
 

@@ -80,7 +80,7 @@ def _struct(star: exp.Column, scope: Scope) -> Rows:
 
 
 def _is_struct(expression: exp.Expr, scope: Scope) -> bool:
-    """Certainly one, and not an array of them."""
+    """Return whether it is certainly a struct, and not an array of them."""
     if isinstance(expression, exp.Column) and not expression.table:
         key = scope.key(expression)
         if field := scope.visible.by_key.get(key):

@@ -39,7 +39,7 @@ class Sources:
             self.add(lateral, scope)
 
     def read(self, source: exp.Expr, scope: Scope) -> Rows:
-        """Also makes the source known to the scope by its name."""
+        """Read the source, and make it known to the scope by its name."""
         if isinstance(source, exp.Final | exp.Stream):
             return self.read(source.this, scope)
         rows = self._rows_of(source, source.args.get("alias"), scope)

@@ -20,7 +20,7 @@ _CARRIERS = (
 
 
 def member(access: exp.Expr, scope: Scope) -> Field | None:
-    """What `s.f`, `s['f']` and the like take, if `s` was packed here."""
+    """Return what `s.f`, `s['f']` and the like take, if `s` was packed here."""
     if not isinstance(access, _ACCESSES):
         return None
     steps = [access.expression] if access.expression else access.expressions

@@ -15,7 +15,7 @@ _SPARE = "swap in progress"
 
 
 def renames(statement: Statement) -> list[tuple[exp.Table, exp.Table]]:
-    """Each old name with its new one, in order."""
+    """Return each old name with its new one, in order."""
     if found := _ALTER_RENAME.match(statement.outline):
         old, new = _tables(statement, found)
         for part in ("db", "catalog"):  # it stays in its schema

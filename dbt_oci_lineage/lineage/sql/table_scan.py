@@ -36,7 +36,7 @@ def tables_read(statement: Statement) -> Iterator[exp.Table]:
 
 
 def _sources(statement: Statement) -> Iterator[int]:
-    """The places where an item of a FROM clause starts."""
+    """Yield the places where an item of a FROM clause starts."""
     clauses = [""]  # the one that each open bracket is in; FROM in `extract(day from d)` follows no SELECT
     is_next = False
     for place, word in enumerate(statement.words):

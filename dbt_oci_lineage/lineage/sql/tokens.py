@@ -34,7 +34,9 @@ class Statement:
 
     @cached_property
     def words(self) -> list[str]:
-        """One for each token: lower case, with `'` for a string, `"` for a quoted name, and each bracket's depth."""
+        """Return a word for each token, in lower case: `'` for a string, `"` for a quoted name, a depth for a
+        bracket.
+        """
         words, depth = [], 0
         for token in self.tokens:
             kind = token.token_type
@@ -52,12 +54,12 @@ class Statement:
 
     @cached_property
     def outline(self) -> str:
-        """The words, each followed by a space: `select nvl (1 " , ' )1 from t order_by 1 `."""
+        """Return the words, each followed by a space: `select nvl (1 " , ' )1 from t order_by 1 `."""
         return " ".join(self.words) + " "
 
     @cached_property
     def callers(self) -> list[int | None]:
-        """For each token, the place of the one before the bracket that it is in. `)` is in its own bracket."""
+        """Return for each token the place of the one before the bracket that it is in. `)` is in its own bracket."""
         callers: list[int | None] = []
         opened: list[int] = []
         for place, word in enumerate(self.words):
@@ -77,7 +79,7 @@ class Statement:
         return slice(start, end)
 
     def table(self, span: slice) -> exp.Table:
-        """From tokens that matched NAME."""
+        """Make a table from tokens that matched NAME."""
         parts: list[exp.Identifier] = []
         is_new_part = True
         for token in self.tokens[span]:

@@ -139,7 +139,7 @@ class WriteReader:
         scope.visible = Rows(scope.visible.items + rows.items)
 
     def _placed(self, rows: Rows, table: exp.Table, listed: Sequence[exp.Expr], scope: Scope) -> Rows:
-        """With the names of the columns that they go into, by place."""
+        """Give the rows the names of the columns that they go into, by place."""
         partition = table.args.get("partition")
         fixed = {scope.key(part.this) for part in (partition.expressions if partition else ()) if part.expression}
         names = list(map(scope.name, listed)) or [name for name in self._columns(table) if name[1] not in fixed]

@@ -95,7 +95,7 @@ class ColumnLookup:
         return [columns.get(each, []) for each in wanted], _summary(errors)
 
     def dropped(self, relations: list[Any]) -> list[Any]:
-        """Those that the adapter does not list, and that have no columns either.
+        """Return the relations that the adapter does not list, and that have no columns either.
 
         Its list is not enough: dbt-oracle's matches nothing unless the profile's `database` is the DB_NAME.
         """

@@ -125,7 +125,7 @@ class Gate:
         return describing.describe(self._adapter, sql)
 
     def look_up(self, sources: list[tuple[str, str, str]]) -> tuple[list[Columns], str | None]:
-        """The columns of each source, given with the schema and the name to look under; and any error."""
+        """Return the columns of each source, given with the schema and the name to look under; and any error."""
         relations = []
         for unique_id, schema, identifier in sources:
             source = self._task.manifest.sources[unique_id]

@@ -27,7 +27,7 @@ REBUILT = ("", "table", "view", "seed", "test")  # materializations that never k
 
 
 class Observer:
-    """Of one invocation."""
+    """An observer records one invocation of dbt."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -236,7 +236,7 @@ def compile_only_tables() -> None:
 
 
 def running_node() -> dict[str, Any]:
-    """The variables of the dbt method that fired this event. The event itself has no SQL and no parents."""
+    """Return the variables of the dbt method that fired this event. The event itself has no SQL and no parents."""
     frame: Any = sys._getframe()
     while frame.f_code.co_name != "call_runner":
         frame = frame.f_back

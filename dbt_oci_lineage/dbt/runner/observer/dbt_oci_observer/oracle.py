@@ -106,7 +106,7 @@ class Dictionary:
             self._synonyms[Object(owner, name)] = Object(to_owner or "", f"{to_name}@{link}" if link else to_name)
 
     def resolve(self, wanted: Wanted) -> Answer | Need:
-        """As Oracle does: a table or a private synonym in the schema, and then a public synonym."""
+        """Resolve a name as Oracle does: a table or a private synonym in the schema, and then a public synonym."""
         named = Object(*wanted.name[1:])
         may_be_public = not wanted.is_declared and not named.is_remote
         places = [named]
@@ -130,7 +130,7 @@ class Dictionary:
         return Answer(wanted, None if is_absent else wanted.name, [])
 
     def behind_editioning_views(self, owner: str, answers: list[Answer]) -> list[Answer]:
-        """For those that are editioning views, new answers with the table that each one covers."""
+        """Return a new answer for each editioning view, with the table that it covers."""
         tables: dict[str, str] = {}
         columns = defaultdict(list)
         names = [answer.table[2] for answer in answers if answer.table]
@@ -150,7 +150,10 @@ class Dictionary:
 
     @cached_property
     def _session(self) -> tuple[str, str]:
-        """The user, and the schema of a bare name. Under IAM, or after a logon trigger, neither is the profile's."""
+        """Return the user, and the schema of a bare name.
+
+        Under IAM, or after a logon trigger, neither is the profile's.
+        """
         ((user, schema),) = self._rows(_SESSION)
         return user, schema
 
@@ -169,7 +172,7 @@ class Dictionary:
 
 
 def by_dictionary(adapter: Any, batch: list[Wanted]) -> Answers:
-    """One query at a time, so that its answers are written before the next can get stuck."""
+    """Run one query at a time, so that its answers are written before the next can get stuck."""
     dictionary = Dictionary(adapter.connections.get_thread_connection().handle)
     may_be_editioned = defaultdict(list)  # by owner
     while batch:

@@ -45,7 +45,7 @@ def by_relation(
 
 
 def by_catalog_macro(adapter: Any, batch: list[Wanted]) -> Answers:
-    """Of one schema."""
+    """Look up the tables of one schema with the adapter's catalog macro."""
     from dbt.adapters.capability import Capability
 
     if adapter.supports(Capability.SchemaMetadataByRelations):
@@ -94,7 +94,10 @@ def by_duckdb_columns(adapter: Any, batch: list[Wanted]) -> Answers:
 
 
 def _duckdb_places(database: str, schema: str, table: str) -> list[Name]:
-    """Where DuckDB looks for a name whose first parts may be our own defaults. `public` is an attached PostgreSQL's."""
+    """Return where DuckDB looks for a name whose first parts may be our own defaults.
+
+    `public` is an attached PostgreSQL's.
+    """
     if schema.lower() == "main":
         others = [("system", "main"), ("system", "pg_catalog"), (database, "public")]
     else:
@@ -103,7 +106,10 @@ def _duckdb_places(database: str, schema: str, table: str) -> list[Name]:
 
 
 def by_pg_attribute(adapter: Any, batch: list[Wanted]) -> Answers:
-    """Of one schema. A name that the SQL gave alone may be in any schema of the search path."""
+    """Look up the tables of one schema in pg_attribute.
+
+    A name that the SQL gave alone may be in any schema of the search path.
+    """
     credentials = adapter.config.credentials
     database, schema, _ = batch[0].name
     if database != credentials.database:

@@ -31,7 +31,7 @@ class Sender(NamedTuple):
 
 
 def of_interest(sql: str, sent_by: Sender) -> str | None:
-    """All of it if it may write what it reads, call a procedure or move a table; else its start if it is temporary."""
+    """Return the whole statement if it may write, call a procedure or move a table, or its start if it is temporary."""
     text = sql.lower()
     if len(text) > _LONG and not any(word in text for word in _WORDS):
         return None
@@ -43,7 +43,7 @@ def of_interest(sql: str, sent_by: Sender) -> str | None:
 
 
 def makes_table(sql: str, identifier: str) -> bool:
-    """Whether it creates the table of this name, or gives another table that name."""
+    """Return whether it creates the table of this name, or gives another table that name."""
     name = rf"""(?:\S+\.)?["`\[]?{re.escape(identifier)}["`\]]?(?![\w$#.])"""
     start = re.sub(r"/\*.*?\*/", " ", sql[:_LONG], flags=re.S)
     return bool(re.search(rf"\b(?:create\s+(?:or\s+replace\s+)?(?:\w+\s+)?table|rename\s+to)\s+{name}", start, re.I))

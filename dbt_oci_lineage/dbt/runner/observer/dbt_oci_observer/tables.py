@@ -47,7 +47,7 @@ def wrappers_request(call: str, write: Callable[..., None]) -> Any:
 
 
 def former_relations(task: Any, published: list[list[str]], adapter: Any) -> list[Any]:
-    """Of the relations that the catalog knows, those which the project no longer has."""
+    """Return the relations that the catalog knows and the project no longer has."""
     current = {(node.schema, node.identifier) for node in task.manifest.nodes.values() if node.is_relational}
     return [
         adapter.Relation.create(database=database, schema=schema, identifier=name, quote_policy=task.config.quoting)
