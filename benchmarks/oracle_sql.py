@@ -39,7 +39,7 @@ def invented(analysis: Analysis, code: str) -> Iterator[str]:
             yield f"table {table.name}"
 
 
-def main(folder: Path, lists: bool) -> None:
+def main(folder: Path, *, lists: bool) -> None:
     logging.disable()
     queries = analysed = others = kept_tables = names = 0
     for path in sorted(folder.rglob("*.sql")):
@@ -61,4 +61,4 @@ def main(folder: Path, lists: bool) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), "--list" in sys.argv)
+    main(Path(sys.argv[1]), lists="--list" in sys.argv)

@@ -51,11 +51,11 @@ class Timing:
 
 
 class Bench:
-    def __init__(self, scratch: Path, models: int, latency: float = 0.1, is_built: bool = False) -> None:
+    def __init__(self, scratch: Path, models: int, latency: float = 0.1, *, is_built: bool = False) -> None:
         self.home = Path(tempfile.mkdtemp(dir=scratch))
         self.catalog = SlowCatalog()
         self.catalog.latency = latency
-        wide_project.write(self.home / "project", models, is_built)
+        wide_project.write(self.home / "project", models, is_built=is_built)
         (self.home / ".oci").mkdir()
         (self.home / ".oci/key").write_text(self.catalog.pem)
         profile = IDENTITY | {"key_file": f"{self.home}/.oci/key", "region": "us-ashburn-1"}

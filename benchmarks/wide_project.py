@@ -25,7 +25,7 @@ _BUILDS_NOTHING = """
 """
 
 
-def write(folder: Path, models: int, is_built: bool = False) -> None:
+def write(folder: Path, models: int, *, is_built: bool = False) -> None:
     """With `is_built`, the tables exist and dbt only compiles each model, which shortens its part of a long measure."""
     dice = random.Random(models)
     sources = [f"feed_{number}" for number in range(max(2, models // 5))]

@@ -96,7 +96,7 @@ def sync(
     command = replace(
         _command(project_dir, profiles_dir, options, job_name, settings), cwd=Path(project_dir).absolute()
     )
-    return _reported(lambda: sync_project(command, all, retire, StopSignals(), carry_on))
+    return _reported(lambda: sync_project(command, StopSignals(), carry_on, sends_all=all, retires=retire))
 
 
 def _command(

@@ -58,7 +58,9 @@ def test_send_events_takes_dbts_options(built, here, capsys):
     shutil.move(here.project / "target", here.project / "out")
     options = {"profile": "other", "target": "ci", "profiles_dir": here.root, "vars": {"file": "elsewhere"}}
     report = send_events(str(here.project), target_path="out", job_name="nightly", omit_facets=("sql",), **options)
-    assert report == Report(True, (), tables=8, accepted=15, events_file=here.project / "out/openlineage.jsonl")
+    assert report == Report(
+        is_whole=True, problems=(), tables=8, accepted=15, events_file=here.project / "out/openlineage.jsonl"
+    )
     assert of_job(here.received, "nightly")[0]["run"]["facets"]["dbt_oci"]["target"] == "ci"
     assert "elsewhere.duckdb" in writers(here.received)["fct_trips"]["outputs"][0]["namespace"]
     assert '"query"' not in json.dumps(here.received)
@@ -86,7 +88,9 @@ def test_sync_takes_dbts_options_and_selects_and_retires(here):
     here.sql("create schema ci; create table ci.a (id int); create table ci.b (id int); create table ci.c (id int)")
     options = {"profile": "other", "target": "ci", "profiles_dir": here.root, "vars": {"file": "shop"}}
     report = sync(here.project, select=["a", "b", "c"], exclude_nodes="a", target_path="out", job_name="all", **options)
-    assert report == Report(True, (), tables=2, accepted=3, events_file=here.project / "out/openlineage.jsonl")
+    assert report == Report(
+        is_whole=True, problems=(), tables=2, accepted=3, events_file=here.project / "out/openlineage.jsonl"
+    )
     assert sorted(event["job"]["name"] for event in here.received) == ["all", "shop.ci.shop.b", "shop.ci.shop.c"]
     (here.project / "models/c.sql").unlink()
     report = sync(here.project, selector="just_a", retire=True, all=True, **options)

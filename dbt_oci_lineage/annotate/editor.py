@@ -56,7 +56,7 @@ class Editor(Struct, frozen=True):
         def plan(column: str, label: str, at: Address, wanted: Wanted, item: Item, etag: str | None) -> Plan:
             ours = written.get(column, Written())
             tags = self.metadata.tags(at) if wanted.tags is not None and (wanted.tags or ours.tags) else None
-            edit = edit_for(wanted, self._texts(at, item), tags, ours, self.overwrites)
+            edit = edit_for(wanted, self._texts(at, item), tags, ours, overwrites=self.overwrites)
             return Plan(key, column, label, at, wanted, edit, item, etag)
 
         plans = [plan(THE_TABLE, table.label, address, table.itself, *self.metadata.item(address))]
@@ -86,7 +86,9 @@ class Editor(Struct, frozen=True):
         while True:
             if etag is None:
                 item, etag = self.metadata.item(plan.address)
-                edit = edit_for(plan.wanted, self._texts(plan.address, item), None, plan.edit.during, self.overwrites)
+                edit = edit_for(
+                    plan.wanted, self._texts(plan.address, item), None, plan.edit.during, overwrites=self.overwrites
+                )
             try:
                 if edit.new:
                     self.metadata.update(plan.address, item, etag, edit.new, self.properties)

@@ -37,14 +37,14 @@ class Edit(Struct, frozen=True):
 
     @property
     def after(self) -> Written:
-        digests = {field: found for field, found in self.before.digests.items() if field not in self.new}
+        digests = {field: listed for field, listed in self.before.digests.items() if field not in self.new}
         digests |= {field: (digest(text),) for field, text in self.new.items() if text}
         removed = {_name(tag) for tag in self.removed_tags}
         return Written(digests, (*(tag for tag in self.before.tags if tag.lower() not in removed), *self.added_tags))
 
 
 def edit_for(
-    wanted: Wanted, texts: Mapping[str, str], tags: Sequence[Tag] | None, written: Written, overwrites: bool
+    wanted: Wanted, texts: Mapping[str, str], tags: Sequence[Tag] | None, written: Written, *, overwrites: bool
 ) -> Edit:
     """`texts` and `tags` are the catalog's. `tags` is None if they were not read, since none can change."""
     new, kept = {}, []
@@ -58,7 +58,7 @@ def edit_for(
         elif text:
             kept.append(field)
 
-    digests = {field: found for field, found in written.digests.items() if field not in texts}
+    digests = {field: listed for field, listed in written.digests.items() if field not in texts}
     digests |= {field: (digest(text),) for field, text in texts.items() if written.has(field, text)}
     if tags is None or wanted.tags is None:
         return Edit(texts, new, tuple(kept), (), (), Written(digests, written.tags))

@@ -58,7 +58,7 @@ def annotate(project: Project, inherit: tuple[str, ...], *, overwrite: bool) -> 
         )
     summary.show_problems([*problems, *done.problems])
     changes = [line for plan in done.plans for line in _changes(plan)] if is_dry_run else []
-    for line in (*_summary(done, is_dry_run), *([""] if changes else []), *changes):
+    for line in (*_summary(done, is_dry_run=is_dry_run), *([""] if changes else []), *changes):
         click.echo(messages.printable(line))
     if real.settings.sandbox:
         messages.say("These tables are the sandbox's, a stand-in on this machine. Nothing went to OCI.")
@@ -90,7 +90,7 @@ def _quoted(text: str | None) -> str:
     return json.dumps(text, ensure_ascii=False) if text else "(empty)"
 
 
-def _summary(done: Annotated, is_dry_run: bool) -> Iterator[str]:
+def _summary(done: Annotated, *, is_dry_run: bool) -> Iterator[str]:
     changed = [plan for plan in done.plans if plan.edit.changes_something]
     columns = sum(bool(plan.column) for plan in changed)
     what = f"{count(len(changed) - columns, 'table')} and {count(columns, 'column')}"

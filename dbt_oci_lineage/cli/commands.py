@@ -26,8 +26,22 @@ from dbt_oci_lineage.dbt.runner.signals import StopSignals
 from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.util.errors import BAD_INPUT, CHECK_FAILED, INCOMPLETE, UserError
 
+_SECTIONS = {
+    "Run dbt, and deliver its lineage": [name.split()[0] for name in WRAPPED_COMMANDS],
+    "Ask": ["health", "changes", "impact", "graph"],
+    "Publish": ["sync", "annotate", "send-events", "publish", "status", "outbox"],
+    "Set up": ["setup", "doctor", "shared-state"],
+}
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+
+class _GroupWithSections(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name, self.commands[name].get_short_help_str(90)) for name in names])
+
+
+@click.group(cls=_GroupWithSections, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, message="dbt-oci %(version)s")
 def dbt_oci() -> None:
     """Run dbt, and deliver its lineage to OCI Data Catalog.
@@ -80,7 +94,7 @@ def send_events(
 @click.argument("options", nargs=-1, type=click.UNPROCESSED, metavar="[DBT OPTIONS]")
 @click.option("--all", "sends_all", is_flag=True, help="Send unchanged jobs too.")
 @click.option("--retire", is_flag=True, help="Retire the catalog's jobs of deleted, moved and excluded models.")
-def sync(options: tuple[str, ...], sends_all: bool, retire: bool) -> None:
+def sync(options: tuple[str, ...], *, sends_all: bool, retire: bool) -> None:
     """Publish the project as it stands, building nothing.
 
     It compiles the project, asks the warehouse for columns, and sends each model, seed and snapshot that exists there
@@ -90,9 +104,15 @@ def sync(options: tuple[str, ...], sends_all: bool, retire: bool) -> None:
 
     command = dataclasses.replace(click.get_current_context().meta[ARGUMENTS], args=options)
     signals = StopSignals().listening()
-    with messages.progress_bar() as progress:
-        report = sync_project(command, sends_all, retire, signals, progress)
-    summary.show(report, summary.synced(report, retire))
+    try:
+        with messages.progress_bar() as progress:
+            report = sync_project(command, signals, progress, sends_all=sends_all, retires=retire)
+    except UserError as error:
+        if not signals.received:
+            raise
+        messages.say(str(error), is_trouble=True)
+        sys.exit(128 + signals.received[0])
+    summary.show(report, summary.synced(report, retires=retire))
     if signals.received:
         os._exit(128 + signals.received[0])
     os._exit(0 if report.is_success else INCOMPLETE)
@@ -126,14 +146,14 @@ def publish(project: Project, files: tuple[Path, ...]) -> None:
 @dbt_oci.command(cls=SettingsCommand)
 @click.option("--probe", is_flag=True, help="Also send one test event, and follow its import job.")
 @in_project
-def doctor(project: Project, probe: bool) -> None:
+def doctor(project: Project, *, probe: bool) -> None:
     """Check the set-up, and name each fix."""
     from dbt_oci_lineage.commands.doctor import examine
     from dbt_oci_lineage.commands.doctor_catalog import Level
 
     colours = {Level.OK: "green", Level.NOTE: "yellow", Level.FAIL: "red"}
     has_failed = False
-    for finding in examine(project, probe):
+    for finding in examine(project, probes=probe):
         mark = click.style(f"{finding.level.value:<4}", fg=colours[finding.level])
         click.echo(f"{mark}  {finding.subject:<11}  {messages.printable(finding.text)}")
         has_failed |= finding.level is Level.FAIL

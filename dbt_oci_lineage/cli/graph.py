@@ -47,8 +47,9 @@ def graph(
     form: str,
     output: Path | None,
     around: str | None,
-    opens: bool,
     as_of: datetime | None,
+    *,
+    opens: bool,
 ) -> None:
     """Write the lineage as a page, a chart or a spreadsheet.
 
@@ -81,20 +82,20 @@ def graph(
 def _around(graph: "Graph", name: str) -> "Graph":
     from dbt_oci_lineage.impact.subject import subject
 
-    found = subject(graph, name.strip().removeprefix("+"))
-    below = set() if found.reader else found.graph.downstream([found.table.id])
-    return graph.only(found.ids_above() | below)
+    centre = subject(graph, name.strip().removeprefix("+"))
+    below = set() if centre.reader else centre.graph.downstream([centre.table.id])
+    return graph.only(centre.ids_above() | below)
 
 
-def events_in(files: Sequence[Path], project: Project, as_of: datetime | None, is_alone: bool = False) -> "Events":
+def events_in(files: Sequence[Path], project: Project, as_of: datetime | None, *, is_alone: bool = False) -> "Events":
     from dbt_oci_lineage.commands import lineage
 
     if files and as_of:
         raise UserError("--as-of answers from shared state, so leave out either --as-of or the files of events.")
-    return lineage.in_files(files) if files else lineage.of_project(project, as_of, is_alone)
+    return lineage.in_files(files) if files else lineage.of_project(project, as_of, is_alone=is_alone)
 
 
-def read_graph(events: "Events", needs_tables: bool = True) -> "Graph":
+def read_graph(events: "Events", *, needs_tables: bool = True) -> "Graph":
     from dbt_oci_lineage.impact.ephemeral_tags import with_ephemeral_tags
 
     graph, problems = events.graph(needs_tables=needs_tables)

@@ -35,22 +35,24 @@ _MOST_NAMES = 20
 @click.option("--json", "is_json", is_flag=True, help="Print JSON, for programs.")
 @AS_OF
 @in_project
-def health(project: Project, name: str | None, files: tuple[Path, ...], is_json: bool, as_of: datetime | None) -> None:
+def health(
+    project: Project, name: str | None, files: tuple[Path, ...], as_of: datetime | None, *, is_json: bool
+) -> None:
     """Show what failed, what is stale, and what to run again.
 
     With NAME, it covers only that table or exposure and what is upstream of it. It exits 1 unless all is healthy.
     """
     from dbt_oci_lineage.commands.health import health_of
 
-    found = health_of(read_graph(events_in(files, project, as_of), needs_tables=bool(name)), name)
+    answer = health_of(read_graph(events_in(files, project, as_of), needs_tables=bool(name)), name)
     if is_json:
-        click.echo(json.dumps(_as_json(found), indent=2, ensure_ascii=False))
+        click.echo(json.dumps(_as_json(answer), indent=2, ensure_ascii=False))
     else:
-        click.echo(messages.without_controls("\n".join(_as_text(found, project))))
-    sys.exit(0 if found.is_healthy else CHECK_FAILED)
+        click.echo(messages.without_controls("\n".join(_as_text(answer, project))))
+    sys.exit(0 if answer.is_healthy else CHECK_FAILED)
 
 
-def _as_json(found: Health) -> dict[str, Any]:
+def _as_json(answer: Health) -> dict[str, Any]:
     tables = [
         {
             "node": each.node,
@@ -61,11 +63,11 @@ def _as_json(found: Health) -> dict[str, Any]:
             "owners": each.owners,
             "source_changes": list(map(_change_json, each.source_changes)),
         }
-        for each in found.unhealthy
+        for each in answer.unhealthy
     ]
     errors = [
         {"project": e.project, "target": e.target, "node": e.node, "message": e.message, "time": e.at.isoformat()}
-        for e in found.errors
+        for e in answer.errors
     ]
     outdated = [
         {
@@ -74,13 +76,13 @@ def _as_json(found: Health) -> dict[str, Any]:
             "test": check.node or check.name,
             "time": check.at and check.at.isoformat(),
         }
-        for table, check in found.outdated
+        for table, check in answer.outdated
     ]
     return {
         "tables": tables,
         "errors": errors,
-        "rerun": found.rerun,
-        "not_known": [table.node for table in found.not_known],
+        "rerun": answer.rerun,
+        "not_known": [table.node for table in answer.not_known],
         "outdated_tests": outdated,
     }
 
@@ -91,9 +93,9 @@ def _change_json(change: SourceChange) -> dict[str, Any]:
     return {"table": table, "column": what.column, "change": what.change, **types, "time": change.time.isoformat()}
 
 
-def _as_text(found: Health, project: Project) -> Iterator[str]:
-    yield _verdict(found)
-    for error in found.errors:
+def _as_text(answer: Health, project: Project) -> Iterator[str]:
+    yield _verdict(answer)
+    for error in answer.errors:
         where = f" in {error.node}" if error.node else ""
         target = f" (target {error.target})" if error.target else ""
         yield from (
@@ -102,40 +104,40 @@ def _as_text(found: Health, project: Project) -> Iterator[str]:
         )
         yield from _quoted(error.message)
     # A failed hook or `--fail-fast` may skip hundreds of tables, and none of them is at fault.
-    skipped = [cause for cause in found.causes if cause.is_only_skipped]
-    for cause in found.causes:
+    skipped = [cause for cause in answer.causes if cause.is_only_skipped]
+    for cause in answer.causes:
         if not cause.is_only_skipped:
             yield from ("", *_cause(cause))
     if skipped:
         yield from ("", "dbt skipped some tables, though no table upstream of them has failed.")
         yield from _held_back([each for cause in skipped for each in (cause.own, *cause.held_back) if each])
-    if found.not_known:
-        names = some([table.label for table in found.not_known], _MOST_NAMES)
-        yield from ("", f"No build is recorded for {count(len(found.not_known), 'table')}: {names}")
-    if found.outdated:
-        names = some(list(dict.fromkeys(table.label for table, _ in found.outdated)), _MOST_NAMES)
-        latest = max(check.at for _, check in found.outdated if check.at)
-        tests = count(len(found.outdated), "test")
+    if answer.not_known:
+        names = some([table.label for table in answer.not_known], _MOST_NAMES)
+        yield from ("", f"No build is recorded for {count(len(answer.not_known), 'table')}: {names}")
+    if answer.outdated:
+        names = some(list(dict.fromkeys(table.label for table, _ in answer.outdated)), _MOST_NAMES)
+        latest = max(check.at for _, check in answer.outdated if check.at)
+        tests = count(len(answer.outdated), "test")
         yield from ("", f"{tests} last passed {_ago(latest)} or earlier, before these were built again: {names}")
-    if found.rerun:
-        yield from ("", *_commands(found, project))
+    if answer.rerun:
+        yield from ("", *_commands(answer, project))
 
 
-def _verdict(found: Health) -> str:
-    target = f" in target {found.target}" if found.target else ""
-    if found.is_healthy:
-        what = f"{found.subject} and the tables upstream of it" if found.subject else count(found.tables, "table")
-        built = f" The latest build was {_ago(found.last_built_at)}." if found.last_built_at else ""
-        if found.not_known:
+def _verdict(answer: Health) -> str:
+    target = f" in target {answer.target}" if answer.target else ""
+    if answer.is_healthy:
+        what = f"{answer.subject} and the tables upstream of it" if answer.subject else count(answer.tables, "table")
+        built = f" The latest build was {_ago(answer.last_built_at)}." if answer.last_built_at else ""
+        if answer.not_known:
             return f"No failure is recorded for {what}{target}, but some have no recorded build.{built}"
         return f"Healthy: {what}{target}.{built}"
-    exposures = sum(each.exposure_type is not None for each in found.unhealthy)
+    exposures = sum(each.exposure_type is not None for each in answer.unhealthy)
     parts = []
-    if found.causes:
-        parts.append(f"{len(found.unhealthy) - exposures:,} of {count(found.tables, 'table')}")
+    if answer.causes:
+        parts.append(f"{len(answer.unhealthy) - exposures:,} of {count(answer.tables, 'table')}")
     if exposures:
         parts.append(count(exposures, "exposure"))
-    if found.errors:
+    if answer.errors:
         parts.append("the latest run")
     return f"Not healthy{target}: {', '.join(parts)}."
 
@@ -162,12 +164,12 @@ def _cause(cause: RootCause) -> Iterator[str]:
     yield from _held_back(cause.held_back)
 
 
-def _held_back(found: Sequence[Unhealthy]) -> Iterator[str]:
-    tables = [each for each in found if not each.exposure_type]
+def _held_back(unhealthy: Sequence[Unhealthy]) -> Iterator[str]:
+    tables = [each for each in unhealthy if not each.exposure_type]
     for state in ("skipped", "stale"):
         if names := [each.label for each in tables if each.trouble.state == state]:
             yield f"  {state.capitalize()} ({len(names):,}): {some(names, _MOST_NAMES)}"
-    yield from (f"  Stale {_exposure(each)}" for each in found if each.exposure_type)
+    yield from (f"  Stale {_exposure(each)}" for each in unhealthy if each.exposure_type)
 
 
 def _exposure(each: Unhealthy) -> str:
@@ -182,23 +184,23 @@ def _quoted(message: str) -> list[str]:
     return [f"  | {line}" for line in lines]
 
 
-def _commands(found: Health, project: Project) -> Iterator[str]:
+def _commands(answer: Health, project: Project) -> Iterator[str]:
     """They say dbt-oci, since `health` would not hear of a build by plain dbt."""
     from dbt_oci_lineage.impact.selectors import selector
 
-    is_broken = any(cause.own and cause.own.trouble.state in ("failed", "failing", "late") for cause in found.causes)
-    yield "Fix the cause, and then run:" if is_broken or found.errors else "To bring them up to date, run:"
+    is_broken = any(cause.own and cause.own.trouble.state in ("failed", "failing", "late") for cause in answer.causes)
+    yield "Fix the cause, and then run:" if is_broken or answer.errors else "To bring them up to date, run:"
     own_name = project.name if project.folder_if_found else None
-    target = [f"--target={found.target}"] if found.target else []
+    target = [f"--target={answer.target}"] if answer.target else []
     given = [option for option in dbt_options(project.command) if not (target and option.startswith("--target="))]
-    for name, nodes in found.rerun.items():
+    for name, nodes in answer.rerun.items():
         options = [*given, *target] if name == own_name else target
-        checks = [check for cause in found.causes for check in cause.table.checks if check.project == name]
+        checks = [check for cause in answer.causes for check in cause.table.checks if check.project == name]
         late = [check.node for check in checks if check.node and check.is_freshness and check.has_failed]
-        select = partial(selector, found.graph, name)
-        if name != own_name or len(found.rerun) > 1:
+        select = partial(selector, answer.graph, name)
+        if name != own_name or len(answer.rerun) > 1:
             yield f"  # in the project {name}"
-        if tenants := _of_other_tenants(found, name):
+        if tenants := _of_other_tenants(answer, name):
             yield f"  # with the variables and database that build {some(tenants, _MOST_NAMES)}"
         if late:
             command = "source freshness" if all(node.startswith("source.") for node in late) else "freshness"

@@ -80,14 +80,15 @@ def impact(
     names: tuple[str, ...],
     baselines: tuple[Path, ...],
     files: tuple[Path, ...],
-    compiles: bool,
-    defers: bool,
     state: str | None,
     accept: tuple[str, ...],
     form: str,
-    fails: bool,
     spreads: tuple[str, ...],
     as_of: datetime | None,
+    *,
+    compiles: bool,
+    defers: bool,
+    fails: bool,
 ) -> None:
     """Show what a change breaks, or where data comes from.
 

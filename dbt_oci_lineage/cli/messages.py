@@ -59,7 +59,7 @@ def without_controls(text: str) -> str:
     return _CONTROL.sub("?", text)
 
 
-def say(text: str, is_trouble: bool = False) -> None:
+def say(text: str, *, is_trouble: bool = False) -> None:
     if not is_trouble and level() > logging.INFO:
         return
     with contextlib.suppress(OSError, ValueError, AttributeError):  # stderr may be closed

@@ -22,7 +22,7 @@ def outbox() -> None:
 @outbox.command("list", cls=SettingsCommand)
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
 @in_project
-def list_(project: Project, as_json: bool) -> None:
+def list_(project: Project, *, as_json: bool) -> None:
     """Show what is waiting or was rejected, and why."""
     from dbt_oci_lineage.catalog.outbox.storage import State
     from dbt_oci_lineage.commands.outbox import states_of
@@ -54,7 +54,7 @@ def list_(project: Project, as_json: bool) -> None:
 @click.option("--adopt", is_flag=True, help="Send events stored for mistyped ids to the current ids.")
 @click.option("--from", "origin", metavar="ID", help="With --adopt: the catalog_id or data_asset_key that they have.")
 @in_project
-def flush(project: Project, rejected: bool, adopt: bool, origin: str | None) -> None:
+def flush(project: Project, origin: str | None, *, rejected: bool, adopt: bool) -> None:
     """Send the waiting events now."""
     from dbt_oci_lineage.catalog.outbox.storage import State
     from dbt_oci_lineage.commands import outbox
@@ -62,15 +62,15 @@ def flush(project: Project, rejected: bool, adopt: bool, origin: str | None) -> 
     if origin and not adopt:
         raise UserError("--from works only with --adopt, so add that.")
     with messages.progress_bar() as progress:
-        flushed = outbox.flush(project, rejected, adopt, origin, progress)
+        flushed = outbox.flush(project, origin, progress, rejected=rejected, adopts=adopt)
     receipts, left, outdated = flushed.receipts, flushed.left, flushed.outdated
     summary.say(line for receipt in receipts for line in summary.delivered(receipt, counts_apart=False))
     if outdated:
         why = f"Skipped {count(outdated, 'rejected event')}, because the catalog has newer lineage of the same jobs"
-        messages.say(f"{why}. To delete them, run `dbt-oci outbox drop --rejected`.", True)
+        messages.say(f"{why}. To delete them, run `dbt-oci outbox drop --rejected`.", is_trouble=True)
     elif (earlier := left[State.REJECTED] - sum(len(receipt.rejected) for receipt in receipts)) > 0:
         fix = "Add --rejected to try again, or run `dbt-oci outbox drop --rejected`"
-        messages.say(f"The outbox still has {count(earlier, 'rejected event')}. {fix}.", True)
+        messages.say(f"The outbox still has {count(earlier, 'rejected event')}. {fix}.", is_trouble=True)
     summary.show_problems(flushed.problems)
     if not (flushed.problems or receipts or left):
         messages.say("The outbox is empty.")
@@ -82,7 +82,7 @@ def flush(project: Project, rejected: bool, adopt: bool, origin: str | None) -> 
 @click.option("--rejected", is_flag=True, help="Delete only rejected events.")
 @click.option("--all", "everything", is_flag=True, help="Delete every event.")
 @in_project
-def drop(project: Project, events: tuple[str, ...], rejected: bool, everything: bool) -> None:
+def drop(project: Project, events: tuple[str, ...], *, rejected: bool, everything: bool) -> None:
     """Delete events for good. EVENTS are ids, job names or patterns such as '*.orders'."""
     from dbt_oci_lineage.catalog.outbox.storage import State
     from dbt_oci_lineage.commands.outbox import states_of

@@ -49,7 +49,7 @@ _HEADING = "# Where dbt-oci sends this project's lineage. Only the targets named
 )
 @click.option("--yes", "-y", is_flag=True, help="Create the data asset without asking.")
 @in_project
-def setup(project: Project, compartment: str | None, asset: str | None, yes: bool) -> None:
+def setup(project: Project, compartment: str | None, asset: str | None, *, yes: bool) -> None:
     """Find the catalog and its data asset, and write dbt_oci.yml.
 
     Only the chosen --target will publish. An existing file is never changed.
@@ -64,7 +64,7 @@ def setup(project: Project, compartment: str | None, asset: str | None, yes: boo
         raise UserError(" ".join(problems))
     client = Resources.open(Destination.partial(settings), settings).client
     catalog_id = client.destination.catalog_id or _catalog(Resources(client), compartment)
-    key = _data_asset(Resources(client, catalog_id), asset, settings, yes).key
+    key = _data_asset(Resources(client, catalog_id), asset, settings, yes=yes).key
     to, kind = replace(client.destination, catalog_id=catalog_id, data_asset_key=key), client.credentials.kind
     _write(folder, target, _keys(to, settings), settings)
     click.echo(f"\nThe user or machine that runs dbt needs this IAM policy:\n\n    {policy.to_import(kind, to)}")
@@ -109,7 +109,7 @@ def _catalog(resources: Resources, compartment: str | None) -> str:
     return chosen
 
 
-def _data_asset(resources: Resources, name: str | None, settings: Settings, yes: bool) -> DataAsset:
+def _data_asset(resources: Resources, name: str | None, settings: Settings, *, yes: bool) -> DataAsset:
     from dbt_oci_lineage.catalog.oci.resources import PROVIDER_TYPE, CallFailed
 
     types = [kind.key for kind in resources.types() if kind.is_lineage_provider]
@@ -132,7 +132,7 @@ def _data_asset(resources: Resources, name: str | None, settings: Settings, yes:
         raise UserError(f"Data asset {name!r} does not exist, and is not created while dry_run or sandbox is on.")
     if not (yes or sys.stdin.isatty()):
         raise UserError(f"Data asset {name!r} does not exist. Add --yes to create it.")
-    if not (yes or click.confirm(f"Create the data asset {name!r}, of type {PROVIDER_TYPE}?", True, err=True)):
+    if not (yes or click.confirm(f"Create the data asset {name!r}, of type {PROVIDER_TYPE}?", default=True, err=True)):
         raise UserError("Nothing was created or written. To use another name, give --asset.")
     try:
         asset = resources.create_data_asset(name, types[0])

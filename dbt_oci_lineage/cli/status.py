@@ -30,7 +30,7 @@ _SHOWN_RUNS, _SHOWN_TABLES = 10, 20
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object.")
 @click.option("--verify", is_flag=True, help="Also check that each table is linked to the harvested one.")
 @in_project
-def status(project: Project, as_json: bool, verify: bool) -> None:
+def status(project: Project, *, as_json: bool, verify: bool) -> None:
     """Show whether the lineage arrived.
 
     It exits 3 if events wait or were rejected, else 1 if an import failed or a table is not linked.
@@ -38,22 +38,22 @@ def status(project: Project, as_json: bool, verify: bool) -> None:
     from dbt_oci_lineage.commands.status import read
 
     settings = project.settings.checked()
-    found = read(project)
+    answer = read(project)
     tables, suggestions = _verified(project) if verify else ([], [])
     if as_json:
         content = {
-            name: getattr(found, name) for name in ("runs", "waiting", "rejected", "failed_imports", "open_imports")
+            name: getattr(answer, name) for name in ("runs", "waiting", "rejected", "failed_imports", "open_imports")
         }
         click.echo(msgspec.json.format(msgspec.json.encode(content | ({"tables": tables} if verify else {}))))
     else:
-        for line in (*_runs(found, settings), *_imports(found), *(_tables(tables) if verify else ())):
+        for line in (*_runs(answer, settings), *_imports(answer), *(_tables(tables) if verify else ())):
             click.echo(messages.printable(line))
-    for problem in found.problems:
+    for problem in answer.problems:
         messages.say(f"The status of some imports could not be read. {problem}")
     for suggestion in suggestions:
         click.echo(messages.printable("\n".join(_suggested(suggestion))), err=as_json)
-    has_failed = found.failed_imports or any(table.verdict == "not linked" for table in tables)
-    if found.waiting or found.rejected:
+    has_failed = answer.failed_imports or any(table.verdict == "not linked" for table in tables)
+    if answer.waiting or answer.rejected:
         sys.exit(INCOMPLETE)
     sys.exit(CHECK_FAILED if has_failed else 0)
 
@@ -78,24 +78,24 @@ def _verified(project: Project) -> tuple[list[Verified], list[Suggestion]]:
     return tables, list(verify.suggestions(resources, tables, settings))
 
 
-def _runs(found: Status, settings: Settings) -> Iterator[str]:
-    where = " and ".join(f"data asset {to.data_asset_key}" for to in found.destinations)
+def _runs(answer: Status, settings: Settings) -> Iterator[str]:
+    where = " and ".join(f"data asset {to.data_asset_key}" for to in answer.destinations)
     where = "the sandbox (a stand-in on this machine)" if settings.sandbox else where
-    if found.runs:
+    if answer.runs:
         yield f"Recent runs, for {where}:"
-        yield from _table(found.runs[:_SHOWN_RUNS])
+        yield from _table(answer.runs[:_SHOWN_RUNS])
     else:
-        place = " or ".join(dict.fromkeys(found.places))
+        place = " or ".join(dict.fromkeys(answer.places))
         yield f"No run is recorded for {where} in {place}." if where else f"No run is recorded in {place}."
-    if settings.shared_state and not settings.sandbox and f"shared state {settings.shared_state}" not in found.places:
+    if settings.shared_state and not settings.sandbox and f"shared state {settings.shared_state}" not in answer.places:
         yield "This target does not publish, so shared state was not read. Give the --target that does."
-    if found.waiting:
+    if answer.waiting:
         fix = "`dbt-oci outbox list` says why, and `dbt-oci outbox flush` sends them"
-        yield f"{count(found.waiting, 'event')} waiting. {fix}."
-    if found.rejected:
-        yield f"{count(found.rejected, 'event')} rejected. `dbt-oci outbox list` says why."
-    if found.outdated:
-        events = count(found.outdated, "older rejected event")
+        yield f"{count(answer.waiting, 'event')} waiting. {fix}."
+    if answer.rejected:
+        yield f"{count(answer.rejected, 'event')} rejected. `dbt-oci outbox list` says why."
+    if answer.outdated:
+        events = count(answer.outdated, "older rejected event")
         yield f"{events} replaced by newer lineage. `dbt-oci outbox drop --rejected` deletes rejected events."
 
 
@@ -110,16 +110,16 @@ def _table(runs: Sequence[RecentRun]) -> Iterator[str]:
     return ("  " + "  ".join(row) for row in zip(*columns, strict=True))
 
 
-def _imports(found: Status) -> Iterator[str]:
-    if found.succeeded_imports:
-        yield f"{count(found.succeeded_imports, 'import')} succeeded since status was last run."
-    if found.open_imports:
-        yield f"{count(found.open_imports, 'import')} accepted, with no result yet."
-    if found.failed_imports:
-        yield f"{count(len(found.failed_imports), 'import')} failed. The next run of each job sends it again:"
-    elif found.runs and not (found.succeeded_imports or found.open_imports):
+def _imports(answer: Status) -> Iterator[str]:
+    if answer.succeeded_imports:
+        yield f"{count(answer.succeeded_imports, 'import')} succeeded since status was last run."
+    if answer.open_imports:
+        yield f"{count(answer.open_imports, 'import')} accepted, with no result yet."
+    if answer.failed_imports:
+        yield f"{count(len(answer.failed_imports), 'import')} failed. The next run of each job sends it again:"
+    elif answer.runs and not (answer.succeeded_imports or answer.open_imports):
         yield "No import is pending, and none has failed."
-    for failed in found.failed_imports:
+    for failed in answer.failed_imports:
         resent = " (sent again since)" if failed.is_resent else ""
         yield f"  {failed.job_name}: {failed.message}{resent}"
 

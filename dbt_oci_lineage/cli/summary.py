@@ -42,8 +42,8 @@ def show(report: RunReport, more: Iterable[Line] = ()) -> None:
 
 
 def say(lines: Iterable[Line]) -> None:
-    for line in lines:
-        messages.say(*line)
+    for text, is_trouble in lines:
+        messages.say(text, is_trouble=is_trouble)
 
 
 def show_problems(problems: Sequence[str]) -> None:
@@ -56,10 +56,10 @@ def _capped(problems: Sequence[str]) -> Iterator[Line]:
         yield f"{len(problems) - _MAX_PROBLEMS:,} more problems are not shown.", True
 
 
-def delivered(receipt: "Receipt", counts_apart: bool = True) -> Iterator[Line]:
+def delivered(receipt: "Receipt", *, counts_apart: bool = True) -> Iterator[Line]:
     is_explained = receipt.problem or receipt.rejected or receipt.waiting or receipt.unchanged or receipt.held
     if receipt.accepted or not is_explained:
-        yield _accepted(receipt, counts_apart), False
+        yield _accepted(receipt, counts_apart=counts_apart), False
     if receipt.unchanged:
         yield f"Skipped {count(receipt.unchanged, 'unchanged job')}, which the catalog already has.", False
     yield from ((text, True) for text in receipt.held_back)
@@ -80,7 +80,7 @@ def delivered(receipt: "Receipt", counts_apart: bool = True) -> Iterator[Line]:
         yield f"Saved {count(len(receipt.rejected), 'rejected event')} in the outbox. {fix}.", True
 
 
-def _accepted(receipt: "Receipt", counts_apart: bool) -> str:
+def _accepted(receipt: "Receipt", *, counts_apart: bool) -> str:
     events = count(receipt.accepted, "event")
     if counts_apart and receipt.earlier:
         events = f"{count(receipt.accepted - receipt.earlier, 'event')}, and {receipt.earlier:,} from earlier runs,"
@@ -114,7 +114,7 @@ def _excluded(report: RunReport) -> Iterator[Line]:
         yield f"The `exclude` setting kept {count(report.excluded_tables, 'table')} out of what was sent.", False
 
 
-def synced(report: RunReport, retires: bool) -> Iterator[Line]:
+def synced(report: RunReport, *, retires: bool) -> Iterator[Line]:
     if withdrawn := report.withdrawn_jobs:
         yield f"Retiring {count(len(withdrawn), 'job')} that named excluded tables: {some(withdrawn)}.", False
     if not report.stale_jobs:

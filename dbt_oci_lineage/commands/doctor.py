@@ -30,13 +30,13 @@ from dbt_oci_lineage.warehouses.adapters import WAREHOUSES
 _EXAMPLE_NAMES = 3
 
 
-def examine(project: Project, probes: bool) -> Iterator[Finding]:
+def examine(project: Project, *, probes: bool) -> Iterator[Finding]:
     settings = project.settings
     checks: dict[str, Callable[[], Iterator[Finding]]] = {
         "dbt": lambda: _dbt(settings),
         "project": lambda: _project(project),
         "settings": lambda: _settings(settings),
-        "catalog": lambda: doctor_catalog.examine(settings, probes),
+        "catalog": lambda: doctor_catalog.examine(settings, probes=probes),
         "shared": lambda: _shared_state(settings),
         "outbox": lambda: _outbox(settings),
     }
@@ -67,16 +67,16 @@ def _dbt(settings: Settings) -> Iterator[Finding]:
     yield ok("dbt", f"{version[1] if version else 'an unknown version'} at {dbt}")
 
 
-def _project(found: Project) -> Iterator[Finding]:
-    settings = found.settings
-    blank = Invocation(id="", started_at=datetime.now(timezone.utc), command="doctor", project_name=found.name)
-    invocation = profiles.describe(blank, found)
-    yield ok("project", f"{found.name} in {found.folder}, target {invocation.target} ({invocation.adapter})")
+def _project(project: Project) -> Iterator[Finding]:
+    settings = project.settings
+    blank = Invocation(id="", started_at=datetime.now(timezone.utc), command="doctor", project_name=project.name)
+    invocation = profiles.describe(blank, project)
+    yield ok("project", f"{project.name} in {project.folder}, target {invocation.target} ({invocation.adapter})")
     if invocation.adapter not in WAREHOUSES:
         yield note(
             "project", "dbt-oci does not know this adapter. Check the names below, and set `namespace` if needed."
         )
-    path = found.target_dir / "manifest.json"
+    path = project.target_dir / "manifest.json"
     nodes = manifest.parse(artifacts.read(path, manifest.RawManifest)) if path.exists() else Manifest()
     namer = DatasetNamer(invocation, nodes, settings)
     yield ok("namespace", namer.namespace)

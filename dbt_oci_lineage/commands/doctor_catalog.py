@@ -41,7 +41,7 @@ _FOLLOW_SECONDS = 120
 ok, note, fail = (partial(Finding, level) for level in Level)
 
 
-def examine(settings: Settings, probes: bool) -> Iterator[Finding]:
+def examine(settings: Settings, *, probes: bool) -> Iterator[Finding]:
     resources = Metadata.open(_destination(settings), settings)
     client = resources.client
     yield ok("credentials", "a throwaway key for the sandbox" if settings.sandbox else client.credentials.kind)

@@ -70,8 +70,8 @@ def health_of(graph: Graph, name: str | None) -> Health:
     graph = graph.with_ephemeral(graph.troubles)
     ids, readers, label = set(graph.tables), list(graph.readers), None
     if name:
-        found = subject(graph, name.strip().removeprefix("+"))
-        ids, readers, label = found.ids_above(), [found.reader.key] if found.reader else [], found.table.label
+        asked = subject(graph, name.strip().removeprefix("+"))
+        ids, readers, label = asked.ids_above(), [asked.reader.key] if asked.reader else [], asked.table.label
     tables = [graph.tables[id] for id in graph.parents_first() if id in ids]
     unhealthy = [*_tables(graph, tables), *_exposures(graph, readers, is_asked_for=bool(name))]
     projects = {table.project for table in tables}
@@ -115,7 +115,7 @@ def _source_changes(graph: Graph, table: Table, trouble: Trouble) -> tuple[Sourc
     return tuple(first_seen.values())
 
 
-def _exposures(graph: Graph, keys: Iterable[str], is_asked_for: bool) -> Iterator[Unhealthy]:
+def _exposures(graph: Graph, keys: Iterable[str], *, is_asked_for: bool) -> Iterator[Unhealthy]:
     for key in keys:
         reader, _ = graph.readers[key]
         if (trouble := graph.troubles.get(key)) and (is_asked_for or not reader.is_metric):
@@ -155,7 +155,9 @@ def _rerun(graph: Graph, tables: list[Table]) -> dict[str, list[str]]:
             for check in table.checks:
                 if check.has_failed and not check.is_freshness:
                     nodes[check.project][check.node] = None
-    return {project: list(filter(None, found)) for project, found in nodes.items() if project and any(found)}
+    return {
+        project: list(filter(None, unique_ids)) for project, unique_ids in nodes.items() if project and any(unique_ids)
+    }
 
 
 def _is_tested_elsewhere(table: Table) -> bool:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def follow(graph: Graph, name: str, with_expressions: bool) -> reach.Impact | tags.Spread:
+def follow(graph: Graph, name: str, *, with_expressions: bool) -> reach.Impact | tags.Spread:
     if name.startswith("tag:"):
         return tags.spread(graph.with_older_rows(), name.removeprefix("tag:"))
     if not (asks_upstream := re.fullmatch(r"\d*\+(.+)", name)):
@@ -37,7 +37,7 @@ def follow(graph: Graph, name: str, with_expressions: bool) -> reach.Impact | ta
     name = asks_upstream[1]
     if name.startswith("tag:"):
         raise UserError(f"A leading + takes one table, column or exposure. `dbt-oci impact {name}` lists the columns.")
-    above = origins_of(subject(graph.with_older_rows(), name), with_expressions)
+    above = origins_of(subject(graph.with_older_rows(), name), with_expressions=with_expressions)
     if re.search(r"\+\d*$", name):
         return replace(reach.of_name(graph, name), upstream=above.upstream, steps=above.steps)
     return above

@@ -51,7 +51,7 @@ def in_files(paths: Sequence[Path]) -> Events:
     return Events(", ".join(map(str, paths)), lambda problems: list(read_events(paths, problems.append)))
 
 
-def of_project(project: Project, as_of: datetime | None = None, is_alone: bool = False) -> Events:
+def of_project(project: Project, as_of: datetime | None = None, *, is_alone: bool = False) -> Events:
     """Return the target's latest events. `is_alone` leaves out the other projects in shared state."""
     if project.settings.shared_state:
         project.settings.checked()

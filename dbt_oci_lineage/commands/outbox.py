@@ -38,7 +38,7 @@ def states_of(project: Project) -> list[State]:
     return list({str(state): state for state in states}.values())
 
 
-def flush(project: Project, rejected: bool, adopts: bool, origin: str | None, progress: Progress) -> Flushed:
+def flush(project: Project, origin: str | None, progress: Progress, *, rejected: bool, adopts: bool) -> Flushed:
     """Send shared state's events for each target's destination, and then all that `state_dir` holds."""
     targets, name, flushed = project.under_publishing_targets(), project.name_if_found, Flushed()
     settings = (targets[0] if len(targets) == 1 else project).settings.checked()

@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 
 
 def sync_project(
-    command: DbtCommand, sends_all: bool, retires: bool, signals: StopSignals, progress: Progress
+    command: DbtCommand, signals: StopSignals, progress: Progress, *, sends_all: bool, retires: bool
 ) -> RunReport:
     """`command` holds the options for `dbt compile`."""
 
     def publish(source: "Source", progress: Progress) -> RunReport:
         from dbt_oci_lineage.pipeline.sync import SyncPublication  # slow to import, so it is done while dbt starts
 
-        return SyncPublication(source, progress, retires).run()
+        return SyncPublication(source, progress, retires=retires).run()
 
     def publish_running(dbt: "RunningDbt", output: Callable[[], str], progress: Progress) -> RunReport:
         from dbt_oci_lineage.dbt.sources.compile import compiling

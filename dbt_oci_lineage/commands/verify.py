@@ -86,26 +86,30 @@ def suggestions(resources: Resources, tables: Iterable[Verified], settings: Sett
 
 
 def _verified(resources: Resources, harvest: Harvest, table: Table, inputs: Sequence[Table]) -> Verified:
-    found = harvest.find(table)
+    candidates = harvest.find(table)
     verdict, reason = Verdict.UNKNOWN, harvest.problem
     if not table.place:
         reason = "Its name has no schema to look in."
-    elif len(found) > 1:
-        reason = f"Several harvested tables have its name, in {', '.join(sorted({each.asset.name for each in found}))}."
-    elif not found:
+    elif len(candidates) > 1:
+        reason = (
+            f"Several harvested tables have its name, in {', '.join(sorted({each.asset.name for each in candidates}))}."
+        )
+    elif not candidates:
         verdict = Verdict.UNKNOWN if harvest.problem else Verdict.NOT_HARVESTED
     elif not inputs:
         reason = "It is harvested, but has no inputs to look for."
     else:
-        verdict, reason = _link(resources, harvest, found[0], inputs)
-    return Verified(table.name, verdict, table.namespace, reason, found[0].asset.key if len(found) == 1 else None)
+        verdict, reason = _link(resources, harvest, candidates[0], inputs)
+    return Verified(
+        table.name, verdict, table.namespace, reason, candidates[0].asset.key if len(candidates) == 1 else None
+    )
 
 
 def _link(
-    resources: Resources, harvest: Harvest, found: Harvested, inputs: Sequence[Table]
+    resources: Resources, harvest: Harvest, harvested: Harvested, inputs: Sequence[Table]
 ) -> tuple[Verdict, str | None]:
     try:
-        upstream = _upstream(resources.upstream(found.asset, found.entity), found.entity.key)
+        upstream = _upstream(resources.upstream(harvested.asset, harvested.entity), harvested.entity.key)
     except CallFailed as error:
         return Verdict.UNKNOWN, str(error)
     if upstream is None:
@@ -148,17 +152,17 @@ def _worth_trying(table: Table, properties: Mapping[str, str], settings: Setting
 
     An Autonomous Database's asset has only `database`.
     """
-    found: dict[str, object] = {}
+    suggested: dict[str, object] = {}
     if host := properties.get("host"):
         address = ":".join(filter(None, (host, properties.get("port"))))
         namespace = f"{table.namespace.partition(':')[0]}://{address}"
         if namespace != table.namespace:
-            found["namespace"] = namespace
+            suggested["namespace"] = namespace
     first, database = ".".join(table.name.split(".")[:-2]), properties.get("database")
     rules = [{"from": pattern.pattern, "to": text} for pattern, text in settings.rename]
     prefix = f"^{re.escape(first)}\\." if first else "^"
     if database and database != first:
-        found["rename"] = [*rules, {"from": prefix, "to": database.replace("\\", "\\\\") + "."}]
-    elif first and not found:  # all else agrees, so the catalog may want SCHEMA.TABLE alone
-        found["rename"] = [*rules, {"from": prefix, "to": ""}]
-    return found
+        suggested["rename"] = [*rules, {"from": prefix, "to": database.replace("\\", "\\\\") + "."}]
+    elif first and not suggested:  # all else agrees, so the catalog may want SCHEMA.TABLE alone
+        suggested["rename"] = [*rules, {"from": prefix, "to": ""}]
+    return suggested

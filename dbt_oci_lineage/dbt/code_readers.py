@@ -26,8 +26,8 @@ def code_words(code: str) -> set[str]:
 def code_readers(node: Node, entry: Json, nodes: Mapping[str, Node]) -> Iterator[tuple[str, ColumnReader]]:
     """Yield each test, hook and function, with a node whose columns it may name."""
 
-    def reader(kind: str, found: set[str]) -> ColumnReader:
-        return ColumnReader(node.unique_id, node.name, kind, tuple(sorted(found)))
+    def reader(kind: str, named: set[str]) -> ColumnReader:
+        return ColumnReader(node.unique_id, node.name, kind, tuple(sorted(named)))
 
     if node.kind is ResourceType.UNIT_TEST:
         for model in (nodes[parent] for parent in node.parents[:1] if parent in nodes):
@@ -49,8 +49,8 @@ def code_readers(node: Node, entry: Json, nodes: Mapping[str, Node]) -> Iterator
             else:
                 yield parent, reader("test", words(column))
         texts = [json.dumps(value).replace('"', " ") for name, value in arguments.items() if name not in _NOT_COLUMNS]
-        if node.tested_node and (found := code_words(" ".join([*texts, str(node.config.get("where", ""))]))):
-            yield node.tested_node, reader("test", found)
+        if node.tested_node and (named := code_words(" ".join([*texts, str(node.config.get("where", ""))]))):
+            yield node.tested_node, reader("test", named)
     elif node.kind in (ResourceType.TEST, ResourceType.FUNCTION, ResourceType.OPERATION):
         kind = "hook" if node.kind is ResourceType.OPERATION else str(node.kind)
         yield from ((parent, reader(kind, code_words(node.raw_code))) for parent in node.parents)

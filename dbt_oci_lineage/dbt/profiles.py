@@ -44,7 +44,7 @@ def describe(invocation: Invocation, project: Project) -> Invocation:
     project = dataclasses.replace(project, dbt_version=invocation.dbt_version)
     secrets.remember_environment(project.command.environment)
     target = project.target()
-    found = connection(project, target)
+    fields = connection(project, target)
     return replace(
         invocation,
         project_name=invocation.project_name or project.name,
@@ -53,8 +53,8 @@ def describe(invocation: Invocation, project: Project) -> Invocation:
         profile_name=project.profile_name,
         target=target,
         profile_targets=tuple(project.outputs()),
-        adapter=str(found.get("type") or invocation.adapter),
-        connection=found,
+        adapter=str(fields.get("type") or invocation.adapter),
+        connection=fields,
     )
 
 

@@ -196,9 +196,9 @@ def _version_for_dotenv(command: DbtCommand) -> str | None:
         return installed
     for name in ("run_results.json", "sources.json"):
         with contextlib.suppress(UserError), open_text(Project(with_dotenv).target_dir / name) as file:
-            found = re.search(r'"dbt_version":\s*"([^"]+)"', file.read(4096))
-            if found and release(found[1]) >= V1_12:
-                return found[1]
+            match = re.search(r'"dbt_version":\s*"([^"]+)"', file.read(4096))
+            if match and release(match[1]) >= V1_12:
+                return match[1]
     return installed
 
 
@@ -219,5 +219,5 @@ def _variables(given: object) -> Mapping[str, Any]:
 
 
 def _variables_in(path: Path) -> Mapping[str, Any]:
-    found = read_yaml(path).get("vars") if path.exists() else None
-    return found if isinstance(found, dict) else {}
+    variables = read_yaml(path).get("vars") if path.exists() else None
+    return variables if isinstance(variables, dict) else {}

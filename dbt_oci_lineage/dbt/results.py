@@ -83,6 +83,8 @@ def group_columns(
 
 def _top_level(columns: list[Column]) -> tuple[Column, ...]:
     """BigQuery lists a struct's fields beside it, as `parent.child`."""
+    if not any("." in column.name for column in columns):
+        return tuple(columns)
     structs = tuple(f"{column.name}." for column in columns if re.search(r"STRUCT|^RECORD$", column.type or "", re.I))
     return tuple(column for column in columns if not column.name.startswith(structs))
 

@@ -34,30 +34,30 @@ class SemanticLayer:
         for node, word in sorted(self._reads(unique_id, frozenset())):
             by_node[node].append(word)
         kind = str(entry.get("type") or kind) if kind == "exposure" else kind.replace("_", " ")
-        return {node: ColumnReader(unique_id, entry["name"], kind, tuple(found)) for node, found in by_node.items()}
+        return {node: ColumnReader(unique_id, entry["name"], kind, tuple(named)) for node, named in by_node.items()}
 
     def _reads(self, unique_id: str, above: frozenset[str]) -> Reads:
         entry = self._entries[unique_id]
         if unique_id.startswith("semantic_model."):
             return _of_elements(entry, (element for kind in _ELEMENTS for element in entry.get(kind) or ()))
-        found = self._of_filters(entry)
+        reads = self._of_filters(entry)
         for parent in set(_parents(entry)) & self._entries.keys() - above:
             if parent.startswith("semantic_model."):
-                found |= _of_metric(entry, self._entries[parent])
+                reads |= _of_metric(entry, self._entries[parent])
             else:
-                found |= self._reads(parent, above | {unique_id})
-        return found
+                reads |= self._reads(parent, above | {unique_id})
+        return reads
 
     def _of_filters(self, entry: Json) -> Reads:
         """A dimension is named after the entities that lead to it, and may be followed by a grain."""
-        found: Reads = set()
+        reads: Reads = set()
         parameters = [entry.get(key) for key in ("filter", "type_params", "query_params")]
         for path in map(str.lower, _FILTER.findall(json.dumps(parameters))):
             names = path.split("__")
             for model in self._models:
                 if (entities := _named(model, "entities", names)) or model.get("primary_entity") in names:
-                    found |= _of_elements(model, (*entities, *_named(model, "dimensions", names[1:])))
-        return found
+                    reads |= _of_elements(model, (*entities, *_named(model, "dimensions", names[1:])))
+        return reads
 
 
 def _of_metric(metric: Json, model: Json) -> Reads:
@@ -76,8 +76,8 @@ def _named(model: Json, kind: str, names: list[str]) -> list[Json]:
 
 
 def _of_elements(model: Json, elements: Iterable[Json]) -> Reads:
-    found = {word for element in elements for word in words(str(element.get("expr") or element["name"]))}
-    return {(node, word) for node in _parents(model)[:1] for word in found}
+    named = {word for element in elements for word in words(str(element.get("expr") or element["name"]))}
+    return {(node, word) for node in _parents(model)[:1] for word in named}
 
 
 def _parents(entry: Json) -> list[str]:

@@ -29,6 +29,9 @@ class Job(Struct, frozen=True, omit_defaults=True):
     facets: Facets = {}
 
 
+CLOCK_SLACK_SECONDS = 300  # a time further ahead than this is from a wrong clock
+
+
 class Dataset(Struct, frozen=True, rename="camel", omit_defaults=True):
     namespace: str
     name: str
@@ -62,14 +65,14 @@ class RunEvent(Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 def table_facts(datasets: Iterable[Dataset]) -> tuple[TableFacts, ...]:
-    found = []
+    tables = []
     for dataset in datasets:
         node = section(dataset.facets, OWN_FACET).get("uniqueId")
-        found.append(TableFacts(dataset.namespace, dataset.name, str(node) if node else None, tags_in(dataset.facets)))
-    return tuple(found)
+        tables.append(TableFacts(dataset.namespace, dataset.name, str(node) if node else None, tags_in(dataset.facets)))
+    return tuple(tables)
 
 
-def parse_event(content: Json, is_masked: bool = False) -> RunEvent:
+def parse_event(content: Json, *, is_masked: bool = False) -> RunEvent:
     """`is_masked` is for an event that we stored, since masking its secrets again takes as long as all the rest."""
     msgspec.json.encode(content)  # raises now, and not in a sink, if it is not Unicode text
     event = typed_event(content if is_masked else secrets.scrub_json(content))
@@ -185,7 +188,7 @@ def parse_time(option: str, given: date | str | None) -> datetime | None:
 
 def is_future(time: datetime) -> bool:
     """Return whether a clock that was well ahead wrote it, so that it says nothing of what came after what."""
-    return in_utc(time) > datetime.now(timezone.utc) + timedelta(minutes=5)
+    return in_utc(time) > datetime.now(timezone.utc) + timedelta(seconds=CLOCK_SLACK_SECONDS)
 
 
 def _without_nulls(part: Any) -> Any:

@@ -153,7 +153,7 @@ def read_facts(
     skipped = listed(section(run, PROJECT_FACET), "skipped")
     reported = [test.get("name") for test in tests] + [each.get("uniqueId") for each in skipped]
     alias, place = _text(node.get("alias")), section(own, "place")
-    found = JobFacts(
+    read = JobFacts(
         kind=_JOB_TYPES.get(str(section(job, "jobType").get("jobType"))),
         project=_text(section(run, "dbt_run").get("project_name")),
         target=_text(own.get("target")),
@@ -173,7 +173,7 @@ def read_facts(
     )
     try:
         facts = (
-            convert(run[FACTS_FACET], JobFacts) if FACTS_FACET in run else replace(found, project_nodes=nodes_in(run))
+            convert(run[FACTS_FACET], JobFacts) if FACTS_FACET in run else replace(read, project_nodes=nodes_in(run))
         )
         return replace(facts, recovered_at=convert(own["recoveredAt"], _Time)) if "recoveredAt" in own else facts
     except ValidationError as error:

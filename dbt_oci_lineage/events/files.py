@@ -26,7 +26,7 @@ OnProblem = Callable[[str], None]
 
 
 def read_events(
-    paths: Iterable[Path], on_problem: OnProblem, without_a_run: Counter[str] | None = None, is_masked: bool = False
+    paths: Iterable[Path], on_problem: OnProblem, without_a_run: Counter[str] | None = None, *, is_masked: bool = False
 ) -> Iterator[RunEvent]:
     """What cannot be read is reported, and the rest still comes. The spec's other kinds of event are only counted."""
     for file in (file for path in paths for file in _files(path)):
@@ -38,13 +38,18 @@ def read_events(
                     )
             else:
                 with open_text(file, "surrogateescape") as text:
-                    yield from parse_events(text, str(file), on_problem, without_a_run, is_masked)
+                    yield from parse_events(text, str(file), on_problem, without_a_run, is_masked=is_masked)
         except UserError as error:
             on_problem(str(error))
 
 
 def parse_events(
-    file: TextIO, name: str, on_problem: OnProblem, without_a_run: Counter[str] | None = None, is_masked: bool = False
+    file: TextIO,
+    name: str,
+    on_problem: OnProblem,
+    without_a_run: Counter[str] | None = None,
+    *,
+    is_masked: bool = False,
 ) -> Iterator[RunEvent]:
     window = _Window(file)
     if window.read_more() and window.text.startswith(_COMPRESSED):
@@ -56,7 +61,7 @@ def parse_events(
             if not isinstance(content, dict):
                 raise UserError("not a JSON object")
             if "run" in content or not {"eventTime", "producer"} <= content.keys():
-                yield parse_event(content, is_masked)
+                yield parse_event(content, is_masked=is_masked)
             elif without_a_run is not None:  # Oracle documents only run events
                 without_a_run["JobEvent" if "job" in content else "DatasetEvent"] += 1
         except UserError as error:
@@ -115,12 +120,12 @@ class _Window:
         return None
 
     def _skip_to(self, pattern: re.Pattern[str]) -> bool:
-        while not (found := pattern.search(self.text, self._place)):
+        while not (match := pattern.search(self.text, self._place)):
             self._advance(max(self._place, len(self.text) - 100))  # the rest may be the start of a match
             if not self.read_more():
                 self._advance(len(self.text))
                 return False
-        self._advance(found.start())
+        self._advance(match.start())
         return True
 
     def _advance(self, place: int) -> None:
@@ -134,5 +139,5 @@ def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     # Hadoop leaves _SUCCESS and .crc files beside its output.
-    found = (file for file in path.rglob("*") if file.is_file())
-    return sorted(file for file in found if not any(part[0] in "._" for part in file.relative_to(path).parts))
+    files = (file for file in path.rglob("*") if file.is_file())
+    return sorted(file for file in files if not any(part[0] in "._" for part in file.relative_to(path).parts))

@@ -161,11 +161,11 @@ def _is_overtaken(new: Sequence[Line], earlier: Sequence[Line]) -> bool:
 def _recoveries(lines: Iterable[Line]) -> dict[str, datetime | None]:
     """Return the time of each success's recovery, by run id."""
     recoveries = Recoveries()
-    found = (
+    times = (
         (line.run_id, recoveries.note(f"{line.job_namespace} {line.job_name}", line.type, line.time, line.facts))
         for line in lines
     )
-    return {run_id: at for run_id, at in found if at}
+    return {run_id: at for run_id, at in times if at}
 
 
 def _with_recovery(line: Line, at: datetime | None) -> Line:

@@ -47,9 +47,9 @@ _lock = threading.Lock()  # a sign-in may learn a secret while a profile is bein
 
 def remember(values: Iterable[str | None]) -> None:
     global _known
-    found = [value.strip() for value in values if value]
+    stripped = [value.strip() for value in values if value]
     with _lock:
-        _known = _with(_known, set(found) - _exempt)
+        _known = _with(_known, set(stripped) - _exempt)
 
 
 def exempt(value: str, key: str, environment: Mapping[str, str], *, is_in_names: bool) -> None:

@@ -27,20 +27,20 @@ def marker(table_id: str) -> str:
     return "node_" + hashlib.sha256(table_id.encode(errors="replace")).hexdigest()[:16]
 
 
-def normalised(sql: str, tables: Mapping[tuple[str, str], str], places: Collection[str], has_batches: bool) -> str:
+def normalised(sql: str, tables: Mapping[tuple[str, str], str], places: Collection[str], *, has_batches: bool) -> str:
     """`tables` holds ids by schema and name, and `places` both sides' databases, schemas and targets, in lower case."""
 
-    def name(found: re.Match[str]) -> str:
-        if not found[1]:
-            text = found[0][1:-1]  # a macro may label rows with their table's name
+    def name(match: re.Match[str]) -> str:
+        if not match[1]:
+            text = match[0][1:-1]  # a macro may label rows with their table's name
             parts = _NAME.sub(name, text).split(".")
             return "'" + ".".join("?" if part.lower() in places else part for part in parts) + "'"
-        parts = [part for part in found.groups() if part]
+        parts = [part for part in match.groups() if part]
         plain = [part.strip('"`[]').lower() for part in parts]
         for end in reversed(range(2, len(parts) + 1)):
             if table := tables.get((plain[end - 2], plain[end - 1])):
                 return ".".join([marker(table), *parts[end - 1 :]])
-        return f"own_schema.{parts[-1]}" if plain[-2] in places and len(parts) == 3 else found[0]
+        return f"own_schema.{parts[-1]}" if plain[-2] in places and len(parts) == 3 else match[0]
 
     sql = _NAME.sub(name, sql)
     alias = r"(?: _dbt_et_filter_subq_\w+)"
@@ -62,10 +62,14 @@ def with_old_times(old: str, new: str, old_start: datetime | None, new_start: da
     if not (old_start and new_start) or len(olds) != len(_TIME.findall(new)):
         return new
 
-    def older(found: re.Match[str]) -> str:
+    def older(match: re.Match[str]) -> str:
         was = olds.pop(0)
-        pairs = zip(_readings(was), _readings(found[0]), strict=False)
-        return was if any(_moved_with_run(a, b, old_start, new_start, len(was) <= 10) for a, b in pairs) else found[0]
+        pairs = zip(_readings(was), _readings(match[0]), strict=False)
+        return (
+            was
+            if any(_moved_with_run(a, b, old_start, new_start, is_short=len(was) <= 10) for a, b in pairs)
+            else match[0]
+        )
 
     return _TIME.sub(older, new)
 
@@ -79,7 +83,7 @@ def _readings(literal: str) -> Iterator[datetime]:
         yield datetime.strptime(digits.ljust(14, "0"), "%Y%m%d%H%M%S").replace(tzinfo=timezone.utc)
 
 
-def _moved_with_run(old: datetime, new: datetime, old_start: datetime, new_start: datetime, is_short: bool) -> bool:
+def _moved_with_run(old: datetime, new: datetime, old_start: datetime, new_start: datetime, *, is_short: bool) -> bool:
     if is_short and old.time() == new.time() == time():
         is_today = all(abs((at.date() - start.date()).days) <= 1 for at, start in ((old, old_start), (new, new_start)))
         return is_today or new.date() - old.date() == new_start.date() - old_start.date()  # "today" is in any time zone

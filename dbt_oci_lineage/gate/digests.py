@@ -52,7 +52,7 @@ class _Scope:
 
 
 class Digester:
-    def __init__(self, known: Mapping[str, Sequence[str]], keeps: Keeps = keep_all, has_casts: bool = True) -> None:
+    def __init__(self, known: Mapping[str, Sequence[str]], keeps: Keeps = keep_all, *, has_casts: bool = True) -> None:
         """`known` holds tables' columns. A table goes by its schema if that is a key there."""
         self.named: set[str] = set()  # the digests of all that the SQL refers to by name, used or not
         self.missing: set[tuple[frozenset[str], str]] = set()  # names that no source has, with the tables behind those
@@ -206,9 +206,9 @@ class Digester:
             return repr(node)
         if isinstance(node, exp.Column) and not node.is_star:
             self._check(node, scope)
-            found = _column(node, scope)
-            self.named.add(found.partition(" ")[0])  # without a struct's fields
-            return found
+            column = _column(node, scope)
+            self.named.add(column.partition(" ")[0])  # without a struct's fields
+            return column
         if isinstance(node, exp.Query | exp.Table) and not isinstance(node.this, exp.Func):
             shape = self.shape(node.unnest(), scope)
             if isinstance(node.parent, exp.Exists):
@@ -270,8 +270,8 @@ def _column(column: exp.Column, scope: _Scope | None) -> str:
             if shape := next((shape for alias, shape in scope.sources if alias == parts[place - 1]), None):
                 return _field(shape.guess(parts[place]), parts[place + 1 :])
         listed = (*(shape.find(parts[0]) for _, shape in scope.sources), scope.aliases.get(parts[0]))
-        if found := next(filter(None, listed), None):
-            return _field(found, parts[1:])
+        if digested := next(filter(None, listed), None):
+            return _field(digested, parts[1:])
         unlisted = unlisted or [other for _, shape in scope.sources for other in shape.others]
         scope = scope.outer
     return _field(digest(*unlisted, parts[0]), parts[1:])

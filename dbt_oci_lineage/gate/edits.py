@@ -148,8 +148,8 @@ class Edits:
             for each in (*self._manifest.ancestors(node), node)
             for relation in filter(None, (each.relation, each.deferred))
         }
-        before = code.without_run_ids(code.normalised(was.sql, old, places, False), was.invocation_id)
-        after = code.without_run_ids(code.normalised(sql, new, places, False), was.invocation_id and run.id)
+        before = code.without_run_ids(code.normalised(was.sql, old, places, has_batches=False), was.invocation_id)
+        after = code.without_run_ids(code.normalised(sql, new, places, has_batches=False), was.invocation_id and run.id)
         return before == (code.with_old_times(before, after, was.started_at, run.started_at) if was.checksum else after)
 
     @cached_property

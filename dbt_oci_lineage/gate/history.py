@@ -91,9 +91,9 @@ class _Replay:
         differing = self.differences(shapes)
         for project in dict.fromkeys(line.facts.project for line in lines) if differing else ():
             own = [line for line in lines if line.facts.project == project]
-            if found := list(self._changes(project, {k: s for k, s in differing.items() if _project(s) == project})):
+            if changes := list(self._changes(project, {k: s for k, s in differing.items() if _project(s) == project})):
                 commit = next(filter(None, map(_commit, own)), None)
-                self.changes += [PastChange(at, project, commit, each) for each in found]
+                self.changes += [PastChange(at, project, commit, each) for each in changes]
         return shapes
 
     def _changes(self, project: str | None, differing: Mapping[Key, Shape]) -> Iterator[Found]:

@@ -67,7 +67,7 @@ class Model:
     def sql(self) -> str:
         tables = dict(self.synonyms) | {place_of(table): table.id for table in (*self.parents, self.table)}
         has_batches = self.definition.incremental.get("strategy") == "microbatch"
-        sql = code.normalised(self.definition.sql or "", tables, self.places, has_batches)
+        sql = code.normalised(self.definition.sql or "", tables, self.places, has_batches=has_batches)
         return code.without_run_ids(sql, self.definition.invocation_id)
 
     @cached_property
@@ -146,13 +146,13 @@ def difference(old: Model, new: Model, incremental_words: frozenset[str]) -> Dif
     if before.python and after.python:
         return Difference(rows=_python(before.python) != _python(after.python))
     if before.sql and after.sql:
-        return _of_sql(old, new, incremental_words, is_same_file)
+        return _of_sql(old, new, incremental_words, is_same_file=is_same_file)
     if before.checksum and after.checksum:
         return Difference(rows=not is_same_file)
     return Difference(is_known=False)
 
 
-def _of_sql(old: Model, new: Model, incremental_words: frozenset[str], is_same_file: bool) -> Difference:
+def _of_sql(old: Model, new: Model, incremental_words: frozenset[str], *, is_same_file: bool) -> Difference:
     new_sql = new.sql
     if is_same_file:
         new_sql = code.with_old_times(old.sql, new.sql, old.definition.started_at, new.definition.started_at)
@@ -162,11 +162,11 @@ def _of_sql(old: Model, new: Model, incremental_words: frozenset[str], is_same_f
     if old_tree and new_tree:
         trees = old_tree, new_tree
         own, is_incremental = code.marker(new.table.id), new.table.kind == "incremental"
-        keeps = _ordinary(trees, own, incremental_words, is_same_file) if is_incremental else keep_all
-        if found := _of_trees(trees, old, new, keeps):
+        keeps = _ordinary(trees, own, incremental_words, is_same_file=is_same_file) if is_incremental else keep_all
+        if compared := _of_trees(trees, old, new, keeps):
             # One side was built afresh, and the other reads its own table in more than a condition.
             is_other_branch = is_incremental and is_same_file and (own in old.sql) != (own in new_sql)
-            return Difference() if found.rows and is_other_branch else found
+            return Difference() if compared.rows and is_other_branch else compared
     old_words = [_words(statement) for statement in old.statements(old.sql)]
     new_words = [_words(statement) for statement in new.statements(new_sql)]
     return Difference(rows=old_words != new_words)
@@ -179,15 +179,14 @@ def _of_trees(trees: Sequence[exp.Expr], old: Model, new: Model, keeps: Keeps) -
         known[key] = list(dict.fromkeys([*known.get(key, ()), *names]))
     in_both = {c.name.lower() for c in old.table.columns} & {c.name.lower() for c in new.table.columns}
 
-    def compared(has_casts: bool) -> Difference | None:
-        before, after = (_shape(Digester(known, keeps, has_casts), tree) for tree in trees)
+    def compared(*, has_casts: bool) -> Difference | None:
+        before, after = (_shape(Digester(known, keeps, has_casts=has_casts), tree) for tree in trees)
         if not (before and after):
             return None
         columns = frozenset(name for name in in_both if before.guess(name) != after.guess(name))
         return Difference(columns, rows=before.rows != after.rows)
 
-    whole, without_casts = compared(has_casts=True), compared(has_casts=False)
-    if not (whole and without_casts):
+    if not ((whole := compared(has_casts=True)) and (without_casts := compared(has_casts=False))):
         return None
     return Difference(whole.columns, whole.columns - without_casts.columns, whole.rows)
 
@@ -200,7 +199,7 @@ def _shape(digester: Digester, tree: exp.Expr) -> Shape | None:
         return None
 
 
-def _ordinary(trees: Sequence[exp.Expr], own: str, words: frozenset[str], is_same_file: bool) -> Keeps:
+def _ordinary(trees: Sequence[exp.Expr], own: str, words: frozenset[str], *, is_same_file: bool) -> Keeps:
     """Leave out the conditions that an incremental model has only when its table already exists."""
     old, new = ({c for where in tree.find_all(exp.Where) for c in conditions(where)} for tree in trees)
     ctes = (cte for tree in trees for cte in tree.find_all(exp.CTE))

@@ -290,9 +290,9 @@ def _tables_named(model: Model) -> set[str]:
 
 def _pairs(reading: Reading) -> set[tuple[int, str | None, str | None]]:
     """Find the columns of each union that meet none, or meet another though their namesake is there."""
-    found = set()
+    pairs = set()
     for place, (lefts, rights) in enumerate(reading.unions):
         for left, right in zip_longest(lefts, rights):
             if left != right and (not (left and right) or left in rights or right in lefts):
-                found.add((place, left, right))
-    return found
+                pairs.add((place, left, right))
+    return pairs

@@ -25,19 +25,19 @@ class CheckReader:
     def note(self, event: RunEvent, run: Facets) -> None:
         node = event.facts.node or ""
         if event.is_ours and event.facts.is_check:
-            found = _listed(run, event.job.name, event.event_type is EventType.FAIL)
+            checks = _listed(run, event.job.name, has_failed=event.event_type is EventType.FAIL)
             owners = list(map(self._id_of, event.inputs if node.startswith("test.") else event.inputs[:1]))
-            found = {key: replace(check, is_shared=len(owners) > 1) for key, check in found.items()}
+            checks = {key: replace(check, is_shared=len(owners) > 1) for key, check in checks.items()}
             if run.own.tested_node:
-                owners, found = [run.own.tested_node], {k: replace(c, is_shared=False) for k, c in found.items()}
+                owners, checks = [run.own.tested_node], {k: replace(c, is_shared=False) for k, c in checks.items()}
             elif node.startswith("unit_test."):  # of release 0.1.0
                 owners = [".".join(["model", *node.split(".")[1:3]])]
-            for owner in owners if found else ():
+            for owner in owners if checks else ():
                 self._checks[owner].pop((name_of(event.job.name), None), None)
-                self._add(owner, found, event)
+                self._add(owner, checks, event)
         for dataset in event.inputs:
             if assertions := typed(dataset.input_facets).data_quality_assertions.assertions:
-                self._add(self._id_of(dataset), _asserted(assertions, run, event.is_ours), event)
+                self._add(self._id_of(dataset), _asserted(assertions, run, is_dbts=event.is_ours), event)
 
     def note_skipped(self, test: Skipped, project: str, at: datetime) -> None:
         """A skip says nothing of the data, so it does not replace a verdict that the data is wrong."""
@@ -55,12 +55,14 @@ class CheckReader:
             project = projects.get(check.project or "")
             return not (project and check.node) or project.checks is None or check.node in project.checks
 
-        found = self._checks.get(table.id, {}) | self._checks.get(table.node or "", {})
-        return tuple(replace(c, is_outdated=True) if _is_outdated(c, table) else c for c in found.values() if exists(c))
+        checks = self._checks.get(table.id, {}) | self._checks.get(table.node or "", {})
+        return tuple(
+            replace(c, is_outdated=True) if _is_outdated(c, table) else c for c in checks.values() if exists(c)
+        )
 
-    def _add(self, owner: str, found: Checks, event: RunEvent) -> None:
+    def _add(self, owner: str, checks: Checks, event: RunEvent) -> None:
         nodes = {name_of(unique_id): unique_id for unique_id in event.facts.reported}
-        for key, check in found.items():
+        for key, check in checks.items():
             self._checks[owner][key] = replace(
                 check, node=nodes.get(key[0]), project=event.facts.project, at=event.event_time
             )
@@ -82,29 +84,29 @@ def name_of(unique_id: str) -> str:
     return names[0] if kind == "test" else names[-1]
 
 
-def _asserted(assertions: list[Test], run: Facets, is_dbts: bool) -> Checks:
+def _asserted(assertions: list[Test], run: Facets, *, is_dbts: bool) -> Checks:
     """Return what a run says of the dataset that it tests."""
-    found: Checks = {}
+    checks: Checks = {}
     for test in assertions:
         name = test.name or test.assertion or ""
-        check = _check(test.assertion or name, name, test, bool(test.success), run)
-        found[name, None if is_dbts else test.column] = check
-    return found
+        check = _check(test.assertion or name, name, test, run, has_passed=bool(test.success))
+        checks[name, None if is_dbts else test.column] = check
+    return checks
 
 
-def _listed(run: Facets, job_name: str, has_failed: bool) -> Checks:
+def _listed(run: Facets, job_name: str, *, has_failed: bool) -> Checks:
     """Return a run's own list of tests, which includes those on no single dataset, and those whose query failed."""
-    found: Checks = {}
+    checks: Checks = {}
     for test in run.test.tests or ():
         name = name_of(test.name or job_name)
-        found[name, None] = _check(name, name, test, test.status == "pass", run)
+        checks[name, None] = _check(name, name, test, run, has_passed=test.status == "pass")
     broken = [name_of(test.name or job_name) for test in run.own.broken_tests or ()]
-    if has_failed and not broken and all(check.status is not Verdict.FAIL for check in found.values()):
+    if has_failed and not broken and all(check.status is not Verdict.FAIL for check in checks.values()):
         broken = [name_of(job_name)]  # older events do not say which
-    return found | {(name, None): Check(name, Verdict.ERROR, reason=_message(name, run)) for name in broken}
+    return checks | {(name, None): Check(name, Verdict.ERROR, reason=_message(name, run)) for name in broken}
 
 
-def _check(kind: str, name: str, test: Test, has_passed: bool, run: Facets) -> Check:
+def _check(kind: str, name: str, test: Test, run: Facets, *, has_passed: bool) -> Check:
     own_name = None if name == kind else name
     if has_passed:
         return Check(kind, Verdict.PASS, test.column, own_name)

@@ -16,7 +16,9 @@ def mermaid(graph: Graph) -> str:
     ids = {id: f"t{place}" for place, id in enumerate(graph.tables)}
     lines = []
     for id, table in graph.tables.items():
-        words, style = _mark(graph.troubles.get(id), any(check.status is Verdict.WARN for check in table.checks))
+        words, style = _mark(
+            graph.troubles.get(id), has_warning=any(check.status is Verdict.WARN for check in table.checks)
+        )
         if is_built(table.node) and not (words or table.built_at):
             words = "<br>no recorded build"
         lines.append(f'{ids[id]}["{_escaped(table.label)}{words}"]{style}')
@@ -39,7 +41,7 @@ def mermaid_warning(chart: str) -> str | None:
     )
 
 
-def _mark(trouble: Trouble | None, has_warning: bool) -> tuple[str, str]:
+def _mark(trouble: Trouble | None, *, has_warning: bool) -> tuple[str, str]:
     """Return words as well as a style, since a colour alone says nothing to some readers."""
     if not trouble:
         return ("<br>test warned", ":::warned") if has_warning else ("", "")
@@ -53,4 +55,4 @@ def _mark(trouble: Trouble | None, has_warning: bool) -> tuple[str, str]:
 
 
 def _escaped(label: str) -> str:
-    return re.sub(r"[^\w .-]", lambda found: f"#{ord(found[0])};", label)
+    return re.sub(r"[^\w .-]", lambda match: f"#{ord(match[0])};", label)

@@ -164,10 +164,10 @@ class Project:
     def upstream(self, unique_id: str | None) -> set[str]:
         """Its parents, and theirs for as long as they are ephemeral."""
         node = self.nodes.get(unique_id or "")
-        found = closure(
+        above = closure(
             node.parents if node else (), lambda id: self.nodes[id].parents if self.is_ephemeral(id) else ()
         )
-        return found & self.nodes.keys()
+        return above & self.nodes.keys()
 
     def is_ephemeral(self, unique_id: str) -> bool:
         return unique_id in self.nodes and self.nodes[unique_id].materialized == "ephemeral"
@@ -189,7 +189,9 @@ class Project:
 
     @cached_property
     def _by_source(self) -> set[str | None]:
-        return {e.unique_id for node, found in self.exposures.items() if node.startswith("source.") for e in found}
+        return {
+            e.unique_id for node, exposures in self.exposures.items() if node.startswith("source.") for e in exposures
+        }
 
 
 def is_built(unique_id: str | None) -> bool:
@@ -276,20 +278,20 @@ class Graph:
 
     @cached_property
     def children(self) -> Mapping[str, list[str]]:
-        found = defaultdict(list)
+        children = defaultdict(list)
         for table in sorted(self.tables.values(), key=lambda table: table.label):
             for parent in table.parents:
-                found[parent].append(table.id)
-        return found
+                children[parent].append(table.id)
+        return children
 
     @cached_property
     def readers(self) -> Mapping[str, tuple[Exposure, list[str]]]:
         """Each exposure and metric by its key, with the ids of the tables that it reads."""
-        found: dict[str, tuple[Exposure, list[str]]] = {}
+        readers: dict[str, tuple[Exposure, list[str]]] = {}
         for table in self.tables.values():
             for reader in {reader.key: reader for reader in table.exposures}.values():
-                found.setdefault(reader.key, (reader, []))[1].append(table.id)
-        return found
+                readers.setdefault(reader.key, (reader, []))[1].append(table.id)
+        return readers
 
     def project(self, name: str | None) -> Project | None:
         return next((each for each in self.projects if each.name == name), None)
@@ -301,14 +303,14 @@ class Graph:
         return next((p.exposure_owners[reader.key] for p in self.projects if reader.key in p.exposure_owners), ())
 
     def only(self, kept: set[str]) -> "Graph":
-        def cut(found: Table) -> Table:
+        def cut(table: Table) -> Table:
             return replace(
-                found,
-                has_other_parents=not kept.issuperset(found.parents),
-                has_other_children=not kept.issuperset(self.children[found.id]),
+                table,
+                has_other_parents=not kept.issuperset(table.parents),
+                has_other_children=not kept.issuperset(self.children[table.id]),
             )
 
-        return self.with_tables({id: cut(found) for id, found in self.tables.items() if id in kept})
+        return self.with_tables({id: cut(table) for id, table in self.tables.items() if id in kept})
 
     def with_older_rows(self) -> "Graph":
         """Add the origins of earlier builds, for asking where values are and not what SQL would break."""

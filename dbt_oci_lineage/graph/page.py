@@ -46,8 +46,8 @@ def html(graph: Graph, expressions_of: Callable[[Table, str], Sequence[tuple[str
 
 
 def _numbered(table: Table, numbers: dict[str, str]) -> Table:
-    def edges(found: tuple[Edge, ...]) -> tuple[Edge, ...]:
-        return tuple(replace(edge, table=numbers.get(edge.table, "")) for edge in found)
+    def edges(given: tuple[Edge, ...]) -> tuple[Edge, ...]:
+        return tuple(replace(edge, table=numbers.get(edge.table, "")) for edge in given)
 
     return replace(
         table,

@@ -157,7 +157,9 @@ class _Reader:
             more = {name.lower(): Column(name) for name in names if name.lower() not in known}
             self._tables[id] = replace(self._tables[id], columns=(*self._tables[id].columns, *more.values()))
         spellings = {id: {column.name for column in table.columns} for id, table in self._tables.items()}
-        tables = {id: self._whole(table, spellings, bool(lineages)) for id, table in self._tables.items()}
+        tables = {
+            id: self._whole(table, spellings, has_any_lineage=bool(lineages)) for id, table in self._tables.items()
+        }
         projects = tuple(self._projects.values())
         for project in projects:
             tables = with_every_node(tables, project, self._skips)
@@ -207,7 +209,15 @@ class _Reader:
         )
 
     def _write(
-        self, id: str, dataset: Dataset, facets: Facets, event: RunEvent, job: Facets, run: Facets, is_own_table: bool
+        self,
+        id: str,
+        dataset: Dataset,
+        facets: Facets,
+        event: RunEvent,
+        job: Facets,
+        run: Facets,
+        *,
+        is_own_table: bool,
     ) -> None:
         status = _STATUSES.get(event.event_type, Status.RUNNING)
         node = event.facts.node if event.facts.builds else None
@@ -279,7 +289,7 @@ class _Reader:
                     origins.older.setdefault(name, []).append(edge(origin, older))
         return origins
 
-    def _whole(self, table: Table, spellings: dict[str, set[str]], has_any_lineage: bool) -> Table:
+    def _whole(self, table: Table, spellings: dict[str, set[str]], *, has_any_lineage: bool) -> Table:
         """Return the table with the edges of every job that writes it.
 
         Its status and code are a failed job's, or else its build's.
@@ -324,16 +334,16 @@ def _strongest(origin: InputField) -> Transformation:
 
 
 def _by_node(readers: Iterable[Reader]) -> dict[str, tuple[Exposure, ...]]:
-    found: dict[str, tuple[Exposure, ...]] = defaultdict(tuple)
+    by_node: dict[str, tuple[Exposure, ...]] = defaultdict(tuple)
     for reader in readers:
-        found[reader.node] += (as_exposure(reader),)
-    return dict(found)
+        by_node[reader.node] += (as_exposure(reader),)
+    return dict(by_node)
 
 
 def _started_at(event: RunEvent) -> datetime:
     """Our run ids are UUIDv7s, which begin with the time at which dbt started."""
-    if found := re.match(r"([0-9a-f]{8})-([0-9a-f]{4})-7", event.run.run_id):
-        return datetime.fromtimestamp(int(found[1] + found[2], 16) / 1000, timezone.utc)
+    if match := re.match(r"([0-9a-f]{8})-([0-9a-f]{4})-7", event.run.run_id):
+        return datetime.fromtimestamp(int(match[1] + match[2], 16) / 1000, timezone.utc)
     return event.event_time
 
 

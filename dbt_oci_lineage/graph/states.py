@@ -44,10 +44,10 @@ class _Judge:
         self._places |= {table.node: table for table in graph.tables.values() if table.node}
 
     def troubles(self) -> dict[str, Trouble]:
-        found = {id: self._of_table(self._graph.tables[id]) for id in self._graph.parents_first()}
+        troubles = {id: self._of_table(self._graph.tables[id]) for id in self._graph.parents_first()}
         for key, (_, tables) in self._graph.readers.items():
-            found[key] = self._from_above(tables)
-        return {key: trouble for key, trouble in found.items() if trouble}
+            troubles[key] = self._from_above(tables)
+        return {key: trouble for key, trouble in troubles.items() if trouble}
 
     def _of_table(self, table: Table) -> Trouble | None:
         fixes = [self._last_fixed[id] for id in table.parents if id in self._last_fixed]

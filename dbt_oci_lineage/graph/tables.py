@@ -103,7 +103,9 @@ def _of_node(table: Table, node: str, facets: Facets) -> Table:
     return replace(table, kind=kind, tags=(), owners=(), exposures=tuple(others))
 
 
-def _joined(old: Iterable[Column], new: list[Column], is_all: bool, is_whole: bool, adds: bool) -> tuple[Column, ...]:
+def _joined(
+    old: Iterable[Column], new: list[Column], *, is_all: bool, is_whole: bool, adds: bool
+) -> tuple[Column, ...]:
     """`is_whole`: the new list has every column. `is_all`: and all that is said of them."""
     if is_all:
         return tuple(new)

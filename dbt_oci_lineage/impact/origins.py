@@ -8,23 +8,23 @@ from dbt_oci_lineage.impact.reach import UNKNOWN, Impact, Step, Use
 from dbt_oci_lineage.impact.subject import Subject
 
 
-def origins_of(found: Subject, with_expressions: bool) -> Impact:
-    if found.column:
+def origins_of(asked: Subject, *, with_expressions: bool) -> Impact:
+    if asked.column:
         return _of_column(
-            found.graph, found.table, found.column, Expressions(found.graph) if with_expressions else None
+            asked.graph, asked.table, asked.column, Expressions(asked.graph) if with_expressions else None
         )
-    tables = found.graph.tables
-    above = found.tables_above()
+    tables = asked.graph.tables
+    above = asked.tables_above()
     read: dict[str, set[str]] = defaultdict(set)
     untraced: set[str] = set()
-    for table in (found.table, *above):
+    for table in (asked.table, *above):
         for edge in (*table.influences, *(edge for column in table.columns for edge in column.origins)):
             read[edge.table].add(edge.column)
         if not table.has_column_lineage:
             untraced.update(table.parents)
-    uses = [_use(table, read[table.id], table.id in untraced) for table in above]
-    steps = [Step(table, None, tuple(tables[id].label for id in table.parents)) for table in (found.table, *above)]
-    return Impact(found.table, None, upstream=tuple(uses), steps=tuple(steps))
+    uses = [_use(table, read[table.id], is_unknown=table.id in untraced) for table in above]
+    steps = [Step(table, None, tuple(tables[id].label for id in table.parents)) for table in (asked.table, *above)]
+    return Impact(asked.table, None, upstream=tuple(uses), steps=tuple(steps))
 
 
 def _of_column(graph: Graph, start: Table, column: str, expressions: Expressions | None) -> Impact:
@@ -41,14 +41,14 @@ def _of_column(graph: Graph, start: Table, column: str, expressions: Expressions
         }
         if name is None or not (table.has_column_lineage or edges):
             origins = {(id, None): f"{graph.tables[id].label} (perhaps any column)" for id in table.parents}
-        found = expressions.of(table, name) if expressions and name else ()
-        steps.append(Step(table, name, tuple(origins.values()), found))
+        making = expressions.of(table, name) if expressions and name else ()
+        steps.append(Step(table, name, tuple(origins.values()), making))
         pending += [origin for origin in origins if origin not in seen]
         seen |= dict.fromkeys(origins)
     names: dict[str, set[str | None]] = defaultdict(set)
     for id, name in list(seen)[1:]:
         names[id].add(name)
-    uses = [_use(graph.tables[id], set(filter(None, held)), None in held) for id, held in names.items()]
+    uses = [_use(graph.tables[id], set(filter(None, held)), is_unknown=None in held) for id, held in names.items()]
     return Impact(start, column, upstream=tuple(uses), steps=tuple(steps))
 
 
@@ -57,6 +57,6 @@ def _described(graph: Graph, edge: Edge) -> str:
     return name if edge.is_direct else f"{name} (in a condition)"
 
 
-def _use(table: Table, names: set[str], is_unknown: bool) -> Use:
+def _use(table: Table, names: set[str], *, is_unknown: bool) -> Use:
     columns = tuple(column.name for column in table.columns if column.name in names)
     return Use(table, columns, UNKNOWN if is_unknown else None)

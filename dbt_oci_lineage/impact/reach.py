@@ -102,7 +102,7 @@ def split(readers: Collection[Exposure]) -> tuple[tuple[Exposure, ...], tuple[Ex
 
 
 def of_name(graph: Graph, name: str) -> Impact:
-    found = subject(graph, name)
-    if found.reader:
-        return Impact(found.table, None, upstream=tuple(Use(table, (), None) for table in found.tables_above()))
-    return reach(found.graph, found.table, found.column)
+    asked = subject(graph, name)
+    if asked.reader:
+        return Impact(asked.table, None, upstream=tuple(Use(table, (), None) for table in asked.tables_above()))
+    return reach(asked.graph, asked.table, asked.column)

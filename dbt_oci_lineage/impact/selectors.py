@@ -20,19 +20,19 @@ def plain_name(graph: Graph, given: str) -> str:
     nodes = {id: node for project in graph.projects for id, node in project.nodes.items()}
     if method == "source":
         table, _, column = value.rpartition(".")
-        found = _sources(nodes, value) or [f"{id}.{column}" for id in _sources(nodes, table) if "." in table]
-        found = [_through_source(graph, nodes, each) for each in found]
+        selected = _sources(nodes, value) or [f"{id}.{column}" for id in _sources(nodes, table) if "." in table]
+        selected = [_through_source(graph, nodes, each) for each in selected]
     elif method in ("path", "file") or (not method and ("/" in value or value.endswith((".sql", ".py", ".csv")))):
-        found = [id for id, node in nodes.items() if not node.relation and _is_in(node.file, value)]
+        selected = [id for id, node in nodes.items() if not node.relation and _is_in(node.file, value)]
     elif method in ("fqn", "model") or (not method and not graph.has_table_called(name)):
-        found = [id for id, node in nodes.items() if not node.relation and value in _qualified_names(node)]
+        selected = [id for id, node in nodes.items() if not node.relation and value in _qualified_names(node)]
     else:
         return name
-    if len(found) > 1:
-        raise UserError(f"{given!r} selects several nodes. Give one of them:\n  " + "\n  ".join(sorted(found)))
+    if len(selected) > 1:
+        raise UserError(f"{given!r} selects several nodes. Give one of them:\n  " + "\n  ".join(sorted(selected)))
     if method in ("source", "fqn", "model"):
-        return found[0] if found else value
-    return found[0] if found else name
+        return selected[0] if selected else value
+    return selected[0] if selected else name
 
 
 def selector(graph: Graph, project: str, unique_id: str) -> str:
@@ -51,12 +51,12 @@ def selector(graph: Graph, project: str, unique_id: str) -> str:
 
 def _sources(nodes: Mapping[str, Node], value: str) -> list[str]:
     """Find sources by `source`, `source.table` or `package.source.table`."""
-    found = []
+    selected = []
     for id in (id for id in nodes if id.startswith("source.")):
         _, package, source, table = f"{id}..".split(".")[:4]
         if value.removesuffix(".*") in (source, f"{source}.{table}", f"{package}.{source}.{table}"):
-            found.append(id)
-    return found
+            selected.append(id)
+    return selected
 
 
 def _through_source(graph: Graph, nodes: dict[str, Node], name: str) -> str:

@@ -19,15 +19,15 @@ class Subject(Struct, frozen=True):
 
     def tables_above(self) -> list[Table]:
         """Return the tables upstream, nearest first."""
-        found: dict[str, Table] = {}
+        above: dict[str, Table] = {}
         pending = deque([self.table])
         while pending:
             parents = map(self.graph.tables.__getitem__, pending.popleft().parents)
             for parent in sorted(parents, key=lambda table: table.label):
-                if parent.id not in found and parent.id != self.table.id:
-                    found[parent.id] = parent
+                if parent.id not in above and parent.id != self.table.id:
+                    above[parent.id] = parent
                     pending.append(parent)
-        return list(found.values())
+        return list(above.values())
 
     def ids_above(self) -> set[str]:
         """Return the ids upstream, with its own if it is a table."""
@@ -36,8 +36,8 @@ class Subject(Struct, frozen=True):
 
 def subject(graph: Graph, given: str) -> Subject:
     name = plain_name(graph, given)
-    if not graph.has_table_called(name) and (found := _ephemeral(graph, name) or _reader(graph, name)):
-        return found
+    if not graph.has_table_called(name) and (asked := _ephemeral(graph, name) or _reader(graph, name)):
+        return asked
     return _table_or_column(graph, name)
 
 

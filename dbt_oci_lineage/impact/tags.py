@@ -51,15 +51,15 @@ def spread(graph: Graph, tag: str) -> Spread:
     tagged, lost = tagged_in(graph, tag), tuple(lost_columns(graph, tag))
     if not (tagged or lost):
         raise unknown_tag(graph, tag)
-    found = followed(graph, tagged)
-    holders = [Holder(graph.tables[id], name, how) for id, columns in found.items() for name, how in columns.items()]
+    held = followed(graph, tagged)
+    holders = [Holder(graph.tables[id], name, how) for id, columns in held.items() for name, how in columns.items()]
     readers = {
         reader.unique_id or reader: reader
         for holder in holders
         for reader in holder.table.exposures
         if reader.columns is None or holder.column is None or holder.column.lower() in reader.columns
     }
-    return Spread(tag, tuple(holders), *split(readers.values()), lost, tuple(_same_values(graph, tagged, found)))
+    return Spread(tag, tuple(holders), *split(readers.values()), lost, tuple(_same_values(graph, tagged, held)))
 
 
 def lost_columns(graph: Graph, tag: str) -> Iterator[tuple[Table, str]]:
@@ -94,15 +94,15 @@ def _same_values(graph: Graph, tagged: Held, held: Held) -> Iterator[tuple[Table
 
 
 def followed(graph: Graph, tagged: Held) -> Held:
-    found, pending = dict(tagged), deque(tagged)
+    holding, pending = dict(tagged), deque(tagged)
     while pending:
         id = pending.popleft()
         for child in map(graph.tables.__getitem__, (id, *graph.children[id])):  # a table may read itself
-            held = found.get(child.id, {})
-            if stronger := {name: how for name, how in reached(child, found).items() if how > held.get(name, 0)}:
-                found[child.id] = held | stronger
+            held = holding.get(child.id, {})
+            if stronger := {name: how for name, how in reached(child, holding).items() if how > held.get(name, 0)}:
+                holding[child.id] = held | stronger
                 pending.append(child.id)
-    return found
+    return holding
 
 
 def tagged_in(graph: Graph, tag: str) -> Held:
@@ -132,9 +132,9 @@ def _tagged(table: Table, tag: str) -> dict[str | None, How]:
     return {column.name: How.TAGGED for column in table.columns if has_tag(column.tags, tag)}
 
 
-def reached(table: Table, found: Held) -> dict[str | None, How]:
+def reached(table: Table, holding: Held) -> dict[str | None, How]:
     def through(edge: Edge) -> int:
-        held = found.get(edge.table, {})
+        held = holding.get(edge.table, {})
         step = How.VALUE if edge.is_direct else How.CONDITION
         if edge.is_masked:
             step = How.MASKED
@@ -142,6 +142,6 @@ def reached(table: Table, found: Held) -> dict[str | None, How]:
 
     strengths: dict[str | None, int] = {c.name: max(map(through, c.origins), default=0) for c in table.columns}
     if not table.has_column_lineage:
-        above = (how for parent in table.parents for how in found.get(parent, {}).values())
+        above = (how for parent in table.parents for how in holding.get(parent, {}).values())
         strengths[None] = min(How.UNKNOWN, max(above, default=0))
     return {name: How(strength) for name, strength in strengths.items() if strength}

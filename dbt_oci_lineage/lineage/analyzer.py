@@ -96,19 +96,19 @@ class ModelAnalyzer:
     def written(self, node: Node, result: NodeResult, columns_of: ColumnsOf) -> tuple[list[Model], Analysis]:
         """Return what the result's statements wrote, and the analysis of them all."""
         request = self._of_statements(node, result)
-        (found,) = self._pool.analyse([request])
-        names = (name for write in found.writes for name in (write.table, *write.analysis.tables))
+        (analysed,) = self._pool.analyse([request])
+        names = (name for write in analysed.writes for name in (write.table, *write.analysis.tables))
         told = _with_columns(request, {name: self.namer.named(name) for name in names}, columns_of)
         if told.known:
-            (found,) = self._pool.analyse([told])
+            (analysed,) = self._pool.analyse([told])
         models = []
-        for write in found.writes:
+        for write in analysed.writes:
             named = tuple(map(self.namer.named, write.analysis.tables))
             own = replace(result, code=";\n".join(result.statements[place].strip("; \n") for place in write.statements))
             models.append(
                 Model(node, own, self.namer.named(write.table), tuple(dict.fromkeys(named)), write.analysis, named)
             )
-        return sorted(models, key=lambda model: model.table.name), found
+        return sorted(models, key=lambda model: model.table.name), analysed
 
     def renames(self, run: JobRun) -> tuple[Rename, ...]:
         return self._pool.analyse([self._of_statements(run.job.node, run.results[0])])[0].renames
@@ -170,8 +170,8 @@ class ModelAnalyzer:
     def _rendered(self, node: Node, call: re.Match[str]) -> str:
         names = "." + ".".join(re.findall(r"""['"]([^'"]+)['"]""", call[0]))
         parents = (parent for parent in self._manifest.ancestors(node) if parent.unique_id.endswith(names))
-        found = node if call[1] == "this" else next(parents, None)
-        return (found and found.relation.rendered) or call[0]
+        named = node if call[1] == "this" else next(parents, None)
+        return (named and named.relation.rendered) or call[0]
 
     def _with(self, model: Model, analysis: Analysis) -> Model:
         rules = self.namer.rules
@@ -210,7 +210,7 @@ class ModelAnalyzer:
             return ()
         rules = self.namer.rules
         by_name = {column.name: column for column in query.columns if column.name}
-        rows = TableName("", "", rules.spell("dbt_rows", False))
+        rows = TableName("", "", rules.spell("dbt_rows", is_quoted=False))
         request = AnalysisRequest(
             f"select {', '.join(given)}\nfrom {rows.name}", rules, known=((rows, tuple(by_name)),)
         )
@@ -247,4 +247,4 @@ def snapshot_columns(node: Node, rules: DialectRules) -> dict[str, str]:
     if node.config.get("hard_deletes") == "new_record":
         defaults.append("dbt_is_deleted")
     names = node.config.get("snapshot_meta_column_names") or {}
-    return {default: rules.spell(names.get(default) or default, False) for default in defaults}
+    return {default: rules.spell(names.get(default) or default, is_quoted=False) for default in defaults}

@@ -51,13 +51,13 @@ class BuildTracer(Struct, frozen=True):
     def trace(self, results: Sequence[NodeResult], earlier: Builds) -> Iterator[Build | Untraceable]:
         builds, again = dict(earlier), []
         for batch in in_dependency_order(results, self.manifest):
-            for found in self._isolating(partial(self._first_pass, builds=builds), batch):
-                if isinstance(found, Build):
-                    builds[found.model.node.unique_id] = found
-                if isinstance(found, Build) and self._needs_second_pass(found.model):
-                    again.append(found.model.result)
+            for build in self._isolating(partial(self._first_pass, builds=builds), batch):
+                if isinstance(build, Build):
+                    builds[build.model.node.unique_id] = build
+                if isinstance(build, Build) and self._needs_second_pass(build.model):
+                    again.append(build.model.result)
                 else:
-                    yield found
+                    yield build
         # Analyse these again, now that the columns of the tables which they name are known.
         yield from self._isolating(partial(self._second_pass, builds=builds), again)
 
@@ -89,7 +89,7 @@ class BuildTracer(Struct, frozen=True):
             return work(results)
         except Exception:
             if len(results) > 1:
-                return [found for result in results for found in self._isolating(work, [result])]
+                return [build for result in results for build in self._isolating(work, [result])]
             log.debug("No analysis of %s", results[0].unique_id, exc_info=True)
             failed = Analysis(error="Its analysis failed because of a bug in dbt-oci.")
         try:
@@ -122,7 +122,7 @@ def in_dependency_order(results: Sequence[NodeResult], manifest: Manifest) -> It
     """Yield the results in batches whose members do not depend on each other."""
     by_id = {result.unique_id: result for result in results}
     parents = {uid: {parent.unique_id for parent in manifest.ancestors(manifest.nodes[uid])} for uid in by_id}
-    order = TopologicalSorter({uid: sorted(found & by_id.keys()) for uid, found in parents.items()})
+    order = TopologicalSorter({uid: sorted(ancestors & by_id.keys()) for uid, ancestors in parents.items()})
     order.prepare()
     while ready := order.get_ready():
         for start in range(0, len(ready), _BATCH):

@@ -55,11 +55,11 @@ class JobEvents(Struct, frozen=True):
 
 
 class EventBuilder:
-    def __init__(self, identity: Identity, manifest: Manifest, namer: DatasetNamer, did_run: bool) -> None:
+    def __init__(self, identity: Identity, manifest: Manifest, namer: DatasetNamer, *, did_run: bool) -> None:
         self._identity, self._manifest, self._namer = identity, manifest, namer
         self._invocation = invocation = identity.invocation
         self._checkout = job_facets.find_checkout(invocation.project_dir) if invocation.project_dir else None
-        self._run_facets = of_invocation(invocation, did_run)
+        self._run_facets = of_invocation(invocation, did_run=did_run)
         self._parent = identity.as_parent()
         self._facts = JobFacts(
             project=invocation.project_name,
@@ -132,15 +132,15 @@ class EventBuilder:
         node = run.job.node
         checks = [(self._manifest.nodes[r.unique_id], r) for r in run.results if run.job.kind is not JobType.FUNCTION]
         inputs = self._datasets(tables, columns_of)
-        if node.is_dataset and (found := assertions(checks, columns_of(tables[0]), tables[0].view_columns)):
-            inputs[0] = replace(inputs[0], input_facets={"dataQualityAssertions": found})
+        if node.is_dataset and (verdicts := assertions(checks, columns_of(tables[0]), tables[0].view_columns)):
+            inputs[0] = replace(inputs[0], input_facets={"dataQualityAssertions": verdicts})
         stored = [self._namer.of(test) for test, result in checks if _stored_failures(test, result)]
         results = of_results(run, self._namer.namespace, None) | {"test": executions(checks)}
         tested = node.parents[0] if node.kind is ResourceType.UNIT_TEST and node.parents else node.tested_node
         results[OWN_FACET] = present({"brokenTests": broken_tests(checks) or None, "testedNode": tested})
         return JobEvents(run, self._events(run, inputs, self._datasets(stored, columns_of), results))
 
-    def of_retired(self, job: PublishedJob, is_dropped: bool, at: datetime) -> tuple[RunEvent, RunEvent]:
+    def of_retired(self, job: PublishedJob, at: datetime, *, is_dropped: bool) -> tuple[RunEvent, RunEvent]:
         own = self._run_facets[OWN_FACET] | present({"retires": True, "writes": job.writes})
         run = Run(self._identity.run_id(job.key), self._run_facets | {"parent": self._parent, OWN_FACET: own})
         outputs = [dataset.dropped(*job.node.table)] if is_dropped and job.node.table else []

@@ -50,9 +50,9 @@ class DatasetNamer:
         self.bare_names: set[RelationName] = set()  # so far. Only the database can say which schema they are in
         self.warehouse = warehouse_for(invocation.adapter)
         self.rules = self.warehouse.rules
-        self.default_schema = self.rules.spell(self.warehouse.default_schema(invocation.connection), False)
+        self.default_schema = self.rules.spell(self.warehouse.default_schema(invocation.connection), is_quoted=False)
         database = self.warehouse.default_database(invocation.connection)
-        self.default_database = self.rules.spell(database, self.rules.fold == "lower")
+        self.default_database = self.rules.spell(database, is_quoted=self.rules.fold == "lower")
         self._manifest, self._renames = manifest, settings.rename
         self._may_redirect = manifest.overrides_ref or invocation.defers
         self._external_root = invocation.connection.get("external_root") or "."
@@ -143,13 +143,13 @@ class DatasetNamer:
         nodes = sorted((node for node in self._manifest.nodes.values() if node.is_dataset), key=lambda n: n.unique_id)
         tables = [self._relation(node.relation, node) for node in nodes]
         tables += [self._relation(node.deferred, node, is_deferred=True) for node in nodes if node.deferred]
-        found: dict[TableName, Table] = {}
+        by_key: dict[TableName, Table] = {}
         for table in sorted(tables, key=_is_of_source):
             key = table.stored.key(self.rules)
-            first = found.setdefault(key, table)
+            first = by_key.setdefault(key, table)
             if first is not table and _is_of_source(table):
-                found[key] = replace(first, sources=(*first.sources, *table.nodes))
-        return found
+                by_key[key] = replace(first, sources=(*first.sources, *table.nodes))
+        return by_key
 
     def _shared(self, own: Table) -> Table:
         first = self._by_key.get(own.stored.key(self.rules), own)
@@ -173,11 +173,12 @@ class DatasetNamer:
     def _stored(self, database: str, schema: str, name: str) -> TableName:
         return TableName(database if self.rules.has_databases else "", schema, name)
 
-    def _relation(self, relation: Relation, node: Node, is_deferred: bool = False) -> Table:
+    def _relation(self, relation: Relation, node: Node, *, is_deferred: bool = False) -> Table:
         if node.kind is ResourceType.SOURCE and (path := _FILE_SOURCE.match(relation.rendered or "")):
             return self.file(path[1], node)
         written = [(part or "").strip('"') for part in (relation.database, relation.schema, relation.identifier)]
-        stored = self._stored(*map(self.rules.spell, written, self._quoting(relation, written)))
+        quoted = zip(written, self._quoting(relation, written), strict=True)
+        stored = self._stored(*(self.rules.spell(part, is_quoted=is_quoted) for part, is_quoted in quoted))
         key = stored.key(self.rules)
         real = self._resolved.get(key)
         if not real or real.key(self.rules) == key:

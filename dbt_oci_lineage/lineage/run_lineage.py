@@ -55,7 +55,7 @@ class RunLineage:
         self._collector = JobRunCollector(manifest, context.selected, invocation)
         self.not_run = self._collector.not_run
         self._namer = DatasetNamer(invocation, manifest, context.settings)
-        self._events = EventBuilder(self.identity, manifest, self._namer, self.did_run)
+        self._events = EventBuilder(self.identity, manifest, self._namer, did_run=self.did_run)
         self.earlier = EarlierBuilds()
         self._early_builds: dict[str, Build] = {}
         self._sent_early: set[str] = set()
@@ -107,7 +107,7 @@ class RunLineage:
         """The runs that these results complete."""
         return [run for result in results for run in self._collector.add(result)]
 
-    def early_jobs(self, runs: Sequence[JobRun], are_final: bool) -> Iterator[JobEvents]:
+    def early_jobs(self, runs: Sequence[JobRun], *, are_final: bool) -> Iterator[JobEvents]:
         """Yield jobs while dbt still runs, so with inferred columns."""
         if are_final:
             self._sent_early.update(run.job.name for run in runs)
@@ -156,7 +156,7 @@ class RunLineage:
 
     def _remember(self, columns: WarehouseColumns, schemas: SchemaResolver, builds: Iterable[Build]) -> None:
         built = [build for build in builds if build.model.result.outcome is Outcome.COMPLETE]
-        self._cache.put({b.fingerprint: found for b in built if (found := schemas.reported(b.model.table))})
+        self._cache.put({b.fingerprint: reported for b in built if (reported := schemas.reported(b.model.table))})
         cached = _CachedColumns(list(columns.relations.items()), columns.resolved, columns.views)
         self._cache.put({self.context.invocation.id: cached})
 

@@ -43,14 +43,14 @@ class SchemaResolver:
         return self._has_answered and not (is_listed or table.stored.is_file or table in self._moves)
 
     def _listed(self, table: Table) -> Columns | None:
-        found = self._reported.get(self._key(*table.stored[:3]))
-        if not found or table.stored.is_file:
+        by_name = self._reported.get(self._key(*table.stored[:3]))
+        if not by_name or table.stored.is_file:
             return self._fallback.reported(table) if self._fallback else None
         if self._reported_at and table.node and not table.is_deferred:
             built_at = self._built_at.get(table.node.unique_id)
             if (built_at.timestamp() if built_at else table.node.changed_at) > self._reported_at.timestamp():
                 return None
-        return found.get(table.stored.name) or (next(iter(found.values())) if len(found) == 1 else None)
+        return by_name.get(table.stored.name) or (next(iter(by_name.values())) if len(by_name) == 1 else None)
 
     def declared(self, node: Node) -> Columns | None:
         """Return the columns that a seed's header or an enforced contract declares."""
@@ -73,7 +73,7 @@ class SchemaResolver:
     def _contracted(self, column: DocumentedColumn, aliases: Mapping[str, str]) -> Column:
         written = column.data_type and aliases.get(column.data_type.upper(), column.data_type)
         return Column(
-            self._rules.spell(column.name, bool(column.quote)), written and self._warehouse.type_name(written)
+            self._rules.spell(column.name, is_quoted=bool(column.quote)), written and self._warehouse.type_name(written)
         )
 
     def _type(self, column: OutputColumn, of_inputs: list[Columns | None]) -> str | None:
@@ -96,7 +96,7 @@ class SchemaResolver:
 
     def _stored_name(self, header: str, seed: Node) -> str:
         is_quoted = bool(seed.config.get("quote_columns", self._warehouse.quotes_seed_column(header)))
-        return self._rules.spell(header if is_quoted else header.strip(), is_quoted)
+        return self._rules.spell(header if is_quoted else header.strip(), is_quoted=is_quoted)
 
     def _key(self, database: str, schema: str, name: str) -> tuple[str, ...]:
         """The observer spells names as the warehouse does. In `catalog.json`, some adapters spell them otherwise."""

@@ -35,4 +35,4 @@ class SyncLineage(RunLineage):
                     self._missing[node.unique_id] = None
 
     def retired(self, job: PublishedJob) -> tuple[RunEvent, RunEvent]:
-        return self._events.of_retired(job, job.node.relation in self._dropped, datetime.now(timezone.utc))
+        return self._events.of_retired(job, datetime.now(timezone.utc), is_dropped=job.node.relation in self._dropped)

@@ -113,13 +113,13 @@ class Publication:
 
     def jobs_with_excluded_tables(self, lineage: RunLineage) -> dict[PublishedJob, list[str]]:
         """Find the jobs that the catalog got before their tables were excluded, and has not been sent again."""
-        privacy, found = self.exit.privacy, {}
+        privacy, jobs = self.exit.privacy, {}
         for job in lineage.own_jobs(self.exit.published_jobs()):
             tables = job.node.tables or filter(None, [job.node.table])  # earlier releases stored only that one
             names = [name for namespace, name in tables if privacy.excludes_table(namespace, name)]
             if job.key not in self._resent and (names or privacy.excludes_node(job.node.unique_id)):
-                found[job] = names
-        return found
+                jobs[job] = names
+        return jobs
 
     def _newly_deleted(self, lineage: RunLineage) -> list[str]:
         """Name the published models that the project's previous run had, and this one has not."""

@@ -62,17 +62,17 @@ class RunReport:
     @property
     def warnings(self) -> list[str]:
         """Return the warnings about `exclude` and shared state. They do not make a run fail."""
-        found = [*self.settings.warnings, *(text for receipt in self.receipts for text in receipt.warnings)]
-        found += [
+        warnings = [*self.settings.warnings, *(text for receipt in self.receipts for text in receipt.warnings)]
+        warnings += [
             f"The exclude pattern {pattern!r} matches nothing. Check its spelling."
             for pattern in self.unmatched_patterns
         ]
         if tables := self.still_published:
-            found.append(
+            warnings.append(
                 f"The catalog still holds {count(len(tables), 'excluded table')} from earlier runs: {some(tables)}. "
                 "Run `dbt-oci sync --retire` to remove that lineage."
             )
-        return found
+        return warnings
 
     @property
     def is_delivered(self) -> bool:

@@ -17,7 +17,7 @@ from dbt_oci_lineage.util.threads import Progress
 class SyncPublication(Publication):
     lineage_type = SyncLineage
 
-    def __init__(self, source: Source, progress: Progress, retires: bool) -> None:
+    def __init__(self, source: Source, progress: Progress, *, retires: bool) -> None:
         super().__init__(source, progress)
         self._retires = retires
         self._stale: list[PublishedJob] = []

@@ -49,7 +49,7 @@ class Exclusion:
         """Return the patterns that match nothing, or none before any table is known, as after a parse error."""
         if not self._names or self._excludes_others:
             return ()
-        return tuple(pattern for pattern, found in self._matched.items() if not found)
+        return tuple(pattern for pattern, ids in self._matched.items() if not ids)
 
     def _learn_tables(self, tables: Iterable[TableFacts]) -> None:
         for table in tables:
@@ -121,9 +121,9 @@ class Exclusion:
         return without_mentions(without_datasets(event, self.has_table), self._mentions)
 
     def _match(self, id: str, tags: Sequence[Tag], node: str | None, name: str | None = None) -> None:
-        for pattern, found in self._matched.items():
-            if id not in found and _matches(pattern, tags, node, name):
-                found.add(id)
+        for pattern, ids in self._matched.items():
+            if id not in ids and _matches(pattern, tags, node, name):
+                ids.add(id)
                 self._is_current = False
 
     def _note_flow(self, owner: str, flow: _Flow) -> None:
@@ -141,7 +141,7 @@ class Exclusion:
                 readers[id] += flow.outputs
         unknown = [id for id in self._names if not self._is_built_here(id)] if self._excludes_others else []
         self._excluded = closure(chain(unknown, *self._matched.values()), self._same.__getitem__)
-        followed = [found for pattern, found in self._matched.items() if pattern.has_downstream]
+        followed = [ids for pattern, ids in self._matched.items() if pattern.has_downstream]
         self._excluded |= closure(chain(unknown, *followed), lambda id: [*self._same[id], *readers[id]])
         excluded = [name for id in self._excluded for name in self._names_of(id)]
         others = [name for id in self._names.keys() - self._excluded - self._of_tests for name in self._names_of(id)]

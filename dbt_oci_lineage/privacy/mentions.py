@@ -31,7 +31,7 @@ class Mentions:
 
         A part of a longer name that is allowed, such as my_write_offs, does not count.
         """
-        if not (found := self._all_spans(text)):
+        if not (spans := self._all_spans(text)):
             return []
         lower, covers = text.lower(), []
         for name in (*self._longer_names, *allowed):
@@ -39,7 +39,7 @@ class Mentions:
                 return []
             if name and name in lower:
                 covers += [each.span() for each in re.finditer(re.escape(name), lower)]
-        return [span for span in found if not any(span != c and c[0] <= span[0] and span[1] <= c[1] for c in covers)]
+        return [span for span in spans if not any(span != c and c[0] <= span[0] and span[1] <= c[1] for c in covers)]
 
     def has_full_name(self, text: str) -> bool:
         """Return whether the text has a name with its schema, and not as a part of a longer word."""
@@ -62,7 +62,7 @@ class Mentions:
         return self._found[text]
 
     def _search(self, text: str) -> Iterator[Span]:
-        yield from (found.span() for found in self._globs.finditer(text))
+        yield from (match.span() for match in self._globs.finditer(text))
         words = list(_WORD.finditer(text))
         for first in range(len(words)):
             joined, last = "", first

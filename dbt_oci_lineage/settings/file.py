@@ -26,10 +26,10 @@ class SettingsFile:
 
 def file_in(project_dir: Path) -> Path | None:
     names = FILE_NAME, "dbt_oci.yaml", "dbt-oci.yml", "dbt-oci.yaml"
-    found = [project_dir / name for name in names if (project_dir / name).exists()]
-    if len(found) > 1 or (found and found[0].name not in names[:2]):
-        raise UserError(f"{found[-1]} is not read. Move its settings to {FILE_NAME}, and delete it.")
-    return found[0] if found else None
+    files = [project_dir / name for name in names if (project_dir / name).exists()]
+    if len(files) > 1 or (files and files[0].name not in names[:2]):
+        raise UserError(f"{files[-1]} is not read. Move its settings to {FILE_NAME}, and delete it.")
+    return files[0] if files else None
 
 
 def read_file(path: Path) -> SettingsFile:

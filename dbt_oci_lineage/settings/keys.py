@@ -72,17 +72,17 @@ class Settings:
     send: str = _key(values.one_of("all", "changes"), "all, or changes to send only jobs that differ", "all")
     resend_after: float = _key(values.days, "Days after which an unchanged job is sent again", 7.0)
     exclude: tuple[Pattern, ...] = _key(patterns, "tag:NAME, package:NAME or globs to keep out", (), guards=True)
-    live: bool = _key(values.switch, "Send each node as it finishes", False)
+    live: bool = _key(values.switch, "Send each node as it finishes", default=False)
     timeout: float = _key(values.seconds, "Give up after this many seconds with no event accepted", 30.0)
     concurrency: int = _key(values.concurrency, "The most calls to make at once", 16)
-    strict: bool = _key(values.switch, "Exit 3 if dbt succeeded but some lineage was not delivered", False)
+    strict: bool = _key(values.switch, "Exit 3 if dbt succeeded but some lineage was not delivered", default=False)
     state_dir: Path | None = _key(values.path, "Folder of the outbox and caches")
     shared_state: values.BucketAddress | Path | None = _key(
         values.bucket_or_folder, "oci://BUCKET@NAMESPACE/PREFIX, or a folder that every machine sees", guards=True
     )
     shared_state_endpoint: str | None = _key(values.url, "URL of Object Storage, if not the region's", guards=True)
-    dry_run: bool = _key(values.switch, "Send nothing", False, guards=True)
-    sandbox: bool = _key(values.switch, "Send to a built-in stand-in on this machine", False, guards=True)
+    dry_run: bool = _key(values.switch, "Send nothing", default=False, guards=True)
+    sandbox: bool = _key(values.switch, "Send to a built-in stand-in on this machine", default=False, guards=True)
     dbt: Path | None = _key(values.path, "The dbt executable")
 
     target: str | None = None  # None: no setting depends on it

@@ -40,8 +40,8 @@ def patterns(value: object) -> tuple[Pattern, ...]:
 def _pattern(written: str) -> Pattern:
     bare = written.removesuffix("+")
     kind, name, value = "", bare.replace('"', ""), None
-    if found := _KIND.fullmatch(bare):
-        kind, name = found[1].lower(), text(found[2])
+    if match := _KIND.fullmatch(bare):
+        kind, name = match[1].lower(), text(match[2])
     if kind == "tag" and "=" in name:
         name, _, value = map(text, name.partition("="))
     if _SEVERAL.search(name) or re.search(r"[,;]|\s\S*[:*]", value or ""):

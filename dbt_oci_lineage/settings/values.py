@@ -51,8 +51,8 @@ def path(value: object) -> Path:
 
 
 def bucket_or_folder(value: object) -> BucketAddress | Path:
-    if found := re.fullmatch(r"oci://([\w.-]+)@([\w-]+)(/[^\x00-\x1f]{0,800})?", text(value), re.I | re.A):
-        return BucketAddress(found[1], found[2], (found[3] or "").strip("/"))
+    if match := re.fullmatch(r"oci://([\w.-]+)@([\w-]+)(/[^\x00-\x1f]{0,800})?", text(value), re.I | re.A):
+        return BucketAddress(match[1], match[2], (match[3] or "").strip("/"))
     if re.match(r"\w{2,}:|[\w.-]+@", text(value)):
         raise ValueError(f"must be oci://BUCKET@NAMESPACE/PREFIX or a folder, not {text(value)!r}")
     return path(value)
@@ -65,16 +65,16 @@ def switch(value: object) -> bool:
 
 
 def seconds(value: object) -> float:
-    found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?s?", text(value))
-    if not found or not float(found[1]):
+    match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?s?", text(value))
+    if not match or not float(match[1]):
         raise ValueError(f"must be a number of seconds above 0, not {text(value)!r}")
-    return float(found[1])
+    return float(match[1])
 
 
 def days(value: object) -> float:
-    if not (found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?(d|days?)?", text(value))):
+    if not (match := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?(d|days?)?", text(value))):
         raise ValueError(f"must be a number of days, not {text(value)!r}")
-    return float(found[1])
+    return float(match[1])
 
 
 def concurrency(value: object) -> int:

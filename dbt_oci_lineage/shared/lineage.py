@@ -49,7 +49,7 @@ def lines_of(lineage: Iterable[Lineage], target: str | None) -> list[Line]:
 
 def _by_owner(run: Lineage) -> dict[Owner, list[Line]]:
     """`publish` may be given the events of any projects."""
-    found = defaultdict(list)
+    by_owner = defaultdict(list)
     for line in run.lines:
-        found[line.facts.project, line.facts.target or run.target].append(line)
-    return found
+        by_owner[line.facts.project, line.facts.target or run.target].append(line)
+    return by_owner

@@ -56,8 +56,8 @@ class Name(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Name | None":
         """Return None for a file that is not ours, such as a draft."""
-        found = _NAME.fullmatch(text)
-        return cls(_HIGHEST - int(found[1] + found[2]), found[3], found[4], text) if found else None
+        match = _NAME.fullmatch(text)
+        return cls(_HIGHEST - int(match[1] + match[2]), match[3], match[4], text) if match else None
 
 
 def start_of(number: int) -> str:

@@ -106,7 +106,7 @@ class SharedOutbox(ReplayedOutbox):
         self._record.local_runs.append(local)
         super().learn_run(local)
 
-    def close(self, is_superseded: bool = False) -> None:
+    def close(self, *, is_superseded: bool = False) -> None:
         """It stays open, since its last record is written after sending has ended."""
 
     def _begin_record(self) -> None:

@@ -163,7 +163,7 @@ def annotations_in(history: History) -> list[AnnotationRow]:
 
 def _jobs(sending: Iterable[Sending]) -> dict[tuple[str, JobKey], set[bytes | None]]:
     """Return the fingerprints of each job."""
-    found = defaultdict(set)
+    by_job = defaultdict(set)
     for each in sending:
-        found[each.destination, each.job].add(each.fingerprint)
-    return found
+        by_job[each.destination, each.job].add(each.fingerprint)
+    return by_job

@@ -24,7 +24,12 @@ log = logging.getLogger(__name__)
 
 class CatalogSink(Sink):
     def __init__(
-        self, delivery: Delivery, settings: Settings, names_every_producer: bool, clock_offset: timedelta = timedelta()
+        self,
+        delivery: Delivery,
+        settings: Settings,
+        clock_offset: timedelta = timedelta(),
+        *,
+        names_every_producer: bool,
     ) -> None:
         """`clock_offset` turns this machine's times into those by which the outbox orders events."""
         self.delivery, self._clock_offset = delivery, clock_offset
@@ -35,7 +40,7 @@ class CatalogSink(Sink):
         self._unchanged = self._unchanged_before = 0  # jobs so far, and before this run
 
     @classmethod
-    def open(cls, privacy: Filter, names_every_producer: bool = False) -> "CatalogSink | None":
+    def open(cls, privacy: Filter, *, names_every_producer: bool = False) -> "CatalogSink | None":
         """Return None if the settings name nowhere to send to, or ask that nothing be sent."""
         settings = privacy.settings
         if settings.dry_run:
@@ -47,7 +52,9 @@ class CatalogSink(Sink):
 
             sandbox = Sandbox()
             to, credentials = sandbox.destination(settings.payload_encoding), sandbox.credentials()
-        return cls(Delivery(to, privacy, credentials), settings, names_every_producer) if to else None
+        return (
+            cls(Delivery(to, privacy, credentials), settings, names_every_producer=names_every_producer) if to else None
+        )
 
     def published_jobs(self) -> list[PublishedJob]:
         with self.delivery.outbox() as outbox:
@@ -131,6 +138,8 @@ class CatalogSink(Sink):
             return outbox.use(lambda store: store.ledger.has_failed_import(outbox.to, job))
 
     def _store(self, events: Sequence[RunEvent], how: Put) -> None:
-        payloads = [payload.prepare(event, self._settings, self._names_every_producer) for event in events]
+        payloads = [
+            payload.prepare(event, self._settings, names_every_producer=self._names_every_producer) for event in events
+        ]
         self.delivery.store([replace(each, time=each.time + self._clock_offset) for each in payloads], how)
         self.stored += len(payloads)

@@ -72,13 +72,15 @@ class _Batch:
 class SharedCatalogSink(Sink):
     """It opens shared state when it first needs it. After any failure it falls back on `state_dir` for good."""
 
-    def __init__(self, store: SharedStore, privacy: Filter, to: Destination, names_every_producer: bool) -> None:
+    def __init__(self, store: SharedStore, privacy: Filter, to: Destination, *, names_every_producer: bool) -> None:
         self.lineage = LineageSink()
         self._store, self._privacy, self._settings = store, privacy, privacy.settings
         self._to, self._names_every_producer = to, names_every_producer
         store.prepare()
         # Others may have sent anything, so the local ledger is never believed.
-        self._local = CatalogSink(Delivery(to, privacy), replace(self._settings, resend_after=0), names_every_producer)
+        self._local = CatalogSink(
+            Delivery(to, privacy), replace(self._settings, resend_after=0), names_every_producer=names_every_producer
+        )
         self._opened: _Opened | None = None
         self._problems: list[str] = []  # why shared state is no longer used, then what that costs
         self._run: RunInfo | None = None
@@ -142,7 +144,9 @@ class SharedCatalogSink(Sink):
         if not self._opened:
             outbox = self._store.open_outbox(self._to, self._project)
             delivery = Delivery(self._to, self._privacy, outbox=outbox)
-            sink = CatalogSink(delivery, self._settings, self._names_every_producer, _offset(outbox))
+            sink = CatalogSink(
+                delivery, self._settings, _offset(outbox), names_every_producer=self._names_every_producer
+            )
             self._opened = _Opened(sink, outbox)
         return self._opened
 

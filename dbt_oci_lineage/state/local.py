@@ -26,7 +26,7 @@ class LocalState(State):
         return str(self.settings.outbox_folder)
 
     def sinks(self, privacy: Filter, *, names_every_producer: bool) -> list[Sink]:
-        sink = CatalogSink.open(privacy, names_every_producer)
+        sink = CatalogSink.open(privacy, names_every_producer=names_every_producer)
         return [sink] if sink else []
 
     def outbox(self, project: str | None, *, must_save: bool = False) -> AbstractContextManager[Outbox]:

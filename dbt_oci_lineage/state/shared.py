@@ -40,7 +40,7 @@ class SharedState(State):
         return f"shared state {self._store}"
 
     def sinks(self, privacy: Filter, *, names_every_producer: bool) -> list[Sink]:
-        sink = SharedCatalogSink(self._store, privacy, self._to, names_every_producer)
+        sink = SharedCatalogSink(self._store, privacy, self._to, names_every_producer=names_every_producer)
         return [sink.lineage, sink]  # in this order, so that one record holds an event for both
 
     @contextlib.contextmanager

@@ -45,7 +45,7 @@ def read_text(path: Path, errors: str = "strict") -> str:
         return text.read()
 
 
-def read_yaml(path: Path, was_pasted: bool = False) -> dict[Any, Any]:
+def read_yaml(path: Path, *, was_pasted: bool = False) -> dict[Any, Any]:
     """Text pasted from a web page may have no-break spaces, which YAML does not take for spaces."""
     import yaml
 

@@ -38,7 +38,7 @@ def _duckdb(connection: Connection) -> str:
 
 
 def _duckdb_attachments(connection: Connection) -> Mapping[str, tuple[str, str]]:
-    found = {}
+    places = {}
     for attached in connection.get("attach") or ():
         path = str(attached.get("path"))
         if attached.get("type") == "postgres" or path.startswith(("postgres:", "postgresql:")):
@@ -48,8 +48,8 @@ def _duckdb_attachments(connection: Connection) -> Mapping[str, tuple[str, str]]
         else:
             place = None  # it keeps the name that it has here
         if place:
-            found[str(attached.get("alias") or place[1])] = place
-    return found
+            places[str(attached.get("alias") or place[1])] = place
+    return places
 
 
 def _attached_postgres(path: str) -> tuple[str, str] | None:
@@ -60,7 +60,7 @@ def _attached_postgres(path: str) -> tuple[str, str] | None:
     database = url.path[1:] or keys.get("dbname")
     if not (host and database):
         return None
-    return f"postgres://{host}:{url.port or keys.get('port', 5432)}", database
+    return _server("postgres", 5432)({"host": host, "port": url.port or keys.get("port")}), database
 
 
 def _snowflake(connection: Connection) -> str:
@@ -127,8 +127,8 @@ class Warehouse(Struct, frozen=True):
     def type_name(self, written: str) -> str:
         text = written.strip().replace(", ", ",")
         for pattern, name in self.type_names:
-            if found := re.fullmatch(pattern, text, re.I):
-                text = found.expand(name)
+            if match := re.fullmatch(pattern, text, re.I):
+                text = match.expand(name)
                 break
         return self.rules.spell(text, is_quoted=False)
 

@@ -26,7 +26,7 @@ class DialectRules(Struct, frozen=True):
     function_names_column: bool = False  # when there is no alias
     has_plsql: bool = False  # Oracle's blocks, and its sessions' current schema
 
-    def spell(self, name: str, is_quoted: bool) -> str:
+    def spell(self, name: str, *, is_quoted: bool) -> str:
         """A name as the warehouse stores it."""
         if is_quoted or self.fold is None:
             return name

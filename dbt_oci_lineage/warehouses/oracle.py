@@ -120,7 +120,7 @@ def aliases(path: Path, depth: int = 0) -> Iterator[tuple[str, str]]:
 
     python-oracledb's reader is not used: it fails on UTF-16, on `#` within quotes and on a missing IFILE.
     """
-    text = re.sub(r'("[^"\n]*")|#.*', lambda found: found[1] or "", read_text(path, errors="replace"))
+    text = re.sub(r'("[^"\n]*")|#.*', lambda match: match[1] or "", read_text(path, errors="replace"))
     entry = ""
     for line in text.splitlines():
         entry += line

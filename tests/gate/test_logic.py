@@ -18,7 +18,7 @@ def table(schema, name, columns, **more):
     )
 
 
-def changed(old, new, kind="table", is_same_file=False, words="", strategy=None):
+def changed(old, new, kind="table", words="", strategy=None, *, is_same_file=False):
     def model(schema, sql):
         definition = Definition(
             "shop",

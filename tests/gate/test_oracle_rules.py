@@ -12,7 +12,7 @@ NOTE = Column("NOTE", "VARCHAR2(20)")
 PREDICATE = frozenset({"dbt_internal_dest", "note"})
 
 
-def kept(kind, old, keys=None, knows_true=False, **config):
+def kept(kind, old, keys=None, *, knows_true=False, **config):
     definition = Definition("shop", "prod", "oracle", None, None, None, {})
     table = Table("t", "A.T", "t", kind, "oracle://db", columns=old, has_schema=True, definition=definition)
     node = Node("t", materialized=kind, key_columns={"unique_key": ("id",)} | (keys or {}), keeping=Keeping(**config))

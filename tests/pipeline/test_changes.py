@@ -25,7 +25,7 @@ WHOLE = "dbt-run-shop"
 def send(site):
     site.env["DBT_OCI_SEND"] = "changes"
 
-    def sent(nodes=NODES, results=RESULTS, columns=None, is_killed=False, **changes):
+    def sent(nodes=NODES, results=RESULTS, columns=None, *, is_killed=False, **changes):
         return run(site, nodes, results, columns, settings=site.settings(**changes), is_killed=is_killed)[1]
 
     assert sent() == ["base", "base.test", WHOLE, "other"]

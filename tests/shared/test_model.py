@@ -203,7 +203,7 @@ class World(Storage):
             return Reply(Verdict.WRONG_SETUP, str(error))
         return Reply(Verdict.ACCEPTED)
 
-    def new_machine(self, is_container=True):
+    def new_machine(self, *, is_container=True):
         skew = self.random.choice([0, 0, 120, -120, 7200, -7200])
         self.machines.append(Machine(self.folder / uuid.uuid4().hex, skew, is_container))
         return self.machines[-1]

@@ -62,7 +62,7 @@ def look_up(adapter, *names, are_declared=True):
     """What the journal would say."""
     found = SimpleNamespace(tables=defaultdict(list), resolved={}, views={}, error=None, caught=[], is_partial=False)
 
-    def write(kind, rows=(), error=None, caught=None, is_partial=False, name=None, to=None, view_columns=()):
+    def write(kind, rows=(), error=None, caught=None, name=None, to=None, view_columns=(), *, is_partial=False):
         if kind == "resolved":
             found.resolved[_dotted(name)] = to and _dotted(to)
             found.views |= {_dotted(to): list(view_columns)} if view_columns else {}
@@ -71,7 +71,7 @@ def look_up(adapter, *names, are_declared=True):
         found.error, found.is_partial = found.error or error, found.is_partial or is_partial
         found.caught += filter(None, [caught])
 
-    ColumnLookup(adapter, write).look_up([relation(adapter, name) for name in names], are_declared)
+    ColumnLookup(adapter, write).look_up([relation(adapter, name) for name in names], are_declared=are_declared)
     return found
 
 

@@ -13,7 +13,7 @@ from dbt_oci_lineage.util.threads import carry_on
 from support.nodes import invocation, manifest, result
 
 
-def run(site, nodes, results=None, columns=None, settings=None, is_killed=False, sync=None, error=None, **about):
+def run(site, nodes, results=None, columns=None, settings=None, sync=None, error=None, *, is_killed=False, **about):
     """Results while dbt runs, then the warehouse's columns. Gives the report, and the jobs that the catalog got.
 
     `sync` makes it a sync, which with "retire" retires stale jobs.

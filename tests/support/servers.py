@@ -65,6 +65,6 @@ def certificate(unit="tests"):
     now = datetime.now(timezone.utc)
     builder = x509.CertificateBuilder(name, name, key().public_key(), 1, now - timedelta(1), now + timedelta(1))
     builder = builder.add_extension(
-        x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False
+        x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), critical=False
     )
     return builder.sign(key(), hashes.SHA256()).public_bytes(serialization.Encoding.PEM)

@@ -68,7 +68,7 @@ def test_namespaces_that_dbt_ol_lacks_or_writes_differently(adapter, profile, na
 def test_the_observer_spells_names_as_the_table_does_wherever_case_matters():
     for adapter, warehouse in WAREHOUSES.items():
         rules, fold = warehouse.rules, PLANS.get(adapter, ANY_ADAPTER).fold
-        assert rules.key(fold("Orders")) == rules.key(rules.spell("Orders", False)), adapter
+        assert rules.key(fold("Orders")) == rules.key(rules.spell("Orders", is_quoted=False)), adapter
 
 
 @pytest.mark.parametrize(

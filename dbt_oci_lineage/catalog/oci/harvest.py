@@ -61,7 +61,7 @@ class Harvest:
             folders = [folder for folder in resources.folders(asset) if folder.name.lower() in self._schemas]
             for folder in folders:
                 for entity in resources.entities(asset, folder):
-                    found = Harvested(asset, folder.name, entity)
-                    self._tables[folder.name.lower(), entity.name.lower()].append(found)
+                    table = Harvested(asset, folder.name, entity)
+                    self._tables[folder.name.lower(), entity.name.lower()].append(table)
         except CallFailed as error:
             self.problem = f"Data asset {asset.name} cannot be listed. {error}"

@@ -212,5 +212,5 @@ class Metadata(Resources):
         self._one(operation, object, self._id, *args, opc_retry_token=uuid.uuid4().hex)
 
 
-def _first(found: list[_Defined], name: str) -> str | None:
-    return min((each.key for each in found if each.name == name and each.exists), default=None)
+def _first(listed: list[_Defined], name: str) -> str | None:
+    return min((each.key for each in listed if each.name == name and each.exists), default=None)

@@ -47,7 +47,7 @@ class Payload(Struct, frozen=True):
     facts: JobFacts | None = None  # None: release 0.1.0 stored it
 
 
-def prepare(event: RunEvent, settings: Settings, names_every_producer: bool = False) -> Payload:
+def prepare(event: RunEvent, settings: Settings, *, names_every_producer: bool = False) -> Payload:
     name = settings.application_name
     if not name and (event.is_ours or names_every_producer):
         name = event.facts.project or event.job.namespace

@@ -113,8 +113,8 @@ class Sandbox(ThreadingHTTPServer):
         return self.harvest.answer(method, path, dict(parse_qsl(query)), content, headers.get("if-match"))
 
     def other_call(self, method: str, path: str, body: bytes) -> Answer:
-        found = _RESOURCES.get(path.partition("?")[0]) if method == "GET" else None
-        return Answer(200, found) if found else Answer.error(404, "NotAuthorizedOrNotFound")
+        resource = _RESOURCES.get(path.partition("?")[0]) if method == "GET" else None
+        return Answer(200, resource) if resource else Answer.error(404, "NotAuthorizedOrNotFound")
 
     def import_lineage(self, event: Json, retry_token: str) -> Answer:
         job = {"importJobKey": "job", "importJobExecutionKey": "execution", "importJobExecutionStatus": "CREATED"}

@@ -138,7 +138,7 @@ def distrust_ledger(folder: Path) -> None:
         private_file(folder / _STALE_LEDGER)
 
 
-def _prepared(path: Path | str, lock_seconds: float, checks: bool = False) -> sqlite3.Connection:
+def _prepared(path: Path | str, lock_seconds: float, *, checks: bool = False) -> sqlite3.Connection:
     db = sqlite3.connect(path, timeout=lock_seconds, isolation_level=None, check_same_thread=False)
     try:
         (version,) = db.execute("pragma user_version").fetchone()

@@ -15,6 +15,7 @@ from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
 from dbt_oci_lineage.catalog.oci.replies import Reply
 from dbt_oci_lineage.catalog.outbox import changes
+from dbt_oci_lineage.events.event import CLOCK_SLACK_SECONDS
 from dbt_oci_lineage.events.facts import PublishedJob, PublishedNode
 from dbt_oci_lineage.util.enums import EventType
 
@@ -23,7 +24,6 @@ KEPT_RUNS = 50  # for each destination and project
 KEPT_NODE_JOBS, KEPT_OTHER_JOBS = 100_000, 2_000  # for each destination: the jobs of dbt's nodes, and all others
 _OF_NODE = "facts is not null and not is_retired"
 _INSTANT = 1e-5  # seconds
-CLOCK_SLACK_SECONDS = 300  # a time further ahead than this is from a wrong clock
 
 
 class RunStart(Struct, frozen=True):

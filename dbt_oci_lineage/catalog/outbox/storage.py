@@ -27,9 +27,9 @@ from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
 from dbt_oci_lineage.catalog.oci.replies import Reply
 from dbt_oci_lineage.catalog.outbox.file import check_next_time, connect, is_damage
 from dbt_oci_lineage.catalog.outbox.lease import Liveness, ProcessLease
-from dbt_oci_lineage.catalog.outbox.ledger import CLOCK_SLACK_SECONDS, OF_JOB, Import, Ledger, RunStart
+from dbt_oci_lineage.catalog.outbox.ledger import OF_JOB, Import, Ledger, RunStart
 from dbt_oci_lineage.catalog.outbox.tables import Tables
-from dbt_oci_lineage.events.event import moment
+from dbt_oci_lineage.events.event import CLOCK_SLACK_SECONDS, moment
 from dbt_oci_lineage.util.enums import EventType, StrEnum
 from dbt_oci_lineage.util.errors import UserError, reason
 
@@ -289,7 +289,7 @@ class Outbox:
         rows = self._read(f"select access, ({events}), has_accepted from destinations")
         return [Backlog(msgspec.json.decode(to, type=Destination), n, bool(has)) for to, n, has in rows if n]
 
-    def close(self, is_superseded: bool = False) -> None:
+    def close(self, *, is_superseded: bool = False) -> None:
         """`is_superseded`: our provisional events could not be removed, and their final forms have been sent."""
         with contextlib.suppress(*FAULTS):  # the next process releases what a dead one holds
             if not is_superseded:
@@ -299,7 +299,7 @@ class Outbox:
         self._db.close()
         if self.lease:
             with contextlib.suppress(OSError):
-                self.lease.release(is_superseded)
+                self.lease.release(is_superseded=is_superseded)
 
     def _put(self, to: Destination, payload: Payload, packed: bytes, how: Put) -> int:
         db, job, at = self._db, [to.key, *payload.job], payload.time.timestamp()

@@ -108,8 +108,10 @@ class Tables:
     def rows(self, shape: type[R], **equal: object) -> list[R]:
         names = shape.__struct_fields__
         conditions = " and ".join(["1", *(f"{name} is ?" for name in equal)])
-        found = self._db.execute(f"select {', '.join(names)} from {shape.table} where {conditions}", [*equal.values()])
-        return [msgspec.convert(dict(zip(names, values, strict=True)), shape) for values in found.fetchall()]
+        selected = self._db.execute(
+            f"select {', '.join(names)} from {shape.table} where {conditions}", [*equal.values()]
+        )
+        return [msgspec.convert(dict(zip(names, values, strict=True)), shape) for values in selected.fetchall()]
 
     def body(self, id: int) -> Body:
         """Raise zlib.error or ValueError if it is damaged."""

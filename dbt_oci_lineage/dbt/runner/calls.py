@@ -208,9 +208,9 @@ class Call:
             log.debug("A query for columns failed: %s", one_line(secrets.scrub_error(record.caught)))
 
     def _note_result(self, record: journal.NodeFinished) -> None:
-        found, faults = results.parse_all([record.row], record.at)
+        parsed, faults = results.parse_all([record.row], record.at)
         self._faults += faults
-        for result in found:
+        for result in parsed:
             self._running.pop(result.unique_id, None)
             self.reported.add(result.unique_id)
             # dbt calls a query that it cancelled an error.

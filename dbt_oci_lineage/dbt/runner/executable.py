@@ -14,11 +14,11 @@ from dbt_oci_lineage.util.errors import UserError
 
 def find_dbt(configured: Path | None) -> str:
     if configured:
-        if found := shutil.which(str(configured)):
-            return found
+        if path := shutil.which(str(configured)):
+            return path
         raise UserError(f"{configured} is not an executable. Fix {how_to_set('dbt')}.")
-    if found := shutil.which("dbt") or shutil.which("dbt", path=str(Path(sys.argv[0]).parent)):
-        return found
+    if path := shutil.which("dbt") or shutil.which("dbt", path=str(Path(sys.argv[0]).parent)):
+        return path
     raise UserError(f"dbt is not on PATH. Activate its environment, or set {how_to_set('dbt')}.")
 
 

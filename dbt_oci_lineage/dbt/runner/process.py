@@ -181,42 +181,42 @@ class DbtProcess:
         """The processes are paused first, or a child started between the listing and the signal would be missed."""
         paused: list[Process] = []
         for _ in range(_MAX_LISTINGS):
-            if not (found := [process for process in self._tree() if process not in paused]):
+            if not (running := [process for process in self._tree() if process not in paused]):
                 break
-            _send(_SIGSTOP, found)
-            paused += found
+            _send(_SIGSTOP, running)
+            paused += running
         _send(number, paused)
         _send(_SIGCONT, reversed(paused))
 
     def _tree(self) -> "list[Process]":
         import psutil
 
-        found = _processes([self._process.pid]) if self._process.poll() is None else []
+        tree = _processes([self._process.pid]) if self._process.poll() is None else []
         with contextlib.suppress(psutil.Error):  # it has just ended
-            if found:
-                found += found[0].children(recursive=True)
-        return found
+            if tree:
+                tree += tree[0].children(recursive=True)
+        return tree
 
 
 def _processes(pids: Iterable[int]) -> "list[Process]":
     import psutil  # only a run that must be stopped pays for this
 
-    found = []
+    processes = []
     for pid in set(pids):
         with contextlib.suppress(psutil.Error):  # it has ended
-            found.append(psutil.Process(pid))
-    return _running(found)
+            processes.append(psutil.Process(pid))
+    return _running(processes)
 
 
 def _running(processes: "Iterable[Process]") -> "list[Process]":
     import psutil
 
-    found = []
+    running = []
     for process in processes:
         with contextlib.suppress(psutil.Error):
             if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                found.append(process)
-    return found
+                running.append(process)
+    return running
 
 
 def _send(number: int, processes: "Iterable[Process]") -> None:

@@ -114,9 +114,9 @@ def read_if_written_by(command: DbtCommand, target_dir: Path, started_at: dateti
 def manifest_of(raw: RawResults, target_dir: Path) -> Manifest:
     """Read the manifest of a run that selected nothing. It is empty if the file is another run's."""
     path = target_dir / "manifest.json"
-    found = read(path, RawManifest) if path.exists() else None
-    if found and found.metadata.invocation_id == raw.metadata.invocation_id:
-        return manifests.parse(found)
+    manifest = read(path, RawManifest) if path.exists() else None
+    if manifest and manifest.metadata.invocation_id == raw.metadata.invocation_id:
+        return manifests.parse(manifest)
     return Manifest()
 
 
@@ -207,37 +207,39 @@ def with_batch_code(result: NodeResult, manifest: Manifest, target_dir: Path) ->
     return replace(result, code=read_text(newest)) if newest else result
 
 
-def project_of(raw: RawResults, command: DbtCommand, is_its_command: bool) -> Project:
+def project_of(raw: RawResults, command: DbtCommand, *, is_its_command: bool) -> Project:
     """Return the project under the run's target.
 
     `is_its_command` is false for a later command, which may lack the run's options.
     """
-    found = find_project(command, raw.metadata.dbt_version, raw.args)
+    project = find_project(command, raw.metadata.dbt_version, raw.args)
     is_named = command.option("--target", "-t") or raw.args.get("target")
-    if is_named or release(found.dbt_version) < V2:  # 1.x records any target but the default
-        return found
-    if not found.profiles_file.exists():
-        routes = found.settings.routes
-        if routes and not found.chosen_target:
+    if is_named or release(project.dbt_version) < V2:  # 1.x records any target but the default
+        return project
+    if not project.profiles_file.exists():
+        routes = project.settings.routes
+        if routes and not project.chosen_target:
             raise targets.unknown([*filter(None, routes), "another"])
-        return found
-    relations = read(found.target_dir / "manifest.json", targets.Relations)
-    expected = found.target() if is_its_command else found.chosen_target
-    return found.under(targets.of_run(found.outputs(), relations, expected))
+        return project
+    relations = read(project.target_dir / "manifest.json", targets.Relations)
+    expected = project.target() if is_its_command else project.chosen_target
+    return project.under(targets.of_run(project.outputs(), relations, expected))
 
 
 def latest_run(command: DbtCommand) -> Source:
     raw = read_latest_results(find_project(command).target_dir)
-    found = project_of(raw, command, is_its_command=False)
-    settings = found.settings.checked()
-    return Source(settings, read_run(raw, found).parts(settings, found.target_dir, command.job_name))
+    project = project_of(raw, command, is_its_command=False)
+    settings = project.settings.checked()
+    return Source(settings, read_run(raw, project).parts(settings, project.target_dir, command.job_name))
 
 
-def read_run(raw: RawResults, found: Project) -> FinishedRun:
+def read_run(raw: RawResults, project: Project) -> FinishedRun:
     """Read the run, with the connection that names its tables. `namespace` can stand in for a missing profile."""
-    run = _read_files(found.target_dir, raw, found.folder)
-    if found.settings.namespace and not found.profiles_file.exists():
-        name = run.invocation.project_name or found.name
-        invocation = replace(run.invocation, project_name=name, project_dir=found.folder, target=found.chosen_target)
+    run = _read_files(project.target_dir, raw, project.folder)
+    if project.settings.namespace and not project.profiles_file.exists():
+        name = run.invocation.project_name or project.name
+        invocation = replace(
+            run.invocation, project_name=name, project_dir=project.folder, target=project.chosen_target
+        )
         return replace(run, invocation=invocation)
-    return replace(run, invocation=profiles.describe(run.invocation, found))
+    return replace(run, invocation=profiles.describe(run.invocation, project))

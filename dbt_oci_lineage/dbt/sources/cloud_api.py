@@ -161,8 +161,8 @@ class Cloud:
     def variables(self, project_id: int | None, job_id: int | None) -> dict[str, str]:
         """Return a job's environment variables. A secret's value is only asterisks."""
         path = f"projects/{project_id}/environment-variables/job/"
-        found = self._data("v3", path, dict[str, _Variable], job_definition_id=job_id)
-        return {name: variable.value for name, variable in found.items() if variable.value is not None}
+        variables = self._data("v3", path, dict[str, _Variable], job_definition_id=job_id)
+        return {name: variable.value for name, variable in variables.items() if variable.value is not None}
 
     def _data(self, api: str, path: str, shape: type[T], **query: object) -> T:
         if (content := self._get(api, path, query)) is None:

@@ -90,7 +90,12 @@ class Compiler:
         with (path := self.scratch / "output").open("wb") as output:
             streams = {"stdout": output, "stderr": output}
             dbt = DbtProcess(
-                self.dbt, args, self.signals, ObserverOptions((), False), cwd=self.project.command.cwd, **streams
+                self.dbt,
+                args,
+                self.signals,
+                ObserverOptions((), queries_columns=False),
+                cwd=self.project.command.cwd,
+                **streams,
             )
             code = dbt.wait(lambda _: None, math.inf)
         if dbt.requests:
@@ -101,7 +106,7 @@ class Compiler:
 
 
 def _error_in(output: str) -> str:
-    return found[0] if (found := _ERROR.search(output)) else output[-600:]
+    return match[0] if (match := _ERROR.search(output)) else output[-600:]
 
 
 def _result(node: Node) -> NodeResult:

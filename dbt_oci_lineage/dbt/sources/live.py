@@ -48,17 +48,17 @@ class RunningDbt:
             yield from self._from_journal(call, call.began) if call.began else self._from_artifacts(call)
 
     def while_running(
-        self, call: Call, batch: Callable[[tuple[NodeResult, ...]], NodeResults], holds_last: bool = False
+        self, call: Call, batch: Callable[[tuple[NodeResult, ...]], NodeResults], *, holds_last: bool = False
     ) -> Iterator[Part]:
         """Yield the results until the observer is done.
 
         `holds_last` leaves the results not yet taken to go with the columns.
         """
         while not call.completed and call.read():
-            if call.is_idle and not call.completed and (found := call.take_results()):
-                yield batch(found)
-        if not holds_last and (found := call.take_results()):
-            yield batch(found)
+            if call.is_idle and not call.completed and (taken := call.take_results()):
+                yield batch(taken)
+        if not holds_last and (taken := call.take_results()):
+            yield batch(taken)
         yield OpenConnection(partial(self.ask, call.name))
         while call.read():
             pass
@@ -78,8 +78,8 @@ class RunningDbt:
         if not columns.relations or columns.fault or call.lacks_columns:
             earlier = artifacts.read_catalog(context.target_dir)
             columns = replace(columns, fallback=earlier, fault=columns.fault or earlier.fault)
-        found, faults = self._missing_results(call, context)
-        yield NodeResults((*call.take_results(), *found), columns, tuple(faults))
+        missing, faults = self._missing_results(call, context)
+        yield NodeResults((*call.take_results(), *missing), columns, tuple(faults))
         yield call.ending()
 
     def _missing_results(self, call: Call, context: RunContext) -> tuple[list[NodeResult], list[str]]:
@@ -93,11 +93,11 @@ class RunningDbt:
         except UserError as error:
             raw, why = None, str(error).rstrip(".")
         if raw and raw.metadata.invocation_id == context.invocation.id:
-            found, faults = results.parse_all(raw.results, datetime.now(timezone.utc))
-            missing = [result for result in found if result.unique_id not in call.reported]
+            parsed, faults = results.parse_all(raw.results, datetime.now(timezone.utc))
+            missing = [result for result in parsed if result.unique_id not in call.reported]
             if missing:
                 log.info("%s came from %s, because %s.", count(len(missing), "result"), path.name, call.problem)
-            listed = {result.unique_id for result in found}
+            listed = {result.unique_id for result in parsed}
             aborted = [result for result in call.unfinished() if result.unique_id not in listed]
             missing = [artifacts.with_batch_code(result, context.manifest, path.parent) for result in missing]
             return [*missing, *aborted], list(faults)
@@ -152,9 +152,9 @@ class RunningDbt:
                     "no statement read one table and wrote another" if call.is_complete else call.problem,
                 )
             return
-        found = find_project(command)
+        project = find_project(command)
         try:
-            target_dir = found.target_dir
+            target_dir = project.target_dir
         except UserError as error:
             if ending.outcome is Outcome.COMPLETE:
                 raise
@@ -162,32 +162,32 @@ class RunningDbt:
             return  # dbt has said why
         raw = artifacts.read_if_written_by(command, target_dir, self.started_at)
         if raw and raw.results:
-            found = artifacts.project_of(raw, command, is_its_command=True)
+            project = artifacts.project_of(raw, command, is_its_command=True)
             log.info("Lineage comes from dbt's artifacts, with inferred columns, because %s.", call.problem)
-            run = replace(artifacts.read_run(raw, found), ending=ending)
+            run = replace(artifacts.read_run(raw, project), ending=ending)
             if "--empty" in command.args or command.setting("--sample"):  # dbt 2.0's results do not say so
                 run = replace(run, invocation=replace(run.invocation, reads_all_rows=False))
         else:
-            found = _without_nodes(found, raw)
+            project = _without_nodes(project, raw)
             is_lost = ending.outcome is not Outcome.ABORT and not raw and not call.is_complete
             is_lost &= ending.outcome is Outcome.COMPLETE or call.has_faults
             faults = (f"No lineage was recorded: {call.problem}, and dbt wrote no run results.",) if is_lost else ()
             nothing = NodeResults((), call.columns(), faults)
-            nodes = artifacts.manifest_of(raw, found.target_dir) if raw else Manifest()
-            run = FinishedRun(self._invocation_with_no_nodes(command, found), nodes, nothing, ending)
-        yield from run.parts(self._settings(found), found.target_dir, command.job_name, *command.selection)
+            nodes = artifacts.manifest_of(raw, project.target_dir) if raw else Manifest()
+            run = FinishedRun(self._invocation_with_no_nodes(command, project), nodes, nothing, ending)
+        yield from run.parts(self._settings(project), project.target_dir, command.job_name, *command.selection)
 
-    def _invocation_with_no_nodes(self, command: DbtCommand, found: Project) -> Invocation:
+    def _invocation_with_no_nodes(self, command: DbtCommand, project: Project) -> Invocation:
         invocation = Invocation(
             id=str(uuid.uuid4()),
             started_at=self.started_at,
             command=command.name,
-            project_name=found.name,
-            profile_name=found.profile_name,
-            target=found.target_if_known(),
+            project_name=project.name,
+            profile_name=project.profile_name,
+            target=project.target_if_known(),
         )
         with contextlib.suppress(UserError):  # this learns the profile's secrets, which dbt's error may quote
-            profiles.describe(invocation, found)
+            profiles.describe(invocation, project)
         return invocation
 
     def _settings(self, chosen: Project) -> Settings:
@@ -199,16 +199,16 @@ class RunningDbt:
         return chosen.settings
 
 
-def _without_nodes(found: Project, raw: artifacts.RawResults | None) -> Project:
+def _without_nodes(project: Project, raw: artifacts.RawResults | None) -> Project:
     """Return the project of a run with no nodes.
 
     If it wrote no results, nothing may say whether its dbt reads `.env`.
     """
     if raw:
-        return find_project(found.command, raw.metadata.dbt_version, raw.args)
-    if found.dbt_version:
-        return found
-    target_with_dotenv = find_project(found.command, "1.12").target_if_known()
-    if target_with_dotenv not in (None, found.target_if_known()):
+        return find_project(project.command, raw.metadata.dbt_version, raw.args)
+    if project.dbt_version:
+        return project
+    target_with_dotenv = find_project(project.command, "1.12").target_if_known()
+    if target_with_dotenv not in (None, project.target_if_known()):
         raise UserError("dbt wrote no run results, so it is not known whether `.env` chose its target. Give --target.")
-    return found
+    return project

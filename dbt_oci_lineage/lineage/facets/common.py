@@ -18,11 +18,11 @@ def present(fields: Mapping[str, Any]) -> Json:
 
 
 def tags_facet(kind: Any, node: Node, columns: Mapping[str, DocumentedColumn] | None = None) -> Json | None:
-    found = [
+    tags = [
         *tags_of(node),
         *(tag | {"field": name} for name, each in (columns or {}).items() for tag in tags_of(each)),
     ]
-    return facet(kind, tags=found) if found else None
+    return facet(kind, tags=tags) if tags else None
 
 
 def tags_of(owner: Node | DocumentedColumn) -> Iterator[Json]:

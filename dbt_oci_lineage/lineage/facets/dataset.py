@@ -35,7 +35,7 @@ def describe(table: Table, columns: Columns | None, manifest: Manifest, namer: D
     # A bare word such as `bigquery` is not a URI, which the facet demands.
     uri = quote(table.namespace, safe=":/@,") if ":" in table.namespace else None
     documented = _documented(columns or (), table, namer.rules)
-    found = {
+    facets = {
         "dataSource": facet(spec.datasource_dataset.DatasourceDatasetFacet, name=table.namespace, uri=_valid(uri)),
         "schema": _schema(columns, documented) if columns else None,
         "symlinks": _symlinks(table, namer.symlink_namespace),
@@ -48,7 +48,7 @@ def describe(table: Table, columns: Columns | None, manifest: Manifest, namer: D
         readers = dict.fromkeys(each for of in table.nodes for each in manifest.exposures.get(of.unique_id, ()))
         exposures = list(map(present, msgspec.to_builtins(list(readers))))
         description = facet(spec.documentation_dataset.DocumentationDatasetFacet, description=node.description)
-        found |= {
+        facets |= {
             "documentation": description if node.description else None,
             "ownership": ownership_facet(spec.ownership_dataset.OwnershipDatasetFacet, node),
             "tags": tags_facet(spec.tags_dataset.TagsDatasetFacet, node, documented),
@@ -58,7 +58,7 @@ def describe(table: Table, columns: Columns | None, manifest: Manifest, namer: D
             SEMANTIC_FACET: _semantic(table.nodes, columns or (), manifest),
             OWN_FACET: own_facet("dataset", uniqueId=node.unique_id),
         }
-    return Dataset(table.namespace, table.name, present(found))
+    return Dataset(table.namespace, table.name, present(facets))
 
 
 def dropped(namespace: str, name: str) -> Dataset:
@@ -86,10 +86,10 @@ def statistics(node: Node, result: NodeResult, warehouse: Warehouse) -> Json:
 
 def _dataset_type(table: Table) -> Json | None:
     materialized = table.node.materialized if table.node and not table.is_deferred else None
-    found = ("FILE", None) if table.stored.is_file else _DATASET_TYPES.get(materialized or "")
-    if not found:
+    kinds = ("FILE", None) if table.stored.is_file else _DATASET_TYPES.get(materialized or "")
+    if not kinds:
         return None
-    return facet(spec.dataset_type_dataset.DatasetTypeDatasetFacet, datasetType=found[0], subType=found[1])
+    return facet(spec.dataset_type_dataset.DatasetTypeDatasetFacet, datasetType=kinds[0], subType=kinds[1])
 
 
 def _hierarchy(table: Table) -> Json | None:
@@ -119,27 +119,27 @@ def _merged(first: Described, other: Described) -> Described:
 
 def _documented(columns: Columns, table: Table, rules: DialectRules) -> dict[str, DocumentedColumn]:
     """Return what the YAML says of the columns that exist, by their real names."""
-    found: dict[str, DocumentedColumn] = {}
+    documented: dict[str, DocumentedColumn] = {}
     names = table.view_columns or [(column.name, column.name) for column in columns]
     for node in (node for node in table.nodes if node.columns):
         by_key = _by_key(node.columns, rules)
         for written, name in names:
             if said := by_key.get(rules.key(written)):
-                found[name] = _merged(found[name], said) if name in found else said
-    return found
+                documented[name] = _merged(documented[name], said) if name in documented else said
+    return documented
 
 
 def _by_key(columns: Sequence[DocumentedColumn], rules: DialectRules) -> dict[str, DocumentedColumn]:
-    def key(name: str, quote: bool | None) -> str:
-        return rules.key(rules.spell(name.strip('"'), bool(quote) or name.startswith('"')))
+    def key(name: str, *, quote: bool | None) -> str:
+        return rules.key(rules.spell(name.strip('"'), is_quoted=bool(quote) or name.startswith('"')))
 
-    found = {column.name: column for column in columns}  # people write a quoted name without saying so
-    found |= {key(column.name, column.quote): column for column in columns}
+    by_key = {column.name: column for column in columns}  # people write a quoted name without saying so
+    by_key |= {key(column.name, quote=column.quote): column for column in columns}
     # `address.zip` is a field of a struct. Lineage follows whole columns, so `address` gets its tags.
     for field in (column for column in columns if "." in column.name):
-        struct = key(field.name.partition(".")[0], field.quote)
-        found[struct] = _merged(found.get(struct, DocumentedColumn(struct)), replace(field, description=None))
-    return found
+        struct = key(field.name.partition(".")[0], quote=field.quote)
+        by_key[struct] = _merged(by_key.get(struct, DocumentedColumn(struct)), replace(field, description=None))
+    return by_key
 
 
 def _schema(columns: Columns, documented: Mapping[str, DocumentedColumn]) -> Json:
@@ -174,7 +174,7 @@ def _symlinks(table: Table, namespace: str | None) -> Json | None:
 
 def _config(node: Node) -> Json:
     config = node.config
-    found = {key: config.get(key) for key in ("materialized", "access", "owner", "group")}
+    fields = {key: config.get(key) for key in ("materialized", "access", "owner", "group")}
     if node.materialized == "incremental":
         strategy, partition = config.get("incremental_strategy"), config.get("partition_by")
         keys = ["on_schema_change", "full_refresh"]
@@ -186,8 +186,8 @@ def _config(node: Node) -> Json:
             "incremental_predicates": _as_list(config.get("incremental_predicates")),
             "partition_by": {"columns": _as_list(partition)} if isinstance(partition, str | list) else partition,
         }
-        found["incremental"] = present(incremental | {key: config.get(key) for key in keys})
-    return present(found)
+        fields["incremental"] = present(incremental | {key: config.get(key) for key in keys})
+    return present(fields)
 
 
 def _as_list(value: Any) -> Any:

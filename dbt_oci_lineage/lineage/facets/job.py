@@ -57,12 +57,12 @@ def find_checkout(folder: Path) -> Checkout | None:
 
 def public_url(remote: str) -> str | None:
     """Return the URL without the user, password or token that a remote often holds."""
-    found = _REMOTE.match(remote)
-    if not found or ":" not in remote or remote.startswith(("/", ".", "file:")):
+    match = _REMOTE.match(remote)
+    if not match or ":" not in remote or remote.startswith(("/", ".", "file:")):
         return None
-    is_web = found["scheme"] in ("http", "https")
-    origin = f"{found['scheme']}://{found['host']}{found['port'] or ''}" if is_web else f"https://{found['host']}"
-    return f"{origin}/{quote(found['path'].strip('/').removesuffix('.git'), safe='/%~')}"
+    is_web = match["scheme"] in ("http", "https")
+    origin = f"{match['scheme']}://{match['host']}{match['port'] or ''}" if is_web else f"https://{match['host']}"
+    return f"{origin}/{quote(match['path'].strip('/').removesuffix('.git'), safe='/%~')}"
 
 
 def _git(folder: Path, *args: str) -> list[str]:

@@ -167,12 +167,12 @@ def _listed(node: Node, key: str) -> list[str]:
 
 
 def _column_tags(node: Node) -> dict[str, tuple[str, ...]]:
-    found: dict[str, tuple[str, ...]] = {}
+    tags: dict[str, tuple[str, ...]] = {}
     for column in node.columns:
         if keys := [tag_text(tag["key"], tag["value"]) for tag in tags_of(column) if tag["value"] != "false"]:
             for name in dict.fromkeys((column.name, column.name.partition(".")[0])):  # a struct has its fields' tags
-                found[name] = tuple(dict.fromkeys([*found.get(name, ()), *keys]))
-    return found
+                tags[name] = tuple(dict.fromkeys([*tags.get(name, ()), *keys]))
+    return tags
 
 
 def _builds(unique_id: str) -> bool:

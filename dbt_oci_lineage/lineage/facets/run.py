@@ -16,8 +16,8 @@ from dbt_oci_lineage.lineage.schemas import Columns
 from dbt_oci_lineage.util.text import without_colours
 
 
-def of_invocation(invocation: Invocation, did_run: bool) -> Json:
-    found = {
+def of_invocation(invocation: Invocation, *, did_run: bool) -> Json:
+    facets = {
         "dbt_run": facet(
             DbtRunRunFacet,
             invocation_id=invocation.id,
@@ -30,14 +30,14 @@ def of_invocation(invocation: Invocation, did_run: bool) -> Json:
         OWN_FACET: own_facet("run", target=invocation.target, command=invocation.command),
     }
     if not invocation.reads_all_rows:
-        found[OWN_FACET]["readsAllRows"] = False
+        facets[OWN_FACET]["readsAllRows"] = False
     if not did_run:
-        found[OWN_FACET]["didRun"] = False
+        facets[OWN_FACET]["didRun"] = False
     if version := invocation.dbt_version:
         engine = spec.processing_engine_run.ProcessingEngineRunFacet
-        found["dbt_version"] = facet(DbtVersionRunFacet, version=version)
-        found["processing_engine"] = facet(engine, name="dbt", version=version, openlineageAdapterVersion=__version__)
-    return found
+        facets["dbt_version"] = facet(DbtVersionRunFacet, version=version)
+        facets["processing_engine"] = facet(engine, name="dbt", version=version, openlineageAdapterVersion=__version__)
+    return facets
 
 
 def of_results(run: JobRun, namespace: str, gap: str | None) -> Json:
@@ -45,14 +45,14 @@ def of_results(run: JobRun, namespace: str, gap: str | None) -> Json:
     failures = {
         r.unique_id: scrub_error(r.message or r.status, r.code or "") for r in run.results if r.outcome is Outcome.FAIL
     }
-    found = of_error("\n".join(text if is_one else f"{unique_id}: {text}" for unique_id, text in failures.items()))
+    facets = of_error("\n".join(text if is_one else f"{unique_id}: {text}" for unique_id, text in failures.items()))
     if is_one and (query_id := run.results[0].query_id):
         kind = spec.external_query_run.ExternalQueryRunFacet
-        found["externalQuery"] = facet(kind, externalQueryId=query_id, source=namespace)
+        facets["externalQuery"] = facet(kind, externalQueryId=query_id, source=namespace)
     if gap:
         counts = {"totalTasks": 1, "failedTasks": 1, "errors": [{"errorMessage": gap, "task": run.job.node.unique_id}]}
-        found["extractionError"] = facet(spec.extraction_error_run.ExtractionErrorRunFacet, **counts)
-    return found
+        facets["extractionError"] = facet(spec.extraction_error_run.ExtractionErrorRunFacet, **counts)
+    return facets
 
 
 def of_error(message: str | None) -> Json:
@@ -65,7 +65,7 @@ _TEST_TYPES = {ResourceType.TEST: "singular", ResourceType.UNIT_TEST: "unit"}
 
 
 def assertions(checks: Checks, columns: Columns | None, view_columns: ViewColumns) -> Json | None:
-    found = [
+    verdicts = [
         present(
             {
                 "assertion": "freshness" if test.is_dataset else test.test_name or test.name,
@@ -79,11 +79,11 @@ def assertions(checks: Checks, columns: Columns | None, view_columns: ViewColumn
         if _has_verdict(result)
     ]
     kind = spec.data_quality_assertions_dataset.DataQualityAssertionsDatasetFacet
-    return facet(kind, assertions=found) if found else None
+    return facet(kind, assertions=verdicts) if verdicts else None
 
 
 def executions(checks: Checks) -> Json | None:
-    found = [
+    tests = [
         present(
             {
                 "name": test.unique_id,
@@ -95,7 +95,7 @@ def executions(checks: Checks) -> Json | None:
         for test, result in checks
         if _has_verdict(result)
     ]
-    return facet(spec.test_run.TestRunFacet, tests=found) if found else None
+    return facet(spec.test_run.TestRunFacet, tests=tests) if tests else None
 
 
 def broken_tests(checks: Checks) -> list[Json]:

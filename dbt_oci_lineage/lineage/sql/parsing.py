@@ -49,7 +49,7 @@ def _attempt(statement: Statement, dialect: Dialect) -> exp.Expr | ParseError:
 
 def _with_own_function(statement: Statement, error: ParseError, dialect: Dialect) -> Statement | None:
     """Where a call has the wrong arguments for sqlglot's function of that name, it is a call of the user's own."""
-    stops = {(found["line"], found["col"]) for found in error.errors}
+    stops = {(fault["line"], fault["col"]) for fault in error.errors}
     ends = (p for p, t in enumerate(statement.tokens) if (t.line, t.col) in stops and t.token_type is TokenType.R_PAREN)
     name = next(map(statement.caller, ends), "")
     if name.upper() not in dialect.parser_class.FUNCTIONS:

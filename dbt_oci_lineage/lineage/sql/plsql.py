@@ -24,16 +24,16 @@ def statements_run(statement: Statement) -> tuple[list[Statement], bool] | None:
         return [], False
     if statement.words[0] != "begin" or any(_CONTROL.match(step.outline) for step in steps):
         return None
-    found: list[Statement] = []
+    statements: list[Statement] = []
     has_calls = False
     for step in steps:
         if step.outline == _DYNAMIC_SQL:
-            found += split(step.tokens[-1].text, "oracle")
+            statements += split(step.tokens[-1].text, "oracle")
         elif _STATIC_SQL.match(step.outline):
-            found.append(step)
+            statements.append(step)
         elif not _moves_no_data(step):
             has_calls = True
-    return found, has_calls
+    return statements, has_calls
 
 
 def _steps(block: Statement) -> Iterator[Statement]:

@@ -100,7 +100,7 @@ class Reader:
         model = modelled(clauses.get("qualify"), scope)
         rows = Rows(select(query.expressions, replace(scope, visible=model, sources={}) if model else scope))
         has_old_joins = any(not (j.args.get("on") or j.args.get("using")) for j in clauses.get("joins") or ())
-        filter_by(clauses.get("where"), scope, has_old_joins)
+        filter_by(clauses.get("where"), scope, has_old_joins=has_old_joins)
         if connect := clauses.get("connect"):
             scope.influence(Subtype.FILTER, [connect.args.get("start")])
             scope.influence(Subtype.JOIN, [connect.args.get("connect")])
@@ -139,9 +139,9 @@ def _keys(kind: Subtype, keys: list[exp.Expr], output: Rows, scope: Scope) -> Or
     return origins
 
 
-def filter_by(where: exp.Where | None, scope: Scope, has_old_joins: bool = True) -> None:
+def filter_by(where: exp.Where | None, scope: Scope, *, has_old_joins: bool = True) -> None:
     for condition in _operands(where.this, exp.And) if where else ():
-        is_join = any(_joins(part, scope, has_old_joins) for part in _operands(condition, exp.Connector))
+        is_join = any(_joins(part, scope, has_old_joins=has_old_joins) for part in _operands(condition, exp.Connector))
         scope.influence(Subtype.JOIN if is_join else Subtype.FILTER, [condition])
 
 
@@ -155,7 +155,7 @@ def _operands(condition: exp.Expr, connector: type[exp.Expr]) -> Iterator[exp.Ex
             yield node
 
 
-def _joins(comparison: exp.Expr, scope: Scope, has_old_joins: bool) -> bool:
+def _joins(comparison: exp.Expr, scope: Scope, *, has_old_joins: bool) -> bool:
     """Return whether a comparison in WHERE is a join.
 
     Beside JOIN ... ON, only an equality of two tables' columns is.

@@ -23,7 +23,7 @@ def stronger(outer: Subtype, inner: Subtype) -> Subtype:
     return max(outer, inner, key=DIRECT.index) if inner in DIRECT else inner
 
 
-def through(kind: Subtype, origins: Iterable[Origin], masks: bool = False) -> Origins:
+def through(kind: Subtype, origins: Iterable[Origin], *, masks: bool = False) -> Origins:
     if kind == IDENTITY and not masks:
         return frozenset(origins)
     return frozenset(Origin(o.table, o.column, stronger(kind, o.kind), masks or o.is_masked) for o in origins)
@@ -49,8 +49,8 @@ class Field:
         return Field(self.name, self.key, self.origins | other.origins, types, members)
 
     def member(self, name: str, key: str) -> "Field":
-        found = self.members and self.members.find(name, key)
-        return (found or Field(name, key, self.origins)).through(TRANSFORMATION)
+        member = self.members and self.members.find(name, key)
+        return (member or Field(name, key, self.origins)).through(TRANSFORMATION)
 
     def through(self, kind: Subtype, also: Origins = frozenset()) -> "Field":
         members = self.members and self.members.through(kind, also)

@@ -64,7 +64,7 @@ class Scope:
         """Return the name as the warehouse stores it, and as it compares."""
         identifier = identifier.this if isinstance(identifier, exp.Column | exp.ColumnDef) else identifier
         is_quoted = bool(identifier.args.get("quoted")) or identifier.is_string
-        stored = self.rules.spell(identifier.name, is_quoted)
+        stored = self.rules.spell(identifier.name, is_quoted=is_quoted)
         return stored, self.rules.key(stored)
 
     def key(self, identifier: exp.Expr) -> str:
@@ -76,7 +76,7 @@ class Scope:
 
     def trace(self, expression: exp.Expr, kind: Subtype = IDENTITY) -> Origins:
         """A loop, not recursion, because a sum of a thousand terms is a thousand levels deep."""
-        found: set[Origin] = set()
+        traced: set[Origin] = set()
         variables: set[str] = set()
         is_clause = kind in _CLAUSES
         pending = [(expression, kind, False)]
@@ -90,14 +90,14 @@ class Scope:
                 pending.append((base, stronger(kind, WINDOW), is_masked))
             if isinstance(node, exp.Column) and variables and self.key(node.parts[0]) in variables:
                 continue
-            if (origins := self._leaf(node, is_clause)) is not None:
-                found |= through(kind, origins, is_masked)
+            if (origins := self._leaf(node, is_clause=is_clause)) is not None:
+                traced |= through(kind, origins, masks=is_masked)
             elif kind in DIRECT:
                 is_masked = is_masked or operands.masks(node)
                 pending += [(child, stronger(kind, use), is_masked) for child, use in operands.uses(node)]
             else:
                 pending += [(child, kind, is_masked) for child in node.iter_expressions() if not child.is_star]
-        return frozenset(found)
+        return frozenset(traced)
 
     def trace_all(self, expressions: Iterable[exp.Expr], kind: Subtype = TRANSFORMATION) -> Origins:
         return frozenset(origin for expression in expressions for origin in self.trace(expression, kind))
@@ -115,24 +115,24 @@ class Scope:
             if (source := self.source(parts[:size])) is not None:
                 name, key = self.name(parts[size])
                 is_pseudo = key not in source.by_key and _ROW_PSEUDO_COLUMN.fullmatch(name)
-                found, inside = Field(name, key) if is_pseudo else source.find(name, key), parts[size + 1 :]
+                field, inside = Field(name, key) if is_pseudo else source.find(name, key), parts[size + 1 :]
                 break
         else:
             if len(parts) > 1 and (not self.rules.has_bare_structs or column.name.lower() in ("nextval", "currval")):
                 return Field(*self.name(parts[-1]))
-            found, inside = self._unqualified(parts[0], column), parts[1:]
-        if found is None:
+            field, inside = self._unqualified(parts[0], column), parts[1:]
+        if field is None:
             return Field(*self.name(parts[-1]), lost(".".join(part.name for part in parts)))
         for part in inside:
-            found = found.member(*self.name(part))
-        return found
+            field = field.member(*self.name(part))
+        return field
 
     def source(self, qualifiers: Sequence[exp.Expr]) -> Rows | None:
         key = tuple(map(self.key, qualifiers))
-        found = next((scope.sources[key] for scope in self._outwards() if key in scope.sources), None)
-        if found is None and len(key) == 2 and not self.rules.has_bare_structs:
+        rows = next((scope.sources[key] for scope in self._outwards() if key in scope.sources), None)
+        if rows is None and len(key) == 2 and not self.rules.has_bare_structs:
             return self.source(qualifiers[1:])  # Oracle lets `hr.emp.id` name a column of `from emp`
-        return found
+        return rows
 
     def owner(self, column: exp.Column) -> str | None:
         """The name of this query's own source that has the column. It is empty for a source with no name."""
@@ -144,7 +144,7 @@ class Scope:
         unknown = {name[-1] for name, rows in self.sources.items() if rows.unlisted}
         return unknown.pop() if len(unknown) == 1 and self.column(column).origins else None
 
-    def _leaf(self, node: exp.Expr, is_clause: bool) -> Origins | None:
+    def _leaf(self, node: exp.Expr, *, is_clause: bool) -> Origins | None:
         if isinstance(node, exp.Column):
             if isinstance(node.this, exp.Star):
                 return (self.source(node.parts[:-1]) or Rows()).origins
@@ -172,10 +172,10 @@ class Scope:
             return lost()  # sqlglot has turned its columns into bare words
         key = self.key(parts[0])
         if len(parts) > 1 and (source := self.source(parts[:1])) is not None:
-            found = source.find(*self.name(parts[1]))
-            return found.origins if found else lost(parts[1].name)
-        if self.rules.has_bare_structs and (found := self.visible.by_key.get(key) or self.aliases.get(key)):
-            return found.origins
+            field = source.find(*self.name(parts[1]))
+            return field.origins if field else lost(parts[1].name)
+        if self.rules.has_bare_structs and (field := self.visible.by_key.get(key) or self.aliases.get(key)):
+            return field.origins
         return lost(parts[0].name) if self.rules.chains_functions and self.visible.unlisted else frozenset()
 
     def _unqualified(self, identifier: exp.Expr, column: exp.Column) -> Field | None:

@@ -95,11 +95,11 @@ class Session:
         return self.tables.name(table).key(self.tables.rules)
 
     def _run_code(self, statement: Statement, place: int) -> None:
-        found = plsql.statements_run(statement) if self.tables.rules.has_plsql else None
-        if found is None:
+        inner = plsql.statements_run(statement) if self.tables.rules.has_plsql else None
+        if inner is None:
             self._count_unread(statement, place)
             return
-        statements, has_calls = found
+        statements, has_calls = inner
         if has_calls:
             self._unread += 1
         for each in statements:
@@ -117,7 +117,7 @@ class Session:
             places = tuple(dict.fromkeys((*places, rename.statement)))
             self._written[rename.new.key(self.tables.rules)] = (rename.new, held, places)
 
-    def _scanned(self, statement: Statement, has_target: bool) -> list[Written]:
+    def _scanned(self, statement: Statement, *, has_target: bool) -> list[Written]:
         """The tables of a statement that cannot be read. Those in a block may never have been written."""
 
         def tables(matches: Iterator[re.Match[str] | None]) -> list[exp.Table]:
@@ -129,7 +129,8 @@ class Session:
         if len(made + targets) == 1:
             self.scan(statement)
         unknown = Rows((UNKNOWN,))
-        return [Written(table, unknown, True, True) for table in made] + [Written(table, unknown) for table in targets]
+        temporary = [Written(table, unknown, is_new=True, is_temporary=True) for table in made]
+        return temporary + [Written(table, unknown) for table in targets]
 
     def _keep(self, written: list[Written], place: int) -> None:
         read = self.tables.take_read()

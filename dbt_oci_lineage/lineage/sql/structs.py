@@ -29,10 +29,10 @@ def member(access: exp.Expr, scope: Scope) -> Field | None:
     is_named = all(step.is_string or isinstance(step, exp.Identifier | exp.JSONPathKey) for step in steps)
     if not steps or not is_named or not (packed := members(access.this, scope)):
         return None
-    found = Field(origins=packed.origins, members=packed)
+    field = Field(origins=packed.origins, members=packed)
     for step in steps:
-        found = found.member(*_name(step, scope))
-    return found
+        field = field.member(*_name(step, scope))
+    return field
 
 
 def members(node: exp.Expr, scope: Scope) -> Rows | None:
@@ -40,8 +40,8 @@ def members(node: exp.Expr, scope: Scope) -> Rows | None:
         return scope.source(node.parts[:-1]) if node.is_star else scope.column(node).members
     if isinstance(node, exp.Struct | exp.JSONObject) or operands.function_name(node) == "NAMED_STRUCT":
         return _packed(node, scope)
-    if found := member(node, scope):
-        return found.members
+    if field := member(node, scope):
+        return field.members
     if isinstance(node, exp.Query):
         return _of_subquery(node.unnest(), scope)
     is_carrier = isinstance(node, _CARRIERS) or operands.function_name(node) in operands.ARG_EXTREMES

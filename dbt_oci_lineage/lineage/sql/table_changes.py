@@ -16,25 +16,25 @@ _SPARE = "swap in progress"
 
 def renames(statement: Statement) -> list[tuple[exp.Table, exp.Table]]:
     """Return each old name with its new one, in order."""
-    if found := _ALTER_RENAME.match(statement.outline):
-        old, new = _tables(statement, found)
+    if match := _ALTER_RENAME.match(statement.outline):
+        old, new = _tables(statement, match)
         for part in ("db", "catalog"):  # it stays in its schema
             new.set(part, new.args.get(part) or (old.args.get(part) and old.args[part].copy()))
         return [(old, new)]
-    if found := _SWAP.match(statement.outline):
-        one, other = _tables(statement, found)
+    if match := _SWAP.match(statement.outline):
+        one, other = _tables(statement, match)
         spare = exp.table_(_SPARE, quoted=True)
         return [(one, spare), (other, one), (spare, other)]
     if statement.outline.startswith("rename "):
-        return [_tables(statement, found) for found in _RENAME.finditer(statement.outline)]
+        return [_tables(statement, match) for match in _RENAME.finditer(statement.outline)]
     return []
 
 
 def exchange_as_insert(statement: Statement) -> exp.Insert | None:
     """EXCHANGE PARTITION has the lineage of an INSERT of all the other table's columns."""
-    if not (found := _EXCHANGE.match(statement.outline)):
+    if not (match := _EXCHANGE.match(statement.outline)):
         return None
-    partitioned, other = _tables(statement, found)
+    partitioned, other = _tables(statement, match)
     return exp.Insert(this=partitioned, expression=exp.select("*").from_(other))
 
 

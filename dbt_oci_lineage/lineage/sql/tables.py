@@ -57,7 +57,7 @@ class Tables:
         if self.is_temporary(table):
             return self._temporary.get(self._temporary_key(table), Contents())
         if ".".join(parts).upper() in ("DUAL", "SYS.DUAL"):
-            dummy = self.rules.spell("dummy", False)
+            dummy = self.rules.spell("dummy", is_quoted=False)
             return Contents(Rows((Field(dummy, self.rules.key(dummy)),)))
         if len(parts) == 1 and self.rules.reads_files and _FILE_NAME.fullmatch(parts[0]):
             return self._of_real(TableName("", "", parts[0], is_file=True))
@@ -142,7 +142,10 @@ class Tables:
         return self._real[key]
 
     def _parts(self, table: exp.Table) -> list[str]:
-        parts = [self.rules.spell(part.name, bool(part.args.get("quoted")) or part.is_string) for part in table.parts]
+        parts = [
+            self.rules.spell(part.name, is_quoted=bool(part.args.get("quoted")) or part.is_string)
+            for part in table.parts
+        ]
         if table.this.args.get("global_"):
             parts[-1] = f"##{parts[-1]}"
         elif table.this.args.get("temporary"):

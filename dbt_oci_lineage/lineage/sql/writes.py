@@ -31,7 +31,7 @@ class WriteReader:
             if isinstance(cte.this, exp.Insert | exp.Update | exp.Merge):
                 raise NotImplementedError
         if isinstance(statement, exp.Query):
-            if into := next((found for found in statement.find_all(exp.Into) if found.this), None):
+            if into := next((each for each in statement.find_all(exp.Into) if each.this), None):
                 rows = self._reader.read(statement, self._reader.root)
                 yield Written(into.this, rows, is_new=True, is_temporary=bool(into.args.get("temporary")))
             return

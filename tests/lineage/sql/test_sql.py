@@ -31,11 +31,11 @@ def cases(folder):
 
 def request(sql, adapter="duckdb"):
     rules = WAREHOUSES[adapter].rules
-    database, schema = [rules.spell(name, False) for name in ("memory", "main")]
+    database, schema = [rules.spell(name, is_quoted=False) for name in ("memory", "main")]
     known = tuple(
         (
-            TableName(database if rules.has_databases else "", schema, rules.spell(name, False)),
-            tuple(rules.spell(column, False) for column in columns),
+            TableName(database if rules.has_databases else "", schema, rules.spell(name, is_quoted=False)),
+            tuple(rules.spell(column, is_quoted=False) for column in columns),
         )
         for name, columns in KNOWN.items()
     )
@@ -98,7 +98,10 @@ def test_a_write_knows_its_statements():
 
 def test_files_are_tables():
     analysis = analyse(request("select a.x, b.y from 'data/a.csv' a, read_parquet(['s3://lake/b.parquet']) b"))
-    assert analysis.tables == (TableName("", "", "data/a.csv", True), TableName("", "", "s3://lake/b.parquet", True))
+    assert analysis.tables == (
+        TableName("", "", "data/a.csv", is_file=True),
+        TableName("", "", "s3://lake/b.parquet", is_file=True),
+    )
 
 
 def test_only_a_certain_type_is_given():

@@ -41,7 +41,8 @@ class Hasher:
         written = [in_file.get(key) or entry.get("unrendered_config", {}).get(key) for key in _PLACE_KEYS]
         own = _as_text(_declared(entry) if entry["resource_type"] == "source" else written)
         target = _as_text([written_target.get(key) for key in ("schema", "dataset")])
-        return _hash(" ".join(self._with_all_used({own, target, _NAMING_MACROS}, entry["package_name"], False)))
+        texts = self._with_all_used({own, target, _NAMING_MACROS}, entry["package_name"], with_given_variables=False)
+        return _hash(" ".join(texts))
 
     def _hash_code(self, unique_id: str) -> str:
         entry = self._entries[unique_id]
@@ -49,18 +50,19 @@ class Hasher:
         parents = entry.get("depends_on", {}).get("nodes", ())
         configs = {id: self._entries[id]["config"] for id in parents if id in self._entries}
         inlined = [self.of_code(id) for id in configs if configs[id].get("materialized") == "ephemeral"]
-        return _hash(" ".join(sorted([*self._with_all_used(texts, entry["package_name"], True), *parents, *inlined])))
+        used = self._with_all_used(texts, entry["package_name"], with_given_variables=True)
+        return _hash(" ".join(sorted([*used, *parents, *inlined])))
 
-    def _with_all_used(self, texts: set[str], package: str, with_given_variables: bool) -> list[str]:
+    def _with_all_used(self, texts: set[str], package: str, *, with_given_variables: bool) -> list[str]:
         """Hash these texts, and each macro and variable that they lead to."""
         pending = list(texts)
         while pending:
-            more = self._used_by(pending.pop(), package, with_given_variables) - texts
+            more = self._used_by(pending.pop(), package, with_given_variables=with_given_variables) - texts
             texts |= more
             pending += more
         return sorted(map(self._of_text, texts))
 
-    def _find_used(self, text: str, package: str, with_given_variables: bool) -> frozenset[str]:
+    def _find_used(self, text: str, package: str, *, with_given_variables: bool) -> frozenset[str]:
         macros, names = self._macros, _VAR.findall(text)
         variables = self._variables(package) | (self._config.cli_vars if with_given_variables else {})
         called = macros.keys() if _ANY_MACRO.search(text) else macros.keys() & set(_WORD.findall(text))

@@ -22,7 +22,7 @@ def sized(name: str, *sizes: Any) -> str:
 
 def bigquery(column: Any) -> str:
     """The API says BOOLEAN where SQL says BOOL, and the adapter quotes a struct's fields."""
-    return re.sub(r"`([^`]*)`|\bBOOLEAN\b", lambda found: found[1] or "BOOL", column.data_type)
+    return re.sub(r"`([^`]*)`|\bBOOLEAN\b", lambda match: match[1] or "BOOL", column.data_type)
 
 
 def redshift(column: Any) -> str:
@@ -52,5 +52,5 @@ def sqlserver(column: Any) -> str:
 @cache
 def _counts_bytes() -> bool:
     """Up to 1.9.0, dbt-sqlserver gives the length of Unicode text in bytes."""
-    versions = (found.version for found in metadata.distributions(name="dbt-sqlserver"))
+    versions = (package.version for package in metadata.distributions(name="dbt-sqlserver"))
     return any(tuple(map(int, re.findall(r"\d+", version)[:3])) <= (1, 9, 0) for version in versions)

@@ -75,8 +75,8 @@ class ColumnLookup:
         self._plan = PLANS.get(adapter.type(), ANY_ADAPTER)
         self._asked: set[Name] = set()
 
-    def look_up(self, relations: list[Any], are_declared: bool) -> None:
-        named = (self._wanted(relation, are_declared) for relation in relations)
+    def look_up(self, relations: list[Any], *, are_declared: bool) -> None:
+        named = (self._wanted(relation, is_declared=are_declared) for relation in relations)
         wanted = [each for each in dict.fromkeys(named) if each.name not in self._asked]
         self._asked |= {each.name for each in wanted}
         errors: dict[Name, str] = {}
@@ -108,14 +108,14 @@ class ColumnLookup:
                 self._record([])
             except Exception as error:
                 errors[each.name] = self._recover_from(error)
-        found = set()
+        gone = set()
         for answers in self._answers(unlisted, errors):
             self._record([])
-            found |= {answer.wanted for answer in answers if answer.columns}
+            gone |= {answer.wanted for answer in answers if answer.columns}
         self._write("columns", rows=[], error=_summary(errors))
-        return [each.relation for each in unlisted if each not in found and each.name not in errors]
+        return [each.relation for each in unlisted if each not in gone and each.name not in errors]
 
-    def _wanted(self, relation: Any, is_declared: bool) -> Wanted:
+    def _wanted(self, relation: Any, *, is_declared: bool) -> Wanted:
         def stored(part: str) -> str:
             text = getattr(relation, part) or ""
             is_quoted = getattr(relation.quote_policy, part) or text.startswith('"')

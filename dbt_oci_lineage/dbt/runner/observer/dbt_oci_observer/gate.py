@@ -91,7 +91,7 @@ class Gate:
         node = copy.deepcopy(self._task.manifest.nodes[unique_id])
         with self._answered_by_wrapper():
             context = {"get_columns_in_relation": self._adapter.get_columns_in_relation}
-            return str(self._task.compiler.compile_node(node, self._task.manifest, context, False).compiled_code)
+            return str(self._task.compiler.compile_node(node, self._task.manifest, context, write=False).compiled_code)
 
     def check_contract(self, unique_id: str, sql: str) -> str:
         """Return a query with the contract's types, or raise dbt's own error if the SQL does not match them."""
@@ -145,7 +145,7 @@ class Gate:
         except Exception as error:  # a second try could lock the account
             return {"error": str(error).strip(), "is_disconnected": True}
         try:
-            with self._guarding(False):
+            with self._guarding(is_guarded=False):
                 return {"value": handler(**arguments)}
         except Exception as error:
             # PostgreSQL refuses all else in the transaction, and dbt-oracle has closed the connection.
@@ -161,7 +161,7 @@ class Gate:
             handle.readonly = True
 
     @contextlib.contextmanager
-    def _guarding(self, is_guarded: bool) -> Iterator[None]:
+    def _guarding(self, *, is_guarded: bool) -> Iterator[None]:
         was_guarded, self._is_guarded = self._is_guarded, is_guarded
         try:
             yield
@@ -181,7 +181,11 @@ class Gate:
         }
         methods["get_relation"] = partial(self._get_relation, adapter.get_relation)
         methods["get_columns_in_relation"] = partial(self._get_columns, adapter.get_columns_in_relation)
-        with mock.patch.dict(vars(connections), senders), mock.patch.dict(vars(adapter), methods), self._guarding(True):
+        with (
+            mock.patch.dict(vars(connections), senders),
+            mock.patch.dict(vars(adapter), methods),
+            self._guarding(is_guarded=True),
+        ):
             yield
 
     def _ask(self, question: str, **arguments: Any) -> Any:
@@ -190,7 +194,7 @@ class Gate:
     def _send(self, send: Callable[..., Any], sql: str, *more: Any, **options: Any) -> Any:
         if self._is_guarded and not (sql := self._ask("query", sql=sql)):
             raise Refused("it is not a plain query")
-        with self._guarding(False):  # one sender may call another
+        with self._guarding(is_guarded=False):  # one sender may call another
             result = send(sql, *more, **options)
         rows = getattr(result[1], "rows", None) if self._is_guarded else None
         if rows is not None and (not rows or None in tuple(rows[0])):
@@ -204,7 +208,7 @@ class Gate:
     def _get_relation(self, usual: Callable[..., Any], database: str, schema: str, identifier: str) -> Any:
         kind = self._ask("kind", name=[database, schema, identifier]) if self._is_guarded else None
         if kind is None:
-            with self._guarding(False):
+            with self._guarding(is_guarded=False):
                 return usual(database, schema, identifier)
         path = {"database": database, "schema": schema, "identifier": identifier}
         return (
@@ -215,6 +219,6 @@ class Gate:
         name = [getattr(relation, part, None) for part in ("database", "schema", "identifier")]
         columns = self._ask("columns", name=name) if self._is_guarded else None
         if columns is None:
-            with self._guarding(False):
+            with self._guarding(is_guarded=False):
                 return usual(relation)
         return [describing.adapters_column(self._adapter, *column) for column in columns]

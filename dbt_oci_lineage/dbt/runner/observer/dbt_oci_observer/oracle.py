@@ -118,9 +118,9 @@ class Dictionary:
             if place.is_remote or self._tables.get(place):
                 return Answer(wanted, (wanted.name[0], *place), self._tables.get(place, []))
             if place not in self._tables and place.owner != _PUBLIC:
-                return Need(False, place)
+                return Need(is_synonym=False, object=place)
             if place not in self._synonyms:
-                return Need(True, place)
+                return Need(is_synonym=True, object=place)
             if (target := self._synonyms[place]) and place not in followed:
                 followed.add(place)
                 # For a synonym of a public synonym, TABLE_OWNER is the former's creator.
@@ -138,15 +138,15 @@ class Dictionary:
             tables[view] = table
             columns[view].append((in_view, in_table))
         self.read_columns(owner, list(tables.values()))
-        found = []
+        behind = []
         for answer in answers:
             if answer.table and (view := answer.table[2]) in tables:
                 # A user who may read only the view is not shown the table's other columns.
                 types = dict(answer.columns)
                 shown = [(in_table, types[in_view]) for in_view, in_table in columns[view] if in_view in types]
                 own = self._tables[Object(owner, tables[view])] or shown
-                found.append(Answer(answer.wanted, (answer.table[0], owner, tables[view]), own, tuple(columns[view])))
-        return found
+                behind.append(Answer(answer.wanted, (answer.table[0], owner, tables[view]), own, tuple(columns[view])))
+        return behind
 
     @cached_property
     def _session(self) -> tuple[str, str]:
@@ -192,7 +192,7 @@ def by_dictionary(adapter: Any, batch: list[Wanted]) -> Answers:
         yield dictionary.behind_editioning_views(owner, answers)
 
 
-def _may_be_editioned(asked: Name, found: Name) -> bool:
+def _may_be_editioned(asked: Name, resolved: Name) -> bool:
     """E-Business Suite reaches its editioning views through synonyms, and ends their names with `#`."""
-    is_through_synonym = asked[2] != found[2] or asked[1] not in ("", found[1])
-    return is_through_synonym or found[2].endswith("#")
+    is_through_synonym = asked[2] != resolved[2] or asked[1] not in ("", resolved[1])
+    return is_through_synonym or resolved[2].endswith("#")

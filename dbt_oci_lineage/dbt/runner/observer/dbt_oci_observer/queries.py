@@ -33,6 +33,7 @@ def by_relation(
     adapter: Any,
     batch: list[Wanted],
     type_of: Callable[[Any], str] = column_types.plain,
+    *,
     knows_absence: bool = False,
 ) -> Answers:
     """Unless the adapter `knows_absence`, a name with no columns may yet be a synonym or a system view."""
@@ -86,8 +87,8 @@ def by_duckdb_columns(adapter: Any, batch: list[Wanted]) -> Answers:
     answers = []
     for wanted in batch:
         places = [wanted.name] if wanted.is_declared else _duckdb_places(*wanted.name)
-        if found := next(filter(None, (tables.get(_lower(place)) for place in places)), None):
-            answers.append(Answer(wanted, wanted.name if wanted.is_declared else found[0], found[1]))
+        if listed := next(filter(None, (tables.get(_lower(place)) for place in places)), None):
+            answers.append(Answer(wanted, wanted.name if wanted.is_declared else listed[0], listed[1]))
         else:  # a database that a hook has detached since may well have the table
             answers.append(Answer(wanted, None if wanted.name[0].lower() in attached else wanted.name, []))
     yield answers
@@ -151,7 +152,7 @@ def _is_in_connected_database(adapter: Any, wanted: Wanted) -> bool:
 
 
 def _rows(adapter: Any, sql: str, *bindings: Any) -> list[Any]:
-    _, cursor = adapter.connections.add_query(sql, False, list(bindings) or None)
+    _, cursor = adapter.connections.add_query(sql, auto_begin=False, bindings=list(bindings) or None)
     return list(cursor.fetchall())
 
 

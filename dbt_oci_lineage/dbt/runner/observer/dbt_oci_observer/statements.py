@@ -35,7 +35,7 @@ def of_interest(sql: str, sent_by: Sender) -> str | None:
     text = sql.lower()
     if len(text) > _LONG and not any(word in text for word in _WORDS):
         return None
-    text = _QUOTED.sub(lambda found: " " if found[0][0] in "-/" else " q ", text)
+    text = _QUOTED.sub(lambda match: " " if match[0][0] in "-/" else " q ", text)
     is_drop = sent_by.is_materialization and _DROPS.search(text)  # which tells its scratch tables
     if is_drop or _CALLS.search(text) or _CHANGES.search(text) or (_WRITES.search(text) and _READS.search(text)):
         return sql
