@@ -14,9 +14,9 @@ from dbt_oci_lineage.catalog.oci.metadata import (
     DESCRIPTION,
     PROPERTIES,
     Address,
+    CatalogTag,
     Item,
     Metadata,
-    Tag,
 )
 from dbt_oci_lineage.catalog.oci.resources import CallFailed
 
@@ -109,7 +109,7 @@ class Editor(Struct, frozen=True):
             return False
         return True
 
-    def _delete_tag(self, address: Address, tag: Tag) -> None:
+    def _delete_tag(self, address: Address, tag: CatalogTag) -> None:
         try:
             self.metadata.delete_tag(address, tag)
         except CallFailed as error:

@@ -7,12 +7,12 @@ from msgspec import Struct
 
 from dbt_oci_lineage.annotate.record import Written, digest
 from dbt_oci_lineage.annotate.wanted import HIDDEN_CAUSE, Wanted
-from dbt_oci_lineage.catalog.oci.metadata import DESCRIPTION, HEALTH, LAST_BUILT, Tag, as_stored
-from dbt_oci_lineage.graph.model import State
+from dbt_oci_lineage.catalog.oci.metadata import DESCRIPTION, HEALTH, LAST_BUILT, CatalogTag, as_stored
+from dbt_oci_lineage.graph.model import TableState
 
 # If the record is lost, these two would never be updated again and would turn false. So we also know them by form.
 _OUR_FORMS = {
-    HEALTH: re.compile(rf"healthy|({'|'.join(State)}): (\S+|{HIDDEN_CAUSE})"),
+    HEALTH: re.compile(rf"healthy|({'|'.join(TableState)}): (\S+|{HIDDEN_CAUSE})"),
     LAST_BUILT: re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d UTC"),
 }
 
@@ -22,7 +22,7 @@ class Edit(Struct, frozen=True):
     new: Mapping[str, str]  # those that are to change
     kept: tuple[str, ...]  # fields that differ from dbt's, and are a person's
     added_tags: tuple[str, ...]
-    removed_tags: tuple[Tag, ...]
+    removed_tags: tuple[CatalogTag, ...]
     before: Written  # what of ours the catalog holds now
 
     @property
@@ -44,7 +44,7 @@ class Edit(Struct, frozen=True):
 
 
 def edit_for(
-    wanted: Wanted, texts: Mapping[str, str], tags: Sequence[Tag] | None, written: Written, *, overwrites: bool
+    wanted: Wanted, texts: Mapping[str, str], tags: Sequence[CatalogTag] | None, written: Written, *, overwrites: bool
 ) -> Edit:
     """`texts` and `tags` are the catalog's. `tags` is None if they were not read, since none can change."""
     new, kept = {}, []
@@ -71,5 +71,5 @@ def edit_for(
     return Edit(texts, new, tuple(kept), added, removed, Written(digests, ours))
 
 
-def _name(tag: Tag) -> str:
+def _name(tag: CatalogTag) -> str:
     return (tag.name or "").lower()

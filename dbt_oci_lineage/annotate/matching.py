@@ -6,7 +6,7 @@ from functools import cache
 
 from msgspec import Struct
 
-from dbt_oci_lineage.annotate.record import Record, WrittenTable
+from dbt_oci_lineage.annotate.record import AnnotationRecord, WrittenTable
 from dbt_oci_lineage.annotate.wanted import Annotations, WantedTable
 from dbt_oci_lineage.catalog.oci import harvest
 from dbt_oci_lineage.catalog.oci.metadata import Address, Metadata, is_same_database
@@ -32,7 +32,7 @@ def wanted_tables(graph: Graph, project: str, annotations: Annotations) -> list[
 
 
 def withdrawn_tables(
-    graph: Graph, project: str, privacy: Filter, wanted: list[WantedTable], record: Record
+    graph: Graph, project: str, privacy: Filter, wanted: list[WantedTable], record: AnnotationRecord
 ) -> dict[str, WantedTable]:
     """Return this target's tables whose node has been deleted, moved or excluded since we wrote on them."""
     declared = graph.project(project)
@@ -53,7 +53,7 @@ def withdrawn_tables(
 class _Databases:
     """The database of each data asset, which is asked for only when it is needed."""
 
-    def __init__(self, metadata: Metadata, record: Record) -> None:
+    def __init__(self, metadata: Metadata, record: AnnotationRecord) -> None:
         self._read, self._record = cache(metadata.databases), record
 
     def of(self, asset: DataAsset) -> list[str]:
@@ -63,7 +63,7 @@ class _Databases:
             unread = f"the database of data asset {asset.name} could not be read"
             raise UserError(f"Nothing was written, because {unread}. {error}") from None
 
-    def may_hold(self, candidate: harvest.Harvested, table: harvest.Table) -> bool:
+    def may_hold(self, candidate: harvest.Harvested, table: harvest.DatasetName) -> bool:
         written = self._record.tables.get(_key(candidate))
         if not table.database or (written and written.target is not None and written.name == table.name):
             return True  # the run that wrote on it has checked
@@ -71,8 +71,12 @@ class _Databases:
         return not names or any(is_same_database(name, table.database) for name in names)
 
 
-def match(metadata: Metadata, wanted: list[WantedTable], withdrawn: dict[str, WantedTable], record: Record) -> Matches:
-    harvested = harvest.Harvest(metadata, [harvest.Table("", table.name) for table in (*wanted, *withdrawn.values())])
+def match(
+    metadata: Metadata, wanted: list[WantedTable], withdrawn: dict[str, WantedTable], record: AnnotationRecord
+) -> Matches:
+    harvested = harvest.Harvest(
+        metadata, [harvest.DatasetName("", table.name) for table in (*wanted, *withdrawn.values())]
+    )
     if harvested.problem:  # a second table of the same name may be where it could not look
         raise UserError(f"Nothing was written, because the harvested tables could not be listed. {harvested.problem}")
     databases, withdrawn = _Databases(metadata, record), dict(withdrawn)
@@ -80,7 +84,7 @@ def match(metadata: Metadata, wanted: list[WantedTable], withdrawn: dict[str, Wa
     claims: dict[str, list[tuple[Address, WantedTable]]] = defaultdict(list)
 
     for table in wanted:
-        dataset = harvest.Table("", table.name)
+        dataset = harvest.DatasetName("", table.name)
         others = [each for each in harvested.of_any_case(dataset) if not databases.may_hold(each, dataset)]
         candidates = harvested.find(dataset, but_not=others)
         if len(candidates) == 1:
@@ -98,7 +102,7 @@ def match(metadata: Metadata, wanted: list[WantedTable], withdrawn: dict[str, Wa
             if (written := record.tables.get(key)) and written.name == table.name:
                 withdrawn[key] = _cleared(written)
     for key, table in withdrawn.items():
-        for each in harvested.of_any_case(harvest.Table("", table.name)):
+        for each in harvested.of_any_case(harvest.DatasetName("", table.name)):
             if _key(each) == key:
                 claims.setdefault(key, [(_address(each), table)])
     for rivals in (rivals for rivals in claims.values() if len(rivals) > 1):

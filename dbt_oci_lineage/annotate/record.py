@@ -53,7 +53,7 @@ def digest(text: str) -> str:
     return hashlib.sha256(as_stored(text).encode()).hexdigest()[:16]
 
 
-class Record:
+class AnnotationRecord:
     """Each method raises UserError."""
 
     def __init__(self, state: State, project: str, target: str) -> None:

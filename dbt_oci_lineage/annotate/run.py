@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.annotate.editor import Editor, Plan
 from dbt_oci_lineage.annotate.matching import Matches
-from dbt_oci_lineage.annotate.record import Record, Written, WrittenTable
+from dbt_oci_lineage.annotate.record import AnnotationRecord, Written, WrittenTable
 from dbt_oci_lineage.annotate.wanted import Wanted
 from dbt_oci_lineage.catalog.oci.metadata import DESCRIPTION, PROPERTIES, Metadata
 from dbt_oci_lineage.catalog.oci.resources import CallFailed
@@ -27,7 +27,7 @@ class AnnotationRun:
         self,
         metadata: Metadata,
         matches: Matches,
-        record: Record,
+        record: AnnotationRecord,
         *,
         overwrites: bool,
         concurrency: int,

@@ -24,7 +24,7 @@ def outbox() -> None:
 @in_project
 def list_(project: Project, *, as_json: bool) -> None:
     """Show what is waiting or was rejected, and why."""
-    from dbt_oci_lineage.catalog.outbox.storage import State
+    from dbt_oci_lineage.catalog.outbox.storage import EventState
     from dbt_oci_lineage.commands.outbox import states_of
 
     entries = []
@@ -41,7 +41,7 @@ def list_(project: Project, *, as_json: bool) -> None:
         reason = None
         for entry in (entry for entry in entries if entry.destination == destination):
             line = f"{entry.id:>6}  {entry.state:<11}  {entry.time:%Y-%m-%d %H:%M}Z  {entry.type:<8}  {entry.job_name}"
-            if entry.reason and (entry.state is State.REJECTED or entry.reason != reason):
+            if entry.reason and (entry.state is EventState.REJECTED or entry.reason != reason):
                 line += f"\n        {entry.reason}"
                 if entry.request_id:
                     line += f" (opc-request-id {entry.request_id})"
@@ -56,7 +56,7 @@ def list_(project: Project, *, as_json: bool) -> None:
 @in_project
 def flush(project: Project, origin: str | None, *, rejected: bool, adopt: bool) -> None:
     """Send the waiting events now."""
-    from dbt_oci_lineage.catalog.outbox.storage import State
+    from dbt_oci_lineage.catalog.outbox.storage import EventState
     from dbt_oci_lineage.commands import outbox
 
     if origin and not adopt:
@@ -68,13 +68,13 @@ def flush(project: Project, origin: str | None, *, rejected: bool, adopt: bool) 
     if outdated:
         why = f"Skipped {count(outdated, 'rejected event')}, because the catalog has newer lineage of the same jobs"
         messages.say(f"{why}. To delete them, run `dbt-oci outbox drop --rejected`.", is_trouble=True)
-    elif (earlier := left[State.REJECTED] - sum(len(receipt.rejected) for receipt in receipts)) > 0:
+    elif (earlier := left[EventState.REJECTED] - sum(len(receipt.rejected) for receipt in receipts)) > 0:
         fix = "Add --rejected to try again, or run `dbt-oci outbox drop --rejected`"
         messages.say(f"The outbox still has {count(earlier, 'rejected event')}. {fix}.", is_trouble=True)
     summary.show_problems(flushed.problems)
     if not (flushed.problems or receipts or left):
         messages.say("The outbox is empty.")
-    sys.exit(INCOMPLETE if flushed.problems or left[State.WAITING] or left[State.REJECTED] else 0)
+    sys.exit(INCOMPLETE if flushed.problems or left[EventState.WAITING] or left[EventState.REJECTED] else 0)
 
 
 @outbox.command(cls=SettingsCommand)
@@ -84,12 +84,12 @@ def flush(project: Project, origin: str | None, *, rejected: bool, adopt: bool) 
 @in_project
 def drop(project: Project, events: tuple[str, ...], *, rejected: bool, everything: bool) -> None:
     """Delete events for good. EVENTS are ids, job names or patterns such as '*.orders'."""
-    from dbt_oci_lineage.catalog.outbox.storage import State
+    from dbt_oci_lineage.catalog.outbox.storage import EventState
     from dbt_oci_lineage.commands.outbox import states_of
 
     if not (events or rejected or everything):
         raise UserError("Say what to delete: ids or job names from `dbt-oci outbox list`, --rejected, or --all.")
-    kinds = (State.REJECTED,) if rejected else (State.REJECTED, State.WAITING)
+    kinds = (EventState.REJECTED,) if rejected else (EventState.REJECTED, EventState.WAITING)
     with contextlib.ExitStack() as stack:
         outboxes = [stack.enter_context(s.outbox(project.name_if_found, must_save=True)) for s in states_of(project)]
         stored = [(outbox, entry) for outbox in outboxes for entry in outbox.entries() if entry.state in kinds]

@@ -20,7 +20,7 @@ from dbt_oci_lineage.util.text import count
 
 if TYPE_CHECKING:
     from dbt_oci_lineage.catalog.outbox.ledger import RecentRun
-    from dbt_oci_lineage.commands.status import Status
+    from dbt_oci_lineage.commands.status import DeliveryStatus
     from dbt_oci_lineage.commands.verify import Suggestion, Verified
 
 _SHOWN_RUNS, _SHOWN_TABLES = 10, 20
@@ -78,7 +78,7 @@ def _verified(project: Project) -> tuple[list[Verified], list[Suggestion]]:
     return tables, list(verify.suggestions(resources, tables, settings))
 
 
-def _runs(answer: Status, settings: Settings) -> Iterator[str]:
+def _runs(answer: DeliveryStatus, settings: Settings) -> Iterator[str]:
     where = " and ".join(f"data asset {to.data_asset_key}" for to in answer.destinations)
     where = "the sandbox (a stand-in on this machine)" if settings.sandbox else where
     if answer.runs:
@@ -110,7 +110,7 @@ def _table(runs: Sequence[RecentRun]) -> Iterator[str]:
     return ("  " + "  ".join(row) for row in zip(*columns, strict=True))
 
 
-def _imports(answer: Status) -> Iterator[str]:
+def _imports(answer: DeliveryStatus) -> Iterator[str]:
     if answer.succeeded_imports:
         yield f"{count(answer.succeeded_imports, 'import')} succeeded since status was last run."
     if answer.open_imports:

@@ -7,11 +7,11 @@ from msgspec import Struct
 from dbt_oci_lineage.annotate.editor import Plan
 from dbt_oci_lineage.annotate.inheritance import Inheritance
 from dbt_oci_lineage.annotate.matching import match, wanted_tables, withdrawn_tables
-from dbt_oci_lineage.annotate.record import Record
+from dbt_oci_lineage.annotate.record import AnnotationRecord
 from dbt_oci_lineage.annotate.run import AnnotationRun
 from dbt_oci_lineage.annotate.wanted import Annotations, WantedTable
 from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.catalog.oci.harvest import Table
+from dbt_oci_lineage.catalog.oci.harvest import DatasetName
 from dbt_oci_lineage.catalog.oci.metadata import Metadata
 from dbt_oci_lineage.catalog.oci.sandbox_harvest import SandboxHarvest
 from dbt_oci_lineage.commands.lineage import Events
@@ -54,7 +54,7 @@ def annotate(
     annotations = Annotations(graph, privacy, Inheritance(graph, inherited_tags))
     targets = [event.facts.target for event in events if event.facts.project == project and event.facts.target]
     declared = graph.project(project)
-    record = Record(state, project, (declared and declared.target) or (targets[-1] if targets else ""))
+    record = AnnotationRecord(state, project, (declared and declared.target) or (targets[-1] if targets else ""))
     wanted = wanted_tables(graph, project, annotations)
     metadata = Metadata.open(to, settings, _as_harvested(wanted) if settings.sandbox else None)
     matches = match(metadata, wanted, withdrawn_tables(graph, project, privacy, wanted, record), record)
@@ -84,4 +84,4 @@ def annotate(
 
 
 def _as_harvested(tables: Iterable[WantedTable]) -> SandboxHarvest:
-    return SandboxHarvest({place: table.columns for table in tables if (place := Table("", table.name).place)})
+    return SandboxHarvest({place: table.columns for table in tables if (place := DatasetName("", table.name).place)})

@@ -13,7 +13,7 @@ from openlineage.client.uuid import generate_new_uuid
 from dbt_oci_lineage.catalog.oci import payload, policy, replies
 from dbt_oci_lineage.catalog.oci.destination import SANDBOX, Destination
 from dbt_oci_lineage.catalog.oci.metadata import Metadata
-from dbt_oci_lineage.catalog.oci.replies import Verdict
+from dbt_oci_lineage.catalog.oci.replies import ReplyKind
 from dbt_oci_lineage.catalog.oci.resources import PROVIDER_TYPE, CallFailed, DataAsset, Resources
 from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent
 from dbt_oci_lineage.privacy.filter import Filter
@@ -105,9 +105,9 @@ def _annotating(metadata: Metadata) -> Finding:
 
 def _probe(resources: Resources, settings: Settings) -> Iterator[Finding]:
     reply = resources.client.send(_probe_event(settings))
-    if reply.verdict is not Verdict.ACCEPTED or not reply.job:
+    if reply.verdict is not ReplyKind.ACCEPTED or not reply.job:
         hint = ""
-        if reply.verdict is Verdict.REFUSED:
+        if reply.verdict is ReplyKind.REFUSED:
             hint = " Try --oci-payload-encoding plain, or --oci-omit-facets debug."
         yield fail("probe", f"{reply.reason}{hint} (opc-request-id {reply.request_id})")
         return

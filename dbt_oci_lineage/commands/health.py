@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from dbt_oci_lineage.events.project import SourceChange
-from dbt_oci_lineage.graph.model import Check, Graph, RunError, State, Table, Trouble, is_built
+from dbt_oci_lineage.graph.model import Check, Graph, RunError, Table, TableState, Trouble, is_built
 from dbt_oci_lineage.graph.states import is_always_current, state_of
 from dbt_oci_lineage.impact.subject import subject
 
@@ -37,7 +37,7 @@ class RootCause:
 
         A skip by a test has a cause to show.
         """
-        if not self.own or self.own.trouble.state is not State.SKIPPED:
+        if not self.own or self.own.trouble.state is not TableState.SKIPPED:
             return False
         return not self.own.trouble.cause.startswith(("test.", "unit_test."))
 
@@ -102,7 +102,7 @@ def _tables(graph: Graph, tables: Iterable[Table]) -> Iterator[Unhealthy]:
 def _source_changes(graph: Graph, table: Table, trouble: Trouble) -> tuple[SourceChange, ...]:
     """A build whose rows fail a test did not go well, so what its own run noticed counts too."""
     since = table.built_at
-    if trouble.state is State.FAILING and table.definition:
+    if trouble.state is TableState.FAILING and table.definition:
         since = table.definition.started_at
     changes = [each for p in graph.projects for each in p.source_changes if not since or each.time >= since]
     above = {
@@ -139,14 +139,14 @@ def _rerun(graph: Graph, tables: list[Table]) -> dict[str, list[str]]:
     nodes: dict[str | None, dict[str | None, None]] = defaultdict(dict)  # by project
     for table in tables:
         trouble = graph.troubles.get(table.id)
-        if not trouble or (trouble.state is State.STALE and is_always_current(table)):
+        if not trouble or (trouble.state is TableState.STALE and is_always_current(table)):
             continue
-        if table.kind == "ephemeral" and trouble.state is State.FAILED:  # its readers were skipped, and are listed
+        if table.kind == "ephemeral" and trouble.state is TableState.FAILED:  # its readers were skipped, and are listed
             continue
         if (
             is_built(table.node)
             and table.kind != "ephemeral"
-            and not (trouble.state is State.FAILING and _is_tested_elsewhere(table))
+            and not (trouble.state is TableState.FAILING and _is_tested_elsewhere(table))
         ):
             is_replaced = table.kind not in ("incremental", "snapshot", "seed")
             for id in (table.id, *sorted(graph.views_dropped_with([table.id] if is_replaced else []))):

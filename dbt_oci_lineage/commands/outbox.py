@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 @dataclass
 class Flushed:
     receipts: list[Receipt] = field(default_factory=list)
-    left: Counter[storage.State] = field(default_factory=Counter)
+    left: Counter[storage.EventState] = field(default_factory=Counter)
     outdated: int = 0  # rejected events that were not tried again
     problems: list[str] = field(default_factory=list)  # with shared state
 

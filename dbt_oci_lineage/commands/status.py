@@ -31,7 +31,7 @@ if TYPE_CHECKING:  # the SDK is slow to import, and is needed only while an impo
     from dbt_oci_lineage.catalog.oci.resources import Resources
 
 
-class Status(Struct, frozen=True):
+class DeliveryStatus(Struct, frozen=True):
     places: Sequence[str]  # of the states that were read
     destinations: Sequence[Destination]
     runs: Sequence[RecentRun]  # newest first
@@ -48,7 +48,7 @@ class _Ended(Struct, frozen=True):
     failure: str | None
 
 
-def read(project: Project) -> Status:
+def read(project: Project) -> DeliveryStatus:
     """Read the status of the chosen target's destination, or else of every target's.
 
     With no settings, of all in the outbox.
@@ -59,11 +59,11 @@ def read(project: Project) -> Status:
         state = state_of(each.settings.checked())
         by_place[str(state), each.settings.route] = each, state
     parts = [_of_target(*each) for each in by_place.values()]
-    total = Status(*(reduce(add, values) for values in zip(*map(astuple, parts), strict=True)))
+    total = DeliveryStatus(*(reduce(add, values) for values in zip(*map(astuple, parts), strict=True)))
     return replace(total, runs=sorted(total.runs, key=lambda run: run.started_at, reverse=True))
 
 
-def _of_target(project: Project, state: State) -> Status:
+def _of_target(project: Project, state: State) -> DeliveryStatus:
     settings, name = project.settings, project.name_if_found
     with state.outbox(name) as outbox:
         wanted = set(filter(None, settings.routes.values()))
@@ -71,14 +71,14 @@ def _of_target(project: Project, state: State) -> Status:
         current = Destination.in_use(settings)
         destinations, ledger = [current] if current else known, outbox.ledger
         outcomes = [outcome for to in destinations for outcome in _follow_imports(to, outbox, settings)]
-        left = sum(map(outbox.counts, destinations), Counter[storage.State]())
+        left = sum(map(outbox.counts, destinations), Counter[storage.EventState]())
         outdated = sum(map(outbox.count_outdated, destinations))
-        return Status(
+        return DeliveryStatus(
             places=[str(state)],
             destinations=destinations,
             runs=[run for to in destinations for run in ledger.runs(to) if not name or run.project in (name, None)],
-            waiting=left[storage.State.WAITING],
-            rejected=left[storage.State.REJECTED] - outdated,
+            waiting=left[storage.EventState.WAITING],
+            rejected=left[storage.EventState.REJECTED] - outdated,
             outdated=outdated,
             failed_imports=[failed for to in destinations for failed in _failed_imports(to, outbox, project, state)],
             succeeded_imports=outcomes.count(_Ended(None)),

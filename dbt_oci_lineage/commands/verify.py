@@ -10,8 +10,8 @@ from functools import partial
 
 from msgspec import Struct
 
-from dbt_oci_lineage.catalog.oci.harvest import Harvest, Harvested, Table
-from dbt_oci_lineage.catalog.oci.resources import CallFailed, Lineage, LineageObject, Resources
+from dbt_oci_lineage.catalog.oci.harvest import DatasetName, Harvest, Harvested
+from dbt_oci_lineage.catalog.oci.resources import CallFailed, EntityLineage, LineageObject, Resources
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import Settings
@@ -21,7 +21,7 @@ from dbt_oci_lineage.util.reach import closure
 _PROPERTIES = ("host", "port", "database")  # the others may be secret
 
 
-class Verdict(StrEnum):
+class LinkStatus(StrEnum):
     LINKED = "linked"
     NOT_LINKED = "not linked"
     NOT_HARVESTED = "not harvested"
@@ -30,7 +30,7 @@ class Verdict(StrEnum):
 
 class Verified(Struct, frozen=True):
     name: str
-    verdict: Verdict
+    verdict: LinkStatus
     namespace: str
     reason: str | None = None
     asset_key: str | None = None  # of the data asset that holds it
@@ -39,7 +39,7 @@ class Verified(Struct, frozen=True):
 class Suggestion(Struct, frozen=True):
     """A suggestion is for the tables of one asset that are not linked."""
 
-    table: Table  # the first of them
+    table: DatasetName  # the first of them
     asset: str
     properties: Mapping[str, str]
     settings: Mapping[str, object]
@@ -48,7 +48,7 @@ class Suggestion(Struct, frozen=True):
 
 def published(
     events: Sequence[RunEvent], settings: Settings, project: str | None = None
-) -> dict[Table, tuple[Table, ...]]:
+) -> dict[DatasetName, tuple[DatasetName, ...]]:
     """Each table that was written, with its inputs, as the catalog was last told."""
     privacy = Filter(settings)
     privacy.learn_events(events)
@@ -56,13 +56,15 @@ def published(
     complete = sorted((e for e in own if e.event_type is EventType.COMPLETE), key=lambda event: event.event_time)
     tables = {}
     for event in privacy.new(complete):
-        inputs = [Table(each.namespace, each.name) for each in event.inputs]
-        for table in (Table(each.namespace, each.name) for each in event.outputs):
+        inputs = [DatasetName(each.namespace, each.name) for each in event.inputs]
+        for table in (DatasetName(each.namespace, each.name) for each in event.outputs):
             tables[table] = tuple(each for each in inputs if each != table)
     return tables
 
 
-def verify(resources: Resources, tables: Mapping[Table, Sequence[Table]], concurrency: int) -> list[Verified]:
+def verify(
+    resources: Resources, tables: Mapping[DatasetName, Sequence[DatasetName]], concurrency: int
+) -> list[Verified]:
     named = [table for output, inputs in tables.items() for table in (output, *inputs)]
     harvest = Harvest(resources, named)
     with ThreadPoolExecutor(concurrency) as pool:
@@ -70,10 +72,10 @@ def verify(resources: Resources, tables: Mapping[Table, Sequence[Table]], concur
 
 
 def suggestions(resources: Resources, tables: Iterable[Verified], settings: Settings) -> Iterator[Suggestion]:
-    first: dict[str, Table] = {}
+    first: dict[str, DatasetName] = {}
     for each in tables:
-        if each.verdict is Verdict.NOT_LINKED and each.asset_key:
-            first.setdefault(each.asset_key, Table(each.namespace, each.name))
+        if each.verdict is LinkStatus.NOT_LINKED and each.asset_key:
+            first.setdefault(each.asset_key, DatasetName(each.namespace, each.name))
     for key, table in first.items():
         try:
             asset, _ = resources.data_asset(key)
@@ -85,9 +87,9 @@ def suggestions(resources: Resources, tables: Iterable[Verified], settings: Sett
         yield Suggestion(table, asset.name, properties, _worth_trying(table, properties, settings))
 
 
-def _verified(resources: Resources, harvest: Harvest, table: Table, inputs: Sequence[Table]) -> Verified:
+def _verified(resources: Resources, harvest: Harvest, table: DatasetName, inputs: Sequence[DatasetName]) -> Verified:
     candidates = harvest.find(table)
-    verdict, reason = Verdict.UNKNOWN, harvest.problem
+    verdict, reason = LinkStatus.UNKNOWN, harvest.problem
     if not table.place:
         reason = "Its name has no schema to look in."
     elif len(candidates) > 1:
@@ -95,7 +97,7 @@ def _verified(resources: Resources, harvest: Harvest, table: Table, inputs: Sequ
             f"Several harvested tables have its name, in {', '.join(sorted({each.asset.name for each in candidates}))}."
         )
     elif not candidates:
-        verdict = Verdict.UNKNOWN if harvest.problem else Verdict.NOT_HARVESTED
+        verdict = LinkStatus.UNKNOWN if harvest.problem else LinkStatus.NOT_HARVESTED
     elif not inputs:
         reason = "It is harvested, but has no inputs to look for."
     else:
@@ -106,24 +108,24 @@ def _verified(resources: Resources, harvest: Harvest, table: Table, inputs: Sequ
 
 
 def _link(
-    resources: Resources, harvest: Harvest, harvested: Harvested, inputs: Sequence[Table]
-) -> tuple[Verdict, str | None]:
+    resources: Resources, harvest: Harvest, harvested: Harvested, inputs: Sequence[DatasetName]
+) -> tuple[LinkStatus, str | None]:
     try:
         upstream = _upstream(resources.upstream(harvested.asset, harvested.entity), harvested.entity.key)
     except CallFailed as error:
-        return Verdict.UNKNOWN, str(error)
+        return LinkStatus.UNKNOWN, str(error)
     if upstream is None:
-        return Verdict.UNKNOWN, "The catalog's lineage of it is not understood."
+        return LinkStatus.UNKNOWN, "The catalog's lineage of it is not understood."
     missing = [table for table in inputs if not any(_is_same(table, each, harvest) for each in upstream)]
     # The catalog may leave out an input that it has not harvested.
     if not missing or (len(missing) < len(inputs) and not any(map(harvest.find, missing))):
-        return Verdict.LINKED, None
+        return LinkStatus.LINKED, None
     if harvest.problem:  # the table that is linked may be in the asset that could not be listed
-        return Verdict.UNKNOWN, harvest.problem
-    return Verdict.NOT_LINKED, f"Its lineage does not show {', '.join(table.name for table in missing)}."
+        return LinkStatus.UNKNOWN, harvest.problem
+    return LinkStatus.NOT_LINKED, f"Its lineage does not show {', '.join(table.name for table in missing)}."
 
 
-def _upstream(pages: Sequence[Lineage], key: str) -> list[LineageObject] | None:
+def _upstream(pages: Sequence[EntityLineage], key: str) -> list[LineageObject] | None:
     """Return all that leads to this object, since processes lie between tables.
 
     Return None if the reply does not hold together.
@@ -138,7 +140,7 @@ def _upstream(pages: Sequence[Lineage], key: str) -> list[LineageObject] | None:
     return None if is_about_others or not is_named else [objects[each] for each in reached]
 
 
-def _is_same(table: Table, shown: LineageObject, harvest: Harvest) -> bool:
+def _is_same(table: DatasetName, shown: LineageObject, harvest: Harvest) -> bool:
     name = (shown.display_name or "").lower()
     if name == table.name.lower() or any(each.entity.key == shown.object_key for each in harvest.find(table)):
         return True
@@ -147,7 +149,7 @@ def _is_same(table: Table, shown: LineageObject, harvest: Harvest) -> bool:
     return name == own_name.lower() and (not schema or not shown.parent_path or schema.lower() in path)
 
 
-def _worth_trying(table: Table, properties: Mapping[str, str], settings: Settings) -> dict[str, object]:
+def _worth_trying(table: DatasetName, properties: Mapping[str, str], settings: Settings) -> dict[str, object]:
     """Return settings that make our names equal to the asset's properties.
 
     An Autonomous Database's asset has only `database`.

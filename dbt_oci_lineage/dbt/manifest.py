@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from dbt_oci_lineage.dbt.code_readers import code_readers, code_words
-from dbt_oci_lineage.dbt.model import CHANGES_SESSION, ColumnReader, Exposure, Manifest, Node
+from dbt_oci_lineage.dbt.model import CHANGES_SESSION, ColumnReader, Manifest, ManifestExposure, Node
 from dbt_oci_lineage.dbt.semantic_layer import SemanticLayer, words
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.util.text import one_line
@@ -42,7 +42,7 @@ _ENABLED_BY_JINJA = re.compile(r"""\benabled['"]?\s*[=:]\s*(?!\s|false\b)""", re
 _MALFORMED = (msgspec.MsgspecError, LookupError, TypeError, AttributeError, ValueError)
 
 
-class Metadata(Struct, frozen=True):
+class ArtifactMetadata(Struct, frozen=True):
     dbt_schema_version: str = ""
     dbt_version: str | None = None
     invocation_id: str | None = None
@@ -67,7 +67,7 @@ class _Config(Struct):
 class RawManifest(Struct, frozen=True):
     """Nodes are decoded one at a time, so a malformed one costs only itself. Macros and docs are skipped."""
 
-    metadata: Metadata
+    metadata: ArtifactMetadata
     nodes: dict[str, Raw]
     sources: dict[str, Raw] = {}
     unit_tests: dict[str, Raw] = {}
@@ -114,13 +114,13 @@ def parse(raw: RawManifest) -> Manifest:
                 of_code[read] += (reader,)
     graph = Manifest(nodes)
     readers = raw.semantic_models | raw.metrics | raw.saved_queries
-    exposures: dict[str, tuple[Exposure, ...]] = defaultdict(tuple)
+    exposures: dict[str, tuple[ManifestExposure, ...]] = defaultdict(tuple)
     owners: dict[str, tuple[str, ...]] = {}
     for unique_id, entry in raw.exposures.items():
         with _noting(unique_id, faults):
             content = msgspec.json.decode(entry)
             for parent in graph.datasets(_parents(content)):
-                exposures[parent.unique_id] += (msgspec.convert(content, Exposure),)
+                exposures[parent.unique_id] += (msgspec.convert(content, ManifestExposure),)
             readers[unique_id] = content
             owners[unique_id] = tuple(_owners(content.get("owner")))
     layer = SemanticLayer(readers)

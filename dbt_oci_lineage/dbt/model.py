@@ -48,7 +48,7 @@ class Relation(Struct, frozen=True):
     source_quoting: Mapping[str, bool | None] | None = None
 
 
-class Column(Struct, frozen=True, gc=False):
+class WarehouseColumn(Struct, frozen=True, gc=False):
     name: str
     type: str | None = None
 
@@ -62,7 +62,7 @@ class DocumentedColumn(Struct, frozen=True):
     meta: Mapping[str, Any] = {}
 
 
-class Exposure(Struct, frozen=True):
+class ManifestExposure(Struct, frozen=True):
     unique_id: str
     name: str
     type: str | None = None
@@ -134,7 +134,7 @@ class Node(Struct, frozen=True, kw_only=True):
 
 class Manifest(Struct, frozen=True):
     nodes: Mapping[str, Node] = {}
-    exposures: Mapping[str, tuple[Exposure, ...]] = {}  # by the node that they read
+    exposures: Mapping[str, tuple[ManifestExposure, ...]] = {}  # by the node that they read
     left_out: frozenset[str] = frozenset()  # the project's other nodes: disabled, or not understood
     faults: tuple[str, ...] = ()  # why entries were left out
     semantic_readers: Mapping[str, tuple[ColumnReader, ...]] = {}  # by the node that they read
@@ -202,7 +202,7 @@ class Invocation(Struct, frozen=True, kw_only=True):
 class WarehouseColumns(Struct, frozen=True):
     """Columns as the warehouse reported them, to the observer or to `dbt docs generate`."""
 
-    relations: Mapping[RelationName, tuple[Column, ...]] = {}
+    relations: Mapping[RelationName, tuple[WarehouseColumn, ...]] = {}
     at: datetime | None = None  # None: just now, after every node
     fault: str | None = None  # why some or all are missing
     resolved: tuple[tuple[RelationName, RelationName | None], ...] = ()  # names of another table, or of none

@@ -23,7 +23,7 @@ _NAME_KEYS = ("database", "dbname", "schema", "service")
 Render = Callable[[Any], Any]
 
 
-class Connection(Mapping[str, Any]):
+class RenderedTarget(Mapping[str, Any]):
     """Renders a value only when it is read, so that an unset password does not matter."""
 
     def __init__(self, values: Mapping[str, Any], render: Render) -> None:
@@ -58,7 +58,7 @@ def describe(invocation: Invocation, project: Project) -> Invocation:
     )
 
 
-def connection(project: Project, target: str) -> Connection:
+def connection(project: Project, target: str) -> RenderedTarget:
     targets = project.outputs()
     values = targets.get(target)
     if not isinstance(values, dict):
@@ -66,7 +66,7 @@ def connection(project: Project, target: str) -> Connection:
         raise UserError(f"Profile {project.profile_name!r} in {project.profiles_file} has no target {target!r}. {fix}")
     _remember_secrets(values, project.render)
     _exempt_names(values, project.render, project.command.environment)
-    return Connection(values, project.render)
+    return RenderedTarget(values, project.render)
 
 
 def as_dbt_rendered(values: Mapping[str, Any], environment: Mapping[str, str]) -> Mapping[str, Any]:

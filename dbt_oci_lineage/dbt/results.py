@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from dbt_oci_lineage.dbt.model import Column, NodeResult, Outcome
+from dbt_oci_lineage.dbt.model import NodeResult, Outcome, WarehouseColumn
 from dbt_oci_lineage.events.event import in_utc
 from dbt_oci_lineage.util.text import one_line
 
@@ -73,15 +73,15 @@ def _result(row: _Row, default_time: datetime) -> NodeResult:
 
 def group_columns(
     rows: Iterable[tuple[str, str, str, str, int, str]],
-) -> dict[tuple[str, str, str], tuple[Column, ...]]:
+) -> dict[tuple[str, str, str], tuple[WarehouseColumn, ...]]:
     """Group rows of database, schema, table, column, position and type by their tables."""
-    tables: dict[tuple[str, str, str], list[Column]] = defaultdict(list)
+    tables: dict[tuple[str, str, str], list[WarehouseColumn]] = defaultdict(list)
     for database, schema, table, name, _, kind in sorted(rows, key=lambda row: row[4]):
-        tables[database, schema, table].append(Column(name, kind or None))
+        tables[database, schema, table].append(WarehouseColumn(name, kind or None))
     return {table: _top_level(columns) for table, columns in tables.items()}
 
 
-def _top_level(columns: list[Column]) -> tuple[Column, ...]:
+def _top_level(columns: list[WarehouseColumn]) -> tuple[WarehouseColumn, ...]:
     """BigQuery lists a struct's fields beside it, as `parent.child`."""
     if not any("." in column.name for column in columns):
         return tuple(columns)

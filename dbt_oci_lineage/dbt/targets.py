@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from dbt_oci_lineage.dbt import jinja
-from dbt_oci_lineage.dbt.manifest import Metadata
+from dbt_oci_lineage.dbt.manifest import ArtifactMetadata
 from dbt_oci_lineage.util.errors import UserError
 
 _DATABASE_KEYS = ("database", "dbname", "catalog", "project")
@@ -28,7 +28,7 @@ class _Node(Struct):
 class Relations(Struct):
     """The part of a manifest that shows its target."""
 
-    metadata: Metadata
+    metadata: ArtifactMetadata
     nodes: dict[str, _Node] = {}
     macros: dict[str, Raw] = {}
 

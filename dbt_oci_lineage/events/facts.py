@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, ValidationError, convert
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.facets import FACTS_FACET, OWN_FACET, PROJECT_FACET, Facets, listed, section
-from dbt_oci_lineage.events.project import Node, ProjectFacet
+from dbt_oci_lineage.events.project import ProjectFacet, ProjectNode
 from dbt_oci_lineage.util.enums import StrEnum
 from dbt_oci_lineage.util.errors import UserError
 
@@ -56,7 +56,7 @@ class NodeFacts(Struct, frozen=True, omit_defaults=True):
     tables: tuple[tuple[str, str], ...] = ()  # their namespaces and names
 
     @classmethod
-    def of(cls, node: Node) -> "NodeFacts":
+    def of(cls, node: ProjectNode) -> "NodeFacts":
         return cls(node.unique_id, node.parents, tuple(Tag(tag.key, tag.value) for tag in node.tags), node.tables)
 
 

@@ -29,7 +29,7 @@ class Keeping(_Part, frozen=True):
     required_columns: frozenset[str] = frozenset()  # by its contract
 
 
-class Node(_Part, frozen=True):
+class ProjectNode(_Part, frozen=True):
     unique_id: str
     parents: tuple[str, ...] = ()
     materialized: str | None = None
@@ -95,7 +95,7 @@ class SourceChange(_Part, frozen=True):
 
 class ProjectFacet(Struct, frozen=True, rename="camel"):
     version: int = 1
-    nodes: tuple[Node, ...] = ()
+    nodes: tuple[ProjectNode, ...] = ()
     readers: tuple[Reader, ...] = ()
     code_readers: tuple[Reader, ...] = ()
     left_out: frozenset[str] = frozenset()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.dbt.model import Column, Ending, Node, NodeResult, Outcome, RelationName, WarehouseColumns
+from dbt_oci_lineage.dbt.model import Ending, Node, NodeResult, Outcome, RelationName, WarehouseColumn, WarehouseColumns
 from dbt_oci_lineage.dbt.runner.calls import Calls
 from dbt_oci_lineage.dbt.runner.observer.dbt_oci_observer.channel import Channel
 from dbt_oci_lineage.dbt.runner.waiting import WaitingDbt
@@ -124,7 +124,9 @@ def _columns(edits: Edits, findings: Findings, traced: set[str]) -> WarehouseCol
         old = edits.before[id].columns if id in edits.before and edits.before[id].has_schema else ()
         columns = findings.queries.get(id) or findings.sources.get(id) or (() if id in traced else old)
         named |= dict.fromkeys(_names(node), columns)
-    relations = {name: tuple(Column(c.name, c.type) for c in columns) for name, columns in named.items() if columns}
+    relations = {
+        name: tuple(WarehouseColumn(c.name, c.type) for c in columns) for name, columns in named.items() if columns
+    }
     return WarehouseColumns(relations, datetime.now(timezone.utc))
 
 

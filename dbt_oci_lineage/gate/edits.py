@@ -7,13 +7,13 @@ from graphlib import CycleError, TopologicalSorter
 
 from dbt_oci_lineage.dbt.model import Node, Relation, ResourceType
 from dbt_oci_lineage.dbt.sources.parts import RunContext
-from dbt_oci_lineage.events.project import Node as ListedNode
+from dbt_oci_lineage.events.project import ProjectNode
 from dbt_oci_lineage.gate import code
 from dbt_oci_lineage.gate.changes import BuildFault
 from dbt_oci_lineage.gate.logic import place_of
 from dbt_oci_lineage.gate.matching import Side, has_left
 from dbt_oci_lineage.gate.warehouse import Columns, TableNames
-from dbt_oci_lineage.graph.model import Graph, Project
+from dbt_oci_lineage.graph.model import Graph, ProjectListing
 from dbt_oci_lineage.lineage.facets.project import nodes_of
 from dbt_oci_lineage.lineage.naming import DatasetNamer
 
@@ -59,7 +59,7 @@ class Edits:
         self._add_sources()
 
     def _add_nodes(self) -> None:
-        project = Project(self._invocation.project_name, self._listed, {}, self._manifest.left_out)
+        project = ProjectListing(self._invocation.project_name, self._listed, {}, self._manifest.left_out)
         gone = {place_of(table)[1]: id for id, table in self.before.items() if has_left(table, project)}
         for unique_id, node in self._manifest.nodes.items():
             if node.is_dataset and node.kind is not ResourceType.SOURCE:
@@ -86,10 +86,10 @@ class Edits:
             if table.namespace:
                 self.names.add(table.name.split("."), id)
 
-    def listed(self, node: Node) -> ListedNode:
+    def listed(self, node: Node) -> ProjectNode:
         return self._listed[node.unique_id]
 
-    def earlier_node(self, id: str) -> ListedNode | None:
+    def earlier_node(self, id: str) -> ProjectNode | None:
         return self.earlier.nodes.get(id) if self.earlier else None
 
     def baseline_sql(self, id: str) -> str | None:

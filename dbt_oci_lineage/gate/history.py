@@ -15,12 +15,12 @@ from dbt_oci_lineage.graph.model import Graph, Table, label_of
 from dbt_oci_lineage.graph.reading import graph_of
 from dbt_oci_lineage.shared.lineage import latest_lineage, lines_of
 from dbt_oci_lineage.shared.objects import Record
-from dbt_oci_lineage.shared.shapes import Key, Part, Shape, shapes_in
+from dbt_oci_lineage.shared.shapes import Part, Sighting, SightingKey, shapes_in
 from dbt_oci_lineage.shared.store import Gap, SharedStore
 from dbt_oci_lineage.util.errors import UserError
 
 
-class Found(NamedTuple):
+class TableChange(NamedTuple):
     table: Table
     column: str | None
     kind: Kind
@@ -32,7 +32,7 @@ class PastChange(NamedTuple):
     time: datetime  # when the run that saw it was recorded
     project: str | None
     commit: str | None
-    what: Found
+    what: TableChange
 
 
 class Timeline(NamedTuple):
@@ -47,7 +47,7 @@ def timeline(store: SharedStore, target: str | None, since: datetime, as_of: dat
     gaps = list(period.gaps)
     first_with_mark = {name.mark or name.text: name for name in reversed(period.records)}
     first_ones = store.records(sorted(first_with_mark.values()))
-    said: dict[str, dict[Key, Shape]] = {}  # by mark
+    said: dict[str, dict[SightingKey, Sighting]] = {}  # by mark
     current: set[str] = set()  # marks that say nothing new
     for name in period.records:
         if name.mark in current or (name.mark in said and not replay.differences(said[name.mark])):
@@ -60,14 +60,14 @@ def timeline(store: SharedStore, target: str | None, since: datetime, as_of: dat
             continue
         shapes = replay.apply(record, name.when)
         if name.mark and not record.forgotten:
-            said[name.mark] = {key: Shape(shape.value) for key, shape in shapes.items()}
+            said[name.mark] = {key: Sighting(shape.value) for key, shape in shapes.items()}
     if not replay.has_seen_tables:
         raise UserError(f"Shared state {store} has no lineage of target {target}. Give a --target that has run.")
     return Timeline(replay.changes, sorted(gaps), replay.problems)
 
 
 class _Replay:
-    def __init__(self, target: str | None, shapes: dict[Key, Shape]) -> None:
+    def __init__(self, target: str | None, shapes: dict[SightingKey, Sighting]) -> None:
         self.changes: list[PastChange] = []
         self.problems: list[str] = []
         self._target, self._shapes = target, shapes
@@ -77,11 +77,11 @@ class _Replay:
     def has_seen_tables(self) -> bool:
         return bool(self._shapes or self.changes)
 
-    def differences(self, shapes: Mapping[Key, Shape]) -> dict[Key, Shape]:
+    def differences(self, shapes: Mapping[SightingKey, Sighting]) -> dict[SightingKey, Sighting]:
         known = self._shapes
         return {key: shape for key, shape in shapes.items() if key not in known or known[key].value != shape.value}
 
-    def apply(self, record: Record, at: datetime) -> dict[Key, Shape]:
+    def apply(self, record: Record, at: datetime) -> dict[SightingKey, Sighting]:
         """Note the record's changes, and return all that it says."""
         if record.forgotten:
             self._shapes = {k: s for k, s in self._shapes.items() if _project(s) != record.forgotten}
@@ -96,8 +96,8 @@ class _Replay:
                 self.changes += [PastChange(at, project, commit, each) for each in changes]
         return shapes
 
-    def _changes(self, project: str | None, differing: Mapping[Key, Shape]) -> Iterator[Found]:
-        nodes_key = Key(Part.NODES, "", project or "")
+    def _changes(self, project: str | None, differing: Mapping[SightingKey, Sighting]) -> Iterator[TableChange]:
+        nodes_key = SightingKey(Part.NODES, "", project or "")
         earlier, listing = self._shapes.get(nodes_key), differing.get(nodes_key)
         if earlier and listing and _line(listing).run_id < _line(earlier).run_id:
             listing = None  # a run of an older commit has ended late, and run ids begin with the time
@@ -106,7 +106,7 @@ class _Replay:
                 was, self._shapes[key] = self._shapes.get(key), shape
                 if was and shape.source:
                     for each in column_changes(was.value, shape.value):
-                        yield Found(_table(shape.source), each.column, Kind(each.change), each.before, each.after)
+                        yield TableChange(_table(shape.source), each.column, Kind(each.change), each.before, each.after)
         if earlier and listing:
             self._added |= {(project, node) for node in {*listing.value} - {*earlier.value}}
         builds = {key: shape for key, shape in differing.items() if key.part is Part.BUILD}
@@ -116,11 +116,15 @@ class _Replay:
             for key, shape in self._builds_of(project).items():
                 if _line(shape).facts.node not in nodes:
                     del self._shapes[key]
-                    yield Found(_built_table(key, shape), None, Kind.REMOVED)
+                    yield TableChange(_built_table(key, shape), None, Kind.REMOVED)
 
     def _of_builds(
-        self, project: str | None, builds: Mapping[Key, Shape], earlier: Shape | None, listing: Shape | None
-    ) -> Iterator[Found]:
+        self,
+        project: str | None,
+        builds: Mapping[SightingKey, Sighting],
+        earlier: Sighting | None,
+        listing: Sighting | None,
+    ) -> Iterator[TableChange]:
         pairs: list[tuple[Line, Line]] = []
         by_node = {_line(shape).facts.node: key for key, shape in self._builds_of(project).items()}
         for key, shape in builds.items():
@@ -133,9 +137,9 @@ class _Replay:
             if not was and other and not _line(self._shapes[other]).facts.is_other_tenant(line.facts):
                 was = self._shapes.pop(other)
                 del by_node[node]
-                yield Found(_built_table(key, shape), None, Kind.MOVED, other.name, key.name)
+                yield TableChange(_built_table(key, shape), None, Kind.MOVED, other.name, key.name)
             elif not was and (other or (project, node) in self._added or (earlier and node not in earlier.value)):
-                yield Found(_built_table(key, shape), None, Kind.NEW)
+                yield TableChange(_built_table(key, shape), None, Kind.NEW)
             self._shapes[key] = shape
             if was:
                 pairs.append((_line(was), line))
@@ -144,21 +148,21 @@ class _Replay:
             match = Match(self._graph(old), self._graph([*new, *([_line(listing)] if listing else [])]))
             for change in Differences(match, are_of_one_target=True).of_models():
                 table = match.now.tables[change.impact.table.id]
-                yield Found(table, change.impact.column, change.kind, change.before, change.after)
+                yield TableChange(table, change.impact.column, change.kind, change.before, change.after)
 
-    def _builds_of(self, project: str | None) -> dict[Key, Shape]:
+    def _builds_of(self, project: str | None) -> dict[SightingKey, Sighting]:
         return {k: s for k, s in self._shapes.items() if k.part is Part.BUILD and _project(s) == project}
 
     def _graph(self, lines: Iterable[Line]) -> Graph:
         return graph_of(map(event_of, lines), self.problems.append)
 
 
-def _line(shape: Shape) -> Line:
+def _line(shape: Sighting) -> Line:
     assert shape.line
     return shape.line
 
 
-def _project(shape: Shape) -> str | None:
+def _project(shape: Sighting) -> str | None:
     return _line(shape).facts.project
 
 
@@ -168,7 +172,7 @@ def _commit(line: Line) -> str | None:
     ).source_code_location.version
 
 
-def _built_table(key: Key, shape: Shape) -> Table:
+def _built_table(key: SightingKey, shape: Sighting) -> Table:
     return _table(TableFacts(key.namespace, key.name, _line(shape).facts.node))
 
 

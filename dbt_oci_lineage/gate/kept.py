@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.events.project import Node
+from dbt_oci_lineage.events.project import ProjectNode
 from dbt_oci_lineage.gate.changes import BuildFault, Kind
 from dbt_oci_lineage.gate.code import STAR
 from dbt_oci_lineage.graph.model import VIEWS, Column, Graph, Table
@@ -65,8 +65,8 @@ _UNKEYED_STRATEGIES = ("append", "insert_overwrite")
 @dataclass(frozen=True)
 class KeptTable:
     old: Table
-    node: Node
-    earlier: Node | None  # as the baseline lists it
+    node: ProjectNode
+    earlier: ProjectNode | None  # as the baseline lists it
     mode: str
     adapter: str
     read_by_views: Collection[str]  # its columns, in lower case
@@ -74,7 +74,7 @@ class KeptTable:
 
     @classmethod
     def of(
-        cls, id: str, before: Graph, node: Node, earlier: Node | None, *, knows_true: bool = False
+        cls, id: str, before: Graph, node: ProjectNode, earlier: ProjectNode | None, *, knows_true: bool = False
     ) -> "KeptTable | None":
         """Return None if production's next build makes the table afresh."""
         old = before.tables.get(id)

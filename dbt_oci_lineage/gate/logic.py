@@ -13,7 +13,7 @@ from dbt_oci_lineage.gate import code
 from dbt_oci_lineage.gate.digests import Digester, Keeps, Shape, conditions, digest, keep_all
 from dbt_oci_lineage.graph.model import Definition, Table
 from dbt_oci_lineage.lineage.sql.parsing import UnreadableError, parse
-from dbt_oci_lineage.lineage.sql.tokens import Statement, split
+from dbt_oci_lineage.lineage.sql.tokens import TokenizedStatement, split
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
 from dbt_oci_lineage.warehouses.dialect import DialectRules
 
@@ -47,7 +47,7 @@ def place_of(table: Table) -> tuple[str, str]:
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelVersion:
     """One side's version of a table."""
 
     table: Table
@@ -77,7 +77,7 @@ class Model:
             code.marker(table.id): [column.name for column in table.columns if table.has_schema] for table in tables
         }
 
-    def statements(self, sql: str) -> list[Statement]:
+    def statements(self, sql: str) -> list[TokenizedStatement]:
         return list(split(sql, self.rules.dialect))
 
     def tree(self, sql: str) -> exp.Expr | None:
@@ -98,9 +98,9 @@ class Model:
         digester = Digester(self._with(key, column))
         return bool(_shape(digester, tree)) and digest(key, column.lower()) in digester.named
 
-    def with_sql(self, sql: str) -> "Model":
+    def with_sql(self, sql: str) -> "ModelVersion":
         table = structs.replace(self.table, definition=structs.replace(self.definition, sql=sql))
-        return Model(table, self.parents, self.places, self.synonyms)
+        return ModelVersion(table, self.parents, self.places, self.synonyms)
 
     def read(self, columns: Mapping[str, Sequence[str] | None]) -> Reading | None:
         """Read its SQL against these columns of its parents and of itself, by id.
@@ -135,7 +135,7 @@ class Model:
         return self.columns | {key: [*self.columns[key], column]}
 
 
-def difference(old: Model, new: Model, incremental_words: frozenset[str]) -> Difference:
+def difference(old: ModelVersion, new: ModelVersion, incremental_words: frozenset[str]) -> Difference:
     before, after = old.definition, new.definition
     if before.code_hash and before.code_hash == after.code_hash:
         return Difference()
@@ -152,7 +152,9 @@ def difference(old: Model, new: Model, incremental_words: frozenset[str]) -> Dif
     return Difference(is_known=False)
 
 
-def _of_sql(old: Model, new: Model, incremental_words: frozenset[str], *, is_same_file: bool) -> Difference:
+def _of_sql(
+    old: ModelVersion, new: ModelVersion, incremental_words: frozenset[str], *, is_same_file: bool
+) -> Difference:
     new_sql = new.sql
     if is_same_file:
         new_sql = code.with_old_times(old.sql, new.sql, old.definition.started_at, new.definition.started_at)
@@ -172,7 +174,7 @@ def _of_sql(old: Model, new: Model, incremental_words: frozenset[str], *, is_sam
     return Difference(rows=old_words != new_words)
 
 
-def _of_trees(trees: Sequence[exp.Expr], old: Model, new: Model, keeps: Keeps) -> Difference | None:
+def _of_trees(trees: Sequence[exp.Expr], old: ModelVersion, new: ModelVersion, keeps: Keeps) -> Difference | None:
     # A parent's columns are the same on both sides, so that its own change is not blamed on this model.
     known = dict(old.columns)
     for key, names in new.columns.items():
@@ -217,7 +219,7 @@ def _ordinary(trees: Sequence[exp.Expr], own: str, words: frozenset[str], *, is_
     return keeps
 
 
-def _words(statement: Statement) -> list[str]:
+def _words(statement: TokenizedStatement) -> list[str]:
     return [
         t.text if word == "'" else t.text.lower() for t, word in zip(statement.tokens, statement.words, strict=True)
     ]

@@ -6,9 +6,9 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.events.project import Node, package
-from dbt_oci_lineage.gate.logic import Model, place_of
-from dbt_oci_lineage.graph.model import Edge, Graph, Project, Status, Table, built_last
+from dbt_oci_lineage.events.project import ProjectNode, package
+from dbt_oci_lineage.gate.logic import ModelVersion, place_of
+from dbt_oci_lineage.graph.model import Edge, Graph, ProjectListing, Status, Table, built_last
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Side:
 
 class Match:
     def __init__(self, baseline: Graph, current: Graph) -> None:
-        self.project: Project | None = current.projects[-1] if current.projects else None
+        self.project: ProjectListing | None = current.projects[-1] if current.projects else None
         self.before = Side.by_node(baseline)
         self.gone = {
             id: table for id, table in self.before.tables.items() if self.project and has_left(table, self.project)
@@ -85,7 +85,7 @@ class Match:
         self.built = {id: table for id, table in self.now.tables.items() if table.node and table.status is Status.BUILT}
 
     @cached_property
-    def earlier(self) -> Project | None:
+    def earlier(self) -> ProjectListing | None:
         """Return this project, as the baseline lists it."""
         return self.before.graph.project(self.project.name if self.project else None)
 
@@ -94,11 +94,11 @@ class Match:
         """A baseline keeps the events of a model that was made ephemeral, which is no news in later changes."""
         return [id for id, table in self.gone.items() if not (self.earlier and has_left(table, self.earlier))]
 
-    def node(self, id: str) -> Node:
+    def node(self, id: str) -> ProjectNode:
         """Return the node as this project now has it."""
-        return (self.project and self.project.nodes.get(self.unique_id(id))) or Node("")
+        return (self.project and self.project.nodes.get(self.unique_id(id))) or ProjectNode("")
 
-    def earlier_node(self, id: str) -> Node | None:
+    def earlier_node(self, id: str) -> ProjectNode | None:
         table = self.before.tables.get(id)
         return self.earlier.nodes.get(table.node or "") if self.earlier and table else None
 
@@ -111,22 +111,22 @@ class Match:
         table = self.now.tables.get(id) or self.before.tables.get(id)
         return (table.node or "") if table else id
 
-    def baseline_model(self, id: str) -> Model:
+    def baseline_model(self, id: str) -> ModelVersion:
         return self._model(self.before, id)
 
-    def current_model(self, id: str) -> Model:
+    def current_model(self, id: str) -> ModelVersion:
         return self._model(self.now, id)
 
-    def latest(self, id: str) -> Model:
+    def latest(self, id: str) -> ModelVersion:
         return self._model(self.now if id in self.built or id not in self.before.tables else self.before, id)
 
-    def _model(self, side: Side, id: str) -> Model:
+    def _model(self, side: Side, id: str) -> ModelVersion:
         both = [each.tables[id] for each in (self.before, self.now) if id in each.tables]
         places = {part for t in both for part in t.name.lower().split(".")[-3:-1]}
         places |= {(t.definition.target or "").lower() for t in both if t.definition}
         table, parents = side.models[id]
         synonyms = [(side.declared[each.id], each.id) for each in parents if each.id in side.declared]
-        return Model(table, parents, frozenset(places - {""}), synonyms)
+        return ModelVersion(table, parents, frozenset(places - {""}), synonyms)
 
     def merged(self, built: Mapping[str, Table]) -> Graph:
         """Production as it would be. A rebuilt model's inputs are its new ones, and a removed one reads nothing."""
@@ -144,7 +144,7 @@ class Match:
         return current.with_tables(tables)
 
 
-def has_left(table: Table, project: Project) -> bool:
+def has_left(table: Table, project: ProjectListing) -> bool:
     """Return whether the project built this table, and no longer has its node."""
     node = table.node or ""
     if not (table.definition and (table.definition.project or package(node)) == project.name):

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.events.project import Node
+from dbt_oci_lineage.events.project import ProjectNode
 from dbt_oci_lineage.gate.logic import place_of
 from dbt_oci_lineage.gate.matching import Match
-from dbt_oci_lineage.graph.model import Graph, Project, Table, is_built
+from dbt_oci_lineage.graph.model import Graph, ProjectListing, Table, is_built
 from dbt_oci_lineage.impact.reach import SQL, Impact, Use
 
 
@@ -15,7 +15,7 @@ def moved_tables(match: Match) -> list[str]:
     return [id for id, table in tables.items() if has_moved(table, match.node(id), match.earlier)]
 
 
-def has_moved(table: Table, node: Node, earlier: Project | None) -> bool:
+def has_moved(table: Table, node: ProjectNode, earlier: ProjectListing | None) -> bool:
     if not (is_built(node.unique_id) and table.definition):
         return False
     was = earlier.nodes.get(node.unique_id) if earlier and earlier.has_places else None
@@ -39,13 +39,13 @@ def readers_of_old_name(match: Match, graph: Graph, id: str) -> Impact:
     return Impact(replace(table, id=id), None, tuple(uses), tuple(exposures))
 
 
-def _place(node: Node) -> dict[str, str]:
+def _place(node: ProjectNode) -> dict[str, str]:
     """An alias that only repeats the model's name moves nothing."""
     name = "_".join(node.unique_id.split(".")[2:]).lower()
     return {key: value.lower() for key, value in node.place.items() if (key, value.lower()) != ("alias", name)}
 
 
-def _contradicts(node: Node, table: Table) -> bool:
+def _contradicts(node: ProjectNode, table: Table) -> bool:
     """Compare the config with the table's name, for a baseline that does not say how the node was configured."""
     schema, name = place_of(table)
     place = {key: value for key, value in _place(node).items() if "{" not in value}

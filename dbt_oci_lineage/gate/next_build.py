@@ -11,7 +11,7 @@ from dbt_oci_lineage.gate import code
 from dbt_oci_lineage.gate.changes import BuildFault, Change, Kind
 from dbt_oci_lineage.gate.edits import Findings
 from dbt_oci_lineage.gate.kept import KeptTable
-from dbt_oci_lineage.gate.logic import Difference, Model, Reading
+from dbt_oci_lineage.gate.logic import Difference, ModelVersion, Reading
 from dbt_oci_lineage.gate.matching import Match
 from dbt_oci_lineage.graph.model import Column, Exposure, Graph, Status, Table, is_built
 from dbt_oci_lineage.warehouses import types
@@ -98,7 +98,7 @@ class NextBuild:
             id, match.before.shared_graph, match.node(id), match.earlier_node(id), knows_true=knows_true
         )
 
-    def _note_columns(self, id: str, model: Model, reading: Reading | None) -> None:
+    def _note_columns(self, id: str, model: ModelVersion, reading: Reading | None) -> None:
         query, names = self._next[id], reading.names if reading else None
         if not names or query is None or id in self._accepted:
             return
@@ -137,7 +137,7 @@ class NextBuild:
     def _check_names(
         self,
         id: str,
-        model: Model,
+        model: ModelVersion,
         reading: Reading,
         instead: Mapping[str, str],
         kept: KeptTable | None,
@@ -155,7 +155,7 @@ class NextBuild:
             else:
                 self._note_missing([instead.get(table, table) for table in tables if table != id] or [id], name, id)
 
-    def _check_unions(self, id: str, model: Model, reading: Reading, instead: Mapping[str, str]) -> None:
+    def _check_unions(self, id: str, model: ModelVersion, reading: Reading, instead: Mapping[str, str]) -> None:
         """A warehouse accepts a union whose columns have changed places, and then swaps their values."""
         if not reading.unions:
             return
@@ -178,7 +178,7 @@ class NextBuild:
         reading = baseline.read({each.id: _names(each) for each in (baseline.table, *baseline.parents)})
         return {name for _, name in reading.missing} if reading else set()
 
-    def _check_incremental_words(self, id: str, model: Model, kept: KeptTable) -> None:
+    def _check_incremental_words(self, id: str, model: ModelVersion, kept: KeptTable) -> None:
         """Judge an `is_incremental()` branch that has not been compiled, by its words."""
         node, own = self._match.node(id), _names(model.table) or ()
         available = {*own, *(name for parent in model.parents for name in self._next.get(parent.id) or ())}
@@ -259,11 +259,11 @@ class NextBuild:
         )
         return id not in self.doubts and (id in self._match.built or bool(is_unedited))
 
-    def _failed_model(self, id: str) -> Model:
+    def _failed_model(self, id: str) -> ModelVersion:
         model = self._match.current_model(id)
         return model.with_sql(model.table.sql or "")
 
-    def _new_parents(self, id: str, model: Model) -> dict[str, str]:
+    def _new_parents(self, id: str, model: ModelVersion) -> dict[str, str]:
         """Find each parent that an unbuilt model's `ref` has left, as when `latest_version` moves."""
         project, earlier, node = self._match.project, self._match.earlier, model.table.node or ""
         if not (project and earlier and node in project.nodes and node in earlier.nodes):
@@ -284,7 +284,7 @@ def _names(table: Table) -> Names:
     return [column.name.lower() for column in table.columns] if table.has_schema else None
 
 
-def _tables_named(model: Model) -> set[str]:
+def _tables_named(model: ModelVersion) -> set[str]:
     return {table.id for table in (model.table, *model.parents) if code.marker(table.id) in model.sql}
 
 

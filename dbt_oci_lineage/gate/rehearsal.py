@@ -11,7 +11,7 @@ from dbt_oci_lineage.gate.edits import Edits, Findings
 from dbt_oci_lineage.gate.kept import KeptTable
 from dbt_oci_lineage.gate.moves import has_moved
 from dbt_oci_lineage.gate.sources import is_repointed, with_new_columns
-from dbt_oci_lineage.gate.warehouse import Columns, Rendering, StandInWarehouse, Tables, with_length_units
+from dbt_oci_lineage.gate.warehouse import Columns, DescribedTables, Rendering, StandInWarehouse, with_length_units
 from dbt_oci_lineage.graph.model import Column, Table
 from dbt_oci_lineage.lineage.analyzer import snapshot_columns
 from dbt_oci_lineage.util.text import one_line
@@ -32,7 +32,7 @@ class Rehearsal:
         self._edits, self._dbt, self._findings = edits, dbt, Findings(was_asked=True)
         self._old = {id: _typed(table) for id, table in edits.before.items() if _typed(table)}
         self._next = dict(self._old)
-        self._warehouse = StandInWarehouse(dbt, edits.adapter, Tables(edits.names, self._next), self._kind_of)
+        self._warehouse = StandInWarehouse(dbt, edits.adapter, DescribedTables(edits.names, self._next), self._kind_of)
         self._altered: set[str] = set()  # tables whose columns will differ from production's
         self._repointed: set[str] = set()  # sources that were edited to name another table
         self._unknown: dict[str, str] = {}  # tables whose next columns are not known, each with its label
@@ -160,7 +160,7 @@ class Rehearsal:
         old, baseline_sql = self._old.get(id, ()), self._edits.baseline_sql(id)
         tables = None
         if may_use_baseline and baseline_sql and not is_edited and not rendering.listed & self._altered:
-            rendering, tables = Rendering(baseline_sql), Tables(self._edits.baseline_names, self._next)
+            rendering, tables = Rendering(baseline_sql), DescribedTables(self._edits.baseline_names, self._next)
         if rendering.tried_to_write:
             raise _DoubtError("its macros try to run more than a plain query")
         if not self._warehouse.can_describe(rendering.sql):
@@ -236,7 +236,7 @@ class Rehearsal:
         if not (sql := self._edits.baseline_sql(id)):
             return None
         try:
-            described = self._warehouse.describe(sql, Tables(self._edits.baseline_names, self._old))
+            described = self._warehouse.describe(sql, DescribedTables(self._edits.baseline_names, self._old))
         except RefusedError as error:
             return str(error)
         parents = self._edits.before[id].parents

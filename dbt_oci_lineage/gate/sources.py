@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.events.project import Node
+from dbt_oci_lineage.events.project import ProjectNode
 from dbt_oci_lineage.gate.changes import Change, Kind
 from dbt_oci_lineage.gate.logic import Difference
 from dbt_oci_lineage.graph.drift import column_changes
@@ -12,7 +12,7 @@ from dbt_oci_lineage.graph.model import Column, Graph, Table
 from dbt_oci_lineage.impact.reach import Impact, reach
 
 
-def is_repointed(was: Node | None, now: Node) -> bool:
+def is_repointed(was: ProjectNode | None, now: ProjectNode) -> bool:
     """Return whether a source was edited to name another table. Its schema alone may differ because the target does."""
     if not (was and was.relation and now.relation):
         return False

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from dbt_oci_lineage.lineage.sql.tokens import WORD, Statement, split
+from dbt_oci_lineage.lineage.sql.tokens import WORD, TokenizedStatement, split
 
 _QUALIFIED_NAME = re.compile(rf'(?<!\. )(?<!\S)(?:{WORD}(?:\. {WORD})+|" )')
 _NOT_AN_ALIAS = re.compile(
@@ -39,7 +39,7 @@ def may_write(sql: str, dialect: str | None) -> bool:
 
 
 def is_plain_query(sql: str, dialect: str | None) -> bool:
-    outline = next(split(sql, dialect), Statement("", [])).outline
+    outline = next(split(sql, dialect), TokenizedStatement("", [])).outline
     return bool(_QUERY.match(outline)) and not _ADVANCES.search(outline) and not may_write(sql, dialect)
 
 
@@ -56,7 +56,7 @@ def with_stand_ins(sql: str, dialect: str | None, stand_in: Callable[[Sequence[s
     return "".join([*parts, sql[done:]])
 
 
-def _replacements(statement: Statement, stand_in: Callable[[Sequence[str]], str | None]) -> Iterator[_Name]:
+def _replacements(statement: TokenizedStatement, stand_in: Callable[[Sequence[str]], str | None]) -> Iterator[_Name]:
     words, tables = [*statement.words, ";", ";"], _places_of_tables(statement.words)
     for match in _QUALIFIED_NAME.finditer(statement.outline):
         span = statement.span(match)

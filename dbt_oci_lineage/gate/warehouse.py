@@ -51,7 +51,7 @@ class TableNames:
         return ids.get(database) or (next(iter(ids.values())) if len(ids) == 1 else None)
 
 
-class Tables(NamedTuple):
+class DescribedTables(NamedTuple):
     names: TableNames
     columns: Mapping[str, Columns]  # by id, for those that are known
 
@@ -69,7 +69,9 @@ class Rendering:
 
 
 class StandInWarehouse:
-    def __init__(self, dbt: WaitingDbt, adapter: str, tables: Tables, kind_of: Callable[[str], str | None]) -> None:
+    def __init__(
+        self, dbt: WaitingDbt, adapter: str, tables: DescribedTables, kind_of: Callable[[str], str | None]
+    ) -> None:
         """`tables` are as production's next build will find them. `kind_of` says `table` or `view` of an id."""
         self.describes_sizes = adapter in _DESCRIBES_SIZES
         self._dbt, self._tables, self._kind_of = dbt, tables, kind_of
@@ -101,7 +103,7 @@ class StandInWarehouse:
     def can_describe(self, sql: str) -> bool:
         return not stand_ins.may_write(sql, self._dialect)
 
-    def describe(self, sql: str, tables: Tables | None = None) -> Columns:
+    def describe(self, sql: str, tables: DescribedTables | None = None) -> Columns:
         """Raise RefusedError with the warehouse's error, if it refuses the SQL."""
         if not self.can_describe(sql):
             raise RefusedError("it is not a plain query")
@@ -172,7 +174,9 @@ class StandInWarehouse:
 
         return {"kind": kind, "columns": columns, "query": query, "no_rows": no_rows}
 
-    def _with_stand_ins(self, sql: str, tables: Tables, read: set[str] | None = None, sample: Sample = ()) -> str:
+    def _with_stand_ins(
+        self, sql: str, tables: DescribedTables, read: set[str] | None = None, sample: Sample = ()
+    ) -> str:
         def stand_in(parts: Sequence[str]) -> str | None:
             id = tables.names.find(parts)
             if id and read is not None:
@@ -181,7 +185,7 @@ class StandInWarehouse:
 
         return stand_ins.with_stand_ins(sql, self._dialect, stand_in)
 
-    def _query_for(self, id: str, tables: Tables, sample: Sample = ()) -> str | None:
+    def _query_for(self, id: str, tables: DescribedTables, sample: Sample = ()) -> str | None:
         columns = tuple((each.name, each.type or "") for each in tables.columns.get(id, ()))
         rows = tuple(tuple(row.get(types.family(kind), "null") for _, kind in columns) for row in sample)
         return self._stand_in(columns, rows) if columns else None

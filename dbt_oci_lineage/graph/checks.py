@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from dbt_oci_lineage.events.event import Dataset, RunEvent
 from dbt_oci_lineage.events.project import Skipped
 from dbt_oci_lineage.graph.facets import Facets, Test, typed
-from dbt_oci_lineage.graph.model import Check, Project, Table, Verdict
+from dbt_oci_lineage.graph.model import Check, ProjectListing, Table, Verdict
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.text import count, duration
 
@@ -48,7 +48,7 @@ class CheckReader:
         for owner in [test.tested_node] if test.tested_node else holders:
             self._checks[owner][key] = Check(key[0], Verdict.SKIPPED, node=test.unique_id, project=project, at=at)
 
-    def of(self, table: Table, projects: Mapping[str, Project]) -> tuple[Check, ...]:
+    def of(self, table: Table, projects: Mapping[str, ProjectListing]) -> tuple[Check, ...]:
         """Return the table's checks, without the tests that their project has since deleted."""
 
         def exists(check: Check) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facts import JobFacts
 from dbt_oci_lineage.graph.facets import Facets
-from dbt_oci_lineage.graph.model import Project, RunError
+from dbt_oci_lineage.graph.model import ProjectListing, RunError
 from dbt_oci_lineage.util.enums import EventType
 
 _BAD_ENDINGS = {EventType.FAIL: "It failed, and gave no error.", EventType.ABORT: "It was stopped before it ended."}
@@ -38,7 +38,7 @@ class ErrorReader:
         self._with_jobs: set[str | None] = set()  # run ids of invocations
         self._with_failed_jobs: set[str | None] = set()
 
-    def errors(self, projects: Mapping[str, Project]) -> Iterator[RunError]:
+    def errors(self, projects: Mapping[str, ProjectListing]) -> Iterator[RunError]:
         yield from (error for invocation in self._invocations for error in invocation.errors)
         for error in self._of_jobs.values():
             project = projects.get(error.project or "")

@@ -79,7 +79,7 @@ class SchemaField(_Shape, frozen=True):
     description: str | None = None
 
 
-class Tag(_Shape, frozen=True):
+class TagEntry(_Shape, frozen=True):
     key: str
     value: str | None = None
     field: str | None = None
@@ -122,7 +122,7 @@ class Facet(_Shape, frozen=True):
     row_count: int | None = None
     config: Json | None = None
     fields: list[SchemaField] | None = None
-    tags: list[Tag] | None = None
+    tags: list[TagEntry] | None = None
     exposures: list[Exposure] | None = None
     readers: list[Reader] | None = None
     assertions: list[Test] | None = None

@@ -2,7 +2,7 @@
 
 import re
 
-from dbt_oci_lineage.graph.model import Graph, State, Trouble, Verdict, is_built
+from dbt_oci_lineage.graph.model import Graph, TableState, Trouble, Verdict, is_built
 
 _MERMAID_EDGES, _MERMAID_CHARACTERS = 500, 50_000  # its defaults, which GitHub keeps
 _MERMAID_STYLES = {
@@ -45,12 +45,12 @@ def _mark(trouble: Trouble | None, *, has_warning: bool) -> tuple[str, str]:
     """Return words as well as a style, since a colour alone says nothing to some readers."""
     if not trouble:
         return ("<br>test warned", ":::warned") if has_warning else ("", "")
-    words = "test failed" if trouble.state is State.FAILING else trouble.state
+    words = "test failed" if trouble.state is TableState.FAILING else trouble.state
     return f"<br>{words}", ":::failed" if trouble.state in (
-        State.FAILED,
-        State.FAILING,
-        State.LATE,
-        State.MISSING,
+        TableState.FAILED,
+        TableState.FAILING,
+        TableState.LATE,
+        TableState.MISSING,
     ) else ":::stale"
 
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.facets import Json
-from dbt_oci_lineage.events.project import Node, SourceChange, package
+from dbt_oci_lineage.events.project import ProjectNode, SourceChange, package
 from dbt_oci_lineage.util.enums import StrEnum
 from dbt_oci_lineage.util.reach import closure
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
@@ -39,7 +39,7 @@ class Verdict(StrEnum):
     SKIPPED = "skipped"
 
 
-class State(StrEnum):
+class TableState(StrEnum):
     """A table or an exposure that is not healthy has one of these states."""
 
     FAILED = "failed"
@@ -52,7 +52,7 @@ class State(StrEnum):
 
 
 class Trouble(Struct, frozen=True):
-    state: State
+    state: TableState
     cause: str  # the unique id at the root: a node's or a test's. For another producer's table, its name.
     root: str  # the id of the table where the cause is
     message: str
@@ -146,11 +146,11 @@ class Definition(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Project:
+class ProjectListing:
     """This is a project as its latest invocation saw it, whether or not its nodes ran."""
 
     name: str
-    nodes: Mapping[str, Node]
+    nodes: Mapping[str, ProjectNode]
     exposures: Mapping[str, tuple[Exposure, ...]]  # by the node that they read
     left_out: frozenset[str]  # nodes that another target may have
     code_readers: Mapping[str, tuple[Exposure, ...]] = field(default_factory=dict)  # tests, hooks and functions
@@ -270,7 +270,7 @@ def built_last(tables: Iterable[Table]) -> list[Table]:
 @dataclass(frozen=True)
 class Graph:
     tables: Mapping[str, Table]
-    projects: tuple[Project, ...] = ()  # the latest last
+    projects: tuple[ProjectListing, ...] = ()  # the latest last
     error: str | None = None  # why dbt's latest invocation failed, if it ran no node
     errors: tuple[RunError, ...] = ()  # of each project's latest run of each command
     troubles: Mapping[str, Trouble] = field(default_factory=dict)  # by a table's id, or an exposure's key
@@ -293,7 +293,7 @@ class Graph:
                 readers.setdefault(reader.key, (reader, []))[1].append(table.id)
         return readers
 
-    def project(self, name: str | None) -> Project | None:
+    def project(self, name: str | None) -> ProjectListing | None:
         return next((each for each in self.projects if each.name == name), None)
 
     def has_table_called(self, name: str) -> bool:

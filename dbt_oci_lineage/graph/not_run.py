@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.events.project import Node, Skipped, package, tag_text
-from dbt_oci_lineage.graph.model import Project, Status, Table, built_last, is_built, label_of
+from dbt_oci_lineage.events.project import ProjectNode, Skipped, package, tag_text
+from dbt_oci_lineage.graph.model import ProjectListing, Status, Table, built_last, is_built, label_of
 
 
 class Skip(NamedTuple):
@@ -19,7 +19,7 @@ class Skip(NamedTuple):
     reads_all_rows: bool
 
 
-def with_every_node(tables: dict[str, Table], project: Project, skips: Mapping[str, Skip]) -> dict[str, Table]:
+def with_every_node(tables: dict[str, Table], project: ProjectListing, skips: Mapping[str, Skip]) -> dict[str, Table]:
     """Return the tables, with one that has no namespace for each node that has no events, ephemeral or not."""
     tables = dict(tables)
     ids = _ids(tables, project)
@@ -37,7 +37,7 @@ def with_every_node(tables: dict[str, Table], project: Project, skips: Mapping[s
     return tables
 
 
-def _ids(tables: Mapping[str, Table], project: Project) -> dict[str, str]:
+def _ids(tables: Mapping[str, Table], project: ProjectListing) -> dict[str, str]:
     """Find each node's table. A source may point at a model's, and another project's seed has the id of a model."""
     ids = {table.node or "": table.id for table in built_last(tables.values())}
     by_place = {tuple(table.name.lower().split(".")[-2:]): table.id for table in tables.values()}
@@ -65,7 +65,7 @@ def _not_built(skip: Skip, tables: Mapping[str, Table], latest_id: str) -> Itera
         yield replace(table, status=Status.MISSING, skipped_for=entry.cause, error=None)
 
 
-def _as_declared(table: Table, project: Project) -> Table:
+def _as_declared(table: Table, project: ProjectListing) -> Table:
     """The manifest is newer than a table's own events."""
     node = project.nodes.get(table.node or "")
     if not node or (project.is_ephemeral(node.unique_id) and table.namespace):
@@ -81,7 +81,7 @@ def _as_declared(table: Table, project: Project) -> Table:
     )
 
 
-def _with_tags(table: Table, node: Node) -> Table:
+def _with_tags(table: Table, node: ProjectNode) -> Table:
     """Add what YAML has said of it since it was last built."""
     if not (node.tags or node.column_tags or node.struct_fields):
         return table
@@ -104,7 +104,7 @@ def _joined(tags: tuple[str, ...], more: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys((*tags, *(tag for tag in more if tag not in keys))))
 
 
-def _without_events(node: Node) -> Table:
+def _without_events(node: ProjectNode) -> Table:
     """It has no namespace, since no table is known to exist."""
     label, kind = label_of(node.unique_id), node.materialized or node.unique_id.partition(".")[0]
     # The lineage of an ephemeral model's columns is in that of its readers.

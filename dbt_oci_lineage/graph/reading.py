@@ -37,7 +37,7 @@ from dbt_oci_lineage.graph.model import (
     Edge,
     Exposure,
     Graph,
-    Project,
+    ProjectListing,
     Status,
     Table,
 )
@@ -104,7 +104,7 @@ class _Reader:
         self._writes: dict[str, dict[tuple[str, str], _Write]] = defaultdict(dict)  # by table, then by job
         self._checks = CheckReader(tables.tables, tables.id)
         self._errors, self._recoveries = ErrorReader(), Recoveries()
-        self._projects: dict[str, Project] = {}
+        self._projects: dict[str, ProjectListing] = {}
         self._started_at: dict[str, datetime] = {}  # of invocations, by run id
         self._parsed_at: dict[str, datetime] = {}  # by project: when the invocation that describes it started
         self._skips: dict[str, Skip] = {}  # by node
@@ -194,7 +194,7 @@ class _Reader:
             return
         self._parsed_at[name] = started_at
         self._projects.pop(name, None)
-        self._projects[name] = Project(
+        self._projects[name] = ProjectListing(
             name=name,
             nodes=nodes,
             exposures=_by_node(facet.readers),

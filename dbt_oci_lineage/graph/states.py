@@ -3,15 +3,15 @@
 from datetime import datetime
 
 from dbt_oci_lineage.graph.checks import name_of
-from dbt_oci_lineage.graph.model import Check, Graph, State, Status, Table, Trouble, Verdict, is_built, label_of
+from dbt_oci_lineage.graph.model import Check, Graph, Status, Table, TableState, Trouble, Verdict, is_built, label_of
 
 HAPPENED = {
-    State.FAILED: "failed",
-    State.STOPPED: "was stopped",
-    State.SKIPPED: "was skipped",
-    State.MISSING: "is missing from the warehouse",
-    State.FAILING: "has a failing test",
-    State.LATE: "is late",
+    TableState.FAILED: "failed",
+    TableState.STOPPED: "was stopped",
+    TableState.SKIPPED: "was skipped",
+    TableState.MISSING: "is missing from the warehouse",
+    TableState.FAILING: "has a failing test",
+    TableState.LATE: "is late",
 }
 
 
@@ -64,7 +64,7 @@ class _Judge:
             message = f"{table.label} {HAPPENED[own.state]}."
             if own.root != table.id or own.cause != _name(table):
                 message = own.message
-            self._passed_down[table.id] = Trouble(State.STALE, own.cause, own.root, message)
+            self._passed_down[table.id] = Trouble(TableState.STALE, own.cause, own.root, message)
         elif stale:
             self._passed_down[table.id] = stale
         # A failing test holds back no data, unless dbt skips something because of it.
@@ -88,37 +88,39 @@ class _Judge:
                 break
             path.append(above[0])
         root = tables[path[-1]]
-        return Trouble(State.STALE, _name(root), root.id, f"It has not been built since {root.label} was fixed.")
+        return Trouble(TableState.STALE, _name(root), root.id, f"It has not been built since {root.label} was fixed.")
 
     def _own(self, table: Table, stale: Trouble | None) -> Trouble | None:
-        def trouble(state: State, message: str) -> Trouble:
+        def trouble(state: TableState, message: str) -> Trouble:
             return Trouble(state, _name(table), table.id, message)
 
         if table.status is Status.FAILED:
-            return trouble(State.FAILED, table.error or "Its latest run failed, and gave no error.")
+            return trouble(TableState.FAILED, table.error or "Its latest run failed, and gave no error.")
         if table.status is Status.STOPPED:
-            return trouble(State.STOPPED, "Its latest run was stopped.")
+            return trouble(TableState.STOPPED, "Its latest run was stopped.")
         if table.status is Status.MISSING:
             how = f"dbt dropped it when it rebuilt {label_of(table.skipped_for)}." if table.skipped_for else ""
-            return trouble(State.MISSING, how or "`dbt-oci sync` did not find it.")
+            return trouble(TableState.MISSING, how or "`dbt-oci sync` did not find it.")
         if table.status is Status.SKIPPED:
             if cause := table.skipped_for:
                 root = self._places.get(cause, table)
                 return Trouble(
-                    State.SKIPPED, cause, root.id, f"dbt skipped {table.label} because {_failed(cause, root)}."
+                    TableState.SKIPPED, cause, root.id, f"dbt skipped {table.label} because {_failed(cause, root)}."
                 )
             if stale:  # earlier releases did not record the cause
-                return Trouble(State.SKIPPED, stale.cause, stale.root, f"dbt skipped {table.label}. {stale.message}")
-            return trouble(State.SKIPPED, "dbt skipped it in its latest run.")
+                return Trouble(
+                    TableState.SKIPPED, stale.cause, stale.root, f"dbt skipped {table.label}. {stale.message}"
+                )
+            return trouble(TableState.SKIPPED, "dbt skipped it in its latest run.")
         late = next((check for check in table.checks if check.is_freshness and check.has_failed), None)
-        return trouble(State.LATE, late.reason or "It failed its freshness check.") if late else None
+        return trouble(TableState.LATE, late.reason or "It failed its freshness check.") if late else None
 
 
 def _failing(table: Table) -> Trouble | None:
     failed = [check for check in table.checks if check.has_failed]
     if not failed:
         return None
-    return Trouble(State.FAILING, failed[0].node or _name(table), table.id, "\n".join(map(_verdict, failed)))
+    return Trouble(TableState.FAILING, failed[0].node or _name(table), table.id, "\n".join(map(_verdict, failed)))
 
 
 def _verdict(check: Check) -> str:

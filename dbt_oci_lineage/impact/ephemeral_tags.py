@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.events.project import Node
+from dbt_oci_lineage.events.project import ProjectNode
 from dbt_oci_lineage.graph.model import Graph, Table, is_owner_tag
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
 
@@ -25,7 +25,7 @@ def with_ephemeral_tags(graph: Graph) -> Graph:
     return graph.with_tables(tables) if tagged else graph
 
 
-def _tags_from(node: Node, model: Table, reader: Table) -> Iterator[tuple[str, str]]:
+def _tags_from(node: ProjectNode, model: Table, reader: Table) -> Iterator[tuple[str, str]]:
     """Yield the reader's columns in lower case, each with a tag. Its SQL is read as if the model were a table."""
     from dbt_oci_lineage.lineage.sql.analysis import DIRECT, AnalysisRequest, TableName  # sqlglot is slow to import
     from dbt_oci_lineage.lineage.sql.queries import analyse

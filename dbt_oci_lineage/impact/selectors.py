@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
-from dbt_oci_lineage.events.project import Node
+from dbt_oci_lineage.events.project import ProjectNode
 from dbt_oci_lineage.graph.checks import name_of
 from dbt_oci_lineage.graph.model import Graph, label_of
 from dbt_oci_lineage.util.errors import UserError
@@ -49,7 +49,7 @@ def selector(graph: Graph, project: str, unique_id: str) -> str:
     return f"{name},resource_type:{kind}" if is_shared else name
 
 
-def _sources(nodes: Mapping[str, Node], value: str) -> list[str]:
+def _sources(nodes: Mapping[str, ProjectNode], value: str) -> list[str]:
     """Find sources by `source`, `source.table` or `package.source.table`."""
     selected = []
     for id in (id for id in nodes if id.startswith("source.")):
@@ -59,7 +59,7 @@ def _sources(nodes: Mapping[str, Node], value: str) -> list[str]:
     return selected
 
 
-def _through_source(graph: Graph, nodes: dict[str, Node], name: str) -> str:
+def _through_source(graph: Graph, nodes: dict[str, ProjectNode], name: str) -> str:
     """A source that points at a model is that model's table."""
     id = name if name in nodes else name.rpartition(".")[0]
     relation = nodes[id].relation
@@ -72,7 +72,7 @@ def _is_in(file: str, given: str) -> bool:
     return wanted in (path, *path.parents) or str(wanted).endswith(f"/{path}") or given in (path.name, path.stem)
 
 
-def _qualified_names(node: Node) -> list[str]:
+def _qualified_names(node: ProjectNode) -> list[str]:
     """dbt's fqn has the folders below the first, with or without the package. A version may follow as .v2 or _v2."""
     _, package, *own = node.unique_id.split(".")
     folders = PurePosixPath(node.file).parts[1:-1]

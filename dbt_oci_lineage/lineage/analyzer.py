@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from dbt_oci_lineage.dbt.model import CHANGES_SESSION, Invocation, Manifest, Node, NodeResult, Outcome, ResourceType
 from dbt_oci_lineage.events.facts import JobType
 from dbt_oci_lineage.lineage.jobs import JobRun
-from dbt_oci_lineage.lineage.naming import DatasetNamer, Table
+from dbt_oci_lineage.lineage.naming import DatasetNamer, NamedTable
 from dbt_oci_lineage.lineage.schemas import ColumnsOf
 from dbt_oci_lineage.lineage.sql.analysis import (
     TRANSFORMATION,
@@ -34,11 +34,11 @@ class Model(Struct, frozen=True):
 
     node: Node
     result: NodeResult
-    table: Table
-    inputs: tuple[Table, ...]
+    table: NamedTable
+    inputs: tuple[NamedTable, ...]
     analysis: Analysis | None = None
-    named: tuple[Table, ...] = ()  # the analysis's tables
-    unknown: tuple[Table, ...] = ()  # of those, the ones that it was not told of
+    named: tuple[NamedTable, ...] = ()  # the analysis's tables
+    unknown: tuple[NamedTable, ...] = ()  # of those, the ones that it was not told of
     other_batches: "tuple[Model, ...]" = ()  # of a microbatch model, where their SQL differs
     writes_elsewhere: bool = False  # its materialization wrote other tables, and not its own
 
@@ -71,7 +71,7 @@ class ModelAnalyzer:
         read = [self._with(m, next(analyses)) if request else m for m, request in zip(models, requests, strict=True)]
         return [self._as_materialized(self._with_other_batches(model, columns_of), columns_of) for model in read]
 
-    def tables_checked(self, run: JobRun) -> list[Table]:
+    def tables_checked(self, run: JobRun) -> list[NamedTable]:
         """The table that the job is named after, then all others that its tests read."""
         node, namer = run.job.node, self.namer
         if run.job.kind is JobType.FRESHNESS:
@@ -147,7 +147,7 @@ class ModelAnalyzer:
         request = replace(self._asking(sql, model.table), statements=self._preamble(model))
         return _with_columns(request, _names(model), columns_of)
 
-    def _asking(self, sql: str, own: Table) -> AnalysisRequest:
+    def _asking(self, sql: str, own: NamedTable) -> AnalysisRequest:
         namer = self.namer
         return AnalysisRequest(
             sql, namer.rules, namer.default_database or own.stored.database or self._database, namer.default_schema
@@ -226,14 +226,14 @@ class ModelAnalyzer:
         )
 
 
-def _names(model: Model) -> dict[TableName, Table]:
+def _names(model: Model) -> dict[TableName, NamedTable]:
     """Return its inputs, by their own names and by those that its SQL has for them."""
     in_sql = zip(model.analysis.tables, model.named, strict=True) if model.analysis else ()
     return {table.stored: table for table in model.inputs} | dict(in_sql)
 
 
 def _with_columns(
-    request: AnalysisRequest, tables: Mapping[TableName, Table], columns_of: ColumnsOf
+    request: AnalysisRequest, tables: Mapping[TableName, NamedTable], columns_of: ColumnsOf
 ) -> AnalysisRequest:
     known = [(name, tuple(c.name for c in columns)) for name, table in tables.items() if (columns := columns_of(table))]
     indirect = {name: table for name, table in tables.items() if name[:3] != table.stored[:3]}

@@ -13,7 +13,7 @@ from dbt_oci_lineage.dbt.model import Manifest, NodeResult, Outcome
 from dbt_oci_lineage.lineage.analyzer import Model, ModelAnalyzer
 from dbt_oci_lineage.lineage.cache import Cache
 from dbt_oci_lineage.lineage.earlier import EarlierLineage
-from dbt_oci_lineage.lineage.naming import Table
+from dbt_oci_lineage.lineage.naming import NamedTable
 from dbt_oci_lineage.lineage.schemas import Columns, SchemaResolver
 from dbt_oci_lineage.lineage.sql.analysis import Analysis
 
@@ -25,7 +25,7 @@ BUILT_IN = (None, "table", "view", "incremental", "seed", "snapshot", "materiali
 
 class Build(Struct, frozen=True):
     model: Model
-    columns: Mapping[Table, Columns | None]  # of its table and of each input
+    columns: Mapping[NamedTable, Columns | None]  # of its table and of each input
     fingerprint: str
     is_reported: bool  # its own columns are the warehouse's
     has_table: bool = True  # False if its custom materialization made none of the model's name
@@ -61,7 +61,7 @@ class BuildTracer(Struct, frozen=True):
         # Analyse these again, now that the columns of the tables which they name are known.
         yield from self._isolating(partial(self._second_pass, builds=builds), again)
 
-    def columns(self, table: Table, builds: Builds) -> Columns | None:
+    def columns(self, table: NamedTable, builds: Builds) -> Columns | None:
         if (reported := self.schemas.reported(table)) or not table.node or table.is_deferred:
             return reported
         build = builds.get(table.node.unique_id)

@@ -8,15 +8,15 @@ from msgspec import Struct, ValidationError, json
 from dbt_oci_lineage.dbt.model import Manifest
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facets import OLDER_ROWS, OWN_FACET
-from dbt_oci_lineage.lineage.naming import DatasetNamer, Table
+from dbt_oci_lineage.lineage.naming import DatasetNamer, NamedTable
 from dbt_oci_lineage.lineage.sql.analysis import Subtype, TableName
 from dbt_oci_lineage.util.enums import EventType
 
 
-class Use(NamedTuple):
+class ColumnUse(NamedTuple):
     """One way in which a column of an input is used."""
 
-    table: Table
+    table: NamedTable
     column: str
     kind: Subtype
     is_masked: bool
@@ -25,11 +25,11 @@ class Use(NamedTuple):
 
 class EarlierLineage(Struct, frozen=True):
     checksum: str | None
-    columns: Mapping[str, tuple[Use, ...]]
-    influences: tuple[Use, ...]
+    columns: Mapping[str, tuple[ColumnUse, ...]]
+    influences: tuple[ColumnUse, ...]
 
     @property
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[NamedTable]:
         return [use.table for uses in (self.influences, *self.columns.values()) for use in uses]
 
 
@@ -67,7 +67,7 @@ class EarlierBuilds:
         oldest_first = sorted(builds, key=lambda event: event.event_time)
         self._by_table = {(e.facts.node, e.outputs[0].namespace, e.outputs[0].name): e for e in oldest_first}
 
-    def of(self, node: str, table: Table, manifest: Manifest, namer: DatasetNamer) -> EarlierLineage | None:
+    def of(self, node: str, table: NamedTable, manifest: Manifest, namer: DatasetNamer) -> EarlierLineage | None:
         event = self._by_table.get((node, table.namespace, table.name))
         if not event or "columnLineage" not in event.outputs[0].facets:
             return None
@@ -78,17 +78,17 @@ class EarlierBuilds:
             return None
         nodes = {(each.namespace, each.name): manifest.nodes.get(each.node or "") for each in event.facts.inputs}
 
-        def table_of(origin: _InputField) -> Table:
+        def table_of(origin: _InputField) -> NamedTable:
             declared = nodes.get((origin.namespace, origin.name))
             database, schema, name = ["", "", *origin.name.split(".")][-3:]
             guesses = [namer.of(declared)] if declared else []
             guesses.append(namer.named(TableName(database if namer.rules.has_databases else "", schema, name)))
-            as_it_was = Table(origin.namespace, origin.name, TableName("", "", origin.name, is_file=True))
+            as_it_was = NamedTable(origin.namespace, origin.name, TableName("", "", origin.name, is_file=True))
             return next((guess for guess in guesses if guess == as_it_was), as_it_was)
 
-        def uses(origins: Iterable[_InputField]) -> tuple[Use, ...]:
+        def uses(origins: Iterable[_InputField]) -> tuple[ColumnUse, ...]:
             return tuple(
-                Use(table_of(origin), origin.field, how.subtype, how.masking, how.description == OLDER_ROWS)
+                ColumnUse(table_of(origin), origin.field, how.subtype, how.masking, how.description == OLDER_ROWS)
                 for origin in origins
                 for how in origin.transformations
             )

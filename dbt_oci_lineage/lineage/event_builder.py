@@ -27,7 +27,7 @@ from dbt_oci_lineage.lineage.facets.column_lineage import (
 from dbt_oci_lineage.lineage.facets.common import present, tags_facet
 from dbt_oci_lineage.lineage.facets.run import assertions, broken_tests, executions, of_invocation, of_results
 from dbt_oci_lineage.lineage.jobs import Identity, JobRun
-from dbt_oci_lineage.lineage.naming import DatasetNamer, Table
+from dbt_oci_lineage.lineage.naming import DatasetNamer, NamedTable
 from dbt_oci_lineage.lineage.schemas import ColumnsOf
 from dbt_oci_lineage.lineage.sql.analysis import Analysis
 from dbt_oci_lineage.util.enums import EventType
@@ -48,7 +48,7 @@ class JobEvents(Struct, frozen=True):
     absent: int = 0  # tables that its SQL names and the warehouse lacks
     unread: int = 0  # statements
 
-    def without(self, tables: Iterable[Table]) -> "JobEvents":
+    def without(self, tables: Iterable[NamedTable]) -> "JobEvents":
         names = {(table.namespace, table.name) for table in tables}
         events = tuple(without_datasets(event, lambda *name: name in names) for event in self.events)
         return replace(self, events=events)
@@ -127,7 +127,7 @@ class EventBuilder:
         untraced = sum(len(model.analysis.untraced) for model in written if model.analysis)
         return JobEvents(run, tuple(events), analysis.error, untraced=untraced, unread=analysis.unread)
 
-    def of_checks(self, run: JobRun, tables: Sequence[Table], columns_of: ColumnsOf) -> JobEvents:
+    def of_checks(self, run: JobRun, tables: Sequence[NamedTable], columns_of: ColumnsOf) -> JobEvents:
         """Make the events of tests or freshness, or of a function, which has no checks and no datasets."""
         node = run.job.node
         checks = [(self._manifest.nodes[r.unique_id], r) for r in run.results if run.job.kind is not JobType.FUNCTION]
@@ -163,7 +163,7 @@ class EventBuilder:
             uses = with_older_rows(uses, earlier, names, keeps_rows=keeps_rows)
         return existing(uses, build.columns.get, rules)
 
-    def _datasets(self, tables: Sequence[Table | None], columns_of: ColumnsOf) -> list[Dataset]:
+    def _datasets(self, tables: Sequence[NamedTable | None], columns_of: ColumnsOf) -> list[Dataset]:
         return [dataset.describe(table, columns_of(table), self._manifest, self._namer) for table in tables if table]
 
     def _events(

@@ -27,7 +27,7 @@ _FILE_SOURCE = re.compile(r"(?:\w+\(\s*\[?\s*)?'([^']+)'")  # dbt-duckdb's 'path
 
 
 @dataclass(frozen=True)
-class Table:
+class NamedTable:
     namespace: str
     name: str
     stored: TableName = field(compare=False)  # as the warehouse spells it
@@ -66,7 +66,7 @@ class DatasetNamer:
                 real = self._stored(*to)
                 self._synonyms.setdefault(real, [real]).append(self._stored(*name))
         self._views = {self._stored(*name): columns for name, columns in views}
-        self._declared: dict[str, Table] = {}
+        self._declared: dict[str, NamedTable] = {}
         self.namespace = settings.namespace or secrets.scrub(self.warehouse.namespace(invocation.connection))
         symlink = self.warehouse.symlink_namespace
         self.symlink_namespace = symlink(invocation.connection) if symlink else None
@@ -83,17 +83,17 @@ class DatasetNamer:
     def database_of(self, node: Node) -> str:
         return self._service or node.relation.database or ""
 
-    def of(self, node: Node) -> Table:
+    def of(self, node: Node) -> NamedTable:
         """A source that points at a model is that model's table."""
         if node.unique_id not in self._declared:
             own = self._relation(node.relation, node)
             self._declared[node.unique_id] = self._shared(own) if node.is_dataset else own
         return self._declared[node.unique_id]
 
-    def deferred(self, node: Node) -> Table:
+    def deferred(self, node: Node) -> NamedTable:
         return self._shared(self._relation(node.deferred, node, is_deferred=True)) if node.deferred else self.of(node)
 
-    def read_by(self, code: str, parent: Node, *, may_be_elsewhere: bool = False) -> Table:
+    def read_by(self, code: str, parent: Node, *, may_be_elsewhere: bool = False) -> NamedTable:
         """Return the parent's own table, or the one that `--defer` or the project's own `ref` put in its place."""
         may_be_elsewhere = may_be_elsewhere or self._may_redirect
         if not (parent.deferred or may_be_elsewhere) or mentions(code, parent.relation):
@@ -106,7 +106,7 @@ class DatasetNamer:
         is_own_read = any(t.stored.key(self.rules) == self.of(parent).stored.key(self.rules) for t in tables)
         return unknown[0] if len(unknown) == 1 and not is_own_read else self.of(parent)
 
-    def named(self, written: TableName) -> Table:
+    def named(self, written: TableName) -> NamedTable:
         """Return a table that some SQL names."""
         if written.is_file:
             return self._by_key.get(written) or self.file(written.name)
@@ -116,34 +116,34 @@ class DatasetNamer:
             stored = written
         return self._by_key.get(stored.key(self.rules)) or replace(self._table(stored, stored[:3]), is_absent=is_absent)
 
-    def names_of(self, table: Table) -> list[TableName]:
+    def names_of(self, table: NamedTable) -> list[TableName]:
         """Return what to look up to confirm it: its own name, and those that are known to stand for it."""
         return self._synonyms.get(table.stored) or ([] if table.stored.is_bare else [table.stored])
 
-    def external_file(self, node: Node) -> Table | None:
+    def external_file(self, node: Node) -> NamedTable | None:
         """Return what dbt-duckdb's `external` materialization writes, beside a view of it."""
         if node.materialized != "external":
             return None
         default = f"{self._external_root}/{node.relation.identifier}.{node.config.get('format', 'parquet')}"
         return self.file(node.config.get("location") or default)
 
-    def file(self, path: str, node: Node | None = None) -> Table:
+    def file(self, path: str, node: Node | None = None) -> NamedTable:
         stored = TableName("", "", path, is_file=True)
         path = secrets.scrub(path)  # unlike a table's name, a path may be built from a secret
         if "://" not in path:
-            return Table("file", self._renamed(os.path.abspath(path).replace("\\", "/")), stored, node)  # noqa: PTH100
+            return NamedTable("file", self._renamed(os.path.abspath(path).replace("\\", "/")), stored, node)  # noqa: PTH100
         url = urlsplit(path)
         host = url.netloc.rpartition("@")[2] if url.password else url.netloc
         namespace, name = (f"{url.scheme}://{host}", url.path.lstrip("/")) if host else ("file", url.path)
-        return Table(namespace, self._renamed(name or "/"), stored, node)
+        return NamedTable(namespace, self._renamed(name or "/"), stored, node)
 
     @cached_property
-    def _by_key(self) -> dict[TableName, Table]:
+    def _by_key(self) -> dict[TableName, NamedTable]:
         """Where several nodes name one table, a model comes first, then its deferred self, then sources."""
         nodes = sorted((node for node in self._manifest.nodes.values() if node.is_dataset), key=lambda n: n.unique_id)
         tables = [self._relation(node.relation, node) for node in nodes]
         tables += [self._relation(node.deferred, node, is_deferred=True) for node in nodes if node.deferred]
-        by_key: dict[TableName, Table] = {}
+        by_key: dict[TableName, NamedTable] = {}
         for table in sorted(tables, key=_is_of_source):
             key = table.stored.key(self.rules)
             first = by_key.setdefault(key, table)
@@ -151,7 +151,7 @@ class DatasetNamer:
                 by_key[key] = replace(first, sources=(*first.sources, *table.nodes))
         return by_key
 
-    def _shared(self, own: Table) -> Table:
+    def _shared(self, own: NamedTable) -> NamedTable:
         first = self._by_key.get(own.stored.key(self.rules), own)
         return first if _is_of_source(own) else replace(own, sources=first.sources)
 
@@ -173,7 +173,7 @@ class DatasetNamer:
     def _stored(self, database: str, schema: str, name: str) -> TableName:
         return TableName(database if self.rules.has_databases else "", schema, name)
 
-    def _relation(self, relation: Relation, node: Node, *, is_deferred: bool = False) -> Table:
+    def _relation(self, relation: Relation, node: Node, *, is_deferred: bool = False) -> NamedTable:
         if node.kind is ResourceType.SOURCE and (path := _FILE_SOURCE.match(relation.rendered or "")):
             return self.file(path[1], node)
         written = [(part or "").strip('"') for part in (relation.database, relation.schema, relation.identifier)]
@@ -198,11 +198,11 @@ class DatasetNamer:
         rendered = (relation.rendered or "").replace("`", '"')
         return [rendered.startswith(f'"{parts[0]}".'), f'"{parts[1]}".' in rendered, rendered.endswith('"')]
 
-    def _table(self, stored: TableName, parts: Sequence[str]) -> Table:
+    def _table(self, stored: TableName, parts: Sequence[str]) -> NamedTable:
         namespace, database = self._attachments.get(stored.database.lower()) or (self.namespace, parts[0])
         name = ".".join(filter(None, (self._service or database, *parts[1:])))
         namespace = self.namespace if self._has_own_namespace else namespace
-        return Table(namespace, self._renamed(name), stored, view_columns=self._views.get(stored, ()))
+        return NamedTable(namespace, self._renamed(name), stored, view_columns=self._views.get(stored, ()))
 
     def _renamed(self, name: str) -> str:
         for pattern, replacement in self._renames:
@@ -210,7 +210,7 @@ class DatasetNamer:
         return name
 
 
-def _is_of_source(table: Table) -> bool:
+def _is_of_source(table: NamedTable) -> bool:
     return table.node is not None and table.node.kind is ResourceType.SOURCE
 
 

@@ -7,21 +7,21 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.lineage.analyzer import Model, ModelAnalyzer
 from dbt_oci_lineage.lineage.jobs import JobRun
-from dbt_oci_lineage.lineage.naming import Table
+from dbt_oci_lineage.lineage.naming import NamedTable
 from dbt_oci_lineage.lineage.schemas import ColumnsOf, Moves
 from dbt_oci_lineage.lineage.sql.analysis import Analysis, Origin, OutputColumn
 
 
 class _Move(Struct, frozen=True):
-    built: Table
+    built: NamedTable
     job: str = ""  # the one whose statement gave the table its last name
     sql: str = ""
 
 
 class Renames:
     def __init__(self, runs: Iterable[JobRun], analyzer: ModelAnalyzer) -> None:
-        self._built: set[Table] = set()
-        self._by_name: dict[Table, _Move] = {}  # by the name that each has now
+        self._built: set[NamedTable] = set()
+        self._by_name: dict[NamedTable, _Move] = {}  # by the name that each has now
         for run in sorted(runs, key=lambda run: (run.results[0].ended_at, not run.job.builds)):
             if run.job.builds:
                 table = analyzer.namer.of(run.job.node)

@@ -22,7 +22,7 @@ from dbt_oci_lineage.lineage.event_builder import EventBuilder, JobEvents
 from dbt_oci_lineage.lineage.facets.project import nodes_of, not_built, project
 from dbt_oci_lineage.lineage.facets.run import of_error
 from dbt_oci_lineage.lineage.jobs import Identity, JobRun, JobRunCollector, identify
-from dbt_oci_lineage.lineage.naming import DatasetNamer, Table
+from dbt_oci_lineage.lineage.naming import DatasetNamer, NamedTable
 from dbt_oci_lineage.lineage.renames import Renames
 from dbt_oci_lineage.lineage.schemas import Columns, ColumnsOf, SchemaResolver
 from dbt_oci_lineage.lineage.sql.pool import AnalysisPool
@@ -184,7 +184,7 @@ class RunLineage:
             absent = [table for table in tables if table.is_absent]
             yield replace(job.without(absent), absent=len(absent)) if absent else job
 
-    def _note_names(self, run: JobRun, tables: Iterable[Table], namer: DatasetNamer) -> None:
+    def _note_names(self, run: JobRun, tables: Iterable[NamedTable], namer: DatasetNamer) -> None:
         manifest = self.context.manifest
         nodes = [manifest.nodes[result.unique_id] for result in run.results]
         nodes += [parent for node in nodes for parent in manifest.ancestors(node)]
@@ -194,7 +194,7 @@ class RunLineage:
 
     def _traced(
         self, runs: Sequence[JobRun], tracer: BuildTracer, builds: dict[str, Build]
-    ) -> Iterator[tuple[JobEvents, set[Table]]]:
+    ) -> Iterator[tuple[JobEvents, set[NamedTable]]]:
         """Each job, with the tables that it names."""
         building = {run.job.node.unique_id: run for run in runs if run.job.builds}
         for build in tracer.trace([run.results[0] for run in building.values()], builds):
@@ -205,7 +205,7 @@ class RunLineage:
             builds[unique_id] = build
             yield _or_gap(building[unique_id], partial(self._events.of_build, build=build)), set(build.columns)
         for run in (run for run in runs if not run.job.builds):
-            named: set[Table] = set()
+            named: set[NamedTable] = set()
             columns_of = partial(_noting, named, partial(tracer.columns, builds=builds))
             yield _or_gap(run, partial(self._other_job, tracer.analyzer, columns_of)), named
 
@@ -233,7 +233,7 @@ def _with_hashes(context: RunContext, cache: Cache) -> RunContext:
     return replace(context, manifest=replace(context.manifest, nodes={**nodes, **hashed}))
 
 
-def _noting(named: set[Table], columns_of: ColumnsOf, table: Table) -> Columns | None:
+def _noting(named: set[NamedTable], columns_of: ColumnsOf, table: NamedTable) -> Columns | None:
     named.add(table)
     return columns_of(table)
 

@@ -6,15 +6,17 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from pathlib import Path
 
-from dbt_oci_lineage.dbt.model import Column, DocumentedColumn, Node, ResourceType, WarehouseColumns
-from dbt_oci_lineage.lineage.naming import DatasetNamer, Table
+from dbt_oci_lineage.dbt.model import DocumentedColumn, Node, ResourceType, WarehouseColumn, WarehouseColumns
+from dbt_oci_lineage.lineage.naming import DatasetNamer, NamedTable
 from dbt_oci_lineage.lineage.sql.analysis import Analysis, Origin, OutputColumn
 from dbt_oci_lineage.util.files import as_text
 
-Columns = tuple[Column, ...]
+Columns = tuple[WarehouseColumn, ...]
 Times = Mapping[str, datetime]  # by unique id
-Moves = Mapping[Table, Table | None]  # where built tables are after hooks' renames. None: another has its name
-ColumnsOf = Callable[[Table], Columns | None]
+Moves = Mapping[
+    NamedTable, NamedTable | None
+]  # where built tables are after hooks' renames. None: another has its name
+ColumnsOf = Callable[[NamedTable], Columns | None]
 
 
 class SchemaResolver:
@@ -30,19 +32,19 @@ class SchemaResolver:
         for (database, schema, name), columns in reported.relations.items():
             self._reported[self._key(database, schema, name)][name] = columns
 
-    def reported(self, table: Table) -> Columns | None:
+    def reported(self, table: NamedTable) -> Columns | None:
         """Return the columns that the warehouse reported, unless the table has changed since."""
         if table in self._moves:  # its name now stands for another table, or for none
             moved = self._moves[table]
             return self._listed(moved) if moved else None
         return self._listed(table)
 
-    def lacks(self, table: Table) -> bool:
+    def lacks(self, table: NamedTable) -> bool:
         """Return whether the warehouse has just been asked for the columns of this declared table, and gave none."""
         is_listed = self._key(*table.stored[:3]) in self._reported
         return self._has_answered and not (is_listed or table.stored.is_file or table in self._moves)
 
-    def _listed(self, table: Table) -> Columns | None:
+    def _listed(self, table: NamedTable) -> Columns | None:
         by_name = self._reported.get(self._key(*table.stored[:3]))
         if not by_name or table.stored.is_file:
             return self._fallback.reported(table) if self._fallback else None
@@ -66,13 +68,15 @@ class SchemaResolver:
         """`of_inputs` holds the columns of each of the analysis's tables."""
         columns = self.declared(node)
         if not columns and analysis and analysis.names:
-            columns = tuple(Column(column.name or "", self._type(column, of_inputs)) for column in analysis.columns)
+            columns = tuple(
+                WarehouseColumn(column.name or "", self._type(column, of_inputs)) for column in analysis.columns
+            )
         has_repeats = columns and len({self._rules.key(column.name) for column in columns}) < len(columns)
         return None if has_repeats else columns  # the warehouse renames repeats in its own way
 
-    def _contracted(self, column: DocumentedColumn, aliases: Mapping[str, str]) -> Column:
+    def _contracted(self, column: DocumentedColumn, aliases: Mapping[str, str]) -> WarehouseColumn:
         written = column.data_type and aliases.get(column.data_type.upper(), column.data_type)
-        return Column(
+        return WarehouseColumn(
             self._rules.spell(column.name, is_quoted=bool(column.quote)), written and self._warehouse.type_name(written)
         )
 
@@ -92,7 +96,7 @@ class SchemaResolver:
         if not header or not all(header) or len(set(header)) < len(header):
             return None
         types = {name: self._warehouse.type_name(str(t)) for name, t in (seed.config.get("column_types") or {}).items()}
-        return tuple(Column(self._stored_name(name, seed), types.get(name)) for name in header)
+        return tuple(WarehouseColumn(self._stored_name(name, seed), types.get(name)) for name in header)
 
     def _stored_name(self, header: str, seed: Node) -> str:
         is_quoted = bool(seed.config.get("quote_columns", self._warehouse.quotes_seed_column(header)))

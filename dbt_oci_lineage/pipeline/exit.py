@@ -17,7 +17,7 @@ from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.sinks.jsonl import JsonlSink
 from dbt_oci_lineage.sinks.openlineage import OpenLineageSink
-from dbt_oci_lineage.sinks.results import Forwarded, Written
+from dbt_oci_lineage.sinks.results import Forwarded, Recorded
 from dbt_oci_lineage.sinks.sink import RunInfo, Sink
 from dbt_oci_lineage.state.choice import state_of, teach
 from dbt_oci_lineage.util.errors import UserError
@@ -103,7 +103,7 @@ class Exit:
                     report = replace(report, receipts=(*report.receipts, result))
                 case Forwarded():
                     report = replace(report, forwarded=(*report.forwarded, result))
-                case Written(path, problem):
+                case Recorded(path, problem):
                     errors = (*report.errors, problem) if problem else report.errors
                     report = replace(report, events_file=report.events_file or path, errors=errors)
         excluded, unmatched = self.privacy.tables_excluded, self.privacy.unmatched_patterns

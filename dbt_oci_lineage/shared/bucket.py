@@ -10,7 +10,7 @@ from oci.object_storage import ObjectStorageClient
 from dbt_oci_lineage.catalog.oci import policy, replies
 from dbt_oci_lineage.catalog.oci.connection import Connection, Response
 from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
+from dbt_oci_lineage.catalog.oci.replies import Reply, ReplyKind
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.settings.values import BucketAddress
 from dbt_oci_lineage.shared.storage import CALLS_AT_ONCE, PAGE, TRIES_AT_ONCE, Storage
@@ -40,7 +40,7 @@ class _ObjectStorage(Connection):
         response = super().call(operation, if_denied, *args, **options)
         if not response.failure and response.headers.get("content-type", "").startswith("text/html"):
             why = "The answer was a web page. Check shared_state_endpoint and any proxy."
-            return Response(failure=Reply(Verdict.LATER, why))
+            return Response(failure=Reply(ReplyKind.LATER, why))
         return response
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.outbox.file import FILE_NAME
-from dbt_oci_lineage.catalog.outbox.storage import OutboxFull, Put, State, opened
+from dbt_oci_lineage.catalog.outbox.storage import EventState, OutboxFull, Put, opened
 from dbt_oci_lineage.catalog.outbox.tables import EventRow, LedgerRow, Row, RunRow
 from dbt_oci_lineage.events.facts import job_key
 from dbt_oci_lineage.events.latest import Line
@@ -40,8 +40,8 @@ def copy_local_rows(shared: SharedOutbox, to: Destination, project: str | None, 
                     copied.append(run)
             events = local.tables.rows(EventRow, destination=to.key)
             for event in sorted(events, key=lambda event: (event.time, event.id)):
-                if event.state != State.PROVISIONAL and _may_take(event, project):
-                    replaces = settings.send == "changes" and event.fingerprint and event.state == State.WAITING
+                if event.state != EventState.PROVISIONAL and _may_take(event, project):
+                    replaces = settings.send == "changes" and event.fingerprint and event.state == EventState.WAITING
                     payload = replace(event, time=event.time + offset).payload(*local.tables.body(event.id))
                     shared.put(to, [payload], Put.REPLACING if replaces else Put.FINAL)
                     shared.set_state(event)

@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 
 from dbt_oci_lineage.catalog.oci.payload import JobKey
 from dbt_oci_lineage.catalog.outbox.ledger import Import, RunStart
-from dbt_oci_lineage.catalog.outbox.tables import AnnotationRow, EventRow, LedgerRow, RunRow, Tables
+from dbt_oci_lineage.catalog.outbox.tables import AnnotationRow, EventRow, LedgerRow, OutboxTables, RunRow
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.events.facts import JobFacts
 from dbt_oci_lineage.events.latest import Line
@@ -89,7 +89,7 @@ class StoredEvent(Struct, frozen=True, omit_defaults=True):
     facts: JobFacts | None = None
 
     @classmethod
-    def of(cls, row: EventRow, tables: Tables, *, replaces: bool = False) -> "StoredEvent":
+    def of(cls, row: EventRow, tables: OutboxTables, *, replaces: bool = False) -> "StoredEvent":
         body = tables.body(row.id)
         return cls(row, Raw(body.json), replaces, body.facts)
 

@@ -10,7 +10,7 @@ from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
 from dbt_oci_lineage.catalog.oci.replies import Reply
 from dbt_oci_lineage.catalog.outbox.ledger import Import, RunStart
-from dbt_oci_lineage.catalog.outbox.storage import Put, State
+from dbt_oci_lineage.catalog.outbox.storage import EventState, Put
 from dbt_oci_lineage.catalog.outbox.tables import EventRow, LedgerRow, RunRow
 from dbt_oci_lineage.shared.log import History
 from dbt_oci_lineage.shared.objects import FORMAT, Accepted, ImportEnded, Record, Sending, StoredEvent
@@ -38,7 +38,7 @@ class SharedOutbox(ReplayedOutbox):
         before, after, record = self._saved, self._events(), self._record
         accepted = {(each.row.destination, each.row.digest) for each in record.accepted}
         new = [row for key, row in after.items() if key not in before or key in accepted]
-        waiting = [row for row in after.values() if row.state == State.WAITING and row.type is not EventType.START]
+        waiting = [row for row in after.values() if row.state == EventState.WAITING and row.type is not EventType.START]
         # These may yet arrive.
         in_flight = {id for (id,) in self._read("select id from events where owner is not null")}
         record = replace(
@@ -120,4 +120,4 @@ class SharedOutbox(ReplayedOutbox):
 
 
 def _as_first_stored(row: EventRow) -> EventRow:
-    return replace(row, state=State.WAITING, reason=None, request_id=None, retries=0, failed_runs=0, is_outdated=0)
+    return replace(row, state=EventState.WAITING, reason=None, request_id=None, retries=0, failed_runs=0, is_outdated=0)

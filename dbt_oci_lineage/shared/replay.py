@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.payload import JobKey
-from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
+from dbt_oci_lineage.catalog.oci.replies import Reply, ReplyKind
 from dbt_oci_lineage.catalog.outbox.storage import Outbox, Put
 from dbt_oci_lineage.catalog.outbox.tables import AnnotationRow, Body, EventRow, LedgerRow, RunRow
 from dbt_oci_lineage.shared.lineage import latest_lineage, trimmed
@@ -129,7 +129,7 @@ class ReplayedOutbox(Outbox):
         if not was_declared or (row.destination, row.job) in writer.contested:
             row = replace(row, fingerprint=None)
         waiting = self.tables.rows(EventRow, destination=row.destination, digest=row.digest)
-        reply = Reply(Verdict.ACCEPTED, job=accepted.import_keys, has_succeeded=accepted.has_succeeded)
+        reply = Reply(ReplyKind.ACCEPTED, job=accepted.import_keys, has_succeeded=accepted.has_succeeded)
         self.accept(self._addressed(row.destination), waiting[0].id if waiting else 0, row.payload(), reply)
 
     def _note_sending(self, record: Record, before: Writer) -> None:

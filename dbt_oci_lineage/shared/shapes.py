@@ -22,24 +22,24 @@ class Part(Enum):
     NODES = "nodes"  # those of a project that have tables
 
 
-class Key(NamedTuple):
+class SightingKey(NamedTuple):
     part: Part
     namespace: str
     name: str  # a table's, or a project's
 
 
-class Shape(NamedTuple):
+class Sighting(NamedTuple):
     value: Sequence[Any]  # equal unless something has changed
     line: Line | None = None  # that says so
     source: TableFacts | None = None
 
 
-def shapes_in(lines: Iterable[Line]) -> dict[Key, Shape]:
+def shapes_in(lines: Iterable[Line]) -> dict[SightingKey, Sighting]:
     """Each is from the latest line that has it, and a build outranks a description from `sync`."""
     ours = sorted((line for line in lines if line.facts.kind), key=lambda line: (line.facts.did_run, line.time))
     shapes = {key: shape for line in ours for key, shape in _of_line(line)}
     for name, (source, line) in latest_sources(ours).items():
-        shapes[Key(Part.COLUMNS, *name)] = Shape(source.columns, line, source.table)
+        shapes[SightingKey(Part.COLUMNS, *name)] = Sighting(source.columns, line, source.table)
     return shapes
 
 
@@ -52,20 +52,23 @@ def mark_of(record: Record) -> str:
     return hashlib.sha256(json.encode(said)).hexdigest()[:16]
 
 
-def _of_line(line: Line) -> Iterator[tuple[Key, Shape]]:
+def _of_line(line: Line) -> Iterator[tuple[SightingKey, Sighting]]:
     facts = line.facts
     try:
         if facts.project_nodes:
             project = typed({PROJECT_FACET: event_of(line).run.facets.get(PROJECT_FACET)}).project
             nodes = [each.unique_id for each in (project.nodes if project else ()) if each.materialized != "ephemeral"]
             if project:
-                yield Key(Part.NODES, "", facts.project or ""), Shape(sorted({*nodes, *project.left_out}), line)
+                yield (
+                    SightingKey(Part.NODES, "", facts.project or ""),
+                    Sighting(sorted({*nodes, *project.left_out}), line),
+                )
         elif facts.builds and line.type is EventType.COMPLETE and (event := event_of(line)).outputs:
             table, own = event.outputs[0], typed({OWN_FACET: event.job.facets.get(OWN_FACET, {})}).own
             code = own.code_hash or (own.checksum, typed(event.job.facets).sql.query)
             columns = columns_of(table)
-            yield Key(Part.BUILD, table.namespace, table.name), Shape((facts.node, code, columns), line)
+            yield SightingKey(Part.BUILD, table.namespace, table.name), Sighting((facts.node, code, columns), line)
             if columns:
-                yield Key(Part.COLUMNS, table.namespace, table.name), Shape(columns, line)
+                yield SightingKey(Part.COLUMNS, table.namespace, table.name), Sighting(columns, line)
     except ValidationError:  # the commands that read events report it
         return

@@ -11,7 +11,7 @@ from filelock import FileLock
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.files import MAX_EVENT_CHARACTERS
 from dbt_oci_lineage.events.latest import Line, line_of, merged, read_line, text_of
-from dbt_oci_lineage.sinks.results import Written
+from dbt_oci_lineage.sinks.results import Recorded
 from dbt_oci_lineage.sinks.sink import RunInfo, Sink
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.files import EVENTS_FILE, OTHER_TARGETS_FILE, open_text, write_whole
@@ -27,7 +27,7 @@ class JsonlSink(Sink):
     def __init__(self) -> None:
         self._lines: list[Line] = []
         self._earlier: tuple[object, list[Line]] = None, []  # the file's version, and its lines
-        self._written = Written()
+        self._written = Recorded()
 
     def earlier_lines(self, run: RunInfo) -> list[Line]:
         if not run.target_dir:
@@ -46,12 +46,12 @@ class JsonlSink(Sink):
             if run.target_dir:
                 path = run.target_dir / EVENTS_FILE
                 self._merge(path, run)
-                self._written = Written(path, self._written.problem)
+                self._written = Recorded(path, self._written.problem)
         except UserError as error:
-            self._written = Written(self._written.path, str(error))
+            self._written = Recorded(self._written.path, str(error))
         self._lines = []
 
-    def close(self, progress: Progress) -> Written:
+    def close(self, progress: Progress) -> Recorded:
         return self._written
 
     def _merge(self, path: Path, run: RunInfo) -> None:

@@ -7,7 +7,7 @@ from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 
 
 @dataclass(frozen=True)
-class Written:
+class Recorded:
     path: Path | None = None
     problem: str | None = None
 
@@ -20,4 +20,4 @@ class Forwarded:
     problem: str | None
 
 
-SinkResult = Written | Forwarded | Receipt
+SinkResult = Recorded | Forwarded | Receipt

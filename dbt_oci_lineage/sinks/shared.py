@@ -25,7 +25,7 @@ from dbt_oci_lineage.shared.objects import Lineage
 from dbt_oci_lineage.shared.outbox import SharedOutbox
 from dbt_oci_lineage.shared.store import SharedStore, Unavailable
 from dbt_oci_lineage.sinks.catalog import CatalogSink
-from dbt_oci_lineage.sinks.results import Written
+from dbt_oci_lineage.sinks.results import Recorded
 from dbt_oci_lineage.sinks.sink import RunInfo, Sink
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.threads import Progress
@@ -49,8 +49,8 @@ class LineageSink(Sink):
         needed = (e for e in events if e.event_type is not EventType.START or e.run.run_id not in complete)
         self.lines += map(trimmed_line_of, needed)
 
-    def close(self, progress: Progress) -> Written:
-        return Written()
+    def close(self, progress: Progress) -> Recorded:
+        return Recorded()
 
 
 class _Opened(NamedTuple):

@@ -55,7 +55,7 @@ class SharedState(State):
 
     def send_backlog(self, project: str | None, send: Send) -> list[Receipt]:
         outbox = self._opened(project)
-        if not outbox.counts(self._to)[storage.State.WAITING]:
+        if not outbox.counts(self._to)[storage.EventState.WAITING]:
             return []
         self._save(outbox, sends_to=self._to)
         receipt = replace(send(self._to, outbox), shared_state=str(self._store))

@@ -17,7 +17,7 @@ from support.site import key
 from dbt_oci_lineage.catalog.oci import policy
 from dbt_oci_lineage.catalog.oci.client import Client
 from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.catalog.oci.replies import Verdict
+from dbt_oci_lineage.catalog.oci.replies import ReplyKind
 from dbt_oci_lineage.catalog.oci.sandbox import IDENTITY
 from dbt_oci_lineage.util.errors import UserError
 
@@ -33,7 +33,7 @@ def client(site, **changes):
 
 
 def assert_accepted(reply):
-    assert reply.verdict is Verdict.ACCEPTED, reply.reason
+    assert reply.verdict is ReplyKind.ACCEPTED, reply.reason
 
 
 @pytest.fixture
@@ -202,7 +202,7 @@ def relay(site):
 def test_a_custom_ca(site, set_env, tls):
     with serving(relay(site), tls=tls) as url:
         refused = client(site, endpoint=url).send(payload())
-        assert refused.verdict == Verdict.WRONG_SETUP
+        assert refused.verdict == ReplyKind.WRONG_SETUP
         assert "OCI_CLI_CERT_BUNDLE" in refused.reason
         set_env(OCI_CLI_CERT_BUNDLE=tls[0])
         assert_accepted(client(site, endpoint=url).send(payload()))

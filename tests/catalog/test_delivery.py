@@ -12,7 +12,7 @@ from support.events import event, payload
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.payload import MAX_EVENT_BYTES
-from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
+from dbt_oci_lineage.catalog.oci.replies import Reply, ReplyKind
 from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_ID
 from dbt_oci_lineage.catalog.oci.throttle import Throttle
 from dbt_oci_lineage.catalog.outbox.storage import Outbox, opened
@@ -135,10 +135,10 @@ def test_retry_after_is_obeyed_even_past_the_timeout(site):
 def test_429_halves_the_calls_in_flight_and_success_restores_them():
     throttle, sent_at = Throttle(16), time.monotonic()
     for _ in range(3):
-        throttle.note(Reply(Verdict.LATER, status=429), sent_at)
+        throttle.note(Reply(ReplyKind.LATER, status=429), sent_at)
     assert throttle.calls_allowed == 8
     for _ in range(100):
-        throttle.note(Reply(Verdict.ACCEPTED), sent_at)
+        throttle.note(Reply(ReplyKind.ACCEPTED), sent_at)
     assert throttle.calls_allowed == 16
 
 

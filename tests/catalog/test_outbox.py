@@ -11,7 +11,7 @@ from support.events import content, payload
 from support.nodes import node, result
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
+from dbt_oci_lineage.catalog.oci.replies import Reply, ReplyKind
 from dbt_oci_lineage.catalog.outbox import ledger
 from dbt_oci_lineage.catalog.outbox.storage import Outbox, Put, opened
 from dbt_oci_lineage.util.errors import UserError
@@ -191,7 +191,7 @@ def test_the_ledger_is_bounded(tmp_path, monkeypatch):
     with opened(tmp_path) as outbox:
         outbox.address(TO)
         for each in [payload(f"job{number}") for number in range(9)]:
-            outbox.accept(TO, *outbox.put(TO, [each]), each, Reply(Verdict.ACCEPTED, job=("job", "execution")))
+            outbox.accept(TO, *outbox.put(TO, [each]), each, Reply(ReplyKind.ACCEPTED, job=("job", "execution")))
     with opened(tmp_path) as outbox:
         assert [each.job.name for each in outbox.ledger.open_imports(TO)] == ["job8", "job7", "job6"]
 

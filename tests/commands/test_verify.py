@@ -7,7 +7,7 @@ from support.nodes import node
 from support.runs import run
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.catalog.oci.harvest import Table
+from dbt_oci_lineage.catalog.oci.harvest import DatasetName
 from dbt_oci_lineage.catalog.oci.resources import Resources
 from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_PATH
 from dbt_oci_lineage.commands.verify import suggestions, verify
@@ -49,7 +49,7 @@ def lineage(name, parents):
 
 
 def table(name):
-    return Table(NAMESPACE, f"svc_high.{name}")
+    return DatasetName(NAMESPACE, f"svc_high.{name}")
 
 
 def verified(site, inputs=("RAW.A",)):

@@ -8,7 +8,7 @@ from support.answers import as_json, as_markdown, as_text
 from support.builds import graph
 from support.events import assert_valid, writers
 
-from dbt_oci_lineage.dbt.model import ColumnReader, DocumentedColumn, Exposure
+from dbt_oci_lineage.dbt.model import ColumnReader, DocumentedColumn, ManifestExposure
 from dbt_oci_lineage.events.event import encode_event, parse_event, without_facets
 from dbt_oci_lineage.gate.compare import compare
 from dbt_oci_lineage.impact.reach import of_name
@@ -25,7 +25,7 @@ CHAIN = {
     "size": "select count(*) as bikes from {fleet}",
 }
 NO_PRICE = {"fleet": "select id, colour from raw.bikes"}
-BOARD = {"model.shop.worth": (Exposure("exposure.shop.board", "board", "dashboard"),)}
+BOARD = {"model.shop.worth": (ManifestExposure("exposure.shop.board", "board", "dashboard"),)}
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from datetime import datetime, timezone
 
 import pytest
 
-from dbt_oci_lineage.gate.logic import Model, difference
+from dbt_oci_lineage.gate.logic import ModelVersion, difference
 from dbt_oci_lineage.graph.model import Column, Definition, Table
 
 BASE = "select t.k, a + 1 as v, x from prod.t join prod.u on t.k = u.k where b > 0 and x = 'a'"
@@ -33,7 +33,7 @@ def changed(old, new, kind="table", words="", strategy=None, *, is_same_file=Fal
         )
         own = table(schema, "m", "kvx", kind=kind, definition=definition, has_column_lineage=True)
         parents = [table(s, name, columns) for s in {"prod", schema} for name, columns in (("t", "kab"), ("u", "kx"))]
-        return Model(own, parents, frozenset(["prod", "ci"]))
+        return ModelVersion(own, parents, frozenset(["prod", "ci"]))
 
     found = difference(model("prod", old), model("ci", new), frozenset(words.split()))
     return " ".join([*sorted(found.columns), *["rows"] * found.rows])

@@ -9,7 +9,7 @@ from support.answers import as_json, as_markdown, as_text
 from support.builds import graph
 
 from dbt_oci_lineage.dbt import manifest
-from dbt_oci_lineage.dbt.model import ColumnReader, DocumentedColumn, Exposure
+from dbt_oci_lineage.dbt.model import ColumnReader, DocumentedColumn, ManifestExposure
 from dbt_oci_lineage.gate.compare import compare
 from dbt_oci_lineage.impact.reach import of_name
 from dbt_oci_lineage.util.errors import UserError
@@ -194,7 +194,9 @@ def test_tagged_values_spread_only_unmasked_and_whoever_has_the_tag(gate):
 
 
 def test_a_long_list_is_folded_under_its_break(gate):
-    boards = {"model.shop.fleet": tuple(Exposure(f"exposure.shop.b{n}", f"b{n}", "dashboard") for n in range(2000))}
+    boards = {
+        "model.shop.fleet": tuple(ManifestExposure(f"exposure.shop.b{n}", f"b{n}", "dashboard") for n in range(2000))
+    }
     comment = as_markdown(gate({"fleet": FLEET}, {"fleet": "select id from raw.bikes"}, exposures=boards))
     assert comment.count("dropped") == 2
     assert comment.count("<details><summary>1,995 more</summary>") == 2

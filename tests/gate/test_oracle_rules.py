@@ -2,7 +2,7 @@
 
 import pytest
 
-from dbt_oci_lineage.events.project import Keeping, Node
+from dbt_oci_lineage.events.project import Keeping, ProjectNode
 from dbt_oci_lineage.gate.kept import KeptTable
 from dbt_oci_lineage.gate.warehouse import with_length_units
 from dbt_oci_lineage.graph.model import Column, Definition, Graph, Table
@@ -15,8 +15,10 @@ PREDICATE = frozenset({"dbt_internal_dest", "note"})
 def kept(kind, old, keys=None, *, knows_true=False, **config):
     definition = Definition("shop", "prod", "oracle", None, None, None, {})
     table = Table("t", "A.T", "t", kind, "oracle://db", columns=old, has_schema=True, definition=definition)
-    node = Node("t", materialized=kind, key_columns={"unique_key": ("id",)} | (keys or {}), keeping=Keeping(**config))
-    return KeptTable.of("t", Graph({"t": table}), node, Node("t"), knows_true=knows_true)
+    node = ProjectNode(
+        "t", materialized=kind, key_columns={"unique_key": ("id",)} | (keys or {}), keeping=Keeping(**config)
+    )
+    return KeptTable.of("t", Graph({"t": table}), node, ProjectNode("t"), knows_true=knows_true)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from support.builds import Warehouse
 from support.events import content
 from support.site import Site
 
-from dbt_oci_lineage.dbt.model import DocumentedColumn, Exposure
+from dbt_oci_lineage.dbt.model import DocumentedColumn, ManifestExposure
 from dbt_oci_lineage.events.event import encode_event
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -419,7 +419,7 @@ def test_a_partial_run_does_not_look_complete(show, tmp_path):
         DocumentedColumn("spec.shade"),
     )
     models = {"fleet": "select {{'shade': colour}} as spec from raw.bikes", "paint": "select spec from {fleet}"}
-    board = {"model.shop.fleet": (Exposure("exposure.shop.board", "board", "dashboard"),)}
+    board = {"model.shop.fleet": (ManifestExposure("exposure.shop.board", "board", "dashboard"),)}
     events = Warehouse(tmp_path).build(models, only=["fleet"], more={"fleet": {"columns": columns}}, exposures=board)
     page = show([json.loads(encode_event(each)) for each in events])
     assert badges(page)["paint"] == "no recorded build"

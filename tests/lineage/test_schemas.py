@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from support.nodes import START, invocation, manifest, node, result
 
-from dbt_oci_lineage.dbt.model import Column, DocumentedColumn, WarehouseColumns
+from dbt_oci_lineage.dbt.model import DocumentedColumn, WarehouseColumn, WarehouseColumns
 from dbt_oci_lineage.lineage.analyzer import ModelAnalyzer
 from dbt_oci_lineage.lineage.builds import BuildTracer
 from dbt_oci_lineage.lineage.cache import Cache
@@ -14,7 +14,7 @@ from dbt_oci_lineage.settings.keys import Settings
 
 BASE = node("base", code="select cast(1 as int) as id, 'a' as label")
 TOP = node("top", BASE, code="select * from db.main.base")
-EXACT = (Column("id", "INTEGER"), Column("label", "VARCHAR"))
+EXACT = (WarehouseColumn("id", "INTEGER"), WarehouseColumn("label", "VARCHAR"))
 NOTHING = WarehouseColumns()
 
 
@@ -36,7 +36,7 @@ def columns(pool, tmp_path):
 
 
 def test_a_child_is_inferred_after_its_parent_whatever_the_order_of_results(columns):
-    assert columns(TOP, BASE)["top"] == (Column("id", "INTEGER"), Column("label"))
+    assert columns(TOP, BASE)["top"] == (WarehouseColumn("id", "INTEGER"), WarehouseColumn("label"))
 
 
 def test_the_warehouse_comes_first_in_any_letter_case(columns):
@@ -63,7 +63,10 @@ def test_a_contract_and_a_seeds_header_declare_columns(columns, tmp_path):
     promised = node(
         "promised", columns=(DocumentedColumn("id", data_type="int"),), config={"contract": {"enforced": 1}}
     )
-    assert columns(seed, promised) == {"codes": (Column("Code"), Column("rate", "FLOAT")), "promised": EXACT[:1]}
+    assert columns(seed, promised) == {
+        "codes": (WarehouseColumn("Code"), WarehouseColumn("rate", "FLOAT")),
+        "promised": EXACT[:1],
+    }
 
 
 def test_a_table_named_without_ref_is_read_again_with_its_columns(columns):
@@ -84,4 +87,4 @@ def test_an_oracle_contract_has_the_types_that_the_adapter_makes_of_it(aliases, 
         config={"contract": {"enforced": True, "alias_types": aliases}},
     )
     namer = DatasetNamer(invocation(adapter="oracle", connection={"host": "db"}), manifest(promised), Settings())
-    assert SchemaResolver(namer, None, NOTHING, {}, {}).declared(promised) == (Column("RATE", stored),)
+    assert SchemaResolver(namer, None, NOTHING, {}, {}).declared(promised) == (WarehouseColumn("RATE", stored),)

@@ -20,7 +20,7 @@ from pathlib import Path
 import pytest
 from support.events import content
 
-from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
+from dbt_oci_lineage.catalog.oci.replies import Reply, ReplyKind
 from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_ID, DATA_ASSET_KEY
 from dbt_oci_lineage.catalog.outbox import delivery, order
 from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent, parse_event
@@ -200,8 +200,8 @@ class World(Storage):
                     outputs = json.loads(payload.body).get("outputs")
                     self.catalog[payload.job.name] = outputs and outputs[0]["facets"]["version"]["number"]
         except UserError as error:
-            return Reply(Verdict.WRONG_SETUP, str(error))
-        return Reply(Verdict.ACCEPTED)
+            return Reply(ReplyKind.WRONG_SETUP, str(error))
+        return Reply(ReplyKind.ACCEPTED)
 
     def new_machine(self, *, is_container=True):
         skew = self.random.choice([0, 0, 120, -120, 7200, -7200])

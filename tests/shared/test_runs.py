@@ -17,7 +17,7 @@ from support.events import content, inputs, writers
 from support.nodes import node, result
 from support.runs import run
 
-from dbt_oci_lineage.annotate.record import Record
+from dbt_oci_lineage.annotate.record import AnnotationRecord
 from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_PATH
 from dbt_oci_lineage.commands import status
 from dbt_oci_lineage.shared.store import SharedStore
@@ -251,7 +251,7 @@ def test_format_1_opens_whole(site):
     ]
     assert len(json.loads(site.call("status", "--json").stdout)["runs"]) == 11
     assert "top" in site.call("impact", "base", "-t", "dev").stdout
-    written = Record(state_of(site.settings()), "shop").tables["warehouse/MAIN/BASE"].items[""]
+    written = AnnotationRecord(state_of(site.settings()), "shop").tables["warehouse/MAIN/BASE"].items[""]
     assert written.has("description", "Every bike.")
     assert written.tags == ("core",)
     report, sent = run(site, [BASE], settings=site.settings(resend_after=99_999), sync="report")

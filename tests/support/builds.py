@@ -10,7 +10,7 @@ import duckdb
 import msgspec
 from msgspec.structs import replace
 
-from dbt_oci_lineage.dbt.model import Column, Ending, Manifest, Node, Outcome, Relation, WarehouseColumns
+from dbt_oci_lineage.dbt.model import Ending, Manifest, Node, Outcome, Relation, WarehouseColumn, WarehouseColumns
 from dbt_oci_lineage.dbt.sources.parts import RunContext
 from dbt_oci_lineage.events.event import encode_event, parse_event
 from dbt_oci_lineage.graph.reading import graph_of
@@ -73,7 +73,7 @@ class Warehouse:
         found = {}
         query = "select schema_name, table_name, column_name, data_type from duckdb_columns() where not internal"
         for schema, table, *column in self.duckdb.execute(query).fetchall():
-            found["db", schema, table] = (*found.get(("db", schema, table), ()), Column(*column))
+            found["db", schema, table] = (*found.get(("db", schema, table), ()), WarehouseColumn(*column))
         return WarehouseColumns(found)
 
 

@@ -5,7 +5,7 @@ from datetime import datetime, timezone
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.dbt.model import Column, Ending, Outcome, WarehouseColumns
+from dbt_oci_lineage.dbt.model import Ending, Outcome, WarehouseColumn, WarehouseColumns
 from dbt_oci_lineage.dbt.sources.parts import NodeResults, RunContext, Source
 from dbt_oci_lineage.pipeline.publish import publish
 from dbt_oci_lineage.pipeline.sync import SyncPublication
@@ -24,7 +24,9 @@ def run(site, nodes, results=None, columns=None, settings=None, sync=None, error
         results[place] = replace(each, started_at=now, ended_at=now)
     now = datetime.now(timezone.utc)
     tables = {node.name: ["id"] for node in nodes if node.is_dataset} | (columns or {})
-    reported = {("db", "main", name): tuple(Column(c, "INT") for c in names) for name, names in tables.items() if names}
+    reported = {
+        ("db", "main", name): tuple(WarehouseColumn(c, "INT") for c in names) for name, names in tables.items() if names
+    }
     settings = settings or site.settings()
     selected = tuple(each.unique_id for each in results)
     context = RunContext(

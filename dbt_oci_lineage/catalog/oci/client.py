@@ -11,7 +11,7 @@ from dbt_oci_lineage.catalog.oci.auth import Credentials
 from dbt_oci_lineage.catalog.oci.connection import Connection
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.payload import Payload
-from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
+from dbt_oci_lineage.catalog.oci.replies import Reply, ReplyKind
 
 
 class Client(Connection):
@@ -33,7 +33,7 @@ class Client(Connection):
 
     def _import(self, body: bytes, event: Payload) -> Reply:
         if len(body) > payload.MAX_EVENT_BYTES:
-            return Reply(Verdict.REFUSED, f"It is larger than the limit of {payload.MAX_EVENT_BYTES >> 20} MiB.", 413)
+            return Reply(ReplyKind.REFUSED, f"It is larger than the limit of {payload.MAX_EVENT_BYTES >> 20} MiB.", 413)
         to = self.destination
         text = payload.encode(body, to.payload_encoding)
         # A deliberate retry needs a new token, or the catalog would repeat its first answer.

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from dbt_oci_lineage import __version__
 from dbt_oci_lineage.catalog.oci import auth, replies
 from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
+from dbt_oci_lineage.catalog.oci.replies import Reply, ReplyKind
 from dbt_oci_lineage.catalog.oci.throttle import Turns, back_off
 from dbt_oci_lineage.settings.keys import how_to_set
 from dbt_oci_lineage.util.errors import UserError
@@ -83,7 +83,7 @@ class Connection:
             response = getattr(self._sdk, operation)(*args, **options)
             content = getattr(response.data, "content", response.data)  # an object's body arrives only now
         except UserError as error:
-            return Response(failure=Reply(Verdict.WRONG_SETUP, str(error)))
+            return Response(failure=Reply(ReplyKind.WRONG_SETUP, str(error)))
         except oci.exceptions.ServiceError as error:
             failure = replies.from_status(
                 error.status, error.code, error.message, error.headers, if_denied, self.service
@@ -92,7 +92,7 @@ class Connection:
         except _NETWORK_ERRORS as error:
             return Response(failure=replies.from_network(error, self.endpoint))
         if isinstance(content, bytes) and len(content) < int(response.headers.get("content-length", 0)):
-            return Response(failure=Reply(Verdict.LATER, "The connection broke while an object was read."))
+            return Response(failure=Reply(ReplyKind.LATER, "The connection broke while an object was read."))
         return Response(content, response.headers)
 
     def call_with_retries(
@@ -109,7 +109,9 @@ class Connection:
                     failure = replace(failure, retry_after=min(failure.retry_after, _MAX_WAIT_SECONDS))
             finally:
                 self._turns.end(failure, began_at)
-            if not (failure and failure.verdict is Verdict.LATER and (failure.status or self.repeats_unanswered_calls)):
+            if not (
+                failure and failure.verdict is ReplyKind.LATER and (failure.status or self.repeats_unanswered_calls)
+            ):
                 return response
             if attempt >= (_TRIES_WHEN_THROTTLED if failure.status == 429 else tries):
                 return response

@@ -12,7 +12,7 @@ from oci.data_catalog import models
 
 from dbt_oci_lineage.catalog.oci import policy
 from dbt_oci_lineage.catalog.oci.connection import Response
-from dbt_oci_lineage.catalog.oci.resources import CallFailed, Named, Resources, Shape
+from dbt_oci_lineage.catalog.oci.resources import CallFailed, Named, Resources, SdkModel
 
 NAMESPACE = "dbt"
 DESCRIPTION = "description"
@@ -68,7 +68,7 @@ class Address(NamedTuple):
         return tuple(filter(None, self))
 
 
-class Member(Shape, frozen=True):
+class Member(SdkModel, frozen=True):
     """A custom property, with its value on one item."""
 
     key: str | None = None
@@ -91,7 +91,7 @@ class Item(Named, frozen=True, kw_only=True):
         return {DESCRIPTION: self.description or ""} | {name: values.get(key, "") for name, key in properties.items()}
 
 
-class Tag(Shape, frozen=True):
+class CatalogTag(SdkModel, frozen=True):
     key: str
     name: str | None = None
     term_key: str | None = None  # if it is a link to a glossary term
@@ -101,7 +101,7 @@ class _Defined(Named, frozen=True, kw_only=True):
     key: str
 
 
-class _Connected(Shape, frozen=True):
+class _Connected(SdkModel, frozen=True):
     """A data asset, or one of its connections."""
 
     properties: dict[str, dict[str, Any]] | None = None
@@ -112,7 +112,7 @@ class _Connected(Shape, frozen=True):
         return [str(value) for key, value in values.items() if key.lower() in _DATABASE_KEYS and value]
 
 
-class _Type(Shape, frozen=True):
+class _Type(SdkModel, frozen=True):
     custom_properties: list[Member] | None = None
 
 
@@ -165,13 +165,13 @@ class Metadata(Resources):
         details = shape(description=texts.get(DESCRIPTION, item.description), custom_property_members=usages or None)
         self._one(f"update_{address.kind}", Item, self._id, *address.keys, details, if_match=etag)
 
-    def tags(self, address: Address) -> list[Tag]:
-        return self._items(f"list_{address.kind}_tags", Tag, *address.keys, lifecycle_state="ACTIVE")
+    def tags(self, address: Address) -> list[CatalogTag]:
+        return self._items(f"list_{address.kind}_tags", CatalogTag, *address.keys, lifecycle_state="ACTIVE")
 
     def add_tag(self, address: Address, name: str) -> None:
         self._create(f"create_{address.kind}_tag", *address.keys, models.CreateTagDetails(name=name))
 
-    def delete_tag(self, address: Address, tag: Tag) -> None:
+    def delete_tag(self, address: Address, tag: CatalogTag) -> None:
         self._one(f"delete_{address.kind}_tag", object, self._id, *address.keys, tag.key)
 
     def properties(self, namespace: str | None = None) -> dict[str, str]:

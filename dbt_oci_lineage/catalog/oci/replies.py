@@ -15,7 +15,7 @@ from dbt_oci_lineage.util.text import one_line
 MAX_CLOCK_SKEW_SECONDS = 300
 
 
-class Verdict(Enum):
+class ReplyKind(Enum):
     ACCEPTED = auto()
     LATER = auto()  # try again
     WRONG_SETUP = auto()  # no event will pass until someone fixes it
@@ -23,7 +23,7 @@ class Verdict(Enum):
 
 
 class Reply(Struct, frozen=True):
-    verdict: Verdict
+    verdict: ReplyKind
     reason: str = ""
     status: int | None = None
     request_id: str | None = None
@@ -36,11 +36,11 @@ def from_job(job: object, headers: Mapping[str, str]) -> Reply:
     fields = job if isinstance(job, dict) else {}
     execution, request_id = fields.get("importJobExecutionKey"), headers.get("opc-request-id")
     if (state := fields.get("importJobExecutionStatus")) in ("FAILED", "CANCELED"):
-        return Reply(Verdict.REFUSED, f"Its import job {execution} ended as {state}.", request_id=request_id)
+        return Reply(ReplyKind.REFUSED, f"Its import job {execution} ended as {state}.", request_id=request_id)
     if not execution:
-        return Reply(Verdict.LATER, "The answer was not an import job. Is a proxy or a sign-in page in the way?")
+        return Reply(ReplyKind.LATER, "The answer was not an import job. Is a proxy or a sign-in page in the way?")
     keys = fields.get("importJobKey"), execution
-    return Reply(Verdict.ACCEPTED, request_id=request_id, job=keys, has_succeeded=str(state).startswith("SUCCEEDED"))
+    return Reply(ReplyKind.ACCEPTED, request_id=request_id, job=keys, has_succeeded=str(state).startswith("SUCCEEDED"))
 
 
 def from_status(
@@ -51,11 +51,11 @@ def from_status(
     if code and message and message != code:
         said += f": {one_line(message).rstrip('.')}"
     if status in (408, 429) or (status >= 500 and status != 501) or (status == 409 and code != "InvalidatedRetryToken"):
-        verdict, fix = Verdict.LATER, ""
+        verdict, fix = ReplyKind.LATER, ""
     elif status in (400, 409, 413, 422) and code not in ("LimitExceeded", "QuotaExceeded"):
-        verdict, fix = Verdict.REFUSED, ""
+        verdict, fix = ReplyKind.REFUSED, ""
     else:
-        verdict, fix = Verdict.WRONG_SETUP, _fix(status, headers, if_denied)
+        verdict, fix = ReplyKind.WRONG_SETUP, _fix(status, headers, if_denied)
     reason = secrets.scrub(f"{service} answered {said}. {fix}".strip())
     return Reply(verdict, reason, status, headers.get("opc-request-id"), _retry_after(headers))
 
@@ -64,11 +64,11 @@ def from_network(error: Exception, endpoint: str) -> Reply:
     text = str(error)
     if "CERTIFICATE_VERIFY_FAILED" in text or "CertificateError" in text:
         fix = "If a proxy inspects TLS, set OCI_CLI_CERT_BUNDLE to its CA file."
-        return Reply(Verdict.WRONG_SETUP, f"The certificate of {endpoint} is not trusted. {fix}")
+        return Reply(ReplyKind.WRONG_SETUP, f"The certificate of {endpoint} is not trusted. {fix}")
     cause = re.search(r"\[(?:Errno|WinError) -?\d+\] ([\w ]+)|(timed out|Tunnel connection failed: \d+)", text)
     through = " through the proxy" if "ProxyError" in text else ""
     why = (cause[1] or cause[2]) if cause else "the connection broke"
-    return Reply(Verdict.LATER, f"No answer from {endpoint}{through}: {why}.")
+    return Reply(ReplyKind.LATER, f"No answer from {endpoint}{through}: {why}.")
 
 
 def clock_skew(headers: Mapping[str, str]) -> float | None:

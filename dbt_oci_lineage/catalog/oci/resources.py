@@ -38,11 +38,11 @@ class CallFailed(UserError):
         return self.status in (403, 404)
 
 
-class Shape(Struct, frozen=True, rename="camel"):
+class SdkModel(Struct, frozen=True, rename="camel"):
     pass
 
 
-class Named(Shape, frozen=True, kw_only=True):
+class Named(SdkModel, frozen=True, kw_only=True):
     display_name: str | None = None
     lifecycle_state: str | None = None
 
@@ -59,7 +59,7 @@ class Catalog(Named, frozen=True, kw_only=True):
     id: str
 
 
-class Folder(Named, frozen=True, kw_only=True):
+class CatalogFolder(Named, frozen=True, kw_only=True):
     key: str
 
 
@@ -73,7 +73,7 @@ class DataAsset(Named, frozen=True, kw_only=True):
     properties: dict[str, dict[str, Any]] | None = None  # not in a list's summaries
 
 
-class Type(Shape, frozen=True):
+class Type(SdkModel, frozen=True):
     key: str = ""
     name: str | None = None
     type_category: str | None = None
@@ -85,23 +85,23 @@ class Type(Shape, frozen=True):
         return "lineage" in name and ("custom" in name or "provider" in name) and "asset" in category
 
 
-class LineageObject(Shape, frozen=True):
+class LineageObject(SdkModel, frozen=True):
     object_key: str
     display_name: str | None = None
     parent_path: str | None = None
 
 
-class Relationship(Shape, frozen=True):
+class Relationship(SdkModel, frozen=True):
     from_object_key: str
     to_object_key: str
 
 
-class Lineage(Shape, frozen=True):
+class EntityLineage(SdkModel, frozen=True):
     objects: list[LineageObject] | None = None
     relationships: list[Relationship] | None = None
 
 
-class Execution(Shape, frozen=True):
+class Execution(SdkModel, frozen=True):
     lifecycle_state: str
     error_code: str | None = None
     error_message: str | None = None
@@ -115,7 +115,7 @@ class Execution(Shape, frozen=True):
         return self.lifecycle_state in ("FAILED", "CANCELED")
 
 
-class LogLine(Shape, frozen=True):
+class LogLine(SdkModel, frozen=True):
     severity: str | None = None
     log_message: str | None = None
 
@@ -164,15 +164,15 @@ class Resources:
         details = CreateDataAssetDetails(display_name=name, type_key=type_key, description="Lineage from dbt-oci")
         return self._one("create_data_asset", DataAsset, self._id, details, tries=1)[0]
 
-    def folders(self, asset: DataAsset) -> list[Folder]:
-        return [folder for folder in self._items("list_folders", Folder, asset.key) if folder.exists]
+    def folders(self, asset: DataAsset) -> list[CatalogFolder]:
+        return [folder for folder in self._items("list_folders", CatalogFolder, asset.key) if folder.exists]
 
-    def entities(self, asset: DataAsset, folder: Folder) -> list[Entity]:
+    def entities(self, asset: DataAsset, folder: CatalogFolder) -> list[Entity]:
         return [each for each in self._items("list_entities", Entity, asset.key, folder_key=folder.key) if each.exists]
 
-    def upstream(self, asset: DataAsset, entity: Entity) -> list[Lineage]:
+    def upstream(self, asset: DataAsset, entity: Entity) -> list[EntityLineage]:
         details = FetchEntityLineageDetails(direction="UPSTREAM")
-        return list(self._pages("fetch_entity_lineage", Lineage, self._id, asset.key, entity.key, details))
+        return list(self._pages("fetch_entity_lineage", EntityLineage, self._id, asset.key, entity.key, details))
 
     def execution(self, job_key: str, key: str) -> Execution:
         return self._one("get_job_execution", Execution, self._id, job_key, key)[0]

@@ -4,7 +4,7 @@ import random
 import threading
 import time
 
-from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
+from dbt_oci_lineage.catalog.oci.replies import Reply, ReplyKind
 
 _FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 0.25, 15.0
 _OUTAGE_STREAK = 32
@@ -29,7 +29,7 @@ class Throttle:
 
     def note(self, reply: Reply, sent_at: float) -> None:
         now = time.monotonic()
-        if reply.verdict is not Verdict.LATER:
+        if reply.verdict is not ReplyKind.LATER:
             self._streak, self._window = 0, min(self._most, self._window + 0.25)
             return
         if reply.status == 429 and sent_at > self._narrowed_at:  # once for all the calls that were out together
@@ -63,5 +63,5 @@ class Turns:
     def end(self, failure: Reply | None, began_at: float) -> None:
         with self._changed:
             self._in_flight -= 1
-            self._throttle.note(failure or Reply(Verdict.ACCEPTED), began_at)
+            self._throttle.note(failure or Reply(ReplyKind.ACCEPTED), began_at)
             self._changed.notify()

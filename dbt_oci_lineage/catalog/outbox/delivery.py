@@ -16,12 +16,12 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload, filtered
-from dbt_oci_lineage.catalog.oci.replies import Reply, Verdict
+from dbt_oci_lineage.catalog.oci.replies import Reply, ReplyKind
 from dbt_oci_lineage.catalog.oci.throttle import Throttle, back_off
 from dbt_oci_lineage.catalog.outbox import order
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.catalog.outbox.resilient import ResilientOutbox
-from dbt_oci_lineage.catalog.outbox.storage import FAULTS, LOCK_SECONDS, Outbox, Put, State
+from dbt_oci_lineage.catalog.outbox.storage import FAULTS, LOCK_SECONDS, EventState, Outbox, Put
 from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.privacy.filter import Filter, Held
 from dbt_oci_lineage.util.errors import HOW_TO_DEBUG, UserError, bug_message
@@ -147,7 +147,7 @@ class Delivery:
                 held=dict(self._held),
                 waiting=waiting,
                 unsaved=unsaved,
-                rejected=tuple(entry for entry in entries if entry.state is State.REJECTED),
+                rejected=tuple(entry for entry in entries if entry.state is EventState.REJECTED),
                 problem=self._problem() if waiting or unsaved else None,
                 has_own_left=any(entry.id in own_ids for entry in entries),
             )
@@ -164,7 +164,7 @@ class Delivery:
 
     def _waiting(self) -> int:
         with self._lock:
-            return self._outbox.use(lambda outbox: outbox.counts(self._outbox.to))[State.WAITING]
+            return self._outbox.use(lambda outbox: outbox.counts(self._outbox.to))[EventState.WAITING]
 
     def _loop(self) -> None:
         while not self._is_closed:
@@ -265,7 +265,7 @@ class Delivery:
         except Exception as error:
             log.debug("The call failed", exc_info=True)
             why = f"The call to the catalog failed with {type(error).__name__}."  # its text may quote a token
-            reply = Reply(Verdict.LATER, f"{why} {HOW_TO_DEBUG}")
+            reply = Reply(ReplyKind.LATER, f"{why} {HOW_TO_DEBUG}")
         self._locked(lambda: self._settle(id, replace(payload, body=b""), reply))
         self._has_work.set()
 
@@ -274,19 +274,19 @@ class Delivery:
         self._replied_at = time.monotonic()
         self._throttle.note(reply, self._in_flight.pop(job))
         failure = self._failures.pop(job, None)
-        if reply.verdict is Verdict.ACCEPTED:
+        if reply.verdict is ReplyKind.ACCEPTED:
             self._outbox.change(lambda outbox: outbox.accept(self._outbox.to, id, payload, reply))
             self._accepted += 1
             if id not in self._order.own_ids:
                 self._earlier += 1
             self._order.own_ids.discard(id)
-        elif reply.verdict is Verdict.REFUSED:
+        elif reply.verdict is ReplyKind.REFUSED:
             self._reject(id, reply.reason, reply.request_id)
         else:
             self._outbox.use(lambda outbox: outbox.postpone(id, reply.reason, reply.request_id))
             self._failures[job] = _Failure(id, failure.times + 1 if failure and failure.id == id else 1, reply)
             wait_seconds = back_off(self._failures[job].times)
-        if reply.verdict is Verdict.WRONG_SETUP:
+        if reply.verdict is ReplyKind.WRONG_SETUP:
             self._halt(reply.reason)
         self._order.give_back(job, wait_seconds)
 
@@ -295,13 +295,13 @@ class Delivery:
         self._rejected.add(id)
 
     def _halt(self, why: str) -> None:
-        self._wrong_setup, self._halted_at = Reply(Verdict.WRONG_SETUP, secrets.scrub(why)), time.monotonic()
+        self._wrong_setup, self._halted_at = Reply(ReplyKind.WRONG_SETUP, secrets.scrub(why)), time.monotonic()
         self._client = None
 
     def _set_aside_persistent_failures(self) -> None:
         """An event that keeps failing while others are accepted would block its job for ever."""
         for id, times, reply in self._failures.values() if self._accepted else ():
-            is_suspect = times > 1 and reply.verdict is Verdict.LATER and reply.status != 429
+            is_suspect = times > 1 and reply.verdict is ReplyKind.LATER and reply.status != 429
             if is_suspect and self._outbox.use(partial(Outbox.count_failed_run, id=id)) >= MAX_FAILED_RUNS:
                 why = f"{reply.reason} It failed in {MAX_FAILED_RUNS} runs in which other events were accepted."
                 self._reject(id, why, reply.request_id)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
 from dbt_oci_lineage.catalog.outbox.resilient import ResilientOutbox
-from dbt_oci_lineage.catalog.outbox.storage import Place
+from dbt_oci_lineage.catalog.outbox.storage import Position
 
 RECHECK_SECONDS = 0.2  # for an event that another process is sending, or may have added
 
@@ -100,7 +100,7 @@ class SendingOrder:
             # Newest first among those that are due, so that a job with a backlog is finished before the next begins.
             heapq.heappush(self._own_queue, (due_at, -self._turns, job))
 
-    def _oldest(self, job: JobKey) -> Place | None:
+    def _oldest(self, job: JobKey) -> Position | None:
         return self._outbox.use(lambda outbox: outbox.oldest(self._outbox.to, job, self._held.get(job, ())))
 
     def _next_own(self) -> Next | None:
@@ -111,7 +111,7 @@ class SendingOrder:
                 return Next(job, place.id)
         return None
 
-    def _own_head(self, job: JobKey) -> Place | None:
+    def _own_head(self, job: JobKey) -> Position | None:
         """The next event of one of our jobs, whichever process has sent those before it."""
         place, before = self._oldest(job), self._own_heads.pop(job, None)
         if before is not None and (place is None or place.id != before):

@@ -14,7 +14,7 @@ from typing import TypeVar
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.payload import Payload
 from dbt_oci_lineage.catalog.outbox.file import check_next_time, distrust_ledger, is_damage
-from dbt_oci_lineage.catalog.outbox.storage import FAULTS, FIRST_ID_IN_MEMORY, Outbox, OutboxFull, Put, State
+from dbt_oci_lineage.catalog.outbox.storage import FAULTS, FIRST_ID_IN_MEMORY, EventState, Outbox, OutboxFull, Put
 from dbt_oci_lineage.settings.keys import how_to_set
 from dbt_oci_lineage.util.errors import reason
 
@@ -80,8 +80,8 @@ class ResilientOutbox:
         if self._store is not self._disk:
             self._move_to_disk()
         unsaved = [] if self._store is self._disk else self._store.entries(self._store.ids_from(FIRST_ID_IN_MEMORY))
-        waiting = self.use(lambda outbox: outbox.counts(self.to))[State.WAITING]
-        waiting -= len(held) + sum(entry.state is State.WAITING for entry in unsaved)
+        waiting = self.use(lambda outbox: outbox.counts(self.to))[EventState.WAITING]
+        waiting -= len(held) + sum(entry.state is EventState.WAITING for entry in unsaved)
         if self._disk and self._store is not self._disk:
             if self._changes:
                 distrust_ledger(self._folder)

@@ -28,7 +28,7 @@ from dbt_oci_lineage.catalog.oci.replies import Reply
 from dbt_oci_lineage.catalog.outbox.file import check_next_time, connect, is_damage
 from dbt_oci_lineage.catalog.outbox.lease import Liveness, ProcessLease
 from dbt_oci_lineage.catalog.outbox.ledger import OF_JOB, Import, Ledger, RunStart
-from dbt_oci_lineage.catalog.outbox.tables import Tables
+from dbt_oci_lineage.catalog.outbox.tables import OutboxTables
 from dbt_oci_lineage.events.event import CLOCK_SLACK_SECONDS, moment
 from dbt_oci_lineage.util.enums import EventType, StrEnum
 from dbt_oci_lineage.util.errors import UserError, reason
@@ -45,7 +45,7 @@ class OutboxFull(sqlite3.OperationalError):
     pass
 
 
-class State(StrEnum):
+class EventState(StrEnum):
     PROVISIONAL = "provisional"
     WAITING = "waiting"
     REJECTED = "rejected"
@@ -65,12 +65,12 @@ class Entry(Struct, frozen=True):
     run_id: str
     type: EventType
     time: datetime
-    state: State
+    state: EventState
     reason: str | None
     request_id: str | None
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     """A place is where a waiting event stands in its job's order."""
 
     time: float
@@ -88,7 +88,7 @@ class Outbox:
         """With no folder, it lasts only as long as this process."""
         self._db = connect(folder, lock_seconds)
         self.ledger = Ledger(self._db, self.now)
-        self.tables = Tables(self._db)
+        self.tables = OutboxTables(self._db)
         self.lease = ProcessLease(folder) if folder else None
         self.max_bytes = MAX_BYTES if folder else None
         self._me = self.lease.name if self.lease else "me"
@@ -180,10 +180,10 @@ class Outbox:
             rows = rows or self._read(f"{select} and job_name > ? {order}", to.key, job.name)
         return JobKey(*rows[0]) if rows else None
 
-    def oldest(self, to: Destination, job: JobKey, skipping: Iterable[int] = ()) -> Place | None:
+    def oldest(self, to: Destination, job: JobKey, skipping: Iterable[int] = ()) -> Position | None:
         waiting = f"{OF_JOB} and state = 'waiting' and not {_AMONG}"
         query = f"select time, id from events where {waiting} order by time, id limit 1"
-        return next((Place(*row) for row in self._read(query, to.key, *job, json.dumps(list(skipping)))), None)
+        return next((Position(*row) for row in self._read(query, to.key, *job, json.dumps(list(skipping)))), None)
 
     def claim(self, id: int) -> bool:
         """Claim the event, and return False if another process is sending it or has sent it."""
@@ -251,7 +251,7 @@ class Outbox:
         """Let rejected events wait again. Return how many stay rejected, since they would replace newer lineage."""
         fields = "state = 'waiting', retries = retries + 1, failed_runs = 0"
         self._write(f"update events set {fields} where state = 'rejected' and not is_outdated")
-        return self.counts()[State.REJECTED]
+        return self.counts()[EventState.REJECTED]
 
     def readdress(self, old: Destination, new: Destination) -> None:
         self.address(new)
@@ -259,10 +259,10 @@ class Outbox:
             "update or replace events set destination = ? where destination = ? and owner is null", new.key, old.key
         )
 
-    def counts(self, to: Destination | None = None) -> Counter[State]:
+    def counts(self, to: Destination | None = None) -> Counter[EventState]:
         where, values = ("where destination = ?", [to.key]) if to else ("", [])
         rows = self._read(f"select state, count(*) from events {where} group by state", *values)
-        return Counter({State(state): number for state, number in rows})
+        return Counter({EventState(state): number for state, number in rows})
 
     def count_accepted(self, ids: Iterable[int]) -> int:
         return int(self._read(f"select count(*) from accepted where {_AMONG}", json.dumps(list(ids)))[0][0])
@@ -277,7 +277,7 @@ class Outbox:
         where, values = ("", []) if ids is None else (f"where {_AMONG}", [json.dumps(list(ids))])
         rows = self._read(f"select {fields} from events {where} order by id", *values)
         return [
-            Entry(id, to, namespace, name, run_id, EventType(kind), moment(at), State(state), why, request_id)
+            Entry(id, to, namespace, name, run_id, EventType(kind), moment(at), EventState(state), why, request_id)
             for id, to, namespace, name, run_id, kind, at, state, why, request_id in rows
         ]
 
@@ -321,7 +321,7 @@ class Outbox:
             # One in flight stays until its call ends, or the new one could overtake it.
             db.execute(f"update events set is_outdated = 1 where {replaced}", [*job, payload.run_id, at])
         digest = hashlib.sha256(payload.body).digest()
-        state, owner = (State.PROVISIONAL, self._me) if is_provisional else (State.WAITING, None)
+        state, owner = (EventState.PROVISIONAL, self._me) if is_provisional else (EventState.WAITING, None)
         fields = "digest, run_id, type, time, state, owner, fingerprint, facts"
         values = (
             digest,

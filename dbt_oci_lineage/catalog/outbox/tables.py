@@ -101,7 +101,7 @@ R = TypeVar("R", bound=Row)
 _FACTS = msgspec.json.Decoder(JobFacts)
 
 
-class Tables:
+class OutboxTables:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
@@ -141,7 +141,7 @@ class Tables:
                 conditions = " and ".join(f"{name} is ?" for name in row.__struct_fields__)
                 self._db.execute(f"delete from {row.table} where {conditions}", _values(row))
 
-    def copy_from(self, other: "Tables", table: str, condition: str, *values: object) -> None:
+    def copy_from(self, other: "OutboxTables", table: str, condition: str, *values: object) -> None:
         rows = other._db.execute(f"select * from {table} where {condition}", values)
         self._db.executemany(f"insert into {table} values ({', '.join('?' for _ in rows.description)})", rows)
 

@@ -91,7 +91,7 @@ class Call:
             return False
         message = self._unread.popleft()
         self._has_timed_out |= isinstance(message, QueryTimedOut)
-        if isinstance(message, journal.Record):
+        if isinstance(message, journal.JournalRecord):
             self._pid, self._last_number, self._records = message.pid, message.number, self._records + 1
             self._note(message)
         return True
@@ -171,7 +171,7 @@ class Call:
         error = self.completed.error if self.completed else None
         return Ending(Outcome.FAIL, at, error or f"dbt exited with code {code}")
 
-    def _note(self, record: journal.Record) -> None:
+    def _note(self, record: journal.JournalRecord) -> None:
         match record:
             case journal.Loaded():
                 self.command = record.command

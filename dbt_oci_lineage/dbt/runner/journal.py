@@ -29,18 +29,18 @@ class ObserverOptions(Struct, frozen=True):
     gate: str | None = None  # under `impact --compile`: the address at which the wrapper listens
 
 
-class Record(Struct, frozen=True, kw_only=True):
+class JournalRecord(Struct, frozen=True, kw_only=True):
     call: str  # the same for all the records of one invocation; a script may call dbt several times
     pid: int
     number: int  # from 1 in each call, so a gap shows a record that was lost
     at: datetime
 
 
-class Loaded(Record, frozen=True, tag="loaded"):
+class Loaded(JournalRecord, frozen=True, tag="loaded"):
     command: str
 
 
-class Began(Record, frozen=True, tag="began"):
+class Began(JournalRecord, frozen=True, tag="began"):
     manifest: RawManifest
     selected: list[str]
     command: str
@@ -59,15 +59,15 @@ class Began(Record, frozen=True, tag="began"):
     writes_json: bool
 
 
-class NodeStarted(Record, frozen=True, tag="node_started"):
+class NodeStarted(JournalRecord, frozen=True, tag="node_started"):
     unique_id: str
 
 
-class NodeFinished(Record, frozen=True, tag="node_finished"):
+class NodeFinished(JournalRecord, frozen=True, tag="node_finished"):
     row: Raw
 
 
-class Statement(Record, frozen=True, tag="statement"):
+class Statement(JournalRecord, frozen=True, tag="statement"):
     """A statement is one that a hook, an operation or a custom materialization ran with success."""
 
     unique_id: str | None  # None under `run-operation`
@@ -76,35 +76,35 @@ class Statement(Record, frozen=True, tag="statement"):
     is_of_materialization: bool = False
 
 
-class Completed(Record, frozen=True, tag="completed"):
+class Completed(JournalRecord, frozen=True, tag="completed"):
     exit_code: int
     error: str | None
 
 
-class ColumnRows(Record, frozen=True, tag="columns"):
+class ColumnRows(JournalRecord, frozen=True, tag="columns"):
     rows: list[tuple[str, str, str, str, int, str]]
     error: str | None
     caught: str | None = None  # an error after which the observer went on asking
     is_partial: bool = False  # the warehouse has said nothing of some declared table
 
 
-class Resolved(Record, frozen=True, tag="resolved"):
+class Resolved(JournalRecord, frozen=True, tag="resolved"):
     name: RelationName
     to: RelationName | None  # the table that a synonym stands for. None: the warehouse has no such table
     view_columns: ViewColumns = ()
 
 
-class Dropped(Record, frozen=True, tag="dropped"):
+class Dropped(JournalRecord, frozen=True, tag="dropped"):
     relation: RelationParts
 
 
-class Fault(Record, frozen=True, tag="fault"):
+class Fault(JournalRecord, frozen=True, tag="fault"):
     """An error that the observer kept from dbt."""
 
     message: str
 
 
-class Done(Record, frozen=True, tag="done"):
+class Done(JournalRecord, frozen=True, tag="done"):
     """The observer will do nothing more."""
 
 
@@ -168,7 +168,7 @@ class Journal(_PrivateFile):
         path = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), _OBSERVER_FOLDER]))
         return {"PYTHONPATH": path, "_DBT_OCI_OBSERVER": json.dumps(options)}
 
-    def read(self) -> Iterator[Record]:
+    def read(self) -> Iterator[JournalRecord]:
         """The whole records that were added since the last call."""
         added = self._file.readall()
         if not added:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from dbt_oci_lineage.dbt.runner.executable import cannot_start
-from dbt_oci_lineage.dbt.runner.journal import Completed, Done, Journal, ObserverOptions, Record
+from dbt_oci_lineage.dbt.runner.journal import Completed, Done, Journal, JournalRecord, ObserverOptions
 from dbt_oci_lineage.dbt.runner.signals import GroupWitness, StopSignals
 from dbt_oci_lineage.util.errors import reason
 
@@ -39,7 +39,7 @@ class QueryTimedOut(Struct, frozen=True):
     call: str
 
 
-Message = Record | QueryTimedOut | Exited
+Message = JournalRecord | QueryTimedOut | Exited
 
 
 @dataclass
@@ -105,13 +105,13 @@ class DbtProcess:
         on_message(exited := Exited(self._exit_code(code), self._process.pid, self._journal_fault))
         return exited.code
 
-    def _note(self, record: Record) -> None:
+    def _note(self, record: JournalRecord) -> None:
         call = self._calls.setdefault(record.call, _Call(record.pid, 0.0))
         call.heard_at, call.is_done = time.monotonic(), isinstance(record, Done)
         if isinstance(record, Completed):
             call.completed, call.completed_at = record, call.heard_at
 
-    def _close_journal(self) -> list[Record]:
+    def _close_journal(self) -> list[JournalRecord]:
         if self._journal is None:
             return []
         records = list(self._journal.read())

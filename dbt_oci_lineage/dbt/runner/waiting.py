@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
-from dbt_oci_lineage.dbt.model import Column
+from dbt_oci_lineage.dbt.model import WarehouseColumn
 from dbt_oci_lineage.dbt.runner.observer.dbt_oci_observer.channel import Channel, Handlers
 from dbt_oci_lineage.events.secrets import scrub_error
 from dbt_oci_lineage.util.errors import UserError
@@ -54,17 +54,19 @@ class WaitingDbt:
         """Return a query that has columns of these names and types, and only these rows of literals."""
         return self._ask("stand_in", str, {}, columns=columns, rows=rows, quotes=quotes)
 
-    def describe(self, sql: str) -> tuple[Column, ...]:
+    def describe(self, sql: str) -> tuple[WarehouseColumn, ...]:
         try:
             columns = self._ask("describe", _Pairs, {}, sql=sql)
         except RefusedError:  # the second try has a new connection, so a lost one is not taken for a verdict
             columns = self._ask("describe", _Pairs, {}, sql=sql)
-        return tuple(Column(*column) for column in columns)
+        return tuple(WarehouseColumn(*column) for column in columns)
 
-    def look_up(self, sources: Sequence[tuple[str, str, str]]) -> tuple[list[tuple[Column, ...]], str | None]:
+    def look_up(self, sources: Sequence[tuple[str, str, str]]) -> tuple[list[tuple[WarehouseColumn, ...]], str | None]:
         """Return the columns of each source under a schema and a name, and any error of the lookup."""
         tables, error = self._ask("look_up", tuple[list[_Pairs], str | None], {}, sources=sources)
-        return [tuple(Column(*column) for column in columns) for columns in tables], error and scrub_error(error)
+        return [tuple(WarehouseColumn(*column) for column in columns) for columns in tables], error and scrub_error(
+            error
+        )
 
     def _ask(self, question: str, shape: type[T], answers: Handlers, **arguments: Any) -> T:
         try:

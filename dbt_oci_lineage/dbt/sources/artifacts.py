@@ -13,7 +13,7 @@ from dbt_oci_lineage.dbt import manifest as manifests
 from dbt_oci_lineage.dbt import profiles, targets
 from dbt_oci_lineage.dbt import results as node_results
 from dbt_oci_lineage.dbt.command import FRESHNESS, FRESHNESS_OF_ALL, LINEAGE_COMMANDS, DbtCommand
-from dbt_oci_lineage.dbt.manifest import Metadata, RawManifest, decode_json
+from dbt_oci_lineage.dbt.manifest import ArtifactMetadata, RawManifest, decode_json
 from dbt_oci_lineage.dbt.model import Ending, Invocation, Manifest, NodeResult, Outcome, WarehouseColumns
 from dbt_oci_lineage.dbt.project import V2, Project, find_project, release
 from dbt_oci_lineage.dbt.sources.parts import FinishedRun, NodeResults, Source
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 class RawResults(Struct, frozen=True):
-    metadata: Metadata
+    metadata: ArtifactMetadata
     results: list[Raw]
     elapsed_time: float = 0.0
     args: dict[str, Any] = {}
@@ -58,7 +58,7 @@ class _CatalogTable(Struct):
 
 
 class RawCatalog(Struct):
-    metadata: Metadata
+    metadata: ArtifactMetadata
     nodes: dict[str, _CatalogTable] = {}
     sources: dict[str, _CatalogTable] = {}
 

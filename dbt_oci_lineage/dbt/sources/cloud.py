@@ -16,10 +16,10 @@ from dbt_oci_lineage.dbt import jinja
 from dbt_oci_lineage.dbt.command import FRESHNESS, FRESHNESS_OF_ALL, LINEAGE_COMMANDS
 from dbt_oci_lineage.dbt.manifest import RawManifest
 from dbt_oci_lineage.dbt.model import Ending, Invocation, Manifest, Outcome, WarehouseColumns
-from dbt_oci_lineage.dbt.profiles import Connection
+from dbt_oci_lineage.dbt.profiles import RenderedTarget
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.sources import artifacts
-from dbt_oci_lineage.dbt.sources.cloud_api import Cloud, CloudRun, Forbidden, Step, Unreadable
+from dbt_oci_lineage.dbt.sources.cloud_api import Cloud, CloudRun, CloudStep, Forbidden, Unreadable
 from dbt_oci_lineage.dbt.sources.parts import FinishedRun, Part, RunContext
 from dbt_oci_lineage.events.event import in_utc
 from dbt_oci_lineage.events.facets import Json
@@ -125,7 +125,7 @@ class CloudRuns:
                 connection = self._connection(run, finished.invocation.adapter)
                 yield replace(finished, invocation=replace(finished.invocation, runtime="cloud", connection=connection))
 
-    def _columns(self, run: CloudRun, steps: Sequence[Step]) -> WarehouseColumns:
+    def _columns(self, run: CloudRun, steps: Sequence[CloudStep]) -> WarehouseColumns:
         catalogs = (self._cloud.artifact(run, step, "catalog.json", artifacts.RawCatalog) for step in reversed(steps))
         try:
             return next(map(artifacts.columns_of, filter(None, catalogs)), WarehouseColumns())
@@ -138,7 +138,7 @@ class CloudRuns:
         is_needed = warehouse.needs_connection and not self.settings.namespace
         fix = f"Set {how_to_set('namespace')} to what a local run would use."
         try:
-            fields = Connection(self._fields(run.project_id, run.environment_id), partial(self._render, run))
+            fields = RenderedTarget(self._fields(run.project_id, run.environment_id), partial(self._render, run))
         except (Forbidden, Unreadable) as error:
             if not is_needed:
                 return {}

@@ -40,12 +40,12 @@ class Forbidden(UserError):
     """The token is valid, and may not read this."""
 
 
-class Step(Struct, frozen=True):
+class CloudStep(Struct, frozen=True):
     index: int
     name: str | None = None
 
 
-class Job(Struct, frozen=True):
+class CloudJob(Struct, frozen=True):
     name: str = ""
     environment_id: int | None = None
 
@@ -60,8 +60,8 @@ class CloudRun(Struct, frozen=True):
     started_at: datetime | None = None
     finished_at: datetime | None = None
     status_message: str | None = None
-    job: Job | None = None
-    run_steps: list[Step] | None = None
+    job: CloudJob | None = None
+    run_steps: list[CloudStep] | None = None
 
     @property
     def outcome(self) -> Outcome | None:
@@ -142,7 +142,7 @@ class Cloud:
         wanted = (run for run in listed if not (start and run.ended_at and run.ended_at < start))
         return list(dict.fromkeys(run.id for run in wanted if run.outcome and str(run.id) not in sent))[::-1]
 
-    def artifact(self, run: CloudRun, step: Step, name: str, shape: type[T]) -> T | None:
+    def artifact(self, run: CloudRun, step: CloudStep, name: str, shape: type[T]) -> T | None:
         content = self._get("v2", f"runs/{run.id}/artifacts/{name}", {"step": step.index})
         try:
             return None if content is None else artifacts.parse(content, shape, f"{name} of step {step.index}")

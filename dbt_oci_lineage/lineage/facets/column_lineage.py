@@ -10,9 +10,9 @@ from openlineage.client.facet_v2 import column_lineage_dataset
 
 from dbt_oci_lineage.events.facets import OLDER_ROWS, Json
 from dbt_oci_lineage.lineage.analyzer import Model
-from dbt_oci_lineage.lineage.earlier import EarlierLineage, Use
+from dbt_oci_lineage.lineage.earlier import ColumnUse, EarlierLineage
 from dbt_oci_lineage.lineage.facets.common import facet
-from dbt_oci_lineage.lineage.naming import Table
+from dbt_oci_lineage.lineage.naming import NamedTable
 from dbt_oci_lineage.lineage.schemas import ColumnsOf
 from dbt_oci_lineage.lineage.sql.analysis import DIRECT, Analysis, Origin, Subtype
 from dbt_oci_lineage.warehouses.dialect import DialectRules
@@ -23,18 +23,18 @@ Paths = frozenset[tuple[Subtype, bool]]  # the kinds of one input's paths, and w
 class Uses(NamedTuple):
     """These are the uses of a table's inputs."""
 
-    by_column: Mapping[str, tuple[Use, ...]]
-    influences: tuple[Use, ...]
+    by_column: Mapping[str, tuple[ColumnUse, ...]]
+    influences: tuple[ColumnUse, ...]
 
-    def all(self) -> Iterator[Use]:
+    def all(self) -> Iterator[ColumnUse]:
         return chain(self.influences, *self.by_column.values())
 
 
 def uses_in(model: Model, columns: ColumnsOf, rules: DialectRules, *, is_rebuilt: bool) -> Uses:
     """A table that is not rebuilt may have columns that today's SQL does not make, so they go by name alone."""
     names = [column.name for column in columns(model.table) or ()]
-    by_column: dict[str, tuple[Use, ...]] = {}
-    influences: tuple[Use, ...] = ()
+    by_column: dict[str, tuple[ColumnUse, ...]] = {}
+    influences: tuple[ColumnUse, ...] = ()
     for each in (model, *model.other_batches):
         if each.analysis and not each.analysis.error:
             for name, origins in _origins(names, each.analysis, rules, is_rebuilt=is_rebuilt):
@@ -55,7 +55,7 @@ def with_older_rows(uses: Uses, earlier: EarlierLineage, names: Iterable[str], *
 def with_what_a_build_saw(uses: Uses, earlier: EarlierLineage, names: Iterable[str], *, is_same_code: bool) -> Uses:
     """Add the columns that a compile lacks and a build made, or with the same code, their other origins."""
 
-    def fuller(now: tuple[Use, ...], before: tuple[Use, ...]) -> tuple[Use, ...]:
+    def fuller(now: tuple[ColumnUse, ...], before: tuple[ColumnUse, ...]) -> tuple[ColumnUse, ...]:
         before = tuple(use for use in before if not use.is_of_older_rows)
         return before if is_same_code and {use[:2] for use in now} < {use[:2] for use in before} else now
 
@@ -70,10 +70,10 @@ def existing(uses: Uses, columns: ColumnsOf, rules: DialectRules) -> Uses:
     """Spell each input column as its table does, and leave out those that the table lacks."""
 
     @cache
-    def spellings(table: Table) -> dict[str, str]:
+    def spellings(table: NamedTable) -> dict[str, str]:
         return {rules.key(column.name): column.name for column in columns(table) or ()}
 
-    def checked(given: Iterable[Use]) -> Iterator[Use]:
+    def checked(given: Iterable[ColumnUse]) -> Iterator[ColumnUse]:
         for use in given:
             real = spellings(use.table)
             if name := real.get(rules.key(use.column)) if real else use.column:
@@ -91,8 +91,8 @@ def column_lineage(uses: Uses) -> Json | None:
     return facet(column_lineage_dataset.ColumnLineageDatasetFacet, fields=fields, dataset=influences)
 
 
-def _uses(origins: Iterable[Origin], model: Model) -> tuple[Use, ...]:
-    return tuple(Use(model.named[table], column, kind, is_masked) for table, column, kind, is_masked in origins)
+def _uses(origins: Iterable[Origin], model: Model) -> tuple[ColumnUse, ...]:
+    return tuple(ColumnUse(model.named[table], column, kind, is_masked) for table, column, kind, is_masked in origins)
 
 
 def _origins(
@@ -118,8 +118,8 @@ def _agrees_wherever_named(names: list[str], analysis: Analysis, rules: DialectR
     return all(rules.key(name) == rules.key(c.name) for name, c in pairs if c.name and repeats[c.name] == 1)
 
 
-def _input_fields(uses: Iterable[Use]) -> list[Json]:
-    paths: dict[tuple[Table, str], tuple[set[tuple[Subtype, bool]], ...]] = defaultdict(lambda: (set(), set()))
+def _input_fields(uses: Iterable[ColumnUse]) -> list[Json]:
+    paths: dict[tuple[NamedTable, str], tuple[set[tuple[Subtype, bool]], ...]] = defaultdict(lambda: (set(), set()))
     for table, column, kind, is_masked, is_of_older_rows in uses:
         paths[table, column][is_of_older_rows].add((kind, is_masked))
     return [

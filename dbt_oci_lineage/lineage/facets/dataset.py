@@ -14,7 +14,7 @@ from dbt_oci_lineage.dbt.model import DocumentedColumn, Invocation, Manifest, No
 from dbt_oci_lineage.events.event import Dataset
 from dbt_oci_lineage.events.facets import LIFECYCLE_FACET, OWN_FACET, SEMANTIC_FACET, Json, own_facet
 from dbt_oci_lineage.lineage.facets.common import facet, ownership_facet, present, tags_facet
-from dbt_oci_lineage.lineage.naming import DatasetNamer, Table
+from dbt_oci_lineage.lineage.naming import DatasetNamer, NamedTable
 from dbt_oci_lineage.lineage.schemas import Columns
 from dbt_oci_lineage.warehouses.adapters import Warehouse
 from dbt_oci_lineage.warehouses.dialect import DialectRules
@@ -31,7 +31,7 @@ _REPLACED = ("table", "view", "seed", "external")
 Described = TypeVar("Described", Node, DocumentedColumn)
 
 
-def describe(table: Table, columns: Columns | None, manifest: Manifest, namer: DatasetNamer) -> Dataset:
+def describe(table: NamedTable, columns: Columns | None, manifest: Manifest, namer: DatasetNamer) -> Dataset:
     # A bare word such as `bigquery` is not a URI, which the facet demands.
     uri = quote(table.namespace, safe=":/@,") if ":" in table.namespace else None
     documented = _documented(columns or (), table, namer.rules)
@@ -84,7 +84,7 @@ def statistics(node: Node, result: NodeResult, warehouse: Warehouse) -> Json:
     return {"outputStatistics": facet(kind, rowCount=result.rows)}
 
 
-def _dataset_type(table: Table) -> Json | None:
+def _dataset_type(table: NamedTable) -> Json | None:
     materialized = table.node.materialized if table.node and not table.is_deferred else None
     kinds = ("FILE", None) if table.stored.is_file else _DATASET_TYPES.get(materialized or "")
     if not kinds:
@@ -92,7 +92,7 @@ def _dataset_type(table: Table) -> Json | None:
     return facet(spec.dataset_type_dataset.DatasetTypeDatasetFacet, datasetType=kinds[0], subType=kinds[1])
 
 
-def _hierarchy(table: Table) -> Json | None:
+def _hierarchy(table: NamedTable) -> Json | None:
     """Take the levels from the dataset's name, so that they obey `rename`.
 
     A dot or a database link in a part would mislead.
@@ -117,7 +117,7 @@ def _merged(first: Described, other: Described) -> Described:
     return replace(both, description=first.description or other.description)
 
 
-def _documented(columns: Columns, table: Table, rules: DialectRules) -> dict[str, DocumentedColumn]:
+def _documented(columns: Columns, table: NamedTable, rules: DialectRules) -> dict[str, DocumentedColumn]:
     """Return what the YAML says of the columns that exist, by their real names."""
     documented: dict[str, DocumentedColumn] = {}
     names = table.view_columns or [(column.name, column.name) for column in columns]
@@ -165,7 +165,7 @@ def _semantic(nodes: Sequence[Node], columns: Columns, manifest: Manifest) -> Js
     return own_facet("semantic", readers=readers) if readers else None
 
 
-def _symlinks(table: Table, namespace: str | None) -> Json | None:
+def _symlinks(table: NamedTable, namespace: str | None) -> Json | None:
     if table.stored.is_file or not namespace:
         return None
     link = {"namespace": namespace, "name": f"table/{table.stored.schema}/{table.stored.name}", "type": "TABLE"}

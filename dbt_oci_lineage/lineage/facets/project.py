@@ -7,11 +7,19 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 import msgspec
 
 from dbt_oci_lineage.dbt.code_readers import code_words
-from dbt_oci_lineage.dbt.model import ColumnReader, Exposure, Manifest, Node, NodeResult, ResourceType
+from dbt_oci_lineage.dbt.model import ColumnReader, Manifest, ManifestExposure, Node, NodeResult, ResourceType
 from dbt_oci_lineage.dbt.selectors import exact_selectors
 from dbt_oci_lineage.events.facets import Json, own_facet
-from dbt_oci_lineage.events.project import Keeping, NodeTag, ProjectFacet, Reader, Skipped, SourceChange, tag_text
-from dbt_oci_lineage.events.project import Node as ProjectNode
+from dbt_oci_lineage.events.project import (
+    Keeping,
+    NodeTag,
+    ProjectFacet,
+    ProjectNode,
+    Reader,
+    Skipped,
+    SourceChange,
+    tag_text,
+)
 from dbt_oci_lineage.events.secrets import scrub_error
 from dbt_oci_lineage.lineage.facets.common import tags_of
 from dbt_oci_lineage.lineage.naming import DatasetNamer
@@ -118,10 +126,10 @@ def _error(result: NodeResult) -> str:
     return without_colours(scrub_error(result.message or result.status, result.code or ""))
 
 
-def _readers(by_node: Mapping[str, Sequence[Exposure | ColumnReader]]) -> Iterator[Reader]:
+def _readers(by_node: Mapping[str, Sequence[ManifestExposure | ColumnReader]]) -> Iterator[Reader]:
     for node, readers in by_node.items():
         for each in readers:
-            if isinstance(each, Exposure):
+            if isinstance(each, ManifestExposure):
                 yield Reader(each.unique_id, each.name, each.type, each.url, node)
             else:
                 yield Reader(each.unique_id, each.name, each.type, node=node, words=each.words)

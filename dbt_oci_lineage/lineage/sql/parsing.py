@@ -4,14 +4,14 @@ from sqlglot import Dialect, ParseError, exp
 from sqlglot.tokenizer_core import Token, TokenType
 
 from dbt_oci_lineage.lineage.sql.rewrites import MISREAD, rewritten
-from dbt_oci_lineage.lineage.sql.tokens import Statement
+from dbt_oci_lineage.lineage.sql.tokens import TokenizedStatement
 
 
 class UnreadableError(Exception):
     """Its message is for users. It never quotes the SQL, which `omit_facets` may be keeping private."""
 
 
-def parse(statement: Statement, dialect_name: str | None) -> exp.Expr:
+def parse(statement: TokenizedStatement, dialect_name: str | None) -> exp.Expr:
     """Only what fails as it was written is rewritten, so ordinary SQL pays nothing for the rules."""
     if statement.is_cut_short:
         raise UnreadableError("The SQL could not be split into tokens.")
@@ -38,7 +38,7 @@ def written_name(function: exp.Func) -> str | None:
     return text[place["start"] : place["end"] + 1] if text and "start" in place else None
 
 
-def _attempt(statement: Statement, dialect: Dialect) -> exp.Expr | ParseError:
+def _attempt(statement: TokenizedStatement, dialect: Dialect) -> exp.Expr | ParseError:
     try:
         return dialect.parser().parse(statement.tokens, statement.text)[0] or ParseError("")
     except ParseError as error:
@@ -47,7 +47,7 @@ def _attempt(statement: Statement, dialect: Dialect) -> exp.Expr | ParseError:
         return error
 
 
-def _with_own_function(statement: Statement, error: ParseError, dialect: Dialect) -> Statement | None:
+def _with_own_function(statement: TokenizedStatement, error: ParseError, dialect: Dialect) -> TokenizedStatement | None:
     """Where a call has the wrong arguments for sqlglot's function of that name, it is a call of the user's own."""
     stops = {(fault["line"], fault["col"]) for fault in error.errors}
     ends = (p for p, t in enumerate(statement.tokens) if (t.line, t.col) in stops and t.token_type is TokenType.R_PAREN)
@@ -58,4 +58,4 @@ def _with_own_function(statement: Statement, error: ParseError, dialect: Dialect
     for place in {caller for caller in statement.callers if caller is not None and statement.words[caller] == name}:
         old = tokens[place]
         tokens[place] = Token(TokenType.VAR, f"{old.text}_", old.line, old.col, old.start, old.end)
-    return Statement(statement.text, tokens)
+    return TokenizedStatement(statement.text, tokens)

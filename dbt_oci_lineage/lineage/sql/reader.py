@@ -20,7 +20,7 @@ from dbt_oci_lineage.lineage.sql.sources import Sources
 from dbt_oci_lineage.lineage.sql.tables import Tables
 
 
-class Reader:
+class QueryReader:
     def __init__(self, tables: Tables) -> None:
         self.sources = Sources(tables)
         self.root = Scope(tables.rules, self.read, structs.member)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlglot import Dialect
 from sqlglot.tokenizer_core import Token
 
-from dbt_oci_lineage.lineage.sql.tokens import NAME, QUERY, WORD, Statement
+from dbt_oci_lineage.lineage.sql.tokens import NAME, QUERY, WORD, TokenizedStatement
 
 
 class Rule(NamedTuple):
@@ -116,7 +116,7 @@ MODEL_RULES = (
 )
 
 
-def rewritten(statement: Statement, dialect: Dialect) -> Statement:
+def rewritten(statement: TokenizedStatement, dialect: Dialect) -> TokenizedStatement:
     has_model = " dimension by " in statement.outline
     for rule in (*MODEL_RULES, *RULES) if has_model else RULES:
         tokens = list(statement.tokens)
@@ -127,5 +127,5 @@ def rewritten(statement: Statement, dialect: Dialect) -> Statement:
                 at = tokens[span.start]
                 new = dialect.tokenize(rule.new)
                 tokens[span] = [Token(t.token_type, t.text, at.line, at.col, at.start, at.end) for t in new]
-        statement = Statement(statement.text, tokens) if matches else statement
+        statement = TokenizedStatement(statement.text, tokens) if matches else statement
     return statement

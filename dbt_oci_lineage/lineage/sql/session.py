@@ -8,12 +8,12 @@ from sqlglot import exp
 from dbt_oci_lineage.lineage.sql import plsql, table_changes
 from dbt_oci_lineage.lineage.sql.analysis import DIRECT, IDENTITY, Analysis, AnalysisRequest, Rename, TableName, Write
 from dbt_oci_lineage.lineage.sql.parsing import parse
-from dbt_oci_lineage.lineage.sql.reader import Reader
+from dbt_oci_lineage.lineage.sql.reader import QueryReader
 from dbt_oci_lineage.lineage.sql.rows import UNKNOWN, Field, Rows, lost
 from dbt_oci_lineage.lineage.sql.table_scan import tables_read
 from dbt_oci_lineage.lineage.sql.tables import Contents, Tables
-from dbt_oci_lineage.lineage.sql.tokens import BEGIN, NAME, QUERY, Statement
-from dbt_oci_lineage.lineage.sql.writes import WriteReader, Written
+from dbt_oci_lineage.lineage.sql.tokens import BEGIN, NAME, QUERY, TokenizedStatement
+from dbt_oci_lineage.lineage.sql.writes import WriteReader, WrittenRows
 
 _CALL = re.compile(rf"(?:call|exec|execute|do|if|while|<<?) |declare .*\bbegin |{BEGIN}")
 _SETS_SCHEMA = re.compile(rf"alter session set (?:.* )?current_schema = (?P<name>{NAME})")
@@ -40,7 +40,7 @@ _JINJA = re.compile(r"(?<!\S)(?:\{ \{ |\{[%{])")
 class Session:
     def __init__(self, request: AnalysisRequest) -> None:
         self.tables = Tables(request)
-        self.reader = Reader(self.tables)
+        self.reader = QueryReader(self.tables)
         self._writes = WriteReader(self.tables, self.reader)
         self._follows_drops = not request.sql  # a model's statements include its post-hooks, which ran after its SQL
         self._written: dict[TableName, tuple[TableName, Contents, tuple[int, ...]]] = {}  # by key
@@ -49,7 +49,7 @@ class Session:
         self._renamed: set[TableName] = set()  # by key
         self._last_drops: dict[TableName, int] = {}  # by key: the place of the statement that drops it last
 
-    def expect(self, statements: Iterable[tuple[int, Statement]]) -> None:
+    def expect(self, statements: Iterable[tuple[int, TokenizedStatement]]) -> None:
         """Note the tables that will be dropped. One that is made and then dropped counts as temporary."""
         for place, statement in statements:
             if (drop := _DROP.match(statement.outline)) and self._follows_drops:
@@ -58,7 +58,7 @@ class Session:
                 for old, _ in table_changes.renames(statement.spelled_out(self.tables.rules.dialect)):
                     self._renamed.add(self._key(old))
 
-    def run(self, statement: Statement, place: int) -> None:
+    def run(self, statement: TokenizedStatement, place: int) -> None:
         outline = statement.outline
         if (drop := _DROP.match(outline)) and self._follows_drops:
             self.tables.drop_temporary(statement.table(statement.span(drop, "name")))
@@ -83,7 +83,7 @@ class Session:
                     self._unread += 1
             self._keep(written, place)
 
-    def scan(self, statement: Statement) -> None:
+    def scan(self, statement: TokenizedStatement) -> None:
         for table in tables_read(statement):
             self.tables.read(table)
 
@@ -94,7 +94,7 @@ class Session:
     def _key(self, table: exp.Table) -> TableName:
         return self.tables.name(table).key(self.tables.rules)
 
-    def _run_code(self, statement: Statement, place: int) -> None:
+    def _run_code(self, statement: TokenizedStatement, place: int) -> None:
         inner = plsql.statements_run(statement) if self.tables.rules.has_plsql else None
         if inner is None:
             self._count_unread(statement, place)
@@ -105,7 +105,7 @@ class Session:
         for each in statements:
             self.run(each, place)
 
-    def _count_unread(self, statement: Statement, place: int) -> None:
+    def _count_unread(self, statement: TokenizedStatement, place: int) -> None:
         self._unread += 1
         self._keep(self._scanned(statement, has_target=False), place)
 
@@ -117,7 +117,7 @@ class Session:
             places = tuple(dict.fromkeys((*places, rename.statement)))
             self._written[rename.new.key(self.tables.rules)] = (rename.new, held, places)
 
-    def _scanned(self, statement: Statement, *, has_target: bool) -> list[Written]:
+    def _scanned(self, statement: TokenizedStatement, *, has_target: bool) -> list[WrittenRows]:
         """The tables of a statement that cannot be read. Those in a block may never have been written."""
 
         def tables(matches: Iterator[re.Match[str] | None]) -> list[exp.Table]:
@@ -129,10 +129,10 @@ class Session:
         if len(made + targets) == 1:
             self.scan(statement)
         unknown = Rows((UNKNOWN,))
-        temporary = [Written(table, unknown, is_new=True, is_temporary=True) for table in made]
-        return temporary + [Written(table, unknown) for table in targets]
+        temporary = [WrittenRows(table, unknown, is_new=True, is_temporary=True) for table in made]
+        return temporary + [WrittenRows(table, unknown) for table in targets]
 
-    def _keep(self, written: list[Written], place: int) -> None:
+    def _keep(self, written: list[WrittenRows], place: int) -> None:
         read = self.tables.take_read()
         for table, rows, is_new, is_temporary in written:
             key = self._key(table)

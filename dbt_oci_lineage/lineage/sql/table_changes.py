@@ -4,7 +4,7 @@ import re
 
 from sqlglot import exp
 
-from dbt_oci_lineage.lineage.sql.tokens import NAME, Statement
+from dbt_oci_lineage.lineage.sql.tokens import NAME, TokenizedStatement
 
 _ALTER = rf"alter (?:materialized )?(?:table|view) (?:if exists )?(?P<table>{NAME})"
 _ALTER_RENAME = re.compile(rf"{_ALTER}rename to (?P<other>{NAME})$")
@@ -14,7 +14,7 @@ _EXCHANGE = re.compile(rf"{_ALTER}exchange (?:sub)?partition .*?with table (?P<o
 _SPARE = "swap in progress"
 
 
-def renames(statement: Statement) -> list[tuple[exp.Table, exp.Table]]:
+def renames(statement: TokenizedStatement) -> list[tuple[exp.Table, exp.Table]]:
     """Return each old name with its new one, in order."""
     if match := _ALTER_RENAME.match(statement.outline):
         old, new = _tables(statement, match)
@@ -30,7 +30,7 @@ def renames(statement: Statement) -> list[tuple[exp.Table, exp.Table]]:
     return []
 
 
-def exchange_as_insert(statement: Statement) -> exp.Insert | None:
+def exchange_as_insert(statement: TokenizedStatement) -> exp.Insert | None:
     """EXCHANGE PARTITION has the lineage of an INSERT of all the other table's columns."""
     if not (match := _EXCHANGE.match(statement.outline)):
         return None
@@ -38,5 +38,5 @@ def exchange_as_insert(statement: Statement) -> exp.Insert | None:
     return exp.Insert(this=partitioned, expression=exp.select("*").from_(other))
 
 
-def _tables(statement: Statement, match: re.Match[str]) -> tuple[exp.Table, exp.Table]:
+def _tables(statement: TokenizedStatement, match: re.Match[str]) -> tuple[exp.Table, exp.Table]:
     return statement.table(statement.span(match, "table")), statement.table(statement.span(match, "other"))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from sqlglot import exp
 
-from dbt_oci_lineage.lineage.sql.tokens import NAME, WORD, Statement
+from dbt_oci_lineage.lineage.sql.tokens import NAME, WORD, TokenizedStatement
 
 _NAME = re.compile(rf"(?<!\S){NAME}")
 _CTE = re.compile(
@@ -18,7 +18,7 @@ _ENDS_FROM = re.compile(
 _NOT_A_TABLE = re.compile(r"select|with|from|values|lateral|table|unnest|only|stream|@.*")
 
 
-def tables_read(statement: Statement) -> Iterator[exp.Table]:
+def tables_read(statement: TokenizedStatement) -> Iterator[exp.Table]:
     """A name that may be something else is left out: a CTE's, a function's, or an array of an earlier table."""
     names = {span.start: span for span in map(statement.span, _NAME.finditer(statement.outline))}
     words = [*statement.words, "", ""]
@@ -35,7 +35,7 @@ def tables_read(statement: Statement) -> Iterator[exp.Table]:
         aliases.update(texts[alias : alias + 1], [texts[span.stop - 1]])
 
 
-def _sources(statement: Statement) -> Iterator[int]:
+def _sources(statement: TokenizedStatement) -> Iterator[int]:
     """Yield the places where an item of a FROM clause starts."""
     clauses = [""]  # the one that each open bracket is in; FROM in `extract(day from d)` follows no SELECT
     is_next = False

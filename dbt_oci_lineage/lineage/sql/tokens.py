@@ -27,7 +27,7 @@ _BLOCK_WORDS = ("begin", "declare", "<", "<<", "with", "create")
 
 
 @dataclass(frozen=True)
-class Statement:
+class TokenizedStatement:
     text: str  # all of the SQL that it is a part of
     tokens: list[Token]
     is_cut_short: bool = False  # by something that is not a token, such as a quote that never closes
@@ -94,19 +94,19 @@ class Statement:
         name = exp.Dot.build(parts[2:]) if len(parts) > 3 else parts[-1]
         return exp.Table(this=name, **dict(zip(("db", "catalog"), reversed(parts[:-1][:2]), strict=False)))
 
-    def spelled_out(self, dialect: str | None) -> "Statement":
+    def spelled_out(self, dialect: str | None) -> "TokenizedStatement":
         """sqlglot takes all that follows CALL, EXECUTE or RENAME for one string."""
         if self.words[1:] != ["'"] or self.words[0] not in ("call", "execute", "rename"):
             return self
-        rest = next(split(self.tokens[1].text, dialect), Statement("", []))
-        return Statement(rest.text, [self.tokens[0], *rest.tokens], rest.is_cut_short)
+        rest = next(split(self.tokens[1].text, dialect), TokenizedStatement("", []))
+        return TokenizedStatement(rest.text, [self.tokens[0], *rest.tokens], rest.is_cut_short)
 
     @cached_property
     def _offsets(self) -> list[int]:
         return list(accumulate((len(word) + 1 for word in self.words), initial=0))
 
 
-def split(sql: str, dialect: str | None) -> Iterator[Statement]:
+def split(sql: str, dialect: str | None) -> Iterator[TokenizedStatement]:
     tokenizer = Dialect.get_or_raise(dialect).tokenizer()
     try:
         tokens, is_cut_short = tokenizer.tokenize(sql), False
@@ -114,10 +114,10 @@ def split(sql: str, dialect: str | None) -> Iterator[Statement]:
         tokens, is_cut_short = tokenizer.tokens, True
     start = 0
     for end in [place for place, token in enumerate(tokens) if token.token_type is TokenType.SEMICOLON]:
-        if tokens[start].text.lower() in _BLOCK_WORDS and _BLOCK.match(Statement(sql, tokens[start:]).outline):
+        if tokens[start].text.lower() in _BLOCK_WORDS and _BLOCK.match(TokenizedStatement(sql, tokens[start:]).outline):
             break
         if start < end:
-            yield Statement(sql, tokens[start:end])
+            yield TokenizedStatement(sql, tokens[start:end])
         start = end + 1
     if tokens[start:] or is_cut_short:
-        yield Statement(sql, tokens[start:], is_cut_short)
+        yield TokenizedStatement(sql, tokens[start:], is_cut_short)

@@ -8,14 +8,14 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from dbt_oci_lineage.lineage.sql.analysis import CONDITIONAL, IDENTITY, Subtype
-from dbt_oci_lineage.lineage.sql.reader import Reader, filter_by
+from dbt_oci_lineage.lineage.sql.reader import QueryReader, filter_by
 from dbt_oci_lineage.lineage.sql.rows import UNKNOWN, Field, Rows, through
 from dbt_oci_lineage.lineage.sql.scope import Scope
 from dbt_oci_lineage.lineage.sql.select_list import select
 from dbt_oci_lineage.lineage.sql.tables import Tables
 
 
-class Written(NamedTuple):
+class WrittenRows(NamedTuple):
     table: exp.Table
     rows: Rows  # with the table's names for the columns
     is_new: bool = False
@@ -23,17 +23,17 @@ class Written(NamedTuple):
 
 
 class WriteReader:
-    def __init__(self, tables: Tables, reader: Reader) -> None:
+    def __init__(self, tables: Tables, reader: QueryReader) -> None:
         self._tables, self._reader = tables, reader
 
-    def read(self, statement: exp.Expr) -> Iterator[Written]:
+    def read(self, statement: exp.Expr) -> Iterator[WrittenRows]:
         for cte in statement.args["with_"].expressions if statement.args.get("with_") else ():
             if isinstance(cte.this, exp.Insert | exp.Update | exp.Merge):
                 raise NotImplementedError
         if isinstance(statement, exp.Query):
             if into := next((each for each in statement.find_all(exp.Into) if each.this), None):
                 rows = self._reader.read(statement, self._reader.root)
-                yield Written(into.this, rows, is_new=True, is_temporary=bool(into.args.get("temporary")))
+                yield WrittenRows(into.this, rows, is_new=True, is_temporary=bool(into.args.get("temporary")))
             return
         scope = self._reader.scope_of(statement, self._reader.root)
         if isinstance(statement, exp.Create | exp.Cache):
@@ -49,7 +49,7 @@ class WriteReader:
         else:
             raise NotImplementedError
 
-    def _create(self, create: exp.Expr, scope: Scope) -> Written:
+    def _create(self, create: exp.Expr, scope: Scope) -> WrittenRows:
         table, listed = _target(create.this)
         names = [scope.name(column) for column in listed if isinstance(column, exp.Identifier | exp.ColumnDef)]
         if clone := create.args.get("clone"):
@@ -61,9 +61,9 @@ class WriteReader:
         else:
             rows = Rows(tuple(Field(*name) for name in names))
         is_temporary = isinstance(create, exp.Cache) or create.find(exp.TemporaryProperty, exp.VolatileProperty)
-        return Written(table, rows, is_new=True, is_temporary=bool(is_temporary))
+        return WrittenRows(table, rows, is_new=True, is_temporary=bool(is_temporary))
 
-    def _insert(self, insert: exp.Insert, scope: Scope) -> Written:
+    def _insert(self, insert: exp.Insert, scope: Scope) -> WrittenRows:
         table, listed = _target(insert.this)
         source = insert.expression or insert.args.get("source")
         rows = self._reader.read(source, scope) if source else Rows()
@@ -73,9 +73,9 @@ class WriteReader:
             self._add_target(table, scope)
             scope.sources[scope.key(exp.to_identifier("excluded")),] = rows
             rows = rows.union_by_name(_assigned(conflict.expressions, scope))
-        return Written(table, rows)
+        return WrittenRows(table, rows)
 
-    def _insert_all(self, statement: exp.MultitableInserts, scope: Scope) -> Iterator[Written]:
+    def _insert_all(self, statement: exp.MultitableInserts, scope: Scope) -> Iterator[WrittenRows]:
         source = self._reader.read(statement.args["source"], scope)
         scope.visible = source
         own = earlier = source.influences
@@ -87,9 +87,9 @@ class WriteReader:
             values = branch.this.expression
             rows = Rows(select(values.expressions[0].expressions, scope)) if values else source
             own = earlier if branch.args.get("else_") or statement.args["kind"].upper() == "FIRST" else own
-            yield Written(table, self._placed(Rows(rows.items, own), table, listed, scope))
+            yield WrittenRows(table, self._placed(Rows(rows.items, own), table, listed, scope))
 
-    def _merge(self, merge: exp.Merge, scope: Scope) -> Written:
+    def _merge(self, merge: exp.Merge, scope: Scope) -> WrittenRows:
         table, _ = _target(merge.this)
         self._reader.sources.add(merge.args["using"], scope)
         source = scope.visible
@@ -111,14 +111,14 @@ class WriteReader:
             elif isinstance(action, exp.Insert | exp.Update):  # the whole row
                 each.append(self._whole_row(source, table, action, scope))
         rows = reduce(Rows.union_by_name, each)
-        return Written(table, Rows(rows.items, frozenset(scope.influences | inserting.influences)))
+        return WrittenRows(table, Rows(rows.items, frozenset(scope.influences | inserting.influences)))
 
     def _whole_row(self, source: Rows, table: exp.Table, action: exp.Expr, scope: Scope) -> Rows:
         """`*` is by name on Spark, and DuckDB can say BY NAME. Otherwise it is by place."""
         is_by_name = action.find(exp.Alias) or scope.rules.dialect in ("spark", "databricks")
         return source if is_by_name else self._placed(source, table, [], scope)
 
-    def _update(self, update: exp.Update, scope: Scope) -> Written:
+    def _update(self, update: exp.Update, scope: Scope) -> WrittenRows:
         table, _ = _target(update.this)
         if from_ := update.args.get("from_"):
             self._reader.sources.add(from_.this, scope)
@@ -130,7 +130,7 @@ class WriteReader:
             self._add_target(table, scope)
         self._reader.sources.add_joins(update.this, scope)
         filter_by(update.args.get("where"), scope)
-        return Written(table, Rows(_assigned(update.expressions, scope).items, frozenset(scope.influences)))
+        return WrittenRows(table, Rows(_assigned(update.expressions, scope).items, frozenset(scope.influences)))
 
     def _add_target(self, table: exp.Table, scope: Scope) -> None:
         """Its columns can be named, but that alone does not make it an input."""

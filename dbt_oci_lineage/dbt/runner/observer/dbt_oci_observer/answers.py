@@ -11,20 +11,22 @@ Columns = list[tuple[str, str]]  # names and types, in order
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WantedRelation:
     name: Name  # as the warehouse would store it
     relation: Any = field(compare=False)  # the adapter's
     is_declared: bool  # if not, the SQL may have named it without its database or its schema
 
 
-class Answer(NamedTuple):
+class LookupAnswer(NamedTuple):
     """A query gives none for a table that the next query should be asked about."""
 
-    wanted: Wanted
+    wanted: WantedRelation
     table: Name | None  # what the name stands for. None: the warehouse says that there is no such table
     columns: Columns
     # Through an editioning view: each column's name there, and in the table.
     view_columns: tuple[tuple[str, str], ...] = ()
 
 
-Answers = Iterator[list[Answer]]  # a list for each reply of the warehouse, which shows the wrapper that it is not stuck
+Answers = Iterator[
+    list[LookupAnswer]
+]  # a list for each reply of the warehouse, which shows the wrapper that it is not stuck

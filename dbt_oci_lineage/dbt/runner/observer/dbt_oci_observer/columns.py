@@ -8,33 +8,33 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from . import column_types, oracle, queries
-from .answers import Answer, Answers, Columns, Name, Wanted
+from .answers import Answers, Columns, LookupAnswer, Name, WantedRelation
 
 CONNECTION_NAME = "dbt_oci"
 _MAX_REPEATS = 10  # of one message in one schema: an error that does not vary is not one relation's
 
 
-def together(wanted: list[Wanted]) -> list[list[Wanted]]:
+def together(wanted: list[WantedRelation]) -> list[list[WantedRelation]]:
     return [wanted] if wanted else []
 
 
-def by_schema(wanted: list[Wanted]) -> list[list[Wanted]]:
+def by_schema(wanted: list[WantedRelation]) -> list[list[WantedRelation]]:
     schemas = defaultdict(list)
     for each in wanted:
         schemas[each.name[:2]].append(each)
     return list(schemas.values())
 
 
-def singly(wanted: list[Wanted]) -> list[list[Wanted]]:
+def singly(wanted: list[WantedRelation]) -> list[list[WantedRelation]]:
     return [[each] for each in wanted]
 
 
 class Query(NamedTuple):
-    ask: Callable[[Any, list[Wanted]], Answers]
-    batches: Callable[[list[Wanted]], list[list[Wanted]]]
+    ask: Callable[[Any, list[WantedRelation]], Answers]
+    batches: Callable[[list[WantedRelation]], list[list[WantedRelation]]]
 
 
-class Plan(NamedTuple):
+class LookupPlan(NamedTuple):
     queries: tuple[Query, ...]  # each is asked about what those before it left unanswered
     fold: Callable[[str], str] = str  # what happens to a name that is not quoted, where case matters
 
@@ -44,26 +44,28 @@ def _each(**options: Any) -> Query:
 
 
 _CATALOG = Query(queries.by_catalog_macro, by_schema)
-ANY_ADAPTER = Plan((_CATALOG, _each()))
+ANY_ADAPTER = LookupPlan((_CATALOG, _each()))
 PLANS = {
     # Its catalog macro is billed, and knows neither external tables nor wildcards.
-    "bigquery": Plan((_each(type_of=column_types.bigquery, knows_absence=True),)),
+    "bigquery": LookupPlan((_each(type_of=column_types.bigquery, knows_absence=True),)),
     # Its catalog macro omits hive_metastore.
-    "databricks": Plan((_CATALOG, _each(knows_absence=True))),
+    "databricks": LookupPlan((_CATALOG, _each(knows_absence=True))),
     # Its catalog macros take seconds over many tables.
-    "duckdb": Plan((Query(queries.by_duckdb_columns, together), _each())),
+    "duckdb": LookupPlan((Query(queries.by_duckdb_columns, together), _each())),
     # Its macros ignore case, synonyms and some sizes.
-    "oracle": Plan((Query(oracle.by_dictionary, together), Query(oracle.by_dictionary, singly)), str.upper),
+    "oracle": LookupPlan((Query(oracle.by_dictionary, together), Query(oracle.by_dictionary, singly)), str.upper),
     # Its macros know neither the search path nor the difference between two cases.
-    "postgres": Plan((Query(queries.by_pg_attribute, by_schema), _CATALOG, _each()), str.lower),
+    "postgres": LookupPlan((Query(queries.by_pg_attribute, by_schema), _CATALOG, _each()), str.lower),
     # Its catalog macro omits Spectrum's tables.
-    "redshift": Plan((Query(queries.by_redshift_catalog, by_schema), Query(queries.by_redshift_relation, singly))),
+    "redshift": LookupPlan(
+        (Query(queries.by_redshift_catalog, by_schema), Query(queries.by_redshift_relation, singly))
+    ),
     # Its information schema takes up to a minute, and drops sizes.
-    "snowflake": Plan((_each(type_of=column_types.snowflake, knows_absence=True),), str.upper),
+    "snowflake": LookupPlan((_each(type_of=column_types.snowflake, knows_absence=True),), str.upper),
     # It has no catalog macro.
-    "spark": Plan((_each(knows_absence=True),)),
+    "spark": LookupPlan((_each(knows_absence=True),)),
     # Its catalog macro drops sizes.
-    "sqlserver": Plan((_each(type_of=column_types.sqlserver),)),
+    "sqlserver": LookupPlan((_each(type_of=column_types.sqlserver),)),
 }
 
 
@@ -115,21 +117,21 @@ class ColumnLookup:
         self._write("columns", rows=[], error=_summary(errors))
         return [each.relation for each in unlisted if each not in gone and each.name not in errors]
 
-    def _wanted(self, relation: Any, *, is_declared: bool) -> Wanted:
+    def _wanted(self, relation: Any, *, is_declared: bool) -> WantedRelation:
         def stored(part: str) -> str:
             text = getattr(relation, part) or ""
             is_quoted = getattr(relation.quote_policy, part) or text.startswith('"')
             return text.strip('"') if is_quoted else self._plan.fold(text)
 
-        return Wanted((stored("database"), stored("schema"), stored("identifier")), relation, is_declared)
+        return WantedRelation((stored("database"), stored("schema"), stored("identifier")), relation, is_declared)
 
-    def _answers(self, wanted: list[Wanted], errors: dict[Name, str]) -> Iterator[list[Answer]]:
+    def _answers(self, wanted: list[WantedRelation], errors: dict[Name, str]) -> Iterator[list[LookupAnswer]]:
         """`errors` gets the tables for which the last query failed."""
         if wanted:
             self._log_in()
         for query in self._plan.queries:
-            answered: set[Wanted] = set()
-            failed: dict[Wanted, str] = {}
+            answered: set[WantedRelation] = set()
+            failed: dict[WantedRelation, str] = {}
             repeats: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
             for batch in query.batches(wanted):
                 seen = repeats[batch[0].name[:2]]
@@ -148,7 +150,7 @@ class ColumnLookup:
             wanted = [each for each in wanted if each not in answered]
         errors |= {each.name: failed[each] for each in wanted if each in failed}
 
-    def _record(self, answers: list[Answer]) -> None:
+    def _record(self, answers: list[LookupAnswer]) -> None:
         rows = []
         for wanted, table, columns, view_columns in answers:
             if table != wanted.name and (table or not wanted.is_declared):

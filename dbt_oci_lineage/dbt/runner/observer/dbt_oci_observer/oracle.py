@@ -6,7 +6,7 @@ from collections import defaultdict
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from .answers import Answer, Answers, Columns, Name, Wanted
+from .answers import Answers, Columns, LookupAnswer, Name, WantedRelation
 from .column_types import sized
 
 _MAX_LIST_ITEMS = 1000  # ORA-01795
@@ -105,7 +105,7 @@ class Dictionary:
         for name, to_owner, to_name, link in rows:
             self._synonyms[Object(owner, name)] = Object(to_owner or "", f"{to_name}@{link}" if link else to_name)
 
-    def resolve(self, wanted: Wanted) -> Answer | Need:
+    def resolve(self, wanted: WantedRelation) -> LookupAnswer | Need:
         """Resolve a name as Oracle does: a table or a private synonym in the schema, and then a public synonym."""
         named = Object(*wanted.name[1:])
         may_be_public = not wanted.is_declared and not named.is_remote
@@ -116,7 +116,7 @@ class Dictionary:
         while places:
             place = places.pop(0)
             if place.is_remote or self._tables.get(place):
-                return Answer(wanted, (wanted.name[0], *place), self._tables.get(place, []))
+                return LookupAnswer(wanted, (wanted.name[0], *place), self._tables.get(place, []))
             if place not in self._tables and place.owner != _PUBLIC:
                 return Need(is_synonym=False, object=place)
             if place not in self._synonyms:
@@ -127,9 +127,9 @@ class Dictionary:
                 places = [target, Object(_PUBLIC, target.name)]
         # ALL_SYNONYMS hides another user's synonyms for remote tables, so only the user's own schema is certain.
         is_absent = may_be_public and not followed and named.owner in ("", self._session[0])
-        return Answer(wanted, None if is_absent else wanted.name, [])
+        return LookupAnswer(wanted, None if is_absent else wanted.name, [])
 
-    def behind_editioning_views(self, owner: str, answers: list[Answer]) -> list[Answer]:
+    def behind_editioning_views(self, owner: str, answers: list[LookupAnswer]) -> list[LookupAnswer]:
         """Return a new answer for each editioning view, with the table that it covers."""
         tables: dict[str, str] = {}
         columns = defaultdict(list)
@@ -145,7 +145,9 @@ class Dictionary:
                 types = dict(answer.columns)
                 shown = [(in_table, types[in_view]) for in_view, in_table in columns[view] if in_view in types]
                 own = self._tables[Object(owner, tables[view])] or shown
-                behind.append(Answer(answer.wanted, (answer.table[0], owner, tables[view]), own, tuple(columns[view])))
+                behind.append(
+                    LookupAnswer(answer.wanted, (answer.table[0], owner, tables[view]), own, tuple(columns[view]))
+                )
         return behind
 
     @cached_property
@@ -171,13 +173,13 @@ class Dictionary:
             return list(cursor.fetchall())
 
 
-def by_dictionary(adapter: Any, batch: list[Wanted]) -> Answers:
+def by_dictionary(adapter: Any, batch: list[WantedRelation]) -> Answers:
     """Run one query at a time, so that its answers are written before the next can get stuck."""
     dictionary = Dictionary(adapter.connections.get_thread_connection().handle)
     may_be_editioned = defaultdict(list)  # by owner
     while batch:
         steps = {wanted: dictionary.resolve(wanted) for wanted in batch}
-        answers = [step for step in steps.values() if isinstance(step, Answer)]
+        answers = [step for step in steps.values() if isinstance(step, LookupAnswer)]
         yield answers
         for answer in answers:
             if answer.table and answer.columns and _may_be_editioned(answer.wanted.name, answer.table):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from . import column_types
-from .answers import Answer, Answers, Columns, Name, Wanted
+from .answers import Answers, Columns, LookupAnswer, Name, WantedRelation
 
 _MAX_RELATIONS = 100  # in one call of a catalog macro, as in dbt
 _NOT_A_TABLE = re.compile(r"(?i)[*@$]|information_schema|__tables")  # wildcards, versions and system views
@@ -31,7 +31,7 @@ order by attnum
 
 def by_relation(
     adapter: Any,
-    batch: list[Wanted],
+    batch: list[WantedRelation],
     type_of: Callable[[Any], str] = column_types.plain,
     *,
     knows_absence: bool = False,
@@ -39,13 +39,13 @@ def by_relation(
     """Unless the adapter `knows_absence`, a name with no columns may yet be a synonym or a system view."""
     (wanted,) = batch
     if columns := adapter.get_columns_in_relation(wanted.relation):
-        yield [Answer(wanted, wanted.name, [(column.name, type_of(column)) for column in columns])]
+        yield [LookupAnswer(wanted, wanted.name, [(column.name, type_of(column)) for column in columns])]
     else:
         is_absent = knows_absence and not _NOT_A_TABLE.search(".".join(wanted.name))
-        yield [Answer(wanted, None if is_absent else wanted.name, [])]
+        yield [LookupAnswer(wanted, None if is_absent else wanted.name, [])]
 
 
-def by_catalog_macro(adapter: Any, batch: list[Wanted]) -> Answers:
+def by_catalog_macro(adapter: Any, batch: list[WantedRelation]) -> Answers:
     """Look up the tables of one schema with the adapter's catalog macro."""
     from dbt.adapters.capability import Capability
 
@@ -57,7 +57,7 @@ def by_catalog_macro(adapter: Any, batch: list[Wanted]) -> Answers:
         yield _from_catalog(adapter, "get_catalog", batch, schemas=[batch[0].relation.schema])
 
 
-def _from_catalog(adapter: Any, macro: str, batch: list[Wanted], **arguments: Any) -> list[Answer]:
+def _from_catalog(adapter: Any, macro: str, batch: list[WantedRelation], **arguments: Any) -> list[LookupAnswer]:
     arguments["information_schema"] = batch[0].relation.information_schema_only()
     result = adapter.execute_macro(macro, kwargs=arguments)
     headings = [heading.lower() for heading in result.column_names]
@@ -73,11 +73,11 @@ def _from_catalog(adapter: Any, macro: str, batch: list[Wanted], **arguments: An
     for wanted in batch:
         names = [wanted.name[1:]] if wanted.name[1:] in tables else spellings[_lower(wanted.name[1:])]
         if len(names) == 1:
-            answers.append(Answer(wanted, wanted.name, tables[names[0]]))
+            answers.append(LookupAnswer(wanted, wanted.name, tables[names[0]]))
     return answers
 
 
-def by_duckdb_columns(adapter: Any, batch: list[Wanted]) -> Answers:
+def by_duckdb_columns(adapter: Any, batch: list[WantedRelation]) -> Answers:
     tables: dict[tuple[str, ...], tuple[Name, Columns]] = {}
     names = [wanted.name[2].lower() for wanted in batch]
     for database, schema, table, column, kind in _rows(adapter, _DUCKDB_COLUMNS, names):
@@ -88,9 +88,9 @@ def by_duckdb_columns(adapter: Any, batch: list[Wanted]) -> Answers:
     for wanted in batch:
         places = [wanted.name] if wanted.is_declared else _duckdb_places(*wanted.name)
         if listed := next(filter(None, (tables.get(_lower(place)) for place in places)), None):
-            answers.append(Answer(wanted, wanted.name if wanted.is_declared else listed[0], listed[1]))
+            answers.append(LookupAnswer(wanted, wanted.name if wanted.is_declared else listed[0], listed[1]))
         else:  # a database that a hook has detached since may well have the table
-            answers.append(Answer(wanted, None if wanted.name[0].lower() in attached else wanted.name, []))
+            answers.append(LookupAnswer(wanted, None if wanted.name[0].lower() in attached else wanted.name, []))
     yield answers
 
 
@@ -106,7 +106,7 @@ def _duckdb_places(database: str, schema: str, table: str) -> list[Name]:
     return [(*place, table) for place in [(database, schema), *others]]
 
 
-def by_pg_attribute(adapter: Any, batch: list[Wanted]) -> Answers:
+def by_pg_attribute(adapter: Any, batch: list[WantedRelation]) -> Answers:
     """Look up the tables of one schema in pg_attribute.
 
     A name that the SQL gave alone may be in any schema of the search path.
@@ -128,26 +128,26 @@ def by_pg_attribute(adapter: Any, batch: list[Wanted]) -> Answers:
         table = wanted.name[2]
         searches = is_default and not wanted.is_declared and (schema, table) not in tables
         place = visible.get(table, schema) if searches else schema, table
-        answers.append(Answer(wanted, (database, *place) if place in tables else None, tables.get(place, [])))
+        answers.append(LookupAnswer(wanted, (database, *place) if place in tables else None, tables.get(place, [])))
     yield answers
 
 
-def by_redshift_catalog(adapter: Any, batch: list[Wanted]) -> Answers:
+def by_redshift_catalog(adapter: Any, batch: list[WantedRelation]) -> Answers:
     if _is_in_connected_database(adapter, batch[0]):
         yield from by_catalog_macro(adapter, batch)
 
 
-def by_redshift_relation(adapter: Any, batch: list[Wanted]) -> Answers:
+def by_redshift_relation(adapter: Any, batch: list[WantedRelation]) -> Answers:
     """Without `datasharing`, both of the usual macros read the connected database, whichever the relation is in."""
     (wanted,) = batch
     if _is_in_connected_database(adapter, wanted):
         yield from by_relation(adapter, batch, column_types.redshift)
     else:
         shown = adapter.execute_macro("redshift__get_columns_in_relation_show", kwargs={"relation": wanted.relation})
-        yield [Answer(wanted, wanted.name, [(column.name, column_types.redshift(column)) for column in shown])]
+        yield [LookupAnswer(wanted, wanted.name, [(column.name, column_types.redshift(column)) for column in shown])]
 
 
-def _is_in_connected_database(adapter: Any, wanted: Wanted) -> bool:
+def _is_in_connected_database(adapter: Any, wanted: WantedRelation) -> bool:
     return wanted.name[0].lower() in ("", adapter.config.credentials.database.lower())
 
 
