@@ -1,23 +1,52 @@
-"""What dbt says of each table and column, as it is to stand in the catalog."""
+"""What dbt says of each table and column, and the tags that it inherits, as they are to stand in the catalog."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timezone
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dbt_oci_lineage.annotate.inheritance import Inheritance
 from dbt_oci_lineage.catalog.oci import metadata
 from dbt_oci_lineage.catalog.oci.metadata import CODE, DESCRIPTION, HEALTH, LAST_BUILT, OWNER, PROPERTIES
 from dbt_oci_lineage.events.project import package
 from dbt_oci_lineage.graph.model import Column, Graph, Table, is_built
 from dbt_oci_lineage.graph.states import state_of
+from dbt_oci_lineage.impact.ephemeral_tags import with_ephemeral_tags
+from dbt_oci_lineage.impact.tags import Held, How, followed, lost_columns, tagged_in, unknown_tag
 from dbt_oci_lineage.privacy.filter import Filter
 
 CUT_MARK = " [cut: dbt has the rest]"
 HIDDEN_CAUSE = "the cause is not shown"
 TIME_FORMAT = "%Y-%m-%d %H:%M UTC"
+
+
+class Inheritance:
+    def __init__(self, graph: Graph, tags: Sequence[str]) -> None:
+        graph = with_ephemeral_tags(graph).with_older_rows() if tags else graph
+        self._held = {tag: _held(graph, tag) for tag in tags}
+
+    def certain(self, table: Table, column: str) -> list[str]:
+        return [tag for tag in self._held if self._how(tag, table, column) >= How.VALUE]
+
+    def unknown(self, table: Table, column: str | None) -> list[str]:
+        return [tag for tag in self._held if self._how(tag, table, column) == How.UNKNOWN]
+
+    def has_unknown(self, table: Table) -> bool:
+        return any(How.UNKNOWN in held.get(table.id, {}).values() for held in self._held.values())
+
+    def _how(self, tag: str, table: Table, column: str | None) -> int:
+        columns = self._held[tag].get(table.id, {})
+        return max(columns.get(column, 0), columns.get(None, 0))
+
+
+def _held(graph: Graph, tag: str) -> Held:
+    tagged = tagged_in(graph, tag)
+    for table, _ in lost_columns(graph, tag):  # its values may go on under another name
+        tagged.setdefault(table.id, {}).setdefault(None, How.UNKNOWN)
+    if not tagged:
+        raise unknown_tag(graph, tag)
+    return followed(graph, tagged)
 
 
 class Wanted(Struct, frozen=True):

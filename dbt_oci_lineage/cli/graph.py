@@ -66,7 +66,7 @@ def graph(
         if warning := mermaid.mermaid_warning(text):
             messages.say(warning, is_trouble=True)
     else:
-        from dbt_oci_lineage.impact.expressions import Expressions  # sqlglot is slow to import
+        from dbt_oci_lineage.impact.origins import Expressions  # sqlglot is slow to import
 
         text = page.html(lineage, Expressions(lineage).of)
         output = output or (Path() if files else project.target_dir) / "lineage.html"

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import Struct
 
 from dbt_oci_lineage.annotate.editor import Plan
-from dbt_oci_lineage.annotate.inheritance import Inheritance
 from dbt_oci_lineage.annotate.matching import match, wanted_tables, withdrawn_tables
 from dbt_oci_lineage.annotate.record import AnnotationRecord
 from dbt_oci_lineage.annotate.run import AnnotationRun
-from dbt_oci_lineage.annotate.wanted import Annotations, WantedTable
+from dbt_oci_lineage.annotate.wanted import Annotations, Inheritance, WantedTable
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.harvest import DatasetName
 from dbt_oci_lineage.catalog.oci.metadata import Metadata

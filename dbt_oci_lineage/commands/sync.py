@@ -24,7 +24,7 @@ def sync_project(
     """`command` holds the options for `dbt compile`."""
 
     def publish(source: "Source", progress: Progress) -> RunReport:
-        from dbt_oci_lineage.pipeline.sync import SyncPublication  # slow to import, so it is done while dbt starts
+        from dbt_oci_lineage.pipeline.publish import SyncPublication  # slow to import, so it is done while dbt starts
 
         return SyncPublication(source, progress, retires=retires).run()
 

@@ -78,7 +78,7 @@ class JobFacts(Struct, frozen=True, omit_defaults=True, rename="camel"):
     inputs: tuple[TableFacts, ...] = ()
     outputs: tuple[TableFacts, ...] = ()
     project_nodes: tuple[NodeFacts, ...] = ()  # of an invocation's closing event
-    recovered_at: datetime | None = None  # of a stored success: see recoveries.py
+    recovered_at: datetime | None = None  # of a stored success: see `latest.Recoveries`
     # These two are in no other facet.
     warehouse: str | None = None  # the target's namespace and database
     declared_tests: tuple[str, ...] = ()  # all of the table's, whichever ran

@@ -11,8 +11,7 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent, encode_event, in_utc, is_future
 from dbt_oci_lineage.events.facets import OWN_FACET, section
-from dbt_oci_lineage.events.facts import JobFacts, job_key, read_facts
-from dbt_oci_lineage.events.recoveries import Recoveries
+from dbt_oci_lineage.events.facts import JobFacts, JobType, job_key, read_facts
 from dbt_oci_lineage.util.enums import EventType
 
 _FAILURES = (EventType.FAIL, EventType.ABORT)
@@ -233,3 +232,38 @@ def _latest_of_nodes(lines: Iterable[Line], nodes: Collection[str]) -> set[str]:
             skips.pop((node, False), None)
             skips.pop((node, facts.reads_all_rows), None)
     return {run_id for (node, _), run_id in (*verdicts.items(), *skips.items()) if node in nodes or not nodes}
+
+
+class Recoveries:
+    """This finds when each job first succeeded after its latest failure.
+
+    A table that was built before then may hold old data. Only a job's latest events are kept, so each stored success
+    takes this time from the one that it replaces.
+    """
+
+    def __init__(self) -> None:
+        self._broken: set[str] = set()
+        self._recovered_at: dict[str, datetime] = {}
+
+    def note(self, job_id: str, kind: EventType, at: datetime, facts: JobFacts) -> datetime | None:
+        """Note an event, oldest first. For a success, return the time of the job's recovery, if there was one."""
+        if facts.is_invocation and facts.reads_all_rows:
+            self._broken.update(facts.reported)  # the nodes that it skipped
+        if (
+            not (facts.did_run and facts.reads_all_rows)
+            or facts.is_invocation
+            or facts.kind in (JobType.TEST, JobType.HOOK)
+        ):
+            return None
+        node = f"{facts.node} freshness" if facts.kind is JobType.FRESHNESS else facts.node or job_id
+        job = f"{node} {facts.table}" if facts.table else node
+        if kind is EventType.FAIL or (kind is EventType.ABORT and not facts.is_check):
+            self._broken.add(job)
+        if kind is not EventType.COMPLETE:
+            return None
+        if self._broken & {job, node}:
+            self._broken -= {job, node}
+            self._recovered_at[job] = at
+        elif facts.recovered_at:
+            self._recovered_at[job] = max(facts.recovered_at, self._recovered_at.get(job, facts.recovered_at))
+        return self._recovered_at.get(job)

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from dbt_oci_lineage.events.event import Dataset, RunEvent, is_future
 from dbt_oci_lineage.events.facets import OLDER_ROWS
 from dbt_oci_lineage.events.facts import JobType
+from dbt_oci_lineage.events.latest import Recoveries
 from dbt_oci_lineage.events.project import ProjectFacet, Reader
-from dbt_oci_lineage.events.recoveries import Recoveries
 from dbt_oci_lineage.graph import explicit
 from dbt_oci_lineage.graph.checks import CheckReader
 from dbt_oci_lineage.graph.errors import ErrorReader
@@ -29,7 +29,6 @@ from dbt_oci_lineage.graph.facets import (
     as_exposure,
     typed,
 )
-from dbt_oci_lineage.graph.labels import labels
 from dbt_oci_lineage.graph.model import (
     NOT_BUILT,
     Column,
@@ -43,7 +42,7 @@ from dbt_oci_lineage.graph.model import (
 )
 from dbt_oci_lineage.graph.not_run import Skip, with_every_node
 from dbt_oci_lineage.graph.states import troubles
-from dbt_oci_lineage.graph.tables import TableReader
+from dbt_oci_lineage.graph.tables import TableReader, labels
 from dbt_oci_lineage.util.enums import EventType
 
 _STATUSES = {EventType.COMPLETE: Status.BUILT, EventType.FAIL: Status.FAILED, EventType.ABORT: Status.STOPPED}

@@ -1,7 +1,9 @@
-"""What events say of a table itself. A job that only reads it may know just a part of it."""
+"""What events say of a table itself, and its label. A job that only reads it may know just a part of it."""
 
 import contextlib
-from collections.abc import Iterable
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from sys import intern
 
 from msgspec import ValidationError
@@ -10,11 +12,13 @@ from msgspec.structs import replace
 from dbt_oci_lineage.events.event import Dataset, RunEvent
 from dbt_oci_lineage.events.project import package
 from dbt_oci_lineage.graph.facets import Facets, Identifier, Symlink, as_exposure, typed
-from dbt_oci_lineage.graph.model import Column, Table
+from dbt_oci_lineage.graph.model import Column, Table, label_of
 
 # Of namespaces that hold files. A slash in a name does not make one, since SAP's tables have such names.
 _FILE_SCHEMES = {"file", "oci", "s3", "s3a", "s3n", "gs", "abfs", "abfss", "wasb", "wasbs", "adl", "hdfs", "dbfs"}
 _FILE_SCHEMES |= {"ftp", "sftp", "http", "https"}
+_STREAMS = ("kafka", "pubsub", "kinesis", "pulsar", "amqp")  # whose names have no qualifiers to leave out
+_SAYS_NOTHING = re.compile(r"v?\d+|\w+=.*|latest|current|data", re.I)
 
 
 class TableReader:
@@ -123,3 +127,27 @@ def _symlinks(dataset: Dataset) -> list[Symlink]:
         with contextlib.suppress(ValidationError):  # it is reported when its event is read
             return typed({"symlinks": dataset.facets["symlinks"]}).symlinks.identifiers or []
     return []
+
+
+def labels(tables: Collection[Table]) -> dict[str, str]:
+    choices = {table.id: _ever_longer(table) for table in tables}
+    chosen = {id: next(names) for id, names in choices.items()}
+    while True:
+        uses = Counter(chosen.values())
+        clashing = [id for id, label in chosen.items() if uses[label] > 1]
+        longer = {id: name for id in clashing if (name := next(choices[id], None))}
+        if not longer:
+            return chosen
+        chosen |= longer
+
+
+def _ever_longer(table: Table) -> Iterator[str]:
+    if table.node:
+        yield label_of(table.node)
+    separator = "/" if table.kind == "file" else "."
+    parts = [table.name] if table.namespace.startswith(_STREAMS) else table.name.rstrip("/").split(separator)
+    fewest_parts = 2 if table.node else 1  # a node's own name has been tried
+    for start in range(len(parts) - fewest_parts, -1, -1):
+        if not start or (parts[start] and not _SAYS_NOTHING.fullmatch(parts[start])):
+            yield separator.join(parts[start:]) or table.name
+    yield f"{table.name} ({table.namespace})" if table.namespace else table.node or table.name

@@ -2,20 +2,29 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from datetime import datetime, timezone
 from functools import cached_property, partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dbt_oci_lineage.dbt.model import Ending, NodeResult, Outcome, RelationName, ViewColumns, WarehouseColumns
+from dbt_oci_lineage.dbt.model import (
+    Ending,
+    NodeResult,
+    Outcome,
+    RelationName,
+    ResourceType,
+    ViewColumns,
+    WarehouseColumns,
+)
 from dbt_oci_lineage.dbt.sources.parts import RunContext
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facets import PROJECT_FACET
-from dbt_oci_lineage.events.facts import NodeFacts, PublishedJob, PublishedNode
+from dbt_oci_lineage.events.facts import NodeFacts, PublishedJob, PublishedNode, RelationParts
 from dbt_oci_lineage.events.project import SourceChange
 from dbt_oci_lineage.lineage.analyzer import Model, ModelAnalyzer
-from dbt_oci_lineage.lineage.builds import Build, BuildTracer, Untraceable
+from dbt_oci_lineage.lineage.builds import BUILT_IN, Build, BuildTracer, Untraceable
 from dbt_oci_lineage.lineage.cache import Cache
 from dbt_oci_lineage.lineage.earlier import EarlierBuilds, EarlierLineage
 from dbt_oci_lineage.lineage.event_builder import EventBuilder, JobEvents
@@ -248,3 +257,32 @@ def _or_gap(run: JobRun, build_events: Callable[[JobRun], JobEvents]) -> JobEven
 def _could_not_be_made(error: Exception) -> str:
     log.debug("No events", exc_info=error)
     return f"It has no events because of a bug in dbt-oci. {HOW_TO_DEBUG}"
+
+
+class SyncLineage(RunLineage):
+    """Under `sync` nothing was built, so only the warehouse can say what exists."""
+
+    verb = "sync"
+    did_run = False
+    _dropped: Collection[RelationParts] = ()
+
+    def final_jobs(self, columns: WarehouseColumns) -> Iterator[JobEvents]:
+        """Their columns are not cached, since a table that was not built may be older than its code."""
+        self._dropped = columns.dropped
+        runs = self._collector.runs()
+        tracer = self._tracer(columns, runs)
+        schemas, namer = tracer.schemas, tracer.analyzer.namer
+        for job in self._jobs(runs, tracer, {}):
+            node, code = job.run.job.node, job.run.results[0].code or ""
+            if schemas.reported(namer.of(node)):
+                parents = self.context.manifest.ancestors(node)
+                read = [namer.read_by(code, parent) for parent in parents if parent.kind is not ResourceType.SOURCE]
+                unbuilt = [table for table in read if not schemas.reported(table)]
+                yield job.without(unbuilt) if unbuilt else job
+            elif not columns.fault:  # a fault is reported in its place
+                self.not_run["not in the warehouse"] += 1
+                if node.materialized in BUILT_IN:
+                    self._missing[node.unique_id] = None
+
+    def retired(self, job: PublishedJob) -> tuple[RunEvent, RunEvent]:
+        return self._events.of_retired(job, datetime.now(timezone.utc), is_dropped=job.node.relation in self._dropped)

@@ -17,8 +17,7 @@ from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.sinks.jsonl import JsonlSink
 from dbt_oci_lineage.sinks.openlineage import OpenLineageSink
-from dbt_oci_lineage.sinks.results import Forwarded, Recorded
-from dbt_oci_lineage.sinks.sink import RunInfo, Sink
+from dbt_oci_lineage.sinks.sink import Forwarded, Recorded, RunInfo, Sink
 from dbt_oci_lineage.state.choice import state_of, teach
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.threads import Progress

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime, timezone
 from itertools import islice
 
@@ -18,8 +19,8 @@ from dbt_oci_lineage.graph.model import is_built, label_of
 from dbt_oci_lineage.lineage.cache import Cache
 from dbt_oci_lineage.lineage.earlier import EarlierBuilds
 from dbt_oci_lineage.lineage.event_builder import JobEvents
-from dbt_oci_lineage.lineage.jobs import JobRun
-from dbt_oci_lineage.lineage.run_lineage import RunLineage
+from dbt_oci_lineage.lineage.jobs import JobRun, is_stale
+from dbt_oci_lineage.lineage.run_lineage import RunLineage, SyncLineage
 from dbt_oci_lineage.lineage.sql.pool import AnalysisPool
 from dbt_oci_lineage.pipeline.exit import Exit
 from dbt_oci_lineage.pipeline.report import ChangedSource, Counts, RunReport
@@ -246,3 +247,43 @@ def _counts(job: JobEvents) -> dict[str, int]:
     columns = {"columns": job.columns or job.traced, "traced": job.traced}
     inferred = {} if job.untyped is None else {"inferred": 1, "untyped": job.untyped}
     return {"tables": 1, "tables_without_columns": int(job.columns is None)} | columns | inferred
+
+
+class SyncPublication(Publication):
+    """This publishes a project as it stands. It asks the ledger which jobs are stale, and retires them itself."""
+
+    lineage_type = SyncLineage
+
+    def __init__(self, source: Source, progress: Progress, *, retires: bool) -> None:
+        super().__init__(source, progress)
+        self._retires = retires
+        self._stale: list[PublishedJob] = []
+        self._withdrawn: list[PublishedJob] = []
+
+    def run(self) -> RunReport:
+        report = super().run()
+        return replace(
+            report,
+            stale_jobs=tuple(job.key for job in self._stale),
+            withdrawn_jobs=tuple(job.key for job in self._withdrawn),
+        )
+
+    def while_running(self, lineage: RunLineage, runs: Sequence[JobRun]) -> None:
+        """The SQL is analysed now. Nothing is stored, since the tables are not yet known to exist."""
+        list(lineage.early_jobs(runs, are_final=False))
+
+    def look_up(self, lineage: RunLineage, connection: OpenConnection) -> None:
+        jobs = lineage.own_jobs(self.exit.published_jobs()) if self._retires else []
+        published = [job.node.relation for job in jobs if job.node.relation]
+        connection.ask(lineage.undeclared_tables(), published)
+
+    def end(self, lineage: RunLineage, ending: Ending) -> None:
+        assert isinstance(lineage, SyncLineage)
+        if ending.outcome is not Outcome.ABORT:
+            published = lineage.own_jobs(self.exit.published_jobs())
+            self._stale = [job for job in published if is_stale(job, lineage.context.manifest)]
+            if self._retires:
+                excluded = self.jobs_with_excluded_tables(lineage)
+                self._withdrawn = [job for job in excluded if job not in self._stale]
+                self.send([event for job in (*self._stale, *self._withdrawn) for event in lineage.retired(job)])
+        super().end(lineage, ending)

@@ -11,7 +11,7 @@ from dbt_oci_lineage.util.text import count, some
 if TYPE_CHECKING:  # slow to import, and this module is needed before dbt starts
     from dbt_oci_lineage.catalog.outbox.receipt import Receipt
     from dbt_oci_lineage.events.project import ColumnChange
-    from dbt_oci_lineage.sinks.results import Forwarded
+    from dbt_oci_lineage.sinks.sink import Forwarded
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,7 @@ from typing import NamedTuple
 from dbt_oci_lineage.shared import objects, unknown_fields
 from dbt_oci_lineage.shared.objects import FORMAT, RECORD, SUMMARY, Loss, Name, Record, Summary
 from dbt_oci_lineage.shared.shapes import mark_of
-from dbt_oci_lineage.shared.storage import CALLS_AT_ONCE, PAGE
-from dbt_oci_lineage.shared.timed import TimedStorage
+from dbt_oci_lineage.shared.storage import CALLS_AT_ONCE, PAGE, TimedStorage
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import count, some
 

@@ -19,7 +19,7 @@ from dbt_oci_lineage.shared.log import WINDOW, History, Log, TooLongAgo
 from dbt_oci_lineage.shared.objects import FORMAT, RECORD, SUMMARY, Name, Record, Summary, number_of
 from dbt_oci_lineage.shared.outbox import SharedOutbox
 from dbt_oci_lineage.shared.replay import ReplayedOutbox
-from dbt_oci_lineage.shared.timed import TimedStorage
+from dbt_oci_lineage.shared.storage import TimedStorage
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.threads import in_background
 

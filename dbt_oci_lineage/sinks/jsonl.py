@@ -11,8 +11,7 @@ from filelock import FileLock
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.files import MAX_EVENT_CHARACTERS
 from dbt_oci_lineage.events.latest import Line, line_of, merged, read_line, text_of
-from dbt_oci_lineage.sinks.results import Recorded
-from dbt_oci_lineage.sinks.sink import RunInfo, Sink
+from dbt_oci_lineage.sinks.sink import Recorded, RunInfo, Sink
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.files import EVENTS_FILE, OTHER_TARGETS_FILE, open_text, write_whole
 from dbt_oci_lineage.util.text import count

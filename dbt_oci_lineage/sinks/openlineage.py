@@ -14,8 +14,7 @@ from dbt_oci_lineage.events.event import RunEvent, encode_event
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.settings import openlineage
 from dbt_oci_lineage.settings.keys import Settings
-from dbt_oci_lineage.sinks.results import Forwarded
-from dbt_oci_lineage.sinks.sink import Sink
+from dbt_oci_lineage.sinks.sink import Forwarded, Sink
 from dbt_oci_lineage.util.text import one_line
 from dbt_oci_lineage.util.threads import Progress, start_thread
 

@@ -25,8 +25,7 @@ from dbt_oci_lineage.shared.objects import Lineage
 from dbt_oci_lineage.shared.outbox import SharedOutbox
 from dbt_oci_lineage.shared.store import SharedStore, Unavailable
 from dbt_oci_lineage.sinks.catalog import CatalogSink
-from dbt_oci_lineage.sinks.results import Recorded
-from dbt_oci_lineage.sinks.sink import RunInfo, Sink
+from dbt_oci_lineage.sinks.sink import Recorded, RunInfo, Sink
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.threads import Progress
 

@@ -2,15 +2,33 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from dbt_oci_lineage.catalog.oci.payload import JobKey
 from dbt_oci_lineage.catalog.outbox.ledger import RunStart
+from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facts import PublishedJob
 from dbt_oci_lineage.events.latest import Line
-from dbt_oci_lineage.sinks.results import SinkResult
 from dbt_oci_lineage.util.threads import Progress
+
+
+@dataclass(frozen=True)
+class Recorded:
+    path: Path | None = None
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Forwarded:
+    kind: str
+    sent: int
+    left: int
+    problem: str | None
+
+
+SinkResult = Recorded | Forwarded | Receipt
 
 
 class RunInfo(RunStart, frozen=True):

@@ -15,7 +15,7 @@ from support.servers import certificate, serving
 from support.site import key
 
 from dbt_oci_lineage.catalog.oci import policy
-from dbt_oci_lineage.catalog.oci.client import Client
+from dbt_oci_lineage.catalog.oci.connection import Client
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.replies import ReplyKind
 from dbt_oci_lineage.catalog.oci.sandbox import IDENTITY

@@ -27,7 +27,7 @@ from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent, parse_even
 from dbt_oci_lineage.events.facts import JobFacts, JobType
 from dbt_oci_lineage.pipeline.exit import Exit
 from dbt_oci_lineage.settings.keys import Settings
-from dbt_oci_lineage.shared import log, objects, store, timed
+from dbt_oci_lineage.shared import log, objects, storage, store
 from dbt_oci_lineage.shared.replay import SENDING_SECONDS
 from dbt_oci_lineage.shared.storage import PAGE, Storage
 from dbt_oci_lineage.shared.store import SharedStore
@@ -269,7 +269,7 @@ def test_after_a_last_clean_run_the_catalog_equals_the_project_and_no_event_is_l
     monkeypatch.setattr(time, "time", world.time)
     for module in (log, store):
         monkeypatch.setattr(module, "WINDOW", WINDOW)
-    monkeypatch.setattr(timed, "Folder", lambda _: world)
+    monkeypatch.setattr(storage, "Folder", lambda _: world)
     monkeypatch.setattr(delivery, "_connect", lambda *_: world)
     monkeypatch.setattr(delivery, "_POLL_SECONDS", 0)
     monkeypatch.setattr(order, "RECHECK_SECONDS", 0.002)

@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.dbt.model import Ending, Outcome, WarehouseColumn, WarehouseColumns
 from dbt_oci_lineage.dbt.sources.parts import NodeResults, RunContext, Source
-from dbt_oci_lineage.pipeline.publish import publish
-from dbt_oci_lineage.pipeline.sync import SyncPublication
+from dbt_oci_lineage.pipeline.publish import SyncPublication, publish
 from dbt_oci_lineage.util.threads import carry_on
 from support.nodes import invocation, manifest, result
 

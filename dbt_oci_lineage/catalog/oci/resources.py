@@ -10,8 +10,7 @@ from msgspec import Struct
 from oci.data_catalog.models import CreateDataAssetDetails, FetchEntityLineageDetails
 
 from dbt_oci_lineage.catalog.oci import policy
-from dbt_oci_lineage.catalog.oci.client import Client
-from dbt_oci_lineage.catalog.oci.connection import Response
+from dbt_oci_lineage.catalog.oci.connection import Client, Response
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.sandbox import Sandbox
 from dbt_oci_lineage.catalog.oci.sandbox_harvest import SandboxHarvest

@@ -30,7 +30,7 @@ from dbt_oci_lineage.util.threads import Progress, start_thread
 
 if TYPE_CHECKING:  # the SDK is slow to import, and a run with nothing to send does without it
     from dbt_oci_lineage.catalog.oci.auth import Credentials
-    from dbt_oci_lineage.catalog.oci.client import Client
+    from dbt_oci_lineage.catalog.oci.connection import Client
 
 log = logging.getLogger(__name__)
 
@@ -324,6 +324,6 @@ def _in_background_if_possible(work: Callable[[], None]) -> bool:
 
 
 def _connect(to: Destination, connections: int, sandbox: "Credentials | None") -> "Client":
-    from dbt_oci_lineage.catalog.oci.client import Client
+    from dbt_oci_lineage.catalog.oci.connection import Client
 
     return Client(to, connections, sandbox)
