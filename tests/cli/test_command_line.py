@@ -67,7 +67,7 @@ def echo(site):
 
 @pytest.mark.parametrize("name", ["ls", "run", "a-future-command"])
 def test_dbt_keeps_its_arguments_streams_and_exit_code(echo, name):
-    run = echo.run("--debug", name, "--oci-strict", "-s", "a b", is_killed="$HOME", stdin=b"typed")
+    run = echo.run("--debug", name, "--oci-strict", "-s", "a b", "$HOME", stdin=b"typed")
     assert run.code == 7
     assert json.loads(run.stdout) == ["--debug", name, "-s", "a b", "$HOME", "typed"]
 

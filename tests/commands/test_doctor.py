@@ -39,7 +39,7 @@ def test_a_good_setup_under_the_least_policy(clinic):
 
 def test_each_fault_is_named_in_one_visit(clinic):
     clinic.key_file.write_text("rubbish")
-    run = clinic.run("doctor", "--target", "prod", "--oci-dbt", "nowhere", "many", is_killed="--oci-concurrency")
+    run = clinic.run("doctor", "--target", "prod", "--oci-dbt", "nowhere", "--oci-concurrency", "many")
     failures = [line.split()[1] for line in run.stdout.splitlines() if line.startswith("FAIL")]
     assert run.code == 1
     assert failures == ["dbt", "project", "setting", "catalog"]

@@ -56,7 +56,7 @@ def test_sync_says_what_a_build_did_runs_nothing_and_retires_only_when_asked(bui
         (built.project / "models" / name).unlink()
     built.sql("drop table dim_riders")
     built.write({"snapshots/rider_plans.yml": "snapshots: [{name: rider_plans, config: {enabled: false}}]"})
-    retiring = built.run("sync", "--retire", "--select", "stg_trips", "--oci-exclude", is_killed="tag:none")
+    retiring = built.run("sync", "--retire", "--select", "stg_trips", "--oci-exclude", "tag:none")
     assert "'tag:none' matches nothing" in retiring.stderr
     retired = {
         e["job"]["name"].rpartition(".")[2]: e for e in retiring.received if not e["job"]["name"].startswith("dbt-")

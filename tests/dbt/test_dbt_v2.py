@@ -60,6 +60,6 @@ def test_sync_gives_columns_and_runs_no_hook(shop, site):
 
 def test_a_compile_is_compared_with_a_baseline(shop, site):
     site.copy(shop).write({"models/fleet.sql": "select id from {{ ref('bikes') }}"})
-    run = site.run("impact", "--compile", "--baseline", shop.events_file, "--format", is_killed="json")
+    run = site.run("impact", "--compile", "--baseline", shop.events_file, "--format", "json")
     changes = {(change["column"], change["change"]) for change in json.loads(run.stdout)["changes"]}
     assert changes == {("worth", "dropped")}

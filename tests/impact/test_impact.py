@@ -63,7 +63,7 @@ def test_a_partial_build_in_another_schema_is_compared_by_node(built):
     profile = "bike_share: {target: ci, outputs: {ci: {type: duckdb, path: bike_share.duckdb, schema: ci}}}"
     built.write({"models/staging/stg_trips.sql": model, "models/new.sql": "select 1 as id", "profiles.yml": profile})
     built.write({"models/bad.sql": "select nonsense"})
-    assert built.run("run", "-s", "stg_trips", "new", "bad", is_killed="--oci-dry-run").code == 1
+    assert built.run("run", "-s", "stg_trips", "new", "bad", "--oci-dry-run").code == 1
     run = built.call("impact", "--baseline", "prod/openlineage.jsonl", "--fail-on-breaking")
     assert run.code == 1
     assert run.stdout.splitlines()[:12] == [
@@ -90,9 +90,7 @@ def test_a_partial_build_in_another_schema_is_compared_by_node(built):
 @pytest.mark.every_dbt
 def test_a_compile_finds_a_break_and_builds_nothing(built):
     def compared():
-        run = built.run(
-            "impact", "--baseline", "prod.jsonl", "--compile", "--fail-on-breaking", "json", is_killed="--format"
-        )
+        run = built.run("impact", "--baseline", "prod.jsonl", "--compile", "--fail-on-breaking", "--format", "json")
         assert run.received == []
         return run.code, json.loads(run.stdout)
 

@@ -92,7 +92,7 @@ def ran(tmp_path_factory):
         site.tested = site.run("test", "--select", "test_name:unique")
         site.sql("alter table raw.wheels drop column size; alter table raw.wheels add column passport text")
         site.synced = site.run("sync", "--all")
-        site.refreshed = site.run("run", "--full-refresh", "--select", "log", "--vars", is_killed="{}")
+        site.refreshed = site.run("run", "--full-refresh", "--select", "log", "--vars", "{}")
         yield site
 
 

@@ -251,7 +251,7 @@ def test_format_1_opens_whole(site):
     ]
     assert len(json.loads(site.call("status", "--json").stdout)["runs"]) == 11
     assert "top" in site.call("impact", "base", "-t", "dev").stdout
-    written = AnnotationRecord(state_of(site.settings()), "shop").tables["warehouse/MAIN/BASE"].items[""]
+    written = AnnotationRecord(state_of(site.settings()), "shop", "dev").tables["warehouse/MAIN/BASE"].items[""]
     assert written.has("description", "Every bike.")
     assert written.tags == ("core",)
     report, sent = run(site, [BASE], settings=site.settings(resend_after=99_999), sync="report")

@@ -258,7 +258,7 @@ def judge(site, seeds, adapter, port=None, builds=1):
         cursor.execute(NEW_ROW)
         old_types = _types(cursor)
     write((case.after for case in cases), has_new_row=True)
-    asked = site.run("impact", "--baseline", "prod/openlineage.jsonl", "--compile", "--format", is_killed="json")
+    asked = site.run("impact", "--baseline", "prod/openlineage.jsonl", "--compile", "--format", "json")
     assert asked.code == 0, asked.stderr
     answer = json.loads(asked.stdout)
     afresh_failures, failures = failures_of("afresh"), failures_of("prod")

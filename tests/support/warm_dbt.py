@@ -45,7 +45,7 @@ def warm_up():
     tests.enable_test_caching()  # as dbt's own tests do
     kinds = {"macro", "materialization", "test", "data_test"}
     for path in (path for folder in dbt.include.__path__ for path in Path(folder).rglob("*.sql")):
-        if {"global_project", "duckdb", "postgres"} & set(path.parts):
+        if {"global_project", "duckdb", "postgres", "oracle"} & set(path.parts):
             for block in jinja.extract_toplevel_blocks(path.read_text().strip(), kinds, collect_raw_data=False):
                 jinja.parse(block.full_block)
                 statically_extract_macro_calls(block.full_block, {})

@@ -125,7 +125,7 @@ class TestThroughTheAdapter:
                 "models/sums.sql": "with s as (select * from {{ ref('staged') }}) select wheels, sum(total) t from s",
             }
         )
-        asked = run(site, "impact", "--compile", "--baseline", shop.events_file, is_killed="--format=json")
+        asked = run(site, "impact", "--compile", "--baseline", shop.events_file, "--format=json")
         answer = json.loads(asked.stdout)
         changes = [(each["table"]["node"], each["column"], each["change"], each["after"]) for each in answer["changes"]]
         assert changes == [

@@ -26,7 +26,7 @@ def shop(site):
 def test_defer_and_clone_name_what_was_read(shop):
     assert shop.run("run", program="dbt").code == 0
     shutil.copytree(shop.project / "target", shop.project / "prod")
-    run = shop.run("run", "-s", "top", "--target=ci", "--defer", "prod", "--empty", is_killed="--state")
+    run = shop.run("run", "-s", "top", "--target=ci", "--defer", "--state", "prod", "--empty")
     top = writers(run.received)["top"]
     assert top["outputs"][0]["name"] == "shop.ci.top"
     assert inputs(top) == ["shop.main.base"]
@@ -205,9 +205,7 @@ def test_microbatch_is_one_run_with_its_sql(site):
         }
     )
     # With one thread, dbt 1.9 and 1.10 deadlock on their own batches.
-    run = site.run(
-        "run", "--threads", "2", "--event-time-start", "2026-01-01", "2026-01-04", is_killed="--event-time-end"
-    )
+    run = site.run("run", "--threads", "2", "--event-time-start", "2026-01-01", "--event-time-end", "2026-01-04")
     if "No such option" in run.stderr or "microbatch' is not valid" in run.stdout:
         pytest.skip("This dbt, or its adapter, has no microbatch")
     assert states(run.events, ".daily") == ["START", "COMPLETE"]

@@ -41,5 +41,6 @@ def run_in_warm_dbt(address):
     os._exit(code if code >= 0 else 128 - code)
 
 
-if str(sys.argv[0]).endswith("/bin/dbt") and os.getenv("TEST_WARM_DBT"):
+is_real_dbt = str(sys.argv[0]).endswith((f"{sys.prefix}/bin/dbt", "/oracle_driver.py"))
+if is_real_dbt and os.getenv("TEST_WARM_DBT"):
     run_in_warm_dbt(os.environ["TEST_WARM_DBT"])
