@@ -66,6 +66,14 @@ def no_secrets_from_other_tests(monkeypatch):
     monkeypatch.setattr(secrets, "_exempt", set())
 
 
+@pytest.fixture(autouse=True)
+def no_variables_from_other_tests():
+    """OpenLineage's client turns OPENLINEAGE_URL into variables of its own, and leaves them set."""
+    yield
+    for name in [name for name in os.environ if name.startswith("OPENLINEAGE__")]:
+        del os.environ[name]
+
+
 @pytest.fixture
 def site(tmp_path):
     with Site(tmp_path) as made:

@@ -55,7 +55,7 @@ def _configured_dbt(command: DbtCommand) -> Path | None:
     project = Project(command)
     folder = project.folder_if_found
     try:
-        text = configuration_text() + (read_text(path) if folder and (path := file_in(folder)) else "")
+        text = configuration_text() + "\n" + (read_text(path) if folder and (path := file_in(folder)) else "")
     except (UserError, OSError):
         text = ""  # dbt must still run, and the next command with lineage names the fault
     is_named = re.search(r"(\b|__)dbt\W*:", text, re.I)

@@ -72,6 +72,8 @@ def holds(column: str, value: str) -> bool:
         return False
     if wanted.family == "float":
         return wanted.sizes[0] >= (given.sizes[0] if given.family == "float" else _FLOAT_BITS["double"])
+    if given.family == "float":  # only a number with no limits has room for it
+        return wanted.sizes == (math.inf, math.inf)
     if family(column) == "time":
         return is_same(column, value) or not is_same(column, "date")
     return family(column) == "json" or widens(value, column)

@@ -72,6 +72,10 @@ def test_dbt_keeps_its_arguments_streams_and_exit_code(echo, name):
     assert json.loads(run.stdout) == ["--debug", name, "-s", "a b", "$HOME", "typed"]
 
 
+def test_the_configured_dbt_runs_beside_an_openlineage_variable(echo):
+    assert echo.run("ls", env={"OPENLINEAGE__TRANSPORT__TYPE": "console"}).code == 7
+
+
 def test_dbt_runs_even_if_looking_for_the_project_breaks(echo):
     assert echo.run("ls", "--oci-dbt=./echo", "--project-dir", "x" * 5000).code == 7
 

@@ -209,3 +209,8 @@ def test_a_table_that_keeps_its_type_hides_a_new_one_from_its_readers(gate):
     assert [(each.impact.table.label, each.is_breaking) for each in found.changes if each.kind == "retyped"] == [
         ("fleet", False)
     ]
+
+
+@pytest.mark.parametrize(("column", "holds"), [("numeric", True), ("numeric(38,9)", False), ("bigint", False)])
+def test_only_a_number_with_no_limits_holds_a_float(column, holds):
+    assert types.holds(column, "double precision") is holds

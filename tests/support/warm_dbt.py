@@ -1,12 +1,13 @@
 """Starts real dbt quickly, by forking a process that has already imported it and parsed its built-in macros.
 
-That is most of the time of a small run. `loopback/sitecustomize.py` hands each `dbt` command to this process,
-with its streams and environment. `Site.start` does not use it, since tests of signals need dbt in their process group.
+That is most of the time of a small run. `loopback/sitecustomize.py` hands `dbt` and our SQL workers to this
+process, with their streams and environment. `Site.start` does not use it, as tests of signals need one process group.
 """
 
 import atexit
 import contextlib
 import gc
+import importlib
 import json
 import os
 import runpy
@@ -15,6 +16,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 VARIABLE = "TEST_WARM_DBT"
@@ -42,6 +44,7 @@ def warm_up():
     from dbt_common import tests
     from dbt_common.clients import jinja
 
+    importlib.import_module("dbt_oci_lineage.lineage.sql.worker")
     tests.enable_test_caching()  # as dbt's own tests do
     kinds = {"macro", "materialization", "test", "data_test"}
     for path in (path for folder in dbt.include.__path__ for path in Path(folder).rglob("*.sql")):
@@ -62,6 +65,9 @@ def become_dbt(request, streams):
     sys.argv, sys.path[:] = request["argv"], request["path"]
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
+        if sys.argv[0] == "-m":
+            sys.modules["dbt_oci_lineage.lineage.sql.worker"].main(float(sys.argv[1]))
+            sys.exit()
         runpy.run_path(sys.argv[0], run_name="__main__")
     except SystemExit as ending:  # a normal exit would take a while to free every module
         atexit._run_exitfuncs()
@@ -83,10 +89,21 @@ def serve(listener):
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         _, streams, *_ = socket.recv_fds(client, 1, 3)
         request = json.loads(client.makefile().readline())
-        if not (dbt := os.fork()):
+        os.setsid()
+        if not (child := os.fork()):
+            client.close()
             return request, streams
-        client.sendall(b"%d" % os.waitstatus_to_exitcode(os.waitpid(dbt, 0)[1]))
+        for stream in streams:
+            os.close(stream)
+        threading.Thread(target=kill_with_client, args=(client, child), daemon=True).start()
+        with contextlib.suppress(OSError):  # the client was killed
+            client.sendall(b"%d" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
         os._exit(0)
+
+
+def kill_with_client(client, child):
+    client.recv(1)
+    os.kill(child, signal.SIGKILL)
 
 
 if __name__ == "__main__":

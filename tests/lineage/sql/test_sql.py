@@ -11,6 +11,7 @@ from pathlib import Path
 import duckdb
 import pytest
 from msgspec.structs import replace
+from support import warm_dbt
 
 from dbt_oci_lineage.lineage.cache import Cache
 from dbt_oci_lineage.lineage.sql.analysis import DIRECT, Analysis, AnalysisRequest, TableName
@@ -200,3 +201,11 @@ def test_a_crashed_worker_is_not_called_slow(pool):
         pool.analyse([request("select b from t")])[0].error == "The process that was analysing it ended with signal 9."
     )
     assert pool.analyse([request("select c from t")])[0].names == ("c",)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def workers_start_afresh():
+    """These tests are about the worker's own limits."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv(warm_dbt.VARIABLE, raising=False)
+        yield

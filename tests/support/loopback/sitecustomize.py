@@ -41,6 +41,7 @@ def run_in_warm_dbt(address):
     os._exit(code if code >= 0 else 128 - code)
 
 
-is_real_dbt = str(sys.argv[0]).endswith((f"{sys.prefix}/bin/dbt", "/oracle_driver.py"))
-if is_real_dbt and os.getenv("TEST_WARM_DBT"):
+is_worker = "dbt_oci_lineage.lineage.sql.worker" in sys.orig_argv
+is_known_script = str(sys.argv[0]).endswith((f"{sys.prefix}/bin/dbt", "/oracle-dbt"))
+if (is_worker or is_known_script) and os.getenv("TEST_WARM_DBT"):
     run_in_warm_dbt(os.environ["TEST_WARM_DBT"])
