@@ -183,7 +183,7 @@ def test_format_2_opens_whole(site):
     assert sent == ["dbt-run-shop", "dbt-sync-shop", "kept", "waiting"]  # `kept` has facets that it lacked then
     assert "db.main.shop.deleted" in report.stale_jobs
     assert [each["accepted"] for each in json.loads(site.call("status", "--json").stdout)["runs"]] == [2, 2, 3]
-    assert runs.run(site, [node("kept")], settings=site.settings(send="changes", resend_after=99_999))[1] == []
+    assert runs.run(site, [node("kept")], settings=site.settings(send="changes", resend_after=99_999)).sent_jobs == []
 
 
 def test_the_ledger_is_bounded(tmp_path, monkeypatch):

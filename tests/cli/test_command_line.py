@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 import time
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from support.events import content
 
 from dbt_oci_lineage import __version__
+from dbt_oci_lineage.cli.entry import OWN_COMMANDS
 from dbt_oci_lineage.dbt.command import LINEAGE_COMMANDS, parse
 
 words = st.text(min_size=1).filter(lambda word: not word.startswith("-"))
@@ -106,6 +108,14 @@ def test_a_missing_dbt_gets_one_line(site):
     assert (
         run.stderr == "dbt-oci: no-such-dbt is not an executable. Fix `dbt` in dbt_oci.yml, DBT_OCI_DBT or --oci-dbt.\n"
     )
+
+
+def test_help_groups_every_command_by_its_purpose(site):
+    groups = site.call("--help").stdout.partition("Show this message and exit.\n\n")[2].split("\n\n")
+    listed = {group.split(":")[0]: re.findall(r"^  (\S+)", group, re.M) for group in groups}
+    assert list(listed) == ["Run dbt, and deliver its lineage", "Ask", "Publish", "Set up"]
+    assert listed["Ask"] == ["health", "changes", "impact", "graph"]
+    assert sorted(listed["Ask"] + listed["Publish"] + listed["Set up"]) == sorted(OWN_COMMANDS)
 
 
 def test_help_and_version(echo):

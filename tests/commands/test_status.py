@@ -76,9 +76,9 @@ def test_a_failed_import_is_sent_again_and_a_success_clears_it(site, failing, jo
     assert len(failures(site)) == 1
     assert site.catalog.calls == []
     failing.clear()
-    assert run(site, [BASE, OTHER])[1] == resent
+    assert run(site, [BASE, OTHER]).sent_jobs == resent
     assert failures(site) == []
-    assert run(site, [BASE, OTHER])[1] == []
+    assert run(site, [BASE, OTHER]).sent_jobs == []
 
 
 def test_the_same_event_gets_a_new_retry_token_after_its_import_failed(site, failing):

@@ -113,5 +113,5 @@ def test_retiring_spares_another_warehouse_under_the_same_target(site):
         return [fleet, node("unique", fleet, kind="test", tested_node=fleet.unique_id)]
 
     run(site, project_in("us"), connection={"path": "us.duckdb"})
-    assert run(site, project_in("db"), sync="retire")[0].stale_jobs == ()
-    assert len(run(site, [node("other")], connection={"path": "us.duckdb"}, sync="report")[0].stale_jobs) == 2
+    assert run(site, project_in("db"), sync="retire").report.stale_jobs == ()
+    assert len(run(site, [node("other")], connection={"path": "us.duckdb"}, sync="report").report.stale_jobs) == 2

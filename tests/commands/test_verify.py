@@ -1,4 +1,5 @@
 import json
+from typing import NamedTuple
 
 import pytest
 import yaml
@@ -52,9 +53,14 @@ def table(name):
     return DatasetName(NAMESPACE, f"svc_high.{name}")
 
 
+class Verified(NamedTuple):
+    resources: Resources
+    tables: list
+
+
 def verified(site, inputs=("RAW.A",)):
     resources = Resources.open(Destination.of(site.settings()), site.settings())
-    return resources, verify(resources, {table("DW.T"): list(map(table, inputs))}, 2)
+    return Verified(resources, verify(resources, {table("DW.T"): list(map(table, inputs))}, 2))
 
 
 @pytest.mark.parametrize(
@@ -79,11 +85,11 @@ def verified(site, inputs=("RAW.A",)):
 )
 def test_verdicts(site, assets, inputs, verdict):
     harvest(site, assets)
-    assert [each.verdict for each in verified(site, inputs)[1]] == [verdict]
+    assert [each.verdict for each in verified(site, inputs).tables] == [verdict]
 
 
 def test_without_rights_nothing_is_called_not_harvested(site):
-    (found,) = verified(site)[1]
+    (found,) = verified(site).tables
     assert found.verdict == "unknown"
     assert "to read data-catalog-data-assets in tenancy" in found.reason
 

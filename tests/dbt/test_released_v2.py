@@ -1,14 +1,21 @@
 """dbt 2.0's releases have no wheel, so these stand-ins are written from their source code."""
 
 import json
+import signal
 
 import pytest
+from support.site import wait_until
 
 from dbt_oci_lineage.dbt.runner.executable import installed_version, is_v2
 
 LAUNCHER = "#!/usr/bin/python\nfrom dbt.cli.main import cli\ncli()\n"
 V1_MAIN, V2_MAIN = "import click\n", "from dbt._core import run_cli\n"
 FRESHNESS = "#!/bin/sh\ncp checked.json target/freshness.json\nexit 1\n"
+SLOW_COMPILE = """#!/bin/sh
+case "$*" in *--help*) echo --write-catalog; exit;; esac
+touch started
+exec sleep 60
+"""
 
 
 @pytest.mark.parametrize(
@@ -52,3 +59,14 @@ def test_freshness_gives_verdicts_on_sources_and_models(built):
     assert closing[f"{source.split('.', 2)[2]}.freshness"] == "COMPLETE"
     health = json.loads(built.call("health", "--json").stdout)
     assert {each["node"]: each["state"] for each in health["tables"]}[model] == "late"
+
+
+@pytest.mark.parametrize("command", [["sync"], ["impact", "--baseline", "old.jsonl", "--compile"]], ids=lambda c: c[0])
+def test_sigterm_during_a_compile_exits_143(site, command):
+    site.add_project({"dbt2": SLOW_COMPILE, "old.jsonl": ""})
+    process = site.start(*command, "--oci-dbt", site.project / "dbt2")
+    wait_until(lambda: (site.project / "started").exists() or process.poll() is not None)
+    process.send_signal(signal.SIGTERM)
+    run = site.finish(process)
+    assert run.code == 143, run.stderr
+    assert run.received == []

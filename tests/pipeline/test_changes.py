@@ -26,7 +26,7 @@ def send(site):
     site.env["DBT_OCI_SEND"] = "changes"
 
     def sent(nodes=NODES, results=RESULTS, columns=None, *, is_killed=False, **changes):
-        return run(site, nodes, results, columns, settings=site.settings(**changes), is_killed=is_killed)[1]
+        return run(site, nodes, results, columns, settings=site.settings(**changes), is_killed=is_killed).sent_jobs
 
     assert sent() == ["base", "base.test", WHOLE, "other"]
     return sent
@@ -102,7 +102,7 @@ def test_the_summary_counts_earlier_runs_apart_and_says_what_event_types_withhel
     site.catalog.script = lambda *_: Answer.error(404, "NotFound")
     run(site, NODES, RESULTS[:1])
     site.catalog.script = lambda *_: None
-    summary.show(run(site, NODES, [result(OTHER), result(TEST, "fail", Outcome.FAIL)], {"other": []})[0])
+    summary.show(run(site, NODES, [result(OTHER), result(TEST, "fail", Outcome.FAIL)], {"other": []}).report)
     said = capsys.readouterr().err
     assert "accepted 2 events, and 2 from earlier runs," in said
     assert "Did not send 1 failed test. To send failures too, add FAIL" in said
@@ -163,8 +163,8 @@ def test_a_full_refresh_overwrites_and_is_no_change(site):
     assert [level["name"] for level in facets["hierarchy"]["hierarchy"]] == ["db", "main", "log"]
     assert facets["schema"]["fields"][0]["ordinal_position"] == 1
     assert event["job"]["facets"]["documentation"]["description"] == "Each ride."
-    assert run(site, [log])[1] == []
-    assert run(site, [log], sync="report")[1] == []
+    assert run(site, [log]).sent_jobs == []
+    assert run(site, [log], sync="report").sent_jobs == []
     run(site, [log], settings=site.settings(send="all"))
     assert "lifecycleStateChange" not in writers(site.received)["log"]["outputs"][0]["facets"]
 
@@ -175,4 +175,4 @@ def test_a_retired_job_has_a_start_and_is_retired_once(site):
     before = len(site.received)
     run(site, [OTHER], sync="retire")
     assert states(site.received[before:], "deleted") == ["START", "COMPLETE"]
-    assert run(site, [OTHER], sync="retire")[1] == []
+    assert run(site, [OTHER], sync="retire").sent_jobs == []

@@ -32,7 +32,7 @@ def test_every_run_of_a_hook_is_sent_and_no_omitted_facet(omitting):
     run(omitting, NODES, RESULTS)
     assert set(writers(omitting.received)) == {"base", "top", "a", "b"}
     assert [name for name in (*OMITTED, "dbt_oci_facts") if f'"{name}"' in json.dumps(omitting.received)] == []
-    assert run(omitting, NODES, RESULTS)[1] == []
+    assert run(omitting, NODES, RESULTS).sent_jobs == []
 
 
 def test_a_deleted_model_is_still_retired(omitting):

@@ -72,7 +72,7 @@ def test_a_package_and_an_ephemeral_model_and_a_pattern_that_matches_nothing(sit
     report, _ = run(site, [INLINE, reader], settings=site.settings(exclude="tag:private,tag:typo"))
     assert "sql" not in writers(site.received)["reader"]["job"]["facets"]
     assert report.unmatched_patterns == ("tag:typo",)
-    assert run(site, [OTHER], settings=site.settings(exclude="package:shop"))[1] == ["dbt-run-shop"]
+    assert run(site, [OTHER], settings=site.settings(exclude="package:shop")).sent_jobs == ["dbt-run-shop"]
 
 
 @pytest.mark.parametrize(
@@ -101,14 +101,14 @@ def excluding(site, patterns, nodes, results=None, **options):
 
 
 def test_a_pattern_that_matches_nothing_is_named_in_every_run(site, capsys):
-    summary.show(excluding(site, "tag:privat", NODES)[0])
+    summary.show(excluding(site, "tag:privat", NODES).report)
     assert "The exclude pattern 'tag:privat' matches nothing." in capsys.readouterr().err
 
 
 def test_a_tags_value(site):
     classes = {"a": "Secret", "b": "public", "c": ["internal", "secret"]}
     nodes = [node(name, meta={"class": value}) for name, value in classes.items()]
-    assert excluding(site, "tag:class=secret", nodes)[1] == ["b", "dbt-run-shop"]
+    assert excluding(site, "tag:class=secret", nodes).sent_jobs == ["b", "dbt-run-shop"]
 
 
 def test_a_plus_follows_refs_ephemeral_models_and_sql_that_names_the_table(site):
@@ -116,10 +116,10 @@ def test_a_plus_follows_refs_ephemeral_models_and_sql_that_names_the_table(site)
     by_name = node("by_name", code="select id from db.main.write_offs")
     below = node("below", by_name, code="select id from db.main.by_name")
     nodes = [FEED, below, by_name, SECRET, between, node("by_ref", between), OTHER]
-    assert excluding(site, "tag:private+", nodes)[1] == ["dbt-run-shop", "my_write_offs"]
-    assert excluding(site, "tag:private+", nodes, [result(below)])[1] == []
+    assert excluding(site, "tag:private+", nodes).sent_jobs == ["dbt-run-shop", "my_write_offs"]
+    assert excluding(site, "tag:private+", nodes, [result(below)]).sent_jobs == []
     nodes[2] = replace(by_name, code="select 1 as id")
-    assert excluding(site, "tag:private+", nodes)[1] == ["below", "by_name", "dbt-run-shop"]
+    assert excluding(site, "tag:private+", nodes).sent_jobs == ["below", "by_name", "dbt-run-shop"]
 
 
 def test_publish_knows_an_ephemeral_models_tags(site):
@@ -132,21 +132,24 @@ def test_publish_knows_an_ephemeral_models_tags(site):
 
 def test_the_extended_job_name_and_its_childrens_parent_do_not_name_it(site, monkeypatch):
     monkeypatch.setenv("OPENLINEAGE_DBT_JOB_NAME", "dbt-run-shop-main_write_offs_")
-    assert excluding(site, "tag:private", [FEED, SECRET, OTHER])[1] == ["dbt-run-shop-excluded_", "my_write_offs"]
+    assert excluding(site, "tag:private", [FEED, SECRET, OTHER]).sent_jobs == [
+        "dbt-run-shop-excluded_",
+        "my_write_offs",
+    ]
     assert writers(site.received)["my_write_offs"]["run"]["facets"]["parent"]["job"]["name"] == "dbt-run-shop-excluded_"
 
 
 def test_a_table_that_is_excluded_late_is_named_in_each_run_and_withdrawn_once(site):
     run(site, NODES, list(map(result, NODES[1:])), COLUMNS)
     for _ in range(2):
-        assert excluding(site, "tag:private", NODES, [result(OTHER)])[0].still_published == ("db.main.write_offs",)
+        assert excluding(site, "tag:private", NODES, [result(OTHER)]).report.still_published == ("db.main.write_offs",)
     before, models = len(site.received), [result(each) for each in (SECRET, LOSSES, OTHER)]
     report, _ = excluding(site, "tag:private", NODES, models, sync="retire")
     assert report.still_published == ()
     assert {"db.main.shop.write_offs", "db.main.shop.losses.test", "test.shop.both"} < set(report.withdrawn_jobs)
     assert {event["job"]["name"] for event in site.received[before:]} > set(report.withdrawn_jobs)
     assert {name for event in site.received[before:] for name in inputs(event)} == {"db.main.feed"}
-    assert excluding(site, "tag:private", NODES, models, sync="retire")[1] == []
+    assert excluding(site, "tag:private", NODES, models, sync="retire").sent_jobs == []
 
 
 def test_what_waits_in_the_outbox_obeys_a_later_exclude(site):

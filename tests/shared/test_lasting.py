@@ -10,6 +10,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
+from typing import NamedTuple
 
 import pytest
 from support.bucket import error
@@ -44,10 +45,16 @@ def publish(site, *events):
     return site.forget().call("publish", "-", stdin=json.dumps(events).encode())
 
 
+class Downstream(NamedTuple):
+    tables: set
+    stderr: str
+
+
 def ask(site, name="raw", *options):
     done = site.forget().call("impact", name, "--format=json", *options)
     assert done.code == 0, done.stderr
-    return {table["name"].rpartition(".")[2] for table in json.loads(done.stdout)["downstream"]}, done.stderr
+    tables = {table["name"].rpartition(".")[2] for table in json.loads(done.stdout)["downstream"]}
+    return Downstream(tables, done.stderr)
 
 
 def summaries(bucket):
@@ -117,7 +124,7 @@ def test_exclude_fails_closed_until_every_project_is_synced(site, bucket, fault)
     assert "incomplete" in publish(site, flow("daily", "clean")).stderr
     assert "clean" not in json.dumps(site.received)
     run_theirs(sync="report")
-    assert not any("incomplete" in each for each in run(site, [BASE], sync="report")[0].warnings)
+    assert not any("incomplete" in each for each in run(site, [BASE], sync="report").report.warnings)
     assert run_theirs() == (["db.main.public"], "")
 
 
@@ -162,15 +169,15 @@ def test_a_reader_whose_objects_are_pruned_as_it_reads_sees_no_loss(site, bucket
 def test_a_forgotten_project_leaves_every_answer_and_nothing_is_sent(site, bucket):
     run(site, [BASE, TOP], project_name="old")
     run(site, [BASE, node("new", BASE)])
-    assert ask(site, "base")[0] == {"top", "new"}
+    assert ask(site, "base").tables == {"top", "new"}
     typo = site.call("shared-state", "forget", "odl")
     assert typo.code == 2
     assert "It has: old, shop." in typo.stderr
     done = site.call("shared-state", "forget", "old")
     assert (done.code, done.received) == (0, [])
-    assert ask(site, "base")[0] == {"new"}
+    assert ask(site, "base").tables == {"new"}
     until_a_new_summary(site, bucket)
-    assert ask(site, "base")[0] == {"new"}
+    assert ask(site, "base").tables == {"new"}
 
 
 def test_a_request_that_hangs_is_made_again(site, bucket):
@@ -263,13 +270,13 @@ def test_a_large_facet_that_no_question_reads_is_sent_and_not_kept(site, bucket,
 def test_an_event_from_either_end_of_the_calendar_stops_no_other(site, bucket, time):
     odd, usual = flow("load", "report", eventTime=time), flow("load", "clean", second=5)
     assert publish(site, odd).received + publish(site, usual).received == [odd, usual]
-    assert "clean" in ask(site)[0]
+    assert "clean" in ask(site).tables
 
 
 def test_jobs_of_one_name_in_two_namespaces_are_two(site, bucket):
     events = [flow("load", place, second=n) for n, place in enumerate(("europe", "asia"))]
     publish(site, *(each | {"job": {"namespace": each["outputs"][0]["name"], "name": "load"}} for each in events))
-    assert ask(site)[0] == {"europe", "asia"}
+    assert ask(site).tables == {"europe", "asia"}
 
 
 @pytest.mark.parametrize("is_shared", [True, False])

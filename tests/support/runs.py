@@ -2,18 +2,25 @@
 
 import uuid
 from datetime import datetime, timezone
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from dbt_oci_lineage.dbt.model import Ending, Outcome, WarehouseColumn, WarehouseColumns
 from dbt_oci_lineage.dbt.sources.parts import NodeResults, RunContext, Source
 from dbt_oci_lineage.pipeline.publish import SyncPublication, publish
+from dbt_oci_lineage.pipeline.report import RunReport
 from dbt_oci_lineage.util.threads import carry_on
 from support.nodes import invocation, manifest, result
 
 
+class Published(NamedTuple):
+    report: RunReport
+    sent_jobs: list  # the names of those that the catalog got
+
+
 def run(site, nodes, results=None, columns=None, settings=None, sync=None, error=None, *, is_killed=False, **about):
-    """Results while dbt runs, then the warehouse's columns. Gives the report, and the jobs that the catalog got.
+    """Publish results as if dbt were running, and then the warehouse's columns.
 
     `sync` makes it a sync, which with "retire" retires stale jobs.
     """
@@ -37,4 +44,5 @@ def run(site, nodes, results=None, columns=None, settings=None, sync=None, error
     ]
     source = Source(settings, [context, NodeResults(tuple(results)), *([] if is_killed else rest)])
     report = SyncPublication(source, carry_on, retires=sync == "retire").run() if sync else publish(source)
-    return report, sorted(event["job"]["name"].removeprefix("db.main.shop.") for event in site.received[before:])
+    jobs = [event["job"]["name"].removeprefix("db.main.shop.") for event in site.received[before:]]
+    return Published(report, sorted(jobs))

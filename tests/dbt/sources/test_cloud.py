@@ -3,13 +3,14 @@
 import json
 import re
 from datetime import date, datetime, timedelta, timezone
+from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 from support.events import assert_valid, of_job, schema, writers
 from support.servers import serving
 
-from dbt_oci_lineage import send_events
+from dbt_oci_lineage import Report, send_events
 
 STEPS = ["Clone git repository", "Invoke dbt with `dbt deps`", "Build", "dbt compile --write-catalog"]
 ENVIRONMENT, CONNECTION = "/api/v3/projects/2/environments/5/", "/api/v3/connections/6/"
@@ -74,9 +75,14 @@ def cloud(site, example):
         yield made
 
 
+class Sent(NamedTuple):
+    report: Report
+    days: list  # of the runs that the catalog got
+
+
 @pytest.fixture
 def send(site, cloud, monkeypatch):
-    """In this process, which is quicker. It gives the report, and the days of the runs that the catalog got."""
+    """Send in this process, which is quicker."""
     for name, value in site.env.items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(site.project)
@@ -84,7 +90,8 @@ def send(site, cloud, monkeypatch):
     def send(**options):
         before = len(site.received)
         report = send_events(site.project, **options)
-        return report, sorted(int(event["eventTime"][8:10]) for event in of_job(site.received[before:], "Nightly"))
+        days = [int(event["eventTime"][8:10]) for event in of_job(site.received[before:], "Nightly")]
+        return Sent(report, sorted(days))
 
     return send
 
@@ -120,10 +127,10 @@ def test_since_leaves_earlier_runs_out_of_later_calls_too(site, cloud, send):
     cloud.statuses, cloud.with_steps = dict.fromkeys(range(1, 6), 10), ()
     assert len(site.call("send-events", "--cloud-job", "3", "--since", "2026-01-04T02:05:00Z").received) == 2
     cloud.statuses[6] = 10
-    assert send(cloud_job=3)[1] == [6]
-    assert send(cloud_job=3, since=date(2026, 1, 3))[1] == [3]
-    assert "is not a time" in send(cloud_job=3, since="Monday")[0].problems[0]
-    assert "Give --cloud-job too" in send(cloud_run=1, since="2026-01-01")[0].problems[0]
+    assert send(cloud_job=3).days == [6]
+    assert send(cloud_job=3, since=date(2026, 1, 3)).days == [3]
+    assert "is not a time" in send(cloud_job=3, since="Monday").report.problems[0]
+    assert "Give --cloud-job too" in send(cloud_run=1, since="2026-01-01").report.problems[0]
 
 
 def test_a_bad_run_is_reported_and_tried_again_until_a_later_one_is_sent(cloud, send):
@@ -154,7 +161,7 @@ def test_an_outage_or_a_refusal_passes_nothing_over(cloud, send, path, status):
     assert sent == [1]
     assert not report.is_whole
     cloud.replies = sound
-    assert send(cloud_job=3)[1] == [2, 3]
+    assert send(cloud_job=3).days == [2, 3]
 
 
 def test_jinja_is_rendered_from_the_jobs_variables_and_columns_come_from_any_step(site, cloud, send):
@@ -225,10 +232,10 @@ def test_from_python_the_account_and_host_may_be_keywords(site, cloud, send, mon
 
 def test_with_shared_state_a_new_machine_knows_which_runs_were_sent(site, cloud, send):
     cloud.statuses, cloud.with_steps = {1: 10}, ()
-    assert send(cloud_job=3, shared_state=site.root / "shared")[1] == [1]
+    assert send(cloud_job=3, shared_state=site.root / "shared").days == [1]
     cloud.statuses[2] = 10
     site.forget()
-    assert send(cloud_job=3, shared_state=site.root / "shared")[0].accepted == 1
+    assert send(cloud_job=3, shared_state=site.root / "shared").report.accepted == 1
 
 
 def test_an_environment_may_have_its_connection_from_a_profile(cloud, send):
