@@ -9,7 +9,7 @@ from pathlib import Path
 import wide_project
 from overhead import Bench
 
-from dbt_oci_lineage.catalog.oci.sandbox_harvest import Answer, SandboxHarvest
+from dbt_oci_lineage.catalog.oci.sandbox import Answer, SandboxHarvest
 from dbt_oci_lineage.events.facets import Json
 
 MODELS, LATENCY, CONCURRENCY = 500, 0.1, 16

@@ -12,8 +12,7 @@ from openlineage.client.serde import Serde
 from openlineage.client.transport import Config, Transport
 
 from dbt_oci_lineage.events import secrets
-from dbt_oci_lineage.events.event import RunEvent, parse_event
-from dbt_oci_lineage.events.runs import with_all_of
+from dbt_oci_lineage.events.event import RunEvent, parse_event, with_all_of
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.settings.layers import resolve
 from dbt_oci_lineage.util.text import count

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.annotate.editor import Editor, Plan
+from dbt_oci_lineage.annotate.edits import Editor, Plan
 from dbt_oci_lineage.annotate.matching import Matches
 from dbt_oci_lineage.annotate.record import AnnotationRecord, Written, WrittenTable
 from dbt_oci_lineage.annotate.wanted import Wanted

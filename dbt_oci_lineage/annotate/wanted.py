@@ -12,8 +12,7 @@ from dbt_oci_lineage.catalog.oci.metadata import CODE, DESCRIPTION, HEALTH, LAST
 from dbt_oci_lineage.events.project import package
 from dbt_oci_lineage.graph.model import Column, Graph, Table, is_built
 from dbt_oci_lineage.graph.states import state_of
-from dbt_oci_lineage.impact.ephemeral_tags import with_ephemeral_tags
-from dbt_oci_lineage.impact.tags import Held, How, followed, lost_columns, tagged_in, unknown_tag
+from dbt_oci_lineage.impact.tags import Held, How, followed, lost_columns, tagged_in, unknown_tag, with_ephemeral_tags
 from dbt_oci_lineage.privacy.filter import Filter
 
 CUT_MARK = " [cut: dbt has the rest]"

@@ -1,11 +1,8 @@
 """`dbt-oci changes`."""
 
-from __future__ import annotations
-
 import re
 from datetime import datetime, timedelta, timezone
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 import click
 
@@ -14,15 +11,18 @@ from dbt_oci_lineage.cli.graph import AS_OF, events_in, read_graph
 from dbt_oci_lineage.cli.impact import FORMAT, show
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
+from dbt_oci_lineage.events.event import parse_time
+from dbt_oci_lineage.events.facets import Json
+from dbt_oci_lineage.gate.history import PastChange, Timeline, timeline
+from dbt_oci_lineage.gate.output import described
+from dbt_oci_lineage.graph.model import Graph
+from dbt_oci_lineage.impact.layout import Page, Section
+from dbt_oci_lineage.impact.output import table_json
+from dbt_oci_lineage.impact.subject import subject
 from dbt_oci_lineage.settings.keys import how_to_set
+from dbt_oci_lineage.shared.store import SharedStore
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import count
-
-if TYPE_CHECKING:
-    from dbt_oci_lineage.events.facets import Json
-    from dbt_oci_lineage.gate.history import PastChange, Timeline
-    from dbt_oci_lineage.graph.model import Graph
-    from dbt_oci_lineage.impact.layout import Page
 
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -38,8 +38,6 @@ def changes(project: Project, name: str | None, since: str, as_of: datetime | No
 
     It reads the target's shared state. With NAME, it covers only that table and what is upstream of it.
     """
-    from dbt_oci_lineage.gate.history import timeline
-    from dbt_oci_lineage.shared.store import SharedStore
 
     start, settings = _start(since, as_of or datetime.now(timezone.utc)), project.settings.checked()
     if not settings.shares_state:
@@ -54,7 +52,6 @@ def changes(project: Project, name: str | None, since: str, as_of: datetime | No
 
 
 def _start(since: str, end: datetime) -> datetime:
-    from dbt_oci_lineage.events.event import parse_time
 
     age = re.fullmatch(r"(\d{1,4}) ?([mhdw])", since.strip().lower())
     try:
@@ -67,7 +64,6 @@ def _start(since: str, end: datetime) -> datetime:
 
 
 def _upstream_of(name: str, graph: Graph, all_changes: list[PastChange]) -> list[PastChange]:
-    from dbt_oci_lineage.impact.subject import subject
 
     own = [change for change in all_changes if change.what.table.is_called(name)]
     if own and not graph.has_table_called(name):  # it has been removed
@@ -82,8 +78,6 @@ def _upstream_of(name: str, graph: Graph, all_changes: list[PastChange]) -> list
 
 
 def _page(history: Timeline, start: datetime) -> Page:
-    from dbt_oci_lineage.gate.output import described
-    from dbt_oci_lineage.impact.layout import Page, Section
 
     sections = []
     for (time, project, commit), of_run in groupby(history.changes, key=lambda change: change[:3]):
@@ -96,7 +90,6 @@ def _page(history: Timeline, start: datetime) -> Page:
 
 
 def _as_json(history: Timeline) -> Json:
-    from dbt_oci_lineage.impact.output import table_json
 
     listed = [
         {"time": time.isoformat(), "project": project, "commit": commit, "table": table_json(what.table)}

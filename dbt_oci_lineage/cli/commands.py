@@ -1,47 +1,72 @@
-"""Our own commands. Each imports what it needs when it runs, so that help and completion are quick."""
+"""The list of commands, and the two that the Python API shares.
+
+Every other command is the function of its name in the file of its name. That is imported only when it is used, so that
+help and completion are quick.
+"""
 
 import dataclasses
+import importlib
 import io
 import os
 import sys
-from pathlib import Path
 
 import click
+from click.shell_completion import CompletionItem
 
 from dbt_oci_lineage import __version__
 from dbt_oci_lineage.cli import messages, summary
-from dbt_oci_lineage.cli.annotate import annotate
-from dbt_oci_lineage.cli.changes import changes
-from dbt_oci_lineage.cli.graph import graph
-from dbt_oci_lineage.cli.health import health
-from dbt_oci_lineage.cli.impact import impact
 from dbt_oci_lineage.cli.options import ARGUMENTS, SettingsCommand, in_project
-from dbt_oci_lineage.cli.outbox import outbox
-from dbt_oci_lineage.cli.setup import setup
-from dbt_oci_lineage.cli.shared_state import shared_state
-from dbt_oci_lineage.cli.status import status
 from dbt_oci_lineage.dbt.command import CLOUD_HOST, WRAPPED_COMMANDS
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
 from dbt_oci_lineage.events import secrets
-from dbt_oci_lineage.util.errors import BAD_INPUT, CHECK_FAILED, INCOMPLETE, UserError
+from dbt_oci_lineage.util.errors import INCOMPLETE, UserError
 
+_DBT_COMMANDS = {name.split()[0]: f"Run `dbt {name}`, then deliver its lineage." for name in WRAPPED_COMMANDS}
 _SECTIONS = {
-    "Run dbt, and deliver its lineage": [name.split()[0] for name in WRAPPED_COMMANDS],
-    "Ask": ["health", "changes", "impact", "graph"],
-    "Publish": ["sync", "annotate", "send-events", "publish", "status", "outbox"],
-    "Set up": ["setup", "doctor", "shared-state"],
+    "Run dbt, and deliver its lineage": _DBT_COMMANDS,
+    "Ask": {
+        "health": "Show what failed, what is stale, and what to run again.",
+        "changes": "Show what changed in production's tables and sources, and when.",
+        "impact": "Show what a change breaks, or where data comes from.",
+        "graph": "Write the lineage as a page, a chart or a spreadsheet.",
+    },
+    "Publish": {
+        "sync": "Publish the project as it stands, building nothing.",
+        "annotate": "Write descriptions, tags and health into the catalog.",
+        "send-events": "Send the lineage of a finished run.",
+        "publish": "Send any producer's OpenLineage events to the catalog.",
+        "status": "Show whether the lineage arrived.",
+        "outbox": "List, send or delete undelivered events.",
+    },
+    "Set up": {
+        "setup": "Find the catalog and its data asset, and write dbt_oci.yml.",
+        "doctor": "Check the set-up, and name each fix.",
+        "shared-state": "Delete old history, or a project, from shared state.",
+    },
 }
+_SUMMARIES = {name: text for section in _SECTIONS.values() for name, text in section.items()}
 
 
-class _GroupWithSections(click.Group):
+class _Commands(click.Group):
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name in self.commands or name not in _SUMMARIES:
+            return self.commands.get(name)
+        module = name.replace("-", "_")
+        command: click.Command = getattr(importlib.import_module(f"dbt_oci_lineage.cli.{module}"), module)
+        return command
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        names = [CompletionItem(name, help=text) for name, text in _SUMMARIES.items() if name.startswith(incomplete)]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, names in _SECTIONS.items():
+        for title, section in _SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(name, self.commands[name].get_short_help_str(90)) for name in names])
+                formatter.write_dl(list(section.items()))
 
 
-@click.group(cls=_GroupWithSections, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, message="dbt-oci %(version)s")
 def dbt_oci() -> None:
     """Run dbt, and deliver its lineage to OCI Data Catalog.
@@ -56,10 +81,8 @@ def dbt_oci() -> None:
 
 
 # Listed for help and completion. The script hands these to dbt before click sees them.
-for _name in WRAPPED_COMMANDS:
-    dbt_oci.add_command(SettingsCommand(_name.split()[0], help=f"Run `dbt {_name}`, then deliver its lineage."))
-for _command in (annotate, changes, outbox, graph, health, impact, setup, shared_state, status):
-    dbt_oci.add_command(_command)
+for _name, _summary in _DBT_COMMANDS.items():
+    dbt_oci.add_command(SettingsCommand(_name, help=_summary))
 
 
 @dbt_oci.command(cls=SettingsCommand)
@@ -116,45 +139,3 @@ def sync(options: tuple[str, ...], *, sends_all: bool, retire: bool) -> None:
     if signals.received:
         os._exit(128 + signals.received[0])
     os._exit(0 if report.is_success else INCOMPLETE)
-
-
-@dbt_oci.command(cls=SettingsCommand)
-@click.argument("files", nargs=-1, required=True, type=click.Path(allow_dash=True, path_type=Path))
-@in_project
-def publish(project: Project, files: tuple[Path, ...]) -> None:
-    """Send any producer's OpenLineage events to the catalog.
-
-    FILES hold JSON, a JSON array or JSON Lines. A folder stands for its files, and - for standard input.
-    """
-    from dbt_oci_lineage.commands.publish import publish_files
-
-    settings = project.settings.checked()
-    if not (settings.catalog_id or settings.sandbox or settings.dry_run):
-        raise UserError(f"There is nowhere to publish to. {summary.how_to_publish(settings)}")
-    with messages.progress_bar() as progress:
-        published = publish_files(files, project, progress)
-    summary.show_problems(published.problems)
-    if published.read or published.without_a_run:
-        summary.say(summary.of_files(published))
-    if not (published.read or published.problems):
-        raise UserError(f"There are no run events in {', '.join(map(str, files))}.")
-    if not published.report.is_delivered:
-        sys.exit(INCOMPLETE)
-    sys.exit(BAD_INPUT if published.problems else 0)
-
-
-@dbt_oci.command(cls=SettingsCommand)
-@click.option("--probe", is_flag=True, help="Also send one test event, and follow its import job.")
-@in_project
-def doctor(project: Project, *, probe: bool) -> None:
-    """Check the set-up, and name each fix."""
-    from dbt_oci_lineage.commands.doctor import examine
-    from dbt_oci_lineage.commands.doctor_catalog import Level
-
-    colours = {Level.OK: "green", Level.NOTE: "yellow", Level.FAIL: "red"}
-    has_failed = False
-    for finding in examine(project, probes=probe):
-        mark = click.style(f"{finding.level.value:<4}", fg=colours[finding.level])
-        click.echo(f"{mark}  {finding.subject:<11}  {messages.printable(finding.text)}")
-        has_failed |= finding.level is Level.FAIL
-    sys.exit(CHECK_FAILED if has_failed else 0)

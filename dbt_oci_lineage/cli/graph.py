@@ -3,24 +3,24 @@
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from dbt_oci_lineage.cli import messages, summary
+from dbt_oci_lineage.cli import lineage, messages, summary
+from dbt_oci_lineage.cli.lineage import Events
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
+from dbt_oci_lineage.events.event import parse_time
+from dbt_oci_lineage.graph import mermaid, page, spreadsheet
+from dbt_oci_lineage.graph.model import Graph
+from dbt_oci_lineage.impact.subject import subject
+from dbt_oci_lineage.impact.tags import with_ephemeral_tags
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.files import write_whole
 from dbt_oci_lineage.util.text import count
 
-if TYPE_CHECKING:
-    from dbt_oci_lineage.commands.lineage import Events
-    from dbt_oci_lineage.graph.model import Graph
-
 
 def _as_of(context: object, option: object, given: str | None) -> datetime | None:
-    from dbt_oci_lineage.events.event import parse_time
 
     return parse_time("--as-of", given)
 
@@ -55,7 +55,6 @@ def graph(
 
     FILES hold OpenLineage events. The default is the project's openlineage.jsonl, or the target's shared state.
     """
-    from dbt_oci_lineage.graph import mermaid, page, spreadsheet
 
     whole = read_graph(events_in(files, project, as_of)).as_shown()
     lineage = _around(whole, around) if around else whole
@@ -79,24 +78,21 @@ def graph(
         click.launch(output.absolute().as_uri())
 
 
-def _around(graph: "Graph", name: str) -> "Graph":
-    from dbt_oci_lineage.impact.subject import subject
+def _around(graph: Graph, name: str) -> Graph:
 
     centre = subject(graph, name.strip().removeprefix("+"))
     below = set() if centre.reader else centre.graph.downstream([centre.table.id])
     return graph.only(centre.ids_above() | below)
 
 
-def events_in(files: Sequence[Path], project: Project, as_of: datetime | None, *, is_alone: bool = False) -> "Events":
-    from dbt_oci_lineage.commands import lineage
+def events_in(files: Sequence[Path], project: Project, as_of: datetime | None, *, is_alone: bool = False) -> Events:
 
     if files and as_of:
         raise UserError("--as-of answers from shared state, so leave out either --as-of or the files of events.")
     return lineage.in_files(files) if files else lineage.of_project(project, as_of, is_alone=is_alone)
 
 
-def read_graph(events: "Events", *, needs_tables: bool = True) -> "Graph":
-    from dbt_oci_lineage.impact.ephemeral_tags import with_ephemeral_tags
+def read_graph(events: Events, *, needs_tables: bool = True) -> Graph:
 
     graph, problems = events.graph(needs_tables=needs_tables)
     summary.show_problems(problems)

@@ -1,7 +1,5 @@
 """`dbt-oci health`."""
 
-from __future__ import annotations
-
 import json
 import shlex
 import sys
@@ -10,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -18,12 +16,13 @@ from dbt_oci_lineage.cli import messages
 from dbt_oci_lineage.cli.graph import AS_OF, PATH, events_in, read_graph
 from dbt_oci_lineage.cli.options import SettingsCommand, dbt_options, in_project
 from dbt_oci_lineage.dbt.project import Project
+from dbt_oci_lineage.events.project import SourceChange
+from dbt_oci_lineage.graph.model import label_of
+from dbt_oci_lineage.graph.states import HAPPENED
+from dbt_oci_lineage.impact.health import Health, RootCause, Unhealthy, health_of
+from dbt_oci_lineage.impact.subject import selector
 from dbt_oci_lineage.util.errors import CHECK_FAILED
 from dbt_oci_lineage.util.text import count, duration, some
-
-if TYPE_CHECKING:
-    from dbt_oci_lineage.commands.health import Health, RootCause, Unhealthy
-    from dbt_oci_lineage.events.project import SourceChange
 
 _MOST_ERROR_LINES = 12
 _MOST_NAMES = 20
@@ -42,7 +41,6 @@ def health(
 
     With NAME, it covers only that table or exposure and what is upstream of it. It exits 1 unless all is healthy.
     """
-    from dbt_oci_lineage.commands.health import health_of
 
     answer = health_of(read_graph(events_in(files, project, as_of), needs_tables=bool(name)), name)
     if is_json:
@@ -143,8 +141,6 @@ def _verdict(answer: Health) -> str:
 
 
 def _cause(cause: RootCause) -> Iterator[str]:
-    from dbt_oci_lineage.graph.model import label_of
-    from dbt_oci_lineage.graph.states import HAPPENED
 
     table, own = cause.table, cause.own
     place = f" ({table.file})" if table.file else ""
@@ -186,7 +182,6 @@ def _quoted(message: str) -> list[str]:
 
 def _commands(answer: Health, project: Project) -> Iterator[str]:
     """They say dbt-oci, since `health` would not hear of a build by plain dbt."""
-    from dbt_oci_lineage.impact.selectors import selector
 
     is_broken = any(cause.own and cause.own.trouble.state in ("failed", "failing", "late") for cause in answer.causes)
     yield "Fix the cause, and then run:" if is_broken or answer.errors else "To bring them up to date, run:"

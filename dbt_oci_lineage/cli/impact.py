@@ -1,31 +1,48 @@
-"""`dbt-oci impact`."""
+"""`dbt-oci impact`: following one name through the graph, or comparing a build with its baseline."""
 
 from __future__ import annotations
 
 import dataclasses
 import json
+import logging
 import os
+import re
 import sys
+from collections.abc import Callable, Sequence
 from datetime import datetime
+from multiprocessing.connection import Listener
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from msgspec.structs import replace
 
-from dbt_oci_lineage.cli import messages, summary
+from dbt_oci_lineage.cli import lineage, messages, summary
 from dbt_oci_lineage.cli.graph import AS_OF, PATH, events_in, read_graph
+from dbt_oci_lineage.cli.lineage import Events
 from dbt_oci_lineage.cli.options import SettingsCommand, dbt_options, in_project
+from dbt_oci_lineage.commands.compile import Compile
 from dbt_oci_lineage.dbt.command import DbtCommand
 from dbt_oci_lineage.dbt.project import Project
+from dbt_oci_lineage.dbt.runner.journal import ObserverOptions
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
+from dbt_oci_lineage.events.facets import Json
+from dbt_oci_lineage.graph.model import Graph
+from dbt_oci_lineage.impact import output, reach, tags
+from dbt_oci_lineage.impact.layout import Page, as_markdown, as_text
+from dbt_oci_lineage.impact.subject import plain_name, subject
 from dbt_oci_lineage.util.errors import CHECK_FAILED, INCOMPLETE, UserError
+from dbt_oci_lineage.util.text import one_line
+from dbt_oci_lineage.util.threads import carry_on
 
-if TYPE_CHECKING:
-    from dbt_oci_lineage.commands.lineage import Events
-    from dbt_oci_lineage.events.facets import Json
+if TYPE_CHECKING:  # the gate is slow to import, and a question about a name does not need it
+    from dbt_oci_lineage.dbt.sources.live import RunningDbt
+    from dbt_oci_lineage.gate.changes import Comparison
     from dbt_oci_lineage.gate.compiled import Compiled
-    from dbt_oci_lineage.impact.layout import Page
+    from dbt_oci_lineage.gate.edits import Findings
 
+
+log = logging.getLogger(__name__)
 
 FORMAT = click.option(
     "--format", "form", type=click.Choice(["text", "markdown", "json"]), default="text", show_default=True
@@ -96,9 +113,6 @@ def impact(
     or by the end of its dataset's name. +NAME shows what is upstream. With --baseline in place of NAME, this build is
     compared with production.
     """
-    from dbt_oci_lineage.commands import lineage
-    from dbt_oci_lineage.commands.impact import compare_builds, follow
-    from dbt_oci_lineage.impact import output
 
     are_files = all(Path(name).exists() or lineage.target_in(Path(name)) for name in names)
     if (baselines and not are_files) or (not baselines and len(names) != 1):
@@ -125,7 +139,9 @@ def impact(
         if not all(path.exists() or lineage.target_in(path) for path in baselines):
             read_graph(baseline)  # which says so at once, and not after the compile
         compiled = _compiled(baseline, project.command, state, defers=defers)
-        comparison = compare_builds(*compiled[:2], accept=accept, tags=tags, compiled=compiled.findings)
+        comparison = compare_builds(
+            compiled.baseline, compiled.graph, accept=accept, tags=tags, compiled=compiled.findings
+        )
     else:
         current = read_graph(events_in(files, project, None, is_alone=True), needs_tables=False)
         comparison = compare_builds(read_graph(baseline), current, accept=accept, tags=tags)
@@ -139,7 +155,6 @@ def impact(
 
 
 def show(page: Page, content: Json, form: str) -> None:
-    from dbt_oci_lineage.impact.layout import as_markdown, as_text
 
     if form == "json":
         text = json.dumps(content, indent=2, ensure_ascii=False)
@@ -149,7 +164,6 @@ def show(page: Page, content: Json, form: str) -> None:
 
 
 def _compiled(baseline: Events, command: DbtCommand, state: str | None, *, defers: bool) -> Compiled:
-    from dbt_oci_lineage.commands.impact import compile_change
 
     options = dbt_options(command)
     if defers:
@@ -166,3 +180,59 @@ def _compiled(baseline: Events, command: DbtCommand, state: str | None, *, defer
             sys.exit(128 + signals.received[0])
     summary.show_problems(compiled.findings.problems)
     return compiled
+
+
+def follow(graph: Graph, name: str, *, with_expressions: bool) -> reach.Impact | tags.Spread:
+    if name.startswith("tag:"):
+        return tags.spread(graph.with_older_rows(), name.removeprefix("tag:"))
+    if not (asks_upstream := re.fullmatch(r"\d*\+(.+)", name)):
+        return reach.of_name(graph, name)
+    from dbt_oci_lineage.impact.origins import origins_of  # sqlglot is slow to import
+
+    name = asks_upstream[1]
+    if name.startswith("tag:"):
+        raise UserError(f"A leading + takes one table, column or exposure. `dbt-oci impact {name}` lists the columns.")
+    above = origins_of(subject(graph.with_older_rows(), name), with_expressions=with_expressions)
+    if re.search(r"\+\d*$", name):
+        return replace(reach.of_name(graph, name), upstream=above.upstream, steps=above.steps)
+    return above
+
+
+def compare_builds(
+    baseline: Graph, current: Graph, *, accept: Sequence[str], tags: Sequence[str], compiled: Findings | None = None
+) -> Comparison:
+    from dbt_oci_lineage.gate.changes import is_called
+    from dbt_oci_lineage.gate.compare import compare
+
+    if current.error:
+        raise UserError(
+            f"Nothing was compared, because dbt's last run failed before any node: {one_line(current.error)}"
+        )
+    both = dataclasses.replace(baseline, projects=(*baseline.projects, *current.projects))
+    names = {given: plain_name(both, given) for given in accept}
+    comparison = compare(baseline, current, accept=list(names.values()), compiled=compiled, tags=tags)
+    for given, name in names.items():
+        is_spread = any(is_called(each.table, each.column, name) for each in comparison.spread or ())
+        if not (is_spread or any(change.is_breaking and change.is_called(name) for change in comparison.changes)):
+            log.warning("--accept %s matches no breaking change.", given)
+    return comparison
+
+
+def compile_change(options: DbtCommand, signals: StopSignals, read_baseline: Callable[[], Graph]) -> Compiled:
+
+    compile = Compile(options, signals)
+    if compile.is_v2:
+        from dbt_oci_lineage.gate.compiled import inferred
+
+        return inferred(compile.from_artifacts(), read_baseline())
+    listener = Listener()
+
+    def rehearse(dbt: RunningDbt, output: Callable[[], str], _: object) -> Compiled:
+        with listener:  # dbt ends once this is closed
+            # This import is slow, as is reading the baseline, so both are done while dbt starts.
+            from dbt_oci_lineage.gate.compiled import rehearsed
+
+            return rehearsed(dbt, listener, output, read_baseline())
+
+    observer = ObserverOptions(["compile"], queries_columns=False, gate=str(listener.address))
+    return compile.observed(observer, rehearse, carry_on)

@@ -1,7 +1,5 @@
 """`dbt-oci setup`: find the catalog, find or create the data asset, and write `dbt_oci.yml`."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import shlex
@@ -9,11 +7,14 @@ import sys
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
+import yaml
 from msgspec.structs import replace
 
+from dbt_oci_lineage.catalog.oci import policy
+from dbt_oci_lineage.catalog.oci.destination import Destination
+from dbt_oci_lineage.catalog.oci.resources import PROVIDER_TYPE, CallFailed, DataAsset, Resources
 from dbt_oci_lineage.cli import messages
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
@@ -22,10 +23,6 @@ from dbt_oci_lineage.settings.file import file_in, read_file
 from dbt_oci_lineage.settings.keys import FILE_NAME, Settings, flag, lacks_partner
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.files import write_whole
-
-if TYPE_CHECKING:
-    from dbt_oci_lineage.catalog.oci.destination import Destination
-    from dbt_oci_lineage.catalog.oci.resources import DataAsset, Resources
 
 _DEFAULT_ASSET = "dbt lineage"
 # The next command needs these too.
@@ -54,9 +51,6 @@ def setup(project: Project, compartment: str | None, asset: str | None, *, yes: 
 
     Only the chosen --target will publish. An existing file is never changed.
     """
-    from dbt_oci_lineage.catalog.oci import policy
-    from dbt_oci_lineage.catalog.oci.destination import Destination
-    from dbt_oci_lineage.catalog.oci.resources import Resources
 
     folder, target = project.folder, _target(project)
     settings = project.under(target).settings
@@ -110,7 +104,6 @@ def _catalog(resources: Resources, compartment: str | None) -> str:
 
 
 def _data_asset(resources: Resources, name: str | None, settings: Settings, *, yes: bool) -> DataAsset:
-    from dbt_oci_lineage.catalog.oci.resources import PROVIDER_TYPE, CallFailed
 
     types = [kind.key for kind in resources.types() if kind.is_lineage_provider]
     assets = [asset for asset in resources.data_assets() if asset.type_key in types]
@@ -162,7 +155,6 @@ def _keys(to: Destination, settings: Settings) -> dict[str, str]:
 
 
 def _write(folder: Path, target: str, keys: dict[str, str], settings: Settings) -> None:
-    import yaml
 
     text = yaml.safe_dump({"targets": {target: keys}}, sort_keys=False, allow_unicode=True, width=1000)
     text = f"{text.rstrip()}  # a job is sent only when its lineage differs from what the catalog has\n"

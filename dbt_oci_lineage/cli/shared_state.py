@@ -1,18 +1,15 @@
 """`dbt-oci shared-state`."""
 
-from typing import TYPE_CHECKING
-
 import click
 
 from dbt_oci_lineage.cli import messages, summary
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
+from dbt_oci_lineage.events.event import parse_time
 from dbt_oci_lineage.settings.keys import how_to_set
+from dbt_oci_lineage.shared.store import SharedStore
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import count
-
-if TYPE_CHECKING:
-    from dbt_oci_lineage.shared.store import SharedStore
 
 
 @click.group("shared-state")
@@ -28,7 +25,6 @@ def prune(project: Project, before: str) -> None:
 
     The latest lineage, the ledger and undelivered events stay, however old they are. It is safe while others write.
     """
-    from dbt_oci_lineage.events.event import parse_time
 
     time = parse_time("--before", before)
     assert time
@@ -49,8 +45,7 @@ def forget(project: Project, name: str) -> None:
     summary.show_problems(store.warnings)
 
 
-def _store(project: Project) -> "SharedStore":
-    from dbt_oci_lineage.shared.store import SharedStore
+def _store(project: Project) -> SharedStore:
 
     of_targets = (each.settings.checked() for each in project.under_publishing_targets())
     by_place = {settings.shared_state: settings for settings in of_targets if settings.shares_state}

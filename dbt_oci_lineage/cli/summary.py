@@ -14,7 +14,6 @@ from dbt_oci_lineage.util.text import count, markdown, some
 
 if TYPE_CHECKING:
     from dbt_oci_lineage.catalog.outbox.receipt import Receipt
-    from dbt_oci_lineage.commands.publish import Published
 
 Line = tuple[str, bool]  # its text, and whether it is trouble
 _MAX_NAMED = 5
@@ -91,25 +90,7 @@ def _accepted(receipt: "Receipt", *, counts_apart: bool) -> str:
     return f"The catalog accepted {events} for import into data asset {receipt.to.data_asset_key}."
 
 
-def of_files(published: "Published") -> Iterator[Line]:
-    read, report = published.read, published.report
-    wanted = report.settings.event_types
-    text = f"Read {count(read.total(), 'event')}"
-    if left_out := sum(number for kind, number in read.items() if kind not in wanted):
-        text += f", and skipped {left_out:,} because event_types is {', '.join(wanted)}"
-    yield f"{text}.", False
-    if published.without_a_run:
-        kinds = " and ".join(count(number, kind) for kind, number in published.without_a_run.items())
-        yield f"Skipped {kinds}, because only run events are sent.", False
-    yield from ((warning, True) for warning in report.warnings)
-    yield from _excluded(report)
-    for receipt in report.receipts:
-        yield from delivered(receipt)
-    if not report.receipts:
-        yield "Nothing was sent, because dry_run is on.", False
-
-
-def _excluded(report: RunReport) -> Iterator[Line]:
+def excluded(report: RunReport) -> Iterator[Line]:
     if report.excluded_tables:
         yield f"The `exclude` setting kept {count(report.excluded_tables, 'table')} out of what was sent.", False
 
@@ -167,7 +148,7 @@ def _built(report: RunReport) -> Iterator[Line]:
             f"Columns were inferred for {count(counts.inferred, 'table')}{cost}. For exact ones, run `dbt-oci sync`.",
             False,
         )
-    yield from _excluded(report)
+    yield from excluded(report)
     for unique_id, reason in list(report.gaps.items())[:_MAX_NAMED]:
         yield f"No column lineage for {unique_id}. {reason}", True
     if len(report.gaps) > _MAX_NAMED:

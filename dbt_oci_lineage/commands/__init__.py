@@ -1,1 +1,1 @@
-"""What each command does. `cli/` has their arguments and what they print."""
+"""The work that the command line and the Python API share: running dbt, `sync` and `send-events`."""

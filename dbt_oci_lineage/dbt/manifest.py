@@ -12,9 +12,8 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from dbt_oci_lineage.dbt.code_readers import code_readers, code_words
+from dbt_oci_lineage.dbt.code_readers import SemanticLayer, code_readers, code_words, words
 from dbt_oci_lineage.dbt.model import CHANGES_SESSION, ColumnReader, Manifest, ManifestExposure, Node
-from dbt_oci_lineage.dbt.semantic_layer import SemanticLayer, words
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.util.text import one_line
 

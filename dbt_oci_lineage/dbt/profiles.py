@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.dbt.model import Invocation
 from dbt_oci_lineage.dbt.project import Project
-from dbt_oci_lineage.events import passwords, secrets
+from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.warehouses.oracle import VARIABLES as ORACLE_VARIABLES
 
@@ -105,4 +105,4 @@ def _secrets(value: Any, render: Render, key: str = "") -> Iterator[str]:
             text = str(render(value))
             if _SECRET_KEY.search(key) and not _ABOUT_A_SECRET.search(key):
                 yield text
-            yield from (*passwords.values_in(text), *_ORACLE_LOGIN.findall(text))
+            yield from (*secrets.passwords_in(text), *_ORACLE_LOGIN.findall(text))

@@ -1,14 +1,15 @@
-"""The secret values that this process has seen, and their removal from all that it writes."""
+"""Secrets, and their removal from all that this process writes.
+
+A secret is known by its value, or by where it stands: in a URL, a connection string or a statement.
+"""
 
 import json
 import logging
 import re
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
-from urllib.parse import quote
-
-from dbt_oci_lineage.events import passwords
+from urllib.parse import quote, unquote
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,59 @@ MIN_FRAGMENT = 8
 
 # An event's structure, which holds none of the user's text.
 _STRUCTURE = {"_producer", "_schemaURL", "producer", "schemaURL", "runId", "eventTime", "eventType", "transformations"}
+
+Span = tuple[int, int]
+
+# A quote before a space or an operator ends a string, as in 'password=' || pw.
+_QUOTED = r"""''(?![\s|,)])[^']+''|'(?![\s|,)'])(?:[^'\\\n]|\\.|'')*'|"(?![\s|,)])[^"\n]*\""""
+_IN_A_STRING = rf"""(?P<value>\{{(?:[^}}]|\}}\}})*\}}|{_QUOTED}|[^\s;&'")]+)"""
+_KEY_IN_A_STRING = (
+    r"password|pwd|secret|token|sig|signature|credential|(?:account|access|api|encryption|private|symmetric)_?key"
+)
+_IN_A_URL = re.compile(r"""://[^/\s:@'"]*:(?P<value>[^/\s'"]+)(?=@)""")
+_IN_A_CONNECTION_STRING = re.compile(
+    rf"""(?:(?:^|[;?&'"])[\w-]*?(?:{_KEY_IN_A_STRING})|(?<![\w.])(?:password|pwd))=(?!>){_IN_A_STRING}""", re.I
+)
+
+# With Oracle's q'[...]', SQL Server's N'...', PostgreSQL's E'...' and $$...$$, and a PEM key of many lines.
+_LITERAL = (
+    rf"""n?q'(?:\[.*?\]|\{{.*?\}}|\(.*?\)|<.*?>|[!#|~^].*?[!#|~^])'|\$\$.+?\$\$|'-----BEGIN[^']*'|[ne]?(?:{_QUOTED})"""
+)
+_VALUE = rf"(?P<value>{_LITERAL})"
+_VALUE_OR_WORD = rf"""(?P<value>{_LITERAL}|[^\s;,'")]+)"""
+_KEY_KINDS = ("access", "account", "api", "encryption", "master", "private", "secret", "symmetric")
+_KEY_WORDS = ("password", "passphrase", "pwd", "secret", "token", "credential")
+_KEY = rf"(?:password|passphrase|pwd|secret(?:_string)?|token|(?:{'|'.join(_KEY_KINDS)})[._]?key)"
+_ARGUMENT = rf"\s*(?:{_LITERAL}|[\w.]+)\s*,"
+_IDENTIFIED = r"\bidentified\s+(?:with\s+\w+\s+)?by\s+(?:values\s+|password\s+)?"
+# Without quotes a password is known only by its statement, since descriptions also say "identified by".
+_ABOUT_A_LOGIN = (
+    r"\b(?:(?:create|alter)\s+(?:\w+\s+){0,3}?(?:user|role|link|system|database|table|tablespace)"
+    r"|grant|administer\s+key|set\s+role|connect\s+to)\s[^;]{0,500}?"
+)
+
+_IN_STATEMENTS = [
+    re.compile(form, re.I | re.S)
+    for form in (
+        rf"{_KEY}\s*(?:=>|:=)\s*{_VALUE}",  # a named argument
+        rf"{_KEY}\s+(?:constant\s+)?(?:n?varchar2?|text|clob|[\w$.]+%type)[\s(\d)]*(?::=|default)\s*{_VALUE}",
+        rf"{_KEY}\s+{_VALUE}",  # an option, as in `create role ... password '...'` and DuckDB's `create secret`
+        rf"""{_KEY}['"]\s*(?:[:=]|value\s)\s*{_VALUE}""",  # a property with a quoted name, or JSON
+        rf"\bset\s+[\w.]*{_KEY}\s*(?:=|to\s)\s*{_VALUE_OR_WORD}",
+        rf"{_IDENTIFIED}{_VALUE}",
+        rf"{_ABOUT_A_LOGIN}{_IDENTIFIED}{_VALUE_OR_WORD}",
+        rf"{_ABOUT_A_LOGIN}{_IDENTIFIED}(?:{_LITERAL}|\S+)\s+(?:replace|set)\s+{_VALUE_OR_WORD}",
+        rf"\bcreate_credential\s*\({_ARGUMENT}{_ARGUMENT}\s*{_VALUE}",
+        rf"""\bupdate_credential\s*\([^;]*?{_KEY}'+\s*,\s*(?:value\s*=>\s*)?{_VALUE}""",
+    )
+]
+_ASSIGNED = re.compile(rf"{_KEY}\s*=\s*{_VALUE}", re.I | re.S)
+_CLAUSE = re.compile(
+    r"\b(?:(?P<of_query>select|where|on|having|when|qualify)|create|alter|set|credentials|encryption|options|exec\w*)\b|;",
+    re.I,
+)
+
+
 _STRUCTURE |= {"type", "jobType", "integration", "processingType", "severity", "status", "dialect", "materialized"}
 _STRUCTURE |= {"datasetType", "subType"}
 # The names of tables, columns and nodes. They are not secrets, and masking them would falsify the lineage.
@@ -75,7 +129,7 @@ def exempt(value: str, key: str, environment: Mapping[str, str], *, is_in_names:
 
 def remember_environment(environment: Mapping[str, str]) -> None:
     values = [value for name, value in environment.items() if VARIABLE.search(name)]
-    remember([*values, *(inner for value in values for inner in passwords.values_in(value))])
+    remember([*values, *(inner for value in values for inner in passwords_in(value))])
 
 
 def are_in(text: str) -> bool:
@@ -88,7 +142,7 @@ def scrub(text: str) -> str:
 
 def scrub_error(text: str, code: str = "") -> str:
     """A warehouse may quote only a part of a secret, or decode one that is in the code which it ran."""
-    known = _with(_known, passwords.values_in(code))
+    known = _with(_known, passwords_in(code))
     text = _scrub(text, known)
     if not known.fragments:
         return text
@@ -120,7 +174,7 @@ def scrub_json(value: Any, key: str = "") -> Any:
 def _scrub(text: str, known: _Known) -> str:
     for pattern in known.patterns:
         text = pattern.sub(MASK, text)
-    for start, end in reversed(passwords.spans(text)):
+    for start, end in reversed(password_spans(text)):
         text = text[:start] + MASK + text[end:]
     return text
 
@@ -150,3 +204,44 @@ def _any_spelling(letter: str) -> str:
     if letter in "'\"":
         plain += "{1,2}"
     return f"(?:(?i:{in_url}|{in_json}){others}|{plain})"
+
+
+def password_spans(text: str) -> list[Span]:
+    """Return where each password is, with its quotes, in order and with no overlaps."""
+    apart: list[Span] = []
+    for start, end in sorted(match.span("value") for match in _matches(text)):
+        if apart and start < apart[-1][1]:
+            apart[-1] = apart[-1][0], max(end, apart[-1][1])
+        else:
+            apart.append((start, end))
+    return apart
+
+
+def passwords_in(text: str) -> Iterator[str]:
+    """Yield each password, as written and as decoded."""
+    for start, end in password_spans(text):
+        written = text[start:end]
+        value = written[1:-1].replace("}}", "}") if written[0] == "{" else written.strip("'\"")
+        yield from (value, unquote(value))
+
+
+def _matches(text: str) -> Iterator[re.Match[str]]:
+    """Most text has no password, and looking for a few letters is far quicker than trying the patterns."""
+    lower = text.lower()
+    if "@" in text and "://" in text:
+        yield from _IN_A_URL.finditer(text)
+    if "=" in text and any(key_end in lower for key_end in ("d=", "t=", "n=", "g=", "e=", "l=", "y=")):
+        yield from _IN_A_CONNECTION_STRING.finditer(text)
+    if " " not in text and "=" not in text and ":" not in text:
+        return
+    names_a_key = "key" in lower and any(kind in lower for kind in _KEY_KINDS)
+    if names_a_key or "identified" in lower or any(word in lower for word in _KEY_WORDS):
+        for form in _IN_STATEMENTS:
+            yield from form.finditer(text)
+        yield from (match for match in _ASSIGNED.finditer(text) if not _is_comparison(match))
+
+
+def _is_comparison(match: re.Match[str]) -> bool:
+    """In `where token = 'start'` the value is data, and masking it would falsify the SQL."""
+    clauses = list(_CLAUSE.finditer(match.string, 0, match.start()))
+    return bool(clauses and clauses[-1]["of_query"])

@@ -17,9 +17,7 @@ from dbt_oci_lineage.events.facets import OLDER_ROWS
 from dbt_oci_lineage.events.facts import JobType
 from dbt_oci_lineage.events.latest import Recoveries
 from dbt_oci_lineage.events.project import ProjectFacet, Reader
-from dbt_oci_lineage.graph import explicit
 from dbt_oci_lineage.graph.checks import CheckReader
-from dbt_oci_lineage.graph.errors import ErrorReader
 from dbt_oci_lineage.graph.facets import (
     ColumnLineage,
     ExplicitLineage,
@@ -27,6 +25,8 @@ from dbt_oci_lineage.graph.facets import (
     InputField,
     Transformation,
     as_exposure,
+    explicit_outputs,
+    feeds_of,
     typed,
 )
 from dbt_oci_lineage.graph.model import (
@@ -41,7 +41,7 @@ from dbt_oci_lineage.graph.model import (
     Table,
 )
 from dbt_oci_lineage.graph.not_run import Skip, with_every_node
-from dbt_oci_lineage.graph.states import troubles
+from dbt_oci_lineage.graph.states import ErrorReader, troubles
 from dbt_oci_lineage.graph.tables import TableReader, labels
 from dbt_oci_lineage.util.enums import EventType
 
@@ -119,7 +119,7 @@ class _Reader:
         facets_of: dict[str, Facets] = {}  # decoding column lineage is most of the work, so it is done once
         if job.lineage:
             self._run_lineage[event.run.run_id] = job.lineage
-        for dataset in (*event.outputs, *explicit.outputs_of(job.lineage)):
+        for dataset in (*event.outputs, *explicit_outputs(job.lineage)):
             facets = typed(dataset.facets)
             id = self._described.note(dataset, facets, event, is_output=True)
             if id in outputs:
@@ -237,7 +237,7 @@ class _Reader:
         if write.at == event.event_time or write.status is Status.BUILT:
             write = replace(write, sql=code or (write.sql if status is Status.RUNNING else None))
         if status is Status.BUILT or not write.has_completed:
-            feeds = explicit.feeds_of(dataset, facets.lineage, self._run_lineage.get(event.run.run_id))
+            feeds = feeds_of(dataset, facets.lineage, self._run_lineage.get(event.run.run_id))
             lineage = feeds.columns or facets.column_lineage
             inputs: Iterable[str] = self._run_inputs[event.run.run_id]
             if feeds.inputs is not None:

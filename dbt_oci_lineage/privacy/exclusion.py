@@ -10,9 +10,8 @@ from typing import NamedTuple
 from dbt_oci_lineage.events.event import RunEvent, without_datasets
 from dbt_oci_lineage.events.facts import JobFacts, NodeFacts, TableFacts, Tag
 from dbt_oci_lineage.events.project import package
-from dbt_oci_lineage.privacy.mentions import Mentions
-from dbt_oci_lineage.privacy.pruning import without_mentions
-from dbt_oci_lineage.settings.patterns import Pattern
+from dbt_oci_lineage.privacy.pruning import Mentions, without_mentions
+from dbt_oci_lineage.settings.values import Pattern
 from dbt_oci_lineage.util.reach import closure
 
 

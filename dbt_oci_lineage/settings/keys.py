@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dbt_oci_lineage.settings import values
-from dbt_oci_lineage.settings.patterns import Pattern, patterns
+from dbt_oci_lineage.settings.values import Pattern, patterns
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import nearest

@@ -17,7 +17,7 @@ from dbt_oci_lineage.settings.keys import (
     lacks_partner,
     nearest_key,
 )
-from dbt_oci_lineage.settings.patterns import Pattern, patterns
+from dbt_oci_lineage.settings.values import Pattern, patterns
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import nearest, one_line
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from dbt_oci_lineage.shared import objects, unknown_fields
+from dbt_oci_lineage.shared import objects
 from dbt_oci_lineage.shared.objects import FORMAT, RECORD, SUMMARY, Loss, Name, Record, Summary
 from dbt_oci_lineage.shared.shapes import mark_of
 from dbt_oci_lineage.shared.storage import CALLS_AT_ONCE, PAGE, TimedStorage
@@ -127,7 +127,7 @@ class Log:
     def append_summary(self, summary: Summary, history: History, at: float | None = None) -> None:
         """Its number follows the history's, since it cannot cover what was listed later."""
         earlier = [self._objects[name] for name in history.sources]
-        stored = unknown_fields.encode_with_those_of(summary, [each for each in earlier if each.content])
+        stored = objects.encode_with_unknown_fields(summary, [each for each in earlier if each.content])
         self._newest_summary = self._create(max(history.names).number + 1, at, summary, stored)
         self.uncovered = 0
 

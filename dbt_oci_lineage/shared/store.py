@@ -13,11 +13,11 @@ from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.outbox.tables import Row
 from dbt_oci_lineage.events.latest import Line
 from dbt_oci_lineage.settings.keys import Settings
-from dbt_oci_lineage.shared import handover, losses
+from dbt_oci_lineage.shared import replay
 from dbt_oci_lineage.shared.lineage import latest_lineage, lines_of
 from dbt_oci_lineage.shared.log import WINDOW, History, Log, TooLongAgo
 from dbt_oci_lineage.shared.objects import FORMAT, RECORD, SUMMARY, Name, Record, Summary, number_of
-from dbt_oci_lineage.shared.outbox import SharedOutbox
+from dbt_oci_lineage.shared.outbox import SharedOutbox, copy_local_rows, delete_local_rows, drop_replaced_events
 from dbt_oci_lineage.shared.replay import ReplayedOutbox
 from dbt_oci_lineage.shared.storage import TimedStorage
 from dbt_oci_lineage.util.errors import UserError
@@ -132,11 +132,11 @@ class SharedStore:
         self.take_local_rows(outbox, to, project)
         if self._settings.send == "changes" and project and outbox.counts(to):
             lines = [line for each in latest_lineage(history) if each.project == project for line in each.lines]
-            handover.drop_replaced_events(outbox, to, lines, self._settings)
+            drop_replaced_events(outbox, to, lines, self._settings)
         return outbox
 
     def take_local_rows(self, outbox: SharedOutbox, to: Destination, project: str | None) -> None:
-        self._local_rows += handover.copy_local_rows(outbox, to, project, self._settings)
+        self._local_rows += copy_local_rows(outbox, to, project, self._settings)
 
     def write(self, record: Record, *, has_just_read: bool = False) -> None:
         local_rows, self._local_rows = self._local_rows, []
@@ -150,7 +150,7 @@ class SharedStore:
             log.warning("Shared state %s is empty, so this run starts a new one. %s.", self, fix)
             self._is_empty = False
         if local_rows:
-            handover.delete_local_rows(local_rows, self._settings)
+            delete_local_rows(local_rows, self._settings)
 
     def note(self, **fields: Any) -> None:
         """Write a record that has only these fields."""
@@ -206,14 +206,14 @@ class SharedStore:
                 history = self._log.read(as_of)
         except TooLongAgo:
             raise UserError(f"{self._why_it_is_gone()} Give a later --as-of.") from None
-        lost = losses.losses_in(history)
-        self._loss = losses.described(lost, history) if lost else None
+        lost = replay.losses_in(history)
+        self._loss = replay.describe_losses(lost, history) if lost else None
         self._has_unrecorded_loss, self._is_empty = history.new_loss is not None, history.is_empty
         self._corrupt_summaries |= dict.fromkeys(name.text for name in history.corrupt_summaries)
         return history
 
     def _why_it_is_gone(self) -> str:
-        if until := losses.pruned_before(self._read()):
+        if until := replay.pruned_before(self._read()):
             time = datetime.fromtimestamp(until, timezone.utc)
             return f"Shared state {self} was pruned of its history before {time:%Y-%m-%dT%H:%M:%SZ}."
         return f"The objects of shared state {self} from that time have been deleted."

@@ -118,6 +118,12 @@ def test_help_groups_every_command_by_its_purpose(site):
     assert sorted(listed["Ask"] + listed["Publish"] + listed["Set up"]) == sorted(OWN_COMMANDS)
 
 
+@pytest.mark.parametrize("name", OWN_COMMANDS)
+def test_the_list_of_commands_says_what_each_ones_help_says(site, name):
+    summary = re.search(rf"^  {name} +(.+)", site.call("--help").stdout, re.M)[1]
+    assert f"\n\n  {summary}\n" in site.call(name, "--help").stdout
+
+
 def test_help_and_version(echo):
     assert all(name in echo.run("--help").stdout for name in ("send-events", "outbox", "snapshot"))
     dbts, ours = echo.run("run", "--help").stdout.split("\n", 1)

@@ -11,7 +11,7 @@ from support.nodes import node, result
 from support.runs import run
 
 from dbt_oci_lineage.catalog.oci.metadata import is_same_database
-from dbt_oci_lineage.catalog.oci.sandbox_harvest import SandboxHarvest
+from dbt_oci_lineage.catalog.oci.sandbox import SandboxHarvest
 from dbt_oci_lineage.cli import messages
 from dbt_oci_lineage.dbt.model import DocumentedColumn, Outcome
 from dbt_oci_lineage.state.choice import state_of

@@ -11,7 +11,7 @@ from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_ID, CATALOG_PATH, DATA_A
 from dbt_oci_lineage.catalog.outbox.delivery import Delivery
 from dbt_oci_lineage.catalog.outbox.ledger import KEPT_RUNS, RunStart
 from dbt_oci_lineage.catalog.outbox.storage import Put, opened
-from dbt_oci_lineage.commands import status
+from dbt_oci_lineage.cli import status
 from dbt_oci_lineage.privacy.filter import Filter
 
 BASE, OTHER = node("base"), node("other")

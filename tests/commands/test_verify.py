@@ -11,7 +11,7 @@ from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.harvest import DatasetName
 from dbt_oci_lineage.catalog.oci.resources import Resources
 from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_PATH
-from dbt_oci_lineage.commands.verify import suggestions, verify
+from dbt_oci_lineage.cli.verify import suggestions, verify
 
 NAMESPACE = "oracle://db:1521"
 

@@ -6,9 +6,10 @@ import pytest
 from support.nodes import node
 from support.runs import run
 
-from dbt_oci_lineage.dbt import hookless, targets
+from dbt_oci_lineage.dbt import targets
 from dbt_oci_lineage.dbt.command import parse
 from dbt_oci_lineage.dbt.project import find_project
+from dbt_oci_lineage.dbt.sources import compile_v2
 from dbt_oci_lineage.dbt.sources.artifacts import parse as parse_artifact
 from dbt_oci_lineage.util.errors import UserError
 
@@ -59,7 +60,7 @@ def test_a_view_of_the_project_lacks_only_its_hooks(shop, tmp_path_factory):
     shop.write(
         {"dbt_project.yml": text, "dbt_packages/p/dbt_project.yml": "name: p\non-run-end: x", "models/a.sql": "a"}
     )
-    view = hookless.view(find_project(parse([])), tmp_path_factory.mktemp("scratch") / "view")
+    view = compile_v2.view_without_hooks(find_project(parse([])), tmp_path_factory.mktemp("scratch") / "view")
     assert (view / "dbt_project.yml").read_text() == "name: shop\nvars: {country: no, code: 010}\n"
     assert (view / "dbt_packages/p/dbt_project.yml").read_text() == "name: p\n"
     assert (view / "models/a.sql").read_text() == "a"

@@ -6,8 +6,7 @@ from openlineage.client import OpenLineageClient
 from openlineage.client.event_v2 import InputDataset, Job, Run, RunEvent, RunState
 from support.events import content, inputs
 
-from dbt_oci_lineage.events.event import parse_event
-from dbt_oci_lineage.events.runs import merge_run
+from dbt_oci_lineage.events.event import merge_run, parse_event
 
 RUN = content()["run"]
 TABLE = {"namespace": "db", "name": "b"}

@@ -3,7 +3,7 @@
 from support.builds import Warehouse, graph
 from support.events import event
 
-from dbt_oci_lineage.commands.health import health_of
+from dbt_oci_lineage.impact.health import health_of
 
 MODELS = {"base": "select 1 as id", "middle": "select id from {base}", "top": "select id from {middle}"}
 

@@ -20,7 +20,7 @@ from support.runs import run
 from support.servers import serving
 from support.site import Site
 
-from dbt_oci_lineage.catalog.oci.sandbox_harvest import SandboxHarvest
+from dbt_oci_lineage.catalog.oci.sandbox import SandboxHarvest
 from dbt_oci_lineage.dbt.model import DocumentedColumn, Outcome
 from dbt_oci_lineage.events import secrets
 

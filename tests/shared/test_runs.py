@@ -19,7 +19,7 @@ from support.runs import run
 
 from dbt_oci_lineage.annotate.record import AnnotationRecord
 from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_PATH
-from dbt_oci_lineage.commands import status
+from dbt_oci_lineage.cli import status
 from dbt_oci_lineage.shared.store import SharedStore
 from dbt_oci_lineage.state.choice import state_of
 

@@ -12,8 +12,7 @@ from oci.data_catalog.models import CreateDataAssetDetails, FetchEntityLineageDe
 from dbt_oci_lineage.catalog.oci import policy
 from dbt_oci_lineage.catalog.oci.connection import Client, Response
 from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.catalog.oci.sandbox import Sandbox
-from dbt_oci_lineage.catalog.oci.sandbox_harvest import SandboxHarvest
+from dbt_oci_lineage.catalog.oci.sandbox import Sandbox, SandboxHarvest
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import one_line

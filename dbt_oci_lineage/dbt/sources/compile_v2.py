@@ -1,27 +1,33 @@
-"""The project as it stands under dbt 2.0, which has no observer: from a compile's artifacts in a scratch folder."""
+"""The project as it stands under dbt 2.0, which has no observer: from a compile's artifacts in a scratch folder.
 
+dbt 2.0 runs `on-run-start` and `on-run-end` even in a compile, so it is given a view of the project without them.
+"""
+
+import contextlib
+import dataclasses
 import logging
 import math
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.dbt import hookless, profiles
+from dbt_oci_lineage.dbt import profiles
 from dbt_oci_lineage.dbt.command import SYNC
 from dbt_oci_lineage.dbt.manifest import RawManifest
 from dbt_oci_lineage.dbt.model import Ending, Node, NodeResult, Outcome, ResourceType, WarehouseColumns
-from dbt_oci_lineage.dbt.project import Project
+from dbt_oci_lineage.dbt.project import PROJECT_FILE, Project
 from dbt_oci_lineage.dbt.runner.journal import ObserverOptions
 from dbt_oci_lineage.dbt.runner.process import DbtProcess
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
 from dbt_oci_lineage.dbt.sources import artifacts
 from dbt_oci_lineage.dbt.sources.compile import NOTHING_SELECTED, compiled, failure
 from dbt_oci_lineage.dbt.sources.parts import FinishedRun, Source
-from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.errors import UserError, reason
 from dbt_oci_lineage.util.files import read_text
 
 log = logging.getLogger(__name__)
@@ -30,6 +36,8 @@ _OURS_TO_GIVE = ("--project-dir", "--target-path", "--write-json", "--no-write-j
 _ONLY_FOR_COMPILE = ("-f", "--full-refresh", "--static-analysis")
 _ERROR = re.compile(r"^(\[error\]|error:).*(\n(?!\s+\d+: |\[error\]).+)*", re.M)  # the first, without its backtrace
 _LISTED = re.compile(r'^\{"unique_id":\s*"((?:model|seed|snapshot)\.[^"]+)"', re.M)
+
+_HOOKS = ("on-run-start", "on-run-end")
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,7 @@ class Compiler:
         folder = self.project.folder
         selected, hooks = self._list(folder)
         if hooks:
-            folder = hookless.view(self.project, self.scratch / "project")
+            folder = view_without_hooks(self.project, self.scratch / "project")
             if hooks := self._list(folder)[1]:
                 fix = "Use `dbt-oci build`, or `dbt-oci send-events` after it."
                 raise UserError(f"dbt 2.0 would run {hooks[0]} in a compile, and it cannot be left out. {fix}")
@@ -128,3 +136,47 @@ def _columns(target_dir: Path) -> WarehouseColumns:
     if not (path := target_dir / "catalog.json").exists():
         return WarehouseColumns(fault="dbt wrote no catalog.json, so no table is known to exist. Try `dbt debug`.")
     return replace(artifacts.columns_of(artifacts.read(path, artifacts.RawCatalog)), at=None)
+
+
+def view_without_hooks(project: Project, within: Path) -> Path:
+    """Return the project's folder there. All but the project files are links, so relative paths lead where they did."""
+    folder = project.folder.resolve()
+    packages = list(dataclasses.replace(project, known_folder=folder).packages_dir.glob(f"*/{PROJECT_FILE}"))
+    named = [folder / PROJECT_FILE, *packages, *(file.resolve() for file in packages)]  # a local package is a link
+    files = {Path(os.path.normpath(file)) for file in named}
+    top = Path(os.path.commonpath([folder.parent.parent, *files]))
+    try:
+        _link(top, within, files)
+    except OSError as error:
+        raise UserError(
+            f"The project cannot be linked into {within} to leave its hooks out: {reason(error)}."
+        ) from None
+    return within / folder.relative_to(top)
+
+
+def _link(original: Path, link: Path, project_files: Collection[Path]) -> None:
+    if original in project_files:
+        link.write_text(_without_hooks(read_text(original)), encoding="utf-8")
+    elif below := [file for file in project_files if original in file.parents]:
+        link.mkdir()
+        names = {file.relative_to(original).parts[0] for file in below}
+        with contextlib.suppress(PermissionError):  # a folder above the project need not be readable
+            names |= {entry.name for entry in original.iterdir()}
+        for name in names:
+            _link(original / name, link / name, below)
+    else:
+        link.symlink_to(original)
+
+
+def _without_hooks(text: str) -> str:
+    """It edits YAML's nodes, since loading and dumping would change values such as `no` and `010`."""
+    import yaml
+
+    try:
+        content = yaml.compose(text, yaml.SafeLoader)
+    except yaml.YAMLError:
+        return text  # the caller checks that no hook is left
+    if not isinstance(content, yaml.MappingNode):
+        return text
+    content.value = [(key, value) for key, value in content.value if key.value not in _HOOKS]
+    return str(yaml.serialize(content, Dumper=yaml.SafeDumper, allow_unicode=True))

@@ -1,4 +1,4 @@
-"""The clauses that reshape a table's rows: PIVOT, UNPIVOT and MATCH_RECOGNIZE."""
+"""The clauses that reshape a table's rows: PIVOT, UNPIVOT, MATCH_RECOGNIZE and Oracle's MODEL."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -6,7 +6,7 @@ from itertools import cycle
 
 from sqlglot import exp
 
-from dbt_oci_lineage.lineage.sql.analysis import Subtype
+from dbt_oci_lineage.lineage.sql.analysis import CONDITIONAL, Subtype
 from dbt_oci_lineage.lineage.sql.operands import function_name
 from dbt_oci_lineage.lineage.sql.rewrites import PIVOT_XML
 from dbt_oci_lineage.lineage.sql.rows import Field, Item, Rows, Unlisted, through
@@ -101,3 +101,53 @@ def matched(rows: Rows, match: exp.MatchRecognize, outer: Scope) -> Rows:
     made = Rows(select([*kept, *(m.this for m in clauses.get("measures") or ())], scope))
     rest = rows.without(made.by_key) if has_all_rows else ()
     return Rows((*made.items, *rest), rows.influences | scope.influences)
+
+
+def modelled(qualify: exp.Expr | None, scope: Scope) -> Rows | None:
+    """Return the columns that the select list sees, from the calls that rewrites.py puts in place of a MODEL clause.
+
+    Return None if the query has no such clause.
+    """
+    parts = list(qualify.this.flatten()) if qualify and isinstance(qualify.this, exp.And) else []
+    if not parts or function_name(parts[0]) != "MODEL_CLAUSE":
+        return None
+    references: dict[tuple[str, ...], Rows] = {}  # other queries, which the rules may read
+    reference, source = "", scope
+    columns: list[Item] = []
+    dimensions, rules = Rows(), []
+    for part in parts[1:]:
+        name = function_name(part)
+        if isinstance(part, exp.Column):
+            reference = scope.key(part)
+        elif name == "MODEL_QUERY":
+            source = replace(scope.nested(), visible=scope.read_subquery(part.expressions[0], scope.beside()))
+        elif name == "MODEL_RULES":
+            rules = part.expressions
+        elif part.expressions:
+            made = select(part.expressions[0].expressions, source)
+            columns += made
+            if name == "MODEL_DIMENSION":
+                dimensions = Rows(made)
+        if name == "MODEL_MEASURES" and reference:
+            references[reference,] = Rows(tuple(columns))
+            reference, source, columns = "", scope, []
+    rows = Rows(tuple(columns))
+    while (updated := _with_rules(rows, rules, dimensions, references, scope)) != rows:  # a rule may read a later one's
+        rows = updated
+    return rows
+
+
+def _with_rules(
+    rows: Rows, rules: list[exp.Expr], dimensions: Rows, references: dict[tuple[str, ...], Rows], outer: Scope
+) -> Rows:
+    """A measure keeps the cells that no rule sets, and the dimensions choose those that one does."""
+    visible = Rows((*rows.items, *(item for reference in references.values() for item in reference.items)))
+    scope = replace(outer.nested(), visible=visible, sources=references)
+    items = list(rows.items)
+    for rule in rules:
+        cell = rule.this  # `measure || model_cell(...)`
+        origins = scope.trace(rule.expression) | scope.trace(cell.expression) | through(CONDITIONAL, dimensions.origins)
+        for place, item in enumerate(items):
+            if isinstance(item, Field) and item.key == scope.key(cell.this):
+                items[place] = Field(item.name, item.key, item.origins | origins)
+    return Rows(tuple(items))

@@ -10,9 +10,8 @@ from sqlglot import exp
 
 from dbt_oci_lineage.lineage.sql import structs
 from dbt_oci_lineage.lineage.sql.analysis import Subtype
-from dbt_oci_lineage.lineage.sql.model_clause import modelled
 from dbt_oci_lineage.lineage.sql.operands import has_aggregate
-from dbt_oci_lineage.lineage.sql.pivots import matched, pivoted
+from dbt_oci_lineage.lineage.sql.pivots import matched, modelled, pivoted
 from dbt_oci_lineage.lineage.sql.rows import LOST, Origins, Rows, through
 from dbt_oci_lineage.lineage.sql.scope import Scope
 from dbt_oci_lineage.lineage.sql.select_list import select

@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterable, Iterator
 
 from sqlglot import exp
+from sqlglot.tokenizer_core import TokenType
 
-from dbt_oci_lineage.lineage.sql import plsql, table_changes
+from dbt_oci_lineage.lineage.sql import writes
 from dbt_oci_lineage.lineage.sql.analysis import DIRECT, IDENTITY, Analysis, AnalysisRequest, Rename, TableName, Write
 from dbt_oci_lineage.lineage.sql.parsing import parse
 from dbt_oci_lineage.lineage.sql.reader import QueryReader
 from dbt_oci_lineage.lineage.sql.rows import UNKNOWN, Field, Rows, lost
-from dbt_oci_lineage.lineage.sql.table_scan import tables_read
-from dbt_oci_lineage.lineage.sql.tables import Contents, Tables
-from dbt_oci_lineage.lineage.sql.tokens import BEGIN, NAME, QUERY, TokenizedStatement
+from dbt_oci_lineage.lineage.sql.tables import Contents, Tables, tables_read
+from dbt_oci_lineage.lineage.sql.tokens import BEGIN, NAME, QUERY, TokenizedStatement, split
 from dbt_oci_lineage.lineage.sql.writes import WriteReader, WrittenRows
 
 _CALL = re.compile(rf"(?:call|exec|execute|do|if|while|<<?) |declare .*\bbegin |{BEGIN}")
@@ -36,6 +36,13 @@ _MAKES_TEMPORARY = re.compile(
 _DROP = re.compile(rf"drop (?:temporary )?(?:table|view) (?:if exists )?(?P<name>{NAME})")
 _JINJA = re.compile(r"(?<!\S)(?:\{ \{ |\{[%{])")
 
+_END = re.compile(r"end (?:(?!if |loop |case )\S+ )?$|/ $")
+_STATIC_SQL = re.compile(r"(?:insert|merge|update|delete|commit|rollback|savepoint|lock|null|set) (?![.(]|:=)")
+_CONTROL = re.compile(r"(?:begin|declare|exception|if|case|for|forall|while|loop|goto|return|raise|end|<<?) ")
+_STATISTICS = re.compile(r"(?:call |exec |execute )?(?:sys \. )?dbms_stats \. ")
+_HANDLER = re.compile(r"(?:begin |exception |when (?:\w+ )+?then )*")
+_DYNAMIC_SQL = "execute immediate ' "
+
 
 class Session:
     def __init__(self, request: AnalysisRequest) -> None:
@@ -55,7 +62,7 @@ class Session:
             if (drop := _DROP.match(statement.outline)) and self._follows_drops:
                 self._last_drops[self._key(statement.table(statement.span(drop, "name")))] = place
             elif "rename " in statement.outline:
-                for old, _ in table_changes.renames(statement.spelled_out(self.tables.rules.dialect)):
+                for old, _ in writes.renames(statement.spelled_out(self.tables.rules.dialect)):
                     self._renamed.add(self._key(old))
 
     def run(self, statement: TokenizedStatement, place: int) -> None:
@@ -68,10 +75,10 @@ class Session:
             self._run_code(statement, place)
         elif schema := _SETS_SCHEMA.match(outline):
             self.tables.set_current_schema(statement.table(statement.span(schema, "name")))
-        elif renamed := table_changes.renames(statement.spelled_out(self.tables.rules.dialect)):
+        elif renamed := writes.renames(statement.spelled_out(self.tables.rules.dialect)):
             for old, new in renamed:
                 self._rename(Rename(self.tables.name(old), self.tables.name(new), place))
-        elif insert := table_changes.exchange_as_insert(statement):
+        elif insert := writes.exchange_as_insert(statement):
             self._keep(list(self._writes.read(insert)), place)
         elif _WRITE.match(outline):
             try:
@@ -95,7 +102,7 @@ class Session:
         return self.tables.name(table).key(self.tables.rules)
 
     def _run_code(self, statement: TokenizedStatement, place: int) -> None:
-        inner = plsql.statements_run(statement) if self.tables.rules.has_plsql else None
+        inner = statements_of_block(statement) if self.tables.rules.has_plsql else None
         if inner is None:
             self._count_unread(statement, place)
             return
@@ -171,3 +178,45 @@ def _filled(temporary: Contents, added: Contents) -> Contents:
     merged = [field.merged(rows.find(field.name or "", field.key or "") or field) for field in fields]
     new_rows = Rows(tuple(merged), added.rows.influences)
     return _together(Contents(rows, temporary.tables), Contents(new_rows, added.tables))
+
+
+def statements_of_block(statement: TokenizedStatement) -> tuple[list[TokenizedStatement], bool] | None:
+    """Return the SQL that a PL/SQL block ran, and whether it also ran code that cannot be read.
+
+    Return None if it may have skipped some SQL.
+    """
+    steps = list(_steps(statement)) if statement.words[0] == "begin" else [statement.spelled_out("oracle")]
+    while steps and _END.match(steps[-1].outline):
+        steps.pop()
+    if all(map(_moves_no_data, steps)):
+        return [], False
+    if statement.words[0] != "begin" or any(_CONTROL.match(step.outline) for step in steps):
+        return None
+    statements: list[TokenizedStatement] = []
+    has_calls = False
+    for step in steps:
+        if step.outline == _DYNAMIC_SQL:
+            statements += split(step.tokens[-1].text, "oracle")
+        elif _STATIC_SQL.match(step.outline):
+            statements.append(step)
+        elif not _moves_no_data(step):
+            has_calls = True
+    return statements, has_calls
+
+
+def _steps(block: TokenizedStatement) -> Iterator[TokenizedStatement]:
+    ends = [place for place, token in enumerate(block.tokens) if token.token_type is TokenType.SEMICOLON]
+    start = 1  # after BEGIN
+    for end in [*ends, len(block.tokens)]:
+        if start < end:
+            yield TokenizedStatement(block.text, block.tokens[start:end]).spelled_out("oracle")
+        start = end + 1
+
+
+def _moves_no_data(step: TokenizedStatement) -> bool:
+    """It gathers statistics, grants rights or does nothing, even if it is in an exception handler."""
+    handler = _HANDLER.match(step.outline)
+    outline = step.outline[handler.end() if handler else 0 :]
+    if outline == _DYNAMIC_SQL:
+        return bool(re.match(r"(?i)\s*(grant|revoke|analyze)\s", step.tokens[-1].text))
+    return bool(_STATISTICS.match(outline) or _END.match(outline)) or outline in ("null ", "commit ")

@@ -1,5 +1,6 @@
-"""What one INSERT, MERGE, UPDATE or CREATE ... AS puts in each table that it writes."""
+"""What one statement puts in each table: an INSERT, MERGE, UPDATE or CREATE ... AS, or a rename, swap or exchange."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -13,6 +14,14 @@ from dbt_oci_lineage.lineage.sql.rows import UNKNOWN, Field, Rows, through
 from dbt_oci_lineage.lineage.sql.scope import Scope
 from dbt_oci_lineage.lineage.sql.select_list import select
 from dbt_oci_lineage.lineage.sql.tables import Tables
+from dbt_oci_lineage.lineage.sql.tokens import NAME, TokenizedStatement
+
+_ALTER = rf"alter (?:materialized )?(?:table|view) (?:if exists )?(?P<table>{NAME})"
+_ALTER_RENAME = re.compile(rf"{_ALTER}rename to (?P<other>{NAME})$")
+_RENAME = re.compile(rf"(?:^rename (?:table )?|, )(?P<table>{NAME})to (?P<other>{NAME})")
+_SWAP = re.compile(rf"{_ALTER}swap with (?P<other>{NAME})$")
+_EXCHANGE = re.compile(rf"{_ALTER}exchange (?:sub)?partition .*?with table (?P<other>{NAME})")
+_SPARE = "swap in progress"
 
 
 class WrittenRows(NamedTuple):
@@ -179,3 +188,31 @@ def _assigned(assignments: Iterable[exp.Expr], scope: Scope) -> Rows:
             rows = Rows(select(value.expressions if isinstance(value, exp.Tuple) else [value], scope))
         fields += [item for item in rows.renamed(names).items if isinstance(item, Field)]
     return Rows(tuple(fields))
+
+
+def renames(statement: TokenizedStatement) -> list[tuple[exp.Table, exp.Table]]:
+    """Return each old name with its new one, in order, for a rename or a swap."""
+    if match := _ALTER_RENAME.match(statement.outline):
+        old, new = _tables(statement, match)
+        for part in ("db", "catalog"):  # it stays in its schema
+            new.set(part, new.args.get(part) or (old.args.get(part) and old.args[part].copy()))
+        return [(old, new)]
+    if match := _SWAP.match(statement.outline):
+        one, other = _tables(statement, match)
+        spare = exp.table_(_SPARE, quoted=True)
+        return [(one, spare), (other, one), (spare, other)]
+    if statement.outline.startswith("rename "):
+        return [_tables(statement, match) for match in _RENAME.finditer(statement.outline)]
+    return []
+
+
+def exchange_as_insert(statement: TokenizedStatement) -> exp.Insert | None:
+    """EXCHANGE PARTITION has the lineage of an INSERT of all the other table's columns."""
+    if not (match := _EXCHANGE.match(statement.outline)):
+        return None
+    partitioned, other = _tables(statement, match)
+    return exp.Insert(this=partitioned, expression=exp.select("*").from_(other))
+
+
+def _tables(statement: TokenizedStatement, match: re.Match[str]) -> tuple[exp.Table, exp.Table]:
+    return statement.table(statement.span(match, "table")), statement.table(statement.span(match, "other"))

@@ -1,4 +1,4 @@
-"""`health`: what is not healthy, grouped by its root cause, and what to build again."""
+"""What is not healthy, grouped by its root cause, and what to build again."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping

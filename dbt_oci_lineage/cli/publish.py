@@ -1,6 +1,7 @@
-"""`publish`: any producer's events, from files to the catalog."""
+"""`dbt-oci publish`: any producer's events, from files to the catalog."""
 
 import sqlite3
+import sys
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
@@ -9,16 +10,20 @@ from datetime import datetime, timezone
 from itertools import islice
 from pathlib import Path
 
+import click
 import msgspec
 
+from dbt_oci_lineage.cli import messages, summary
+from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
-from dbt_oci_lineage.events.event import RunEvent, parse_event
+from dbt_oci_lineage.events.event import RunEvent, merge_run, parse_event
 from dbt_oci_lineage.events.files import read_events
-from dbt_oci_lineage.events.runs import merge_run
 from dbt_oci_lineage.pipeline.exit import Exit
 from dbt_oci_lineage.pipeline.report import RunReport
 from dbt_oci_lineage.sinks.sink import RunInfo
 from dbt_oci_lineage.util.enums import EventType
+from dbt_oci_lineage.util.errors import BAD_INPUT, INCOMPLETE, UserError
+from dbt_oci_lineage.util.text import count
 from dbt_oci_lineage.util.threads import Progress
 
 
@@ -28,6 +33,48 @@ class Published:
     read: Counter[EventType]
     without_a_run: Counter[str]  # JobEvents and DatasetEvents
     problems: Sequence[str]  # with the files
+
+
+@click.command(cls=SettingsCommand)
+@click.argument("files", nargs=-1, required=True, type=click.Path(allow_dash=True, path_type=Path))
+@in_project
+def publish(project: Project, files: tuple[Path, ...]) -> None:
+    """Send any producer's OpenLineage events to the catalog.
+
+    FILES hold JSON, a JSON array or JSON Lines. A folder stands for its files, and - for standard input.
+    """
+
+    settings = project.settings.checked()
+    if not (settings.catalog_id or settings.sandbox or settings.dry_run):
+        raise UserError(f"There is nowhere to publish to. {summary.how_to_publish(settings)}")
+    with messages.progress_bar() as progress:
+        published = publish_files(files, project, progress)
+    summary.show_problems(published.problems)
+    if published.read or published.without_a_run:
+        summary.say(_summary(published))
+    if not (published.read or published.problems):
+        raise UserError(f"There are no run events in {', '.join(map(str, files))}.")
+    if not published.report.is_delivered:
+        sys.exit(INCOMPLETE)
+    sys.exit(BAD_INPUT if published.problems else 0)
+
+
+def _summary(published: Published) -> Iterator[summary.Line]:
+    read, report = published.read, published.report
+    wanted = report.settings.event_types
+    text = f"Read {count(read.total(), 'event')}"
+    if left_out := sum(number for kind, number in read.items() if kind not in wanted):
+        text += f", and skipped {left_out:,} because event_types is {', '.join(wanted)}"
+    yield f"{text}.", False
+    if published.without_a_run:
+        kinds = " and ".join(count(number, kind) for kind, number in published.without_a_run.items())
+        yield f"Skipped {kinds}, because only run events are sent.", False
+    yield from ((warning, True) for warning in report.warnings)
+    yield from summary.excluded(report)
+    for receipt in report.receipts:
+        yield from summary.delivered(receipt)
+    if not report.receipts:
+        yield "Nothing was sent, because dry_run is on.", False
 
 
 def publish_files(files: Sequence[Path], project: Project, progress: Progress) -> Published:
