@@ -11,7 +11,7 @@ demo: .venv-demo/installed
 		dbt-oci graph && dbt-oci status --oci-sandbox && python demo_changes.py
 
 test: .venv/installed
-	.venv/bin/pytest --numprocesses 2 --dist loadgroup
+	.venv/bin/pytest --numprocesses 3 --dist loadgroup
 
 quick: .venv/installed
 	.venv/bin/pytest --quiet --numprocesses 3 --dist worksteal -m "not slow"

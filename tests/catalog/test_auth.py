@@ -171,8 +171,11 @@ def test_cloud_shell(site, instance, set_env):
 
 @pytest.fixture
 def tls(site):
-    (site.root / "ca.pem").write_bytes(certificate())
-    return site.root / "ca.pem", site.key_file
+    certificate_file, key_file = site.root / "ca.pem", site.root / "tls.pem"
+    certificate_file.write_bytes(certificate(bits=2048))  # TLS takes no shorter key
+    plain = serialization.NoEncryption()
+    key_file.write_bytes(key(2048).private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, plain))
+    return certificate_file, key_file
 
 
 def test_oke_workload_identity(site, set_env, tls, monkeypatch):

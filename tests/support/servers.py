@@ -59,12 +59,12 @@ def serving(respond, port=0, tls=None):
             server.shutdown()
 
 
-def certificate(unit="tests"):
+def certificate(unit="tests", bits=1024):
     """Self-signed with the tests' key, for 127.0.0.1."""
     name = x509.Name([x509.NameAttribute(x509.NameOID.ORGANIZATIONAL_UNIT_NAME, unit)])
-    now = datetime.now(timezone.utc)
-    builder = x509.CertificateBuilder(name, name, key().public_key(), 1, now - timedelta(1), now + timedelta(1))
+    now, signer = datetime.now(timezone.utc), key(bits)
+    builder = x509.CertificateBuilder(name, name, signer.public_key(), 1, now - timedelta(1), now + timedelta(1))
     builder = builder.add_extension(
         x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), critical=False
     )
-    return builder.sign(key(), hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+    return builder.sign(signer, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)

@@ -39,9 +39,12 @@ shop:
 """
 
 
-@cache
-def key():
-    return rsa.generate_private_key(65537, 2048)
+_new_key = cache(rsa.generate_private_key)
+
+
+def key(bits=1024):
+    """Each sign-in checks its key, which is slow for a longer one."""
+    return _new_key(65537, bits)
 
 
 def wait_until(condition, seconds=90):

@@ -1,4 +1,4 @@
-"""Starts real dbt quickly, by forking a process that has already imported it and parsed its built-in macros.
+"""Starts real dbt quickly, by forking a process that has already imported it and parsed a project.
 
 That is most of the time of a small run. `loopback/sitecustomize.py` hands `dbt` and our SQL workers to this
 process, with their streams and environment. `Site.start` does not use it, as tests of signals need one process group.
@@ -28,7 +28,8 @@ def serving():
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
         listener.bind(address := f"{folder}/dbt")
         listener.listen()
-        command = [sys.executable, "-c", f"import runpy; runpy.run_path({__file__!r}, run_name='__main__')"]
+        code = f"import runpy; runpy.run_path({__file__!r}, run_name='__main__')"
+        command = [sys.executable, "-Wignore:resource_tracker", "-c", code]  # it is killed, so it leaves its locks
         with subprocess.Popen(command, stdin=listener) as server:
             yield address
             server.kill()
@@ -52,7 +53,25 @@ def warm_up():
             for block in jinja.extract_toplevel_blocks(path.read_text().strip(), kinds, collect_raw_data=False):
                 jinja.parse(block.full_block)
                 statically_extract_macro_calls(block.full_block, {})
+    parse_the_example()
     gc.freeze()
+
+
+def parse_the_example():
+    """dbt compiles the schema and the decoder of each of its classes when it first uses that class."""
+    from dbt.cli.main import dbtRunner
+    from dbt.plugins import manager
+
+    example = Path(__file__).parents[2] / "example_project"
+    with tempfile.TemporaryDirectory() as folder:
+        places = [f"--project-dir={example}", f"--profiles-dir={example}", f"--target-path={folder}"]
+        quietly = ["--log-level=none", "--log-level-file=none", f"--log-path={folder}"]
+        for _ in ("a full parse", "a partial one"):
+            # The static parser starts threads, which a forked process would wait for in vain.
+            assert dbtRunner().invoke(["parse", "--no-static-parser", *quietly, *places]).success
+    # Otherwise no later run would look for our plugin.
+    manager._get_dbt_modules.cache_clear()
+    manager._MODULES_CACHE = None
 
 
 def become_dbt(request, streams):
