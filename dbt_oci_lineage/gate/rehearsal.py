@@ -291,4 +291,4 @@ def _spelled_as(old: Iterable[Column], new: Columns, is_same: Callable[[Column, 
 
 def _without_stand_ins(error: str) -> str:
     """A warehouse may quote the SQL that it was sent, which is not the user's."""
-    return one_line(re.sub(r"(?m)^\s*(?:LINE \d+:.*|\^|Database Error|Runtime Error)\s*$", "", error), 600)
+    return one_line(re.sub(r"(?m)^\s*(?:LINE \d+:.*|\^+|Database Error|Runtime Error)\s*$", "", error), 600)

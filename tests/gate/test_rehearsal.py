@@ -117,6 +117,7 @@ def test_the_warehouses_error_is_given_for_a_new_model_and_for_an_edited_macro(a
     assert (None, "invalid", True) in changes(answer, "by_macro")
     errors = [each["reason"] for each in answer["changes"] if each["change"] == "invalid"]
     assert any("GROUP BY" in error for error in errors)
+    assert not any("LINE" in error or "^" in error for error in errors)  # they point into SQL that the user never wrote
 
 
 def test_jinja_and_config_are_rendered_with_productions_target_name(answer):
