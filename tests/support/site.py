@@ -1,6 +1,7 @@
 """A user's machine in a temporary folder: a home, a dbt project, and a sandbox for a catalog."""
 
 import contextlib
+import io
 import json
 import logging
 import os
@@ -17,7 +18,6 @@ from pathlib import Path
 from unittest import mock
 
 import duckdb
-from click.testing import CliRunner
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_ID, DATA_ASSET_KEY, IDENTITY
@@ -211,9 +211,15 @@ class Site:
     def call(self, *args, env=None, cwd=None, stdin=b""):
         """As `run`, but in this process, which is far quicker. It is for our own commands that do not start dbt."""
         before, here = len(self.received), Path.cwd()
-        environment = {name: value and str(value) for name, value in (self.env | (env or {})).items()}
+        environment = {k: str(v) for k, v in (os.environ | self.env | (env or {})).items() if v is not None}
         (typed := self.root / "typed").write_bytes(stdin)
-        with _own_messages(), CliRunner().isolation(env=environment) as streams, typed.open() as sys.stdin:
+        outputs = [io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in ("stdout", "stderr")]
+        with (
+            typed.open() as keyboard,
+            mock.patch.multiple(sys, stdin=keyboard, stdout=outputs[0], stderr=outputs[1]),
+            mock.patch.dict(os.environ, environment, clear=True),
+            _own_messages(),
+        ):
             os.chdir(cwd or self.project)
             try:
                 entry.main(list(map(str, args)))
@@ -221,9 +227,7 @@ class Site:
                 code = ending.code or 0
             finally:
                 os.chdir(here)
-            sys.stdout.flush()
-            sys.stderr.flush()
-            stdout, stderr = (stream.getvalue().decode() for stream in streams[:2])
+        stdout, stderr = (output.buffer.getvalue().decode() for output in outputs)
         return self._ended(code, stdout, stderr, before)
 
     def run(self, *args, **options):
