@@ -169,11 +169,14 @@ class Site:
             tables.setdefault(table, []).append((column, kind))
         return tables
 
-    def start(self, *args, program="dbt-oci", env=None, cwd=None, stdin=b"", sigint=signal.SIG_DFL, is_warm=False):
+    def _environment(self, env):
         """A variable that is None in `env` is unset."""
+        return {k: str(v) for k, v in (os.environ | self.env | (env or {})).items() if v is not None}
+
+    def start(self, *args, program="dbt-oci", env=None, cwd=None, stdin=b"", sigint=signal.SIG_DFL, is_warm=False):
         env = env if is_warm else {warm_dbt.VARIABLE: None} | (env or {})
         output = self.root / f"output-{len(self._processes)}"
-        environment = {k: str(v) for k, v in (os.environ | self.env | (env or {})).items() if v is not None}
+        environment = self._environment(env)
         output.with_suffix(".in").write_bytes(stdin)
         with contextlib.ExitStack() as stack:
             streams = {
@@ -211,7 +214,7 @@ class Site:
     def call(self, *args, env=None, cwd=None, stdin=b""):
         """As `run`, but in this process, which is far quicker. It is for our own commands that do not start dbt."""
         before, here = len(self.received), Path.cwd()
-        environment = {k: str(v) for k, v in (os.environ | self.env | (env or {})).items() if v is not None}
+        environment = self._environment(env)
         (typed := self.root / "typed").write_bytes(stdin)
         outputs = [io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in ("stdout", "stderr")]
         with (
