@@ -1,5 +1,6 @@
 """The `dbt-oci` script. dbt's commands take a short path that imports little, so that dbt starts at once."""
 
+import gc
 import os
 import re
 import sys
@@ -22,6 +23,7 @@ OWN_COMMANDS = (
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    gc.set_threshold(100_000)  # a command keeps most of what it makes, so collecting often frees little
     argv = sys.argv[1:] if argv is None else argv
     command = parse(argv)
     is_about_us = not command.name and (not command.args or command.asks_for_help or command.args == ("--version",))

@@ -123,7 +123,7 @@ def masked(event: RunEvent) -> RunEvent:
     """Mask the secrets in an event that we made. Its column lineage holds only names, so it is skipped."""
 
     def scrubbed(facets: Facets) -> Facets:
-        return {name: each if name == "columnLineage" else secrets.scrub_json(each) for name, each in facets.items()}
+        return {name: each if name == "columnLineage" else secrets.scrub_facet(each) for name, each in facets.items()}
 
     return map_facets(event, scrubbed)
 

@@ -3,6 +3,7 @@
 A secret is known by its value, or by where it stands: in a URL, a connection string or a statement.
 """
 
+import functools
 import json
 import logging
 import re
@@ -10,6 +11,8 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
+
+import msgspec
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +26,7 @@ VARIABLE = re.compile(
 )
 MIN_LENGTH = 6  # anything shorter turns up by chance inside SQL, which masking would falsify
 MIN_FRAGMENT = 8
+_REMEMBERED_FACETS = 2**14
 
 # An event's structure, which holds none of the user's text.
 _STRUCTURE = {"_producer", "_schemaURL", "producer", "schemaURL", "runId", "eventTime", "eventType", "transformations"}
@@ -169,6 +173,17 @@ def scrub_json(value: Any, key: str = "") -> Any:
     if isinstance(value, dict):
         return {name: item if name in _STRUCTURE else scrub_json(item, name) for name, item in value.items()}
     return [scrub_json(item, key) for item in value] if isinstance(value, list | tuple) else value
+
+
+def scrub_facet(facet: Any) -> Any:
+    """Most facets recur in many events, so each is masked once. The result is shared, and must not be changed."""
+    return _scrubbed_facet(msgspec.json.encode(facet), _known.values)
+
+
+@functools.lru_cache(maxsize=_REMEMBERED_FACETS)
+def _scrubbed_facet(encoded: bytes, _secrets: frozenset[str]) -> Any:
+    """The secrets are a part of the cache's key, so that a facet is masked again when a new one is learned."""
+    return scrub_json(msgspec.json.decode(encoded))
 
 
 def _scrub(text: str, known: _Known) -> str:

@@ -64,6 +64,7 @@ class RunLineage:
         self._collector = JobRunCollector(manifest, context.selected, invocation)
         self.not_run = self._collector.not_run
         self._namer = DatasetNamer(invocation, manifest, context.settings)
+        self._nodes = tuple(nodes_of(manifest, self._namer))
         self._events = EventBuilder(self.identity, manifest, self._namer, did_run=self.did_run)
         self.earlier = EarlierBuilds()
         self._early_builds: dict[str, Build] = {}
@@ -84,7 +85,7 @@ class RunLineage:
         return not self.did_run or any(node.is_dataset and node.materialized not in _NEVER_KEPT for node in chosen)
 
     def nodes(self) -> Iterator[NodeFacts]:
-        return map(NodeFacts.of, nodes_of(self.context.manifest, self._namer))
+        return map(NodeFacts.of, self._nodes)
 
     def own_jobs(self, published: Iterable[PublishedJob]) -> list[PublishedJob]:
         """Return the jobs of this project, target and warehouse."""
@@ -108,7 +109,7 @@ class RunLineage:
         manifest, failures = self.context.manifest, self._collector.failures
         skipped = not_built(manifest, self._collector.skipped, failures, self._missing)
         facets = of_error(ending.error) | {
-            PROJECT_FACET: project(manifest, self._namer, skipped, failures, source_changes)
+            PROJECT_FACET: project(manifest, self._nodes, skipped, failures, source_changes)
         }
         return self._events.of_invocation(EventType(ending.outcome), ending.at, facets, (s.unique_id for s in skipped))
 

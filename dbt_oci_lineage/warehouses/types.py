@@ -40,7 +40,7 @@ _SIZED = ("raw", "binary", "varbinary", "bytes", "time", "timestamp", "timestamp
 
 
 def is_same(old: str, new: str) -> bool:
-    return _capacity(old) == _capacity(new)
+    return old == new or _capacity(old) == _capacity(new)
 
 
 def widens(old: str, new: str) -> bool:

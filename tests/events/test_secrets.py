@@ -103,6 +103,13 @@ def test_an_events_text_is_masked_and_its_names_and_structure_are_kept(caplog):
     assert "is also in a table's or column's name" in caplog.text
 
 
+def test_a_facet_that_was_masked_before_loses_a_secret_that_is_learned_later():
+    facet = {"query": "select 'learned-later'"}
+    assert secrets.scrub_facet(facet) == facet
+    secrets.remember(["learned-later"])
+    assert secrets.scrub_facet(facet) == {"query": "select '*****'"}
+
+
 def test_a_variable_that_holds_the_schema_is_not_masked_and_the_others_are(caplog):
     variables = {"DBT_ENV_SECRET_USER": "analytics", "DBT_ENV_SECRET_HOST": "db.example.com"}
     for _ in range(2):

@@ -48,7 +48,7 @@ def not_built(
 
 def project(
     manifest: Manifest,
-    namer: DatasetNamer,
+    nodes: tuple[ProjectNode, ...],
     skipped: Sequence[Skipped],
     failures: Mapping[str, NodeResult],
     source_changes: Sequence[SourceChange],
@@ -58,7 +58,7 @@ def project(
     checks = (node.unique_id for node in manifest.nodes.values() if node.kind in _TESTS or node.has_freshness)
     facet = ProjectFacet(
         version=2,
-        nodes=tuple(nodes_of(manifest, namer)),
+        nodes=nodes,
         readers=(*_readers(manifest.exposures), *_readers(manifest.semantic_readers)),
         code_readers=tuple(_readers(manifest.code_readers)),
         exposure_owners=manifest.exposure_owners,
