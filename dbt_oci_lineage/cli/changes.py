@@ -52,7 +52,6 @@ def changes(project: Project, name: str | None, since: str, as_of: datetime | No
 
 
 def _start(since: str, end: datetime) -> datetime:
-
     age = re.fullmatch(r"(\d{1,4}) ?([mhdw])", since.strip().lower())
     try:
         start = end - timedelta(**{_UNITS[age[2]]: int(age[1])}) if age else parse_time("--since", since)
@@ -64,7 +63,6 @@ def _start(since: str, end: datetime) -> datetime:
 
 
 def _upstream_of(name: str, graph: Graph, all_changes: list[PastChange]) -> list[PastChange]:
-
     own = [change for change in all_changes if change.what.table.is_called(name)]
     if own and not graph.has_table_called(name):  # it has been removed
         return own
@@ -78,7 +76,6 @@ def _upstream_of(name: str, graph: Graph, all_changes: list[PastChange]) -> list
 
 
 def _page(history: Timeline, start: datetime) -> Page:
-
     sections = []
     for (time, project, commit), of_run in groupby(history.changes, key=lambda change: change[:3]):
         title = ", ".join(filter(None, (_text(time), project, commit and f"commit {commit[:10]}")))
@@ -90,7 +87,6 @@ def _page(history: Timeline, start: datetime) -> Page:
 
 
 def _as_json(history: Timeline) -> Json:
-
     listed = [
         {"time": time.isoformat(), "project": project, "commit": commit, "table": table_json(what.table)}
         | {"column": what.column, "change": what.kind, "before": what.before, "after": what.after}

@@ -21,7 +21,6 @@ from dbt_oci_lineage.util.text import count
 
 
 def _as_of(context: object, option: object, given: str | None) -> datetime | None:
-
     return parse_time("--as-of", given)
 
 
@@ -79,21 +78,18 @@ def graph(
 
 
 def _around(graph: Graph, name: str) -> Graph:
-
     centre = subject(graph, name.strip().removeprefix("+"))
     below = set() if centre.reader else centre.graph.downstream([centre.table.id])
     return graph.only(centre.ids_above() | below)
 
 
 def events_in(files: Sequence[Path], project: Project, as_of: datetime | None, *, is_alone: bool = False) -> Events:
-
     if files and as_of:
         raise UserError("--as-of answers from shared state, so leave out either --as-of or the files of events.")
     return lineage.in_files(files) if files else lineage.of_project(project, as_of, is_alone=is_alone)
 
 
 def read_graph(events: Events, *, needs_tables: bool = True) -> Graph:
-
     graph, problems = events.graph(needs_tables=needs_tables)
     summary.show_problems(problems)
     return with_ephemeral_tags(graph)

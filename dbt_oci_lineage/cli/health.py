@@ -141,7 +141,6 @@ def _verdict(answer: Health) -> str:
 
 
 def _cause(cause: RootCause) -> Iterator[str]:
-
     table, own = cause.table, cause.own
     place = f" ({table.file})" if table.file else ""
     if own:

@@ -155,7 +155,6 @@ def impact(
 
 
 def show(page: Page, content: Json, form: str) -> None:
-
     if form == "json":
         text = json.dumps(content, indent=2, ensure_ascii=False)
     else:
@@ -164,7 +163,6 @@ def show(page: Page, content: Json, form: str) -> None:
 
 
 def _compiled(baseline: Events, command: DbtCommand, state: str | None, *, defers: bool) -> Compiled:
-
     options = dbt_options(command)
     if defers:
         options.append("--defer")
@@ -219,7 +217,6 @@ def compare_builds(
 
 
 def compile_change(options: DbtCommand, signals: StopSignals, read_baseline: Callable[[], Graph]) -> Compiled:
-
     compile = Compile(options, signals)
     if compile.is_v2:
         from dbt_oci_lineage.gate.compiled import inferred

@@ -104,7 +104,6 @@ def _catalog(resources: Resources, compartment: str | None) -> str:
 
 
 def _data_asset(resources: Resources, name: str | None, settings: Settings, *, yes: bool) -> DataAsset:
-
     types = [kind.key for kind in resources.types() if kind.is_lineage_provider]
     assets = [asset for asset in resources.data_assets() if asset.type_key in types]
     if name:
@@ -155,7 +154,6 @@ def _keys(to: Destination, settings: Settings) -> dict[str, str]:
 
 
 def _write(folder: Path, target: str, keys: dict[str, str], settings: Settings) -> None:
-
     text = yaml.safe_dump({"targets": {target: keys}}, sort_keys=False, allow_unicode=True, width=1000)
     text = f"{text.rstrip()}  # a job is sent only when its lineage differs from what the catalog has\n"
     path = file_in(folder)

@@ -46,7 +46,6 @@ def forget(project: Project, name: str) -> None:
 
 
 def _store(project: Project) -> SharedStore:
-
     of_targets = (each.settings.checked() for each in project.under_publishing_targets())
     by_place = {settings.shared_state: settings for settings in of_targets if settings.shares_state}
     if not by_place:

@@ -20,9 +20,8 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.catalog.outbox import storage
 from dbt_oci_lineage.catalog.outbox.ledger import FailedImport, Import, RecentRun
-from dbt_oci_lineage.catalog.outbox.storage import Outbox
+from dbt_oci_lineage.catalog.outbox.storage import EventState, Outbox
 from dbt_oci_lineage.cli import messages, summary
 from dbt_oci_lineage.cli.lineage import of_publishing_target
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
@@ -171,7 +170,6 @@ def _tables(tables: Sequence[Verified]) -> Iterator[str]:
 
 
 def _suggested(suggestion: Suggestion) -> Iterator[str]:
-
     properties = ", ".join(f"{name} {value}" for name, value in suggestion.properties.items())
     yield f"\nNot linked to data asset {suggestion.asset}:"
     yield f"  dbt-oci's name  {suggestion.table.namespace} {suggestion.table.name}"
@@ -205,14 +203,14 @@ def _of_target(project: Project, state: State) -> DeliveryStatus:
         current = Destination.in_use(settings)
         destinations, ledger = [current] if current else known, outbox.ledger
         outcomes = [outcome for to in destinations for outcome in _follow_imports(to, outbox, settings)]
-        left = sum(map(outbox.counts, destinations), Counter[storage.EventState]())
+        left = sum(map(outbox.counts, destinations), Counter[EventState]())
         outdated = sum(map(outbox.count_outdated, destinations))
         return DeliveryStatus(
             places=[str(state)],
             destinations=destinations,
             runs=[run for to in destinations for run in ledger.runs(to) if not name or run.project in (name, None)],
-            waiting=left[storage.EventState.WAITING],
-            rejected=left[storage.EventState.REJECTED] - outdated,
+            waiting=left[EventState.WAITING],
+            rejected=left[EventState.REJECTED] - outdated,
             outdated=outdated,
             failed_imports=[failed for to in destinations for failed in _failed_imports(to, outbox, project, state)],
             succeeded_imports=outcomes.count(_Ended(None)),
