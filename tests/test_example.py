@@ -21,8 +21,8 @@ pytestmark = pytest.mark.xdist_group("example")
 
 
 def test_each_table_names_what_it_really_read(example):
-    found = {name: inputs(event) for name, event in writers(example.build.received).items()}
-    assert found == {name: [f"bike_share.{table}" for table in tables] for name, tables in READS.items()}
+    read = {name: inputs(event) for name, event in writers(example.build.received).items()}
+    assert read == {name: [f"bike_share.{table}" for table in tables] for name, tables in READS.items()}
 
 
 def test_every_schema_is_the_warehouses(example):
@@ -78,10 +78,10 @@ def test_the_catalog_gets_complete_events_with_the_applications_name(example):
 
 
 def test_tests_land_on_their_dataset_and_column(example):
-    found = assertions(example.build.received)
-    assert {("trip_log", "unique", "id"), ("stg_trips", "relationships", "rider_id")} < set(found)
-    assert found["fct_trips", "no_negative_fares", None]["success"]
-    assert len(found) == 9
+    verdicts = assertions(example.build.received)
+    assert {("trip_log", "unique", "id"), ("stg_trips", "relationships", "rider_id")} < set(verdicts)
+    assert verdicts["fct_trips", "no_negative_fares", None]["success"]
+    assert len(verdicts) == 9
 
 
 def test_the_projects_words_travel_with_its_tables(example):
@@ -141,10 +141,10 @@ def test_later_commands_add_to_the_picture(built):
 
     run = built.run("source", "freshness")
     (freshness,) = of_job(run.received, "bike_share.app.bike_share.app.trips.freshness")
-    found = assertions([freshness])["trip_log", "freshness", None]
+    verdict = assertions([freshness])["trip_log", "freshness", None]
     assert run.code == 0
-    assert found["success"] is False
-    assert found["severity"] == "warn"
+    assert verdict["success"] is False
+    assert verdict["severity"] == "warn"
     assert schema(freshness["inputs"][0]) == built.columns()["bike_share.app.trip_log"]
 
 

@@ -37,10 +37,10 @@ class Catalog(SandboxHarvest):
         return [call for call in self.calls if call[0] != "GET"]
 
     def path(self, name):
-        found = ""
+        path = ""
         for part in name.upper().split("."):
-            found = next(p for p, item in self.items.items() if p.startswith(found) and item.get("displayName") == part)
-        return found
+            path = next(p for p, item in self.items.items() if p.startswith(path) and item.get("displayName") == part)
+        return path
 
     def description(self, name):
         return self.items[self.path(name)].get("description")

@@ -41,9 +41,9 @@ def shop(site):
 
 def health(site, *options):
     run = site.call("health", "--json", *options)
-    found = json.loads(run.stdout)
-    assert run.code == (1 if found["tables"] or found["errors"] else 0)
-    return found
+    output = json.loads(run.stdout)
+    assert run.code == (1 if output["tables"] or output["errors"] else 0)
+    return output
 
 
 def states(site, *options):
@@ -149,15 +149,15 @@ def test_versions_and_ephemeral_models_keep_their_own_failures(site):
         }
     )
     assert site.run("--use-colors", "build").code != 0
-    found = {table["node"].removeprefix("model.shop."): table for table in health(site)["tables"]}
-    assert {name: table["state"] for name, table in found.items()} == {
+    by_model = {table["node"].removeprefix("model.shop."): table for table in health(site)["tables"]}
+    assert {name: table["state"] for name, table in by_model.items()} == {
         "inner": "failing",
         "broken": "failed",
         "reader": "skipped",
         "price.v1": "skipped",
     }
-    assert "division by zero" in found["broken"]["message"]
-    assert "is_two" in found["price.v1"]["message"]
+    assert "division by zero" in by_model["broken"]["message"]
+    assert "is_two" in by_model["price.v1"]["message"]
     assert "\x1b" not in site.call("health").stdout
     assert health(site)["errors"] == []
 

@@ -46,9 +46,9 @@ def test_each_run_is_credited_with_its_own_events_whoever_sent_them(site):
     site.catalog.script = lambda e, _: Answer.error(400, "Bad") if e["job"]["name"].endswith("other") else None
     run(site, [OTHER])
     run(site, [BASE], settings=site.settings(send="changes"), command="build")
-    found = json.loads((shown := site.call("status", "--json")).stdout)
+    output = json.loads((shown := site.call("status", "--json")).stdout)
     rows = [
-        [each[name] for name in ("command", "accepted", "unchanged", "waiting", "rejected")] for each in found["runs"]
+        [each[name] for name in ("command", "accepted", "unchanged", "waiting", "rejected")] for each in output["runs"]
     ]
     assert shown.code == 3
     assert rows == [["build", 0, 1, 0, 0], ["run", 1, 0, 0, 1], ["seed", 2, 0, 0, 0]]
@@ -57,10 +57,10 @@ def test_each_run_is_credited_with_its_own_events_whoever_sent_them(site):
 
 def test_under_the_least_policy_it_stops_asking_and_without_a_catalog_it_still_answers(site):
     run(site, [node(f"model_{number}") for number in range(9)])
-    found = status.read(site.dbt_project(concurrency=2))
-    assert found.open_imports == 10
+    report = status.read(site.dbt_project(concurrency=2))
+    assert report.open_imports == 10
     assert len(site.catalog.calls) == 2
-    assert found.failed_imports == []
+    assert report.failed_imports == []
     site.key_file.unlink()
     shown = site.call("status")
     assert shown.code == 0
@@ -103,9 +103,9 @@ def test_a_target_that_does_not_publish_shows_the_one_that_does(site):
 
 def test_the_sandbox_keeps_its_runs_apart(site):
     run(site, [BASE], settings=site.settings(sandbox=True))
-    found = status.read(site.dbt_project(sandbox=True))
-    assert [each.accepted for each in found.runs] == [2]
-    assert found.succeeded_imports == 2
+    report = status.read(site.dbt_project(sandbox=True))
+    assert [each.accepted for each in report.runs] == [2]
+    assert report.succeeded_imports == 2
     assert status.read(site.dbt_project()).runs == []
 
 

@@ -89,16 +89,16 @@ def test_verdicts(site, assets, inputs, verdict):
 
 
 def test_without_rights_nothing_is_called_not_harvested(site):
-    (found,) = verified(site).tables
-    assert found.verdict == "unknown"
-    assert "to read data-catalog-data-assets in tenancy" in found.reason
+    (table,) = verified(site).tables
+    assert table.verdict == "unknown"
+    assert "to read data-catalog-data-assets in tenancy" in table.reason
 
 
 def test_an_autonomous_database_has_only_a_name_to_suggest(site):
     harvest(site, {"w": {"DW.T": []}}, {"database": "svc", "password": "hidden"})
-    (found,) = suggestions(*verified(site), site.settings())
-    assert found.properties == {"database": "svc"}
-    assert found.settings == {"rename": [{"from": r"^svc_high\.", "to": "svc."}]}
+    (suggestion,) = suggestions(*verified(site), site.settings())
+    assert suggestion.properties == {"database": "svc"}
+    assert suggestion.settings == {"rename": [{"from": r"^svc_high\.", "to": "svc."}]}
 
 
 def test_the_command_lists_each_schema_once_and_suggests_lines_that_can_be_pasted(site):

@@ -41,7 +41,7 @@ def test_each_part_of_the_semantic_layer_reads_its_own_columns():
             filter={"where_filters": [{"where_sql_template": "{{ Dimension('bike__shade') }}"}]},
         ),
     ]
-    found = parse(
+    parsed = parse(
         semantic_models={model: BIKES},
         metrics={f"metric.shop.{metric['name']}": metric for metric in metrics},
         saved_queries={
@@ -50,7 +50,7 @@ def test_each_part_of_the_semantic_layer_reads_its_own_columns():
         exposures={"exposure.shop.board": entry("board", "metric.shop.cost", type="dashboard")},
     )
     columns = {"id", "seen", "colour", "price", "weight"}
-    assert {(r.name, r.type): columns & set(r.words) for r in found.semantic_readers[FLEET]} == {
+    assert {(r.name, r.type): columns & set(r.words) for r in parsed.semantic_readers[FLEET]} == {
         ("bikes", "semantic model"): columns,
         ("cost", "metric"): {"price", "seen"},
         ("own", "metric"): {"weight", "seen"},
@@ -70,9 +70,9 @@ def test_each_part_of_the_semantic_layer_reads_its_own_columns():
     ],
 )
 def test_only_a_plain_false_turns_a_model_off_for_every_target(code, enabled, is_turned_off):
-    found = parse(disabled={FLEET: [{"raw_code": code, "unrendered_config": {"enabled": enabled}}]})
-    assert FLEET in found.left_out
-    assert (FLEET in found.turned_off) == is_turned_off
+    parsed = parse(disabled={FLEET: [{"raw_code": code, "unrendered_config": {"enabled": enabled}}]})
+    assert FLEET in parsed.left_out
+    assert (FLEET in parsed.turned_off) == is_turned_off
 
 
 def test_a_packages_test_is_on_the_model_that_overrides_the_packages():
@@ -82,6 +82,6 @@ def test_a_packages_test_is_on_the_model_that_overrides_the_packages():
 
 def test_a_materialized_view_that_was_left_alone_did_not_run():
     row = {"unique_id": FLEET, "status": "success", "adapter_response": {"code": "skip"}}
-    ((found,), _) = results.parse_all([json.dumps(row)], START)
-    assert found.status == "no-op"
-    assert found.outcome is None
+    ((result,), _) = results.parse_all([json.dumps(row)], START)
+    assert result.status == "no-op"
+    assert result.outcome is None

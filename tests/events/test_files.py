@@ -24,14 +24,14 @@ LAYOUTS = {
 
 def parse(text):
     """Whole, and again through a window that cuts every value."""
-    found = []
+    readings = []
     for window in (2**20, 7):
         complaints = []
         with mock.patch.object(files, "_WINDOW_CHARACTERS", window):
             events = list(parse_events(io.StringIO(text), "file", complaints.append))
-        found.append(([event.original for event in events], complaints))
-    assert found[0] == found[1]
-    return found[0]
+        readings.append(([event.original for event in events], complaints))
+    assert readings[0] == readings[1]
+    return readings[0]
 
 
 @given(st.lists(st.text().map(content), max_size=4), st.sampled_from(list(LAYOUTS)))

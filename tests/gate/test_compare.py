@@ -38,8 +38,8 @@ def gate(warehouse):
     return compared
 
 
-def changes(found):
-    return {(c.impact.table.label, c.impact.column, c.kind, c.is_breaking) for c in found.changes}
+def changes(comparison):
+    return {(c.impact.table.label, c.impact.column, c.kind, c.is_breaking) for c in comparison.changes}
 
 
 def users(change):
@@ -51,30 +51,30 @@ def test_a_build_of_nothing_passes(gate):
 
 
 def test_a_break_comes_first_and_the_rest_is_folded(gate):
-    found = gate({"fleet": "select id, lower(colour) as colour, 1 as wheels from raw.bikes"}, exposures=BOARD)
-    assert as_markdown(found).split("\n\n")[:4] == [
+    comparison = gate({"fleet": "select id, lower(colour) as colour, 1 as wheels from raw.bikes"}, exposures=BOARD)
+    assert as_markdown(comparison).split("\n\n")[:4] == [
         "**:x: 1 breaking change: 1 table compared with the baseline, the SQL of 2 not checked, 2 other changes**",
         "- fleet.price dropped (INTEGER), and is used by\n  - worth: total\n  - board (dashboard)",
         "<details><summary>Not breaking (2)</summary>",
         "- fleet.colour has a new expression, which reaches\n  - paint: shade\n- fleet.wheels added (INTEGER)",
     ]
-    assert as_text(found).endswith("dbt build --select fleet paint worth")
+    assert as_text(comparison).endswith("dbt build --select fleet paint worth")
 
 
 @pytest.mark.parametrize(("name", "passes"), [("fleet", True), ("FLEET.price", True), ("fleet.id", False)])
 def test_an_accepted_break_is_still_shown(gate, name, passes):
-    found = json.loads(as_json(gate(NO_PRICE, accept=[name])))
-    assert found["breaking"] == (not passes)
-    assert [(c["breaking"], c["accepted"]) for c in found["changes"]] == [(True, passes)]
+    output = json.loads(as_json(gate(NO_PRICE, accept=[name])))
+    assert output["breaking"] == (not passes)
+    assert [(c["breaking"], c["accepted"]) for c in output["changes"]] == [(True, passes)]
 
 
 def test_a_model_that_failed_is_judged_by_its_baseline(gate):
-    found = gate(NO_PRICE, CHAIN | {"top": "select total from {worth}"}, only=["fleet", "paint", "worth", "top"])
-    assert [(use.table.label, use.columns, use.whole) for use in found.changes[0].impact.uses] == [
+    comparison = gate(NO_PRICE, CHAIN | {"top": "select total from {worth}"}, only=["fleet", "paint", "worth", "top"])
+    assert [(use.table.label, use.columns, use.whole) for use in comparison.changes[0].impact.uses] == [
         ("worth", ("total",), None),
         ("top", ("total",), None),
     ]
-    assert [(each.table.label, each.reason) for each in found.not_compared] == [
+    assert [(each.table.label, each.reason) for each in comparison.not_compared] == [
         ("worth", "failed to build"),
         ("top", "skipped"),
     ]
@@ -94,8 +94,8 @@ def test_a_column_that_is_named_and_not_used_still_breaks_its_reader(gate):
 
 
 def test_a_wider_type_does_not_hide_new_logic(gate):
-    found = gate({"fleet": "select id::bigint as ID, colour, (price * 2)::bigint as price from raw.bikes"})
-    assert changes(found) == {
+    comparison = gate({"fleet": "select id::bigint as ID, colour, (price * 2)::bigint as price from raw.bikes"})
+    assert changes(comparison) == {
         ("fleet", "ID", "retyped", False),
         ("fleet", "price", "retyped", False),
         ("fleet", "price", "changed", False),
@@ -108,33 +108,33 @@ def test_new_rows_reach_every_reader_and_a_new_column_only_stars(gate):
         "copy",
         "fleet",
     )
-    found = gate({"fleet": CHAIN["fleet"] + " where price > 5"}, base)
-    assert changes(found) == {("fleet", None, "changed", False)}
-    assert set(found.commands[0].selectors) == set(base)
+    comparison = gate({"fleet": CHAIN["fleet"] + " where price > 5"}, base)
+    assert changes(comparison) == {("fleet", None, "changed", False)}
+    assert set(comparison.commands[0].selectors) == set(base)
 
 
 def test_a_removed_model_breaks_only_what_still_reads_it(warehouse):
     shop = warehouse.build(CHAIN, exposures=BOARD)
     other = warehouse.build({"shades": "select shade from prod.paint"}, "theirs", project="other")
-    found = compare(
+    comparison = compare(
         graph(shop, other),
         graph(warehouse.build({"fleet": CHAIN["fleet"]}, "ci", [], left_out=frozenset(["model.shop.size"]))),
     )
-    assert {change.impact.table.label: (users(change), change.impact.exposures) for change in found.changes} == {
+    assert {change.impact.table.label: (users(change), change.impact.exposures) for change in comparison.changes} == {
         "paint": (["shades"], ()),
         "worth": ([], ()),
     }
-    assert [each.reason for each in found.not_compared] == ["disabled in this target"]
-    assert found.rebuild == ("model.other.shades",)
-    assert found.commands == ()
-    assert "shades (project other)" in as_text(found)
+    assert [each.reason for each in comparison.not_compared] == ["disabled in this target"]
+    assert comparison.rebuild == ("model.other.shades",)
+    assert comparison.commands == ()
+    assert "shades (project other)" in as_text(comparison)
 
 
 def test_an_edit_that_was_not_built_is_not_passed_in_silence(gate):
     base = {"inline": "select id from raw.bikes", "ids": "select id from {inline}", "fleet": CHAIN["fleet"]}
     ephemeral = {"inline": {"config": {"materialized": "ephemeral"}}}
-    found = gate({"inline": "select 2 as id"} | NO_PRICE, base, only=["inline"], more=ephemeral)
-    assert {each.table.label: each.reason for each in found.not_compared} == dict.fromkeys(
+    comparison = gate({"inline": "select 2 as id"} | NO_PRICE, base, only=["inline"], more=ephemeral)
+    assert {each.table.label: each.reason for each in comparison.not_compared} == dict.fromkeys(
         ("ids", "fleet"), "edited, but not built"
     )
 
@@ -157,8 +157,8 @@ def test_a_baseline_of_the_first_release_has_no_checksums_and_no_list_of_nodes(w
 
 def test_a_metric_breaks_only_with_its_own_column(gate, warehouse):
     readers = {"model.shop.fleet": (ColumnReader("metric.shop.cost", "cost", "metric", ("coalesce", "price")),)}
-    found = gate({"fleet": "select id from raw.bikes"}, {"fleet": CHAIN["fleet"]}, semantic_readers=readers)
-    assert {c.impact.column: [metric.name for metric in c.impact.metrics] for c in found.changes} == {
+    comparison = gate({"fleet": "select id from raw.bikes"}, {"fleet": CHAIN["fleet"]}, semantic_readers=readers)
+    assert {c.impact.column: [metric.name for metric in c.impact.metrics] for c in comparison.changes} == {
         "colour": [],
         "price": ["cost"],
     }
@@ -173,14 +173,16 @@ def test_an_ephemeral_model_and_an_exposure_have_names_too(warehouse):
         "worth": "select id from {inline}",
         "top": "select 1 as n from {worth}",
     }
-    found = graph(warehouse.build(models, more={"inline": {"config": {"materialized": "ephemeral"}}}, exposures=BOARD))
-    assert as_text(of_name(found, "inline")).splitlines() == [
+    lineage = graph(
+        warehouse.build(models, more={"inline": {"config": {"materialized": "ephemeral"}}}, exposures=BOARD)
+    )
+    assert as_text(of_name(lineage, "inline")).splitlines() == [
         "inline reaches 2 tables and 1 exposure",
         "  worth",
         "  top",
         "  board (dashboard)",
     ]
-    assert as_text(of_name(found, "board")).splitlines() == [
+    assert as_text(of_name(lineage, "board")).splitlines() == [
         "board (dashboard) is made from 2 tables",
         "  worth",
         "  bikes",
@@ -194,17 +196,17 @@ def test_a_tag_is_masked_only_where_every_path_masks_it(warehouse):
         " colour = 'red' as is_red, if(colour = 'red', 1, 0) as flag from {fleet}",
         "mixed": "select lower(token) as low, token || shade as joined from {hidden}, {paint}",
     }
-    found = graph(
+    lineage = graph(
         warehouse.build(models, more={"fleet": {"columns": (DocumentedColumn("colour", meta={"PII": True}),)}})
     )
-    assert {f"{h.table.label}.{h.column}": h.how.name for h in spread(found, "pii").holders} == {
+    assert {f"{h.table.label}.{h.column}": h.how.name for h in spread(lineage, "pii").holders} == {
         "fleet.colour": "TAGGED",
         **dict.fromkeys(("paint.shade", "hidden.is_red", "mixed.joined"), "VALUE"),
         **dict.fromkeys(("hidden.token", "hidden.reds", "mixed.low"), "MASKED"),
         "hidden.flag": "CONDITION",
     }
     with pytest.raises(UserError, match="Did you mean tag:pii"):
-        spread(found, "PIII")
+        spread(lineage, "PIII")
 
 
 @pytest.mark.parametrize(
@@ -254,6 +256,6 @@ def test_a_seed_that_another_project_reads_as_a_model_is_still_this_projects_see
     theirs = [
         parse_event(json.loads(encode_event(e).replace(b"model.other.rates", b"model.shop.rates"))) for e in theirs
     ]
-    found = compare(graph(ours, theirs), graph(as_seed(warehouse.build({"rates": "select 1 as zone"}, "ci"))))
-    assert changes(found) == {("rates", "fee", "dropped", True)}
-    assert "fees (project other, owned by Finance): fee" in as_text(found)
+    comparison = compare(graph(ours, theirs), graph(as_seed(warehouse.build({"rates": "select 1 as zone"}, "ci"))))
+    assert changes(comparison) == {("rates", "fee", "dropped", True)}
+    assert "fees (project other, owned by Finance): fee" in as_text(comparison)

@@ -35,8 +35,8 @@ def changed(old, new, kind="table", words="", strategy=None, *, is_same_file=Fal
         parents = [table(s, name, columns) for s in {"prod", schema} for name, columns in (("t", "kab"), ("u", "kx"))]
         return ModelVersion(own, parents, frozenset(["prod", "ci"]))
 
-    found = difference(model("prod", old), model("ci", new), frozenset(words.split()))
-    return " ".join([*sorted(found.columns), *["rows"] * found.rows])
+    changes = difference(model("prod", old), model("ci", new), frozenset(words.split()))
+    return " ".join([*sorted(changes.columns), *["rows"] * changes.rows])
 
 
 @pytest.mark.parametrize(

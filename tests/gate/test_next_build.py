@@ -37,8 +37,8 @@ def incremental(mode=None, **more):
     return {"fleet": {"config": config, **more}}
 
 
-def breaks(found):
-    return {(each.impact.table.label, each.impact.column, each.kind) for each in found.changes if each.is_breaking}
+def breaks(comparison):
+    return {(each.impact.table.label, each.impact.column, each.kind) for each in comparison.changes if each.is_breaking}
 
 
 @pytest.mark.parametrize(
@@ -52,9 +52,9 @@ def breaks(found):
 )
 def test_each_on_schema_change(gate, mode, failing):
     for sql in (WIDER, NARROWER, AS_TEXT, BIGGER):
-        found = gate({"fleet": FLEET}, {"fleet": sql}, incremental(mode))
-        assert found.full_refresh == (["model.shop.fleet"] if sql in failing else []), sql
-        assert found.is_breaking == (sql in failing), sql
+        comparison = gate({"fleet": FLEET}, {"fleet": sql}, incremental(mode))
+        assert comparison.full_refresh == (["model.shop.fleet"] if sql in failing else []), sql
+        assert comparison.is_breaking == (sql in failing), sql
 
 
 @pytest.mark.parametrize(
@@ -67,9 +67,9 @@ def test_a_timestamp_column_takes_other_times_but_no_array_or_range(value, is_ac
 
 def test_an_ignored_column_breaks_a_reader_even_through_a_star(gate):
     base = {"fleet": FLEET, "copy": "select * from {fleet}", "top": "select id from {copy}"}
-    found = gate(base, {"fleet": WIDER, "top": "select wheels from {copy}"}, incremental(), only=list(base))
-    assert breaks(found) == {("fleet", "wheels", "added")}
-    assert "dbt build --full-refresh --select fleet" in as_text(found)
+    comparison = gate(base, {"fleet": WIDER, "top": "select wheels from {copy}"}, incremental(), only=list(base))
+    assert breaks(comparison) == {("fleet", "wheels", "added")}
+    assert "dbt build --full-refresh --select fleet" in as_text(comparison)
 
 
 def test_a_new_key_must_be_in_productions_table(gate):
@@ -79,10 +79,10 @@ def test_a_new_key_must_be_in_productions_table(gate):
 
 def test_a_branch_that_ci_did_not_run_goes_by_its_words(gate):
     base = {"base": FLEET, "fleet": "select id from {base}"}
-    found = gate(base, {"base": NARROWER}, incremental(incremental_words=("price", "where")), only=list(base))
-    assert breaks(found) == {("base", "price", "dropped")}
-    found = gate(base, {"fleet": base["fleet"]}, incremental(), incremental(incremental_words=("typo",)))
-    assert "is_incremental() branch has changed" in found.not_compared[0].reason
+    comparison = gate(base, {"base": NARROWER}, incremental(incremental_words=("price", "where")), only=list(base))
+    assert breaks(comparison) == {("base", "price", "dropped")}
+    comparison = gate(base, {"fleet": base["fleet"]}, incremental(), incremental(incremental_words=("typo",)))
+    assert "is_incremental() branch has changed" in comparison.not_compared[0].reason
 
 
 def test_a_model_that_failed_in_ci_names_the_column_that_it_lacks(gate):
@@ -110,15 +110,15 @@ def test_a_move_breaks_only_a_reader_that_spells_the_name_out(gate):
     assert [(each.kind, each.is_breaking) for each in gate(base, {"fleet": FLEET}, now=moved).changes] == [
         ("moved", False)
     ]
-    found = gate(base | {"by_name": "select id from prod.fleet"}, {"fleet": FLEET}, now=moved)
-    assert [use.table.label for use in found.changes[0].impact.uses] == ["by_name"]
+    comparison = gate(base | {"by_name": "select id from prod.fleet"}, {"fleet": FLEET}, now=moved)
+    assert [use.table.label for use in comparison.changes[0].impact.uses] == ["by_name"]
 
 
 def test_a_test_or_a_hook_that_names_a_dropped_column(gate):
     readers = {"model.shop.fleet": (ColumnReader("test.shop.has_price", "has_price", "column test", ("price",)),)}
-    found = gate({"fleet": FLEET}, {"fleet": "select id from raw.bikes"}, code_readers=readers)
-    assert breaks(found) == {("fleet", "price", "dropped")}
-    assert "has_price (column test)" in as_text(found)
+    comparison = gate({"fleet": FLEET}, {"fleet": "select id from raw.bikes"}, code_readers=readers)
+    assert breaks(comparison) == {("fleet", "price", "dropped")}
+    assert "has_price (column test)" in as_text(comparison)
 
 
 def test_the_words_of_tests_hooks_and_functions():
@@ -136,7 +136,7 @@ def test_the_words_of_tests_hooks_and_functions():
     content = {"metadata": {}, "nodes": {each["unique_id"]: each for each in nodes}}
     parsed = manifest.parse(msgspec.json.decode(json.dumps(content), type=manifest.RawManifest))
     assert {
-        node: [(each.type, " ".join(each.words)) for each in found] for node, found in parsed.code_readers.items()
+        node: [(each.type, " ".join(each.words)) for each in readers] for node, readers in parsed.code_readers.items()
     } == {
         a: [("hook", "index seen this"), ("column test", "b_id")],
         b: [("column test", "id"), ("function", "from price select sum where")],
@@ -149,9 +149,9 @@ def test_what_a_partial_baseline_lacks_is_unknown_and_never_new(warehouse):
     baseline = graph(warehouse.build(models, only=["fleet"]))
     asked = of_name(baseline, "fleet.price")
     assert [(use.table.label, use.whole) for use in asked.uses] == [("paint", "unknown"), ("top", "unknown")]
-    found = compare(baseline, graph(warehouse.build(models | {"new": "select 1"}, "ci", ["paint"])))
-    assert found.new == ()
-    assert sorted(each.table.label for each in found.not_compared) == ["new", "paint", "top"]
+    comparison = compare(baseline, graph(warehouse.build(models | {"new": "select 1"}, "ci", ["paint"])))
+    assert comparison.new == ()
+    assert sorted(each.table.label for each in comparison.not_compared) == ["new", "paint", "top"]
 
 
 def test_a_model_that_is_both_built_and_deferred_keeps_its_plain_name(warehouse):
@@ -174,13 +174,17 @@ def test_a_table_with_no_events_is_not_said_to_lack_a_column(warehouse):
 def test_a_baseline_of_an_earlier_release_says_what_it_cannot_tell(warehouse):
     old = graph(warehouse.build({"fleet": FLEET}))
     old = replace_projects(old, has_places=False)
-    found = compare(old, graph(warehouse.build({"fleet": FLEET}, "ci", more={"fleet": {"place": {"alias": "bikes"}}})))
-    assert [each.kind for each in found.changes] == ["moved"]
-    assert "an earlier release wrote the baseline" in as_text(found)
+    comparison = compare(
+        old, graph(warehouse.build({"fleet": FLEET}, "ci", more={"fleet": {"place": {"alias": "bikes"}}}))
+    )
+    assert [each.kind for each in comparison.changes] == ["moved"]
+    assert "an earlier release wrote the baseline" in as_text(comparison)
 
 
-def replace_projects(found, **changes):
-    return dataclasses.replace(found, projects=tuple(dataclasses.replace(each, **changes) for each in found.projects))
+def replace_projects(lineage, **changes):
+    return dataclasses.replace(
+        lineage, projects=tuple(dataclasses.replace(each, **changes) for each in lineage.projects)
+    )
 
 
 def test_tagged_values_spread_only_unmasked_and_whoever_has_the_tag(gate):
@@ -188,8 +192,8 @@ def test_tagged_values_spread_only_unmasked_and_whoever_has_the_tag(gate):
     base = {"fleet": FLEET, "paint": "select md5(colour) as shade, colour as had from {fleet}"}
     edit = {"paint": "select colour as shade, colour as had, md5(colour) as token from {fleet}"}
     for was, now in ((tagged, tagged), (tagged, {"fleet": {}}), (None, tagged)):
-        found = gate(base, edit, was, now, tags=["pii"])
-        assert [each["column"] for each in json.loads(as_json(found))["spread"]] == ["shade"]
+        comparison = gate(base, edit, was, now, tags=["pii"])
+        assert [each["column"] for each in json.loads(as_json(comparison))["spread"]] == ["shade"]
     assert not gate(base, edit, tagged, tags=["pii"], accept=["paint.shade"]).has_spread
 
 
@@ -205,8 +209,8 @@ def test_a_long_list_is_folded_under_its_break(gate):
 
 def test_a_table_that_keeps_its_type_hides_a_new_one_from_its_readers(gate):
     base, edit = {"fleet": FLEET, "copy": "select * from {fleet}"}, {"fleet": FLEET.replace("colour", "1 as colour")}
-    found = gate(base, edit, incremental(), only=list(base))
-    assert [(each.impact.table.label, each.is_breaking) for each in found.changes if each.kind == "retyped"] == [
+    comparison = gate(base, edit, incremental(), only=list(base))
+    assert [(each.impact.table.label, each.is_breaking) for each in comparison.changes if each.kind == "retyped"] == [
         ("fleet", False)
     ]
 

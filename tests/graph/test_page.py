@@ -224,8 +224,8 @@ def test_a_broken_test_and_then_a_broken_model(show, built):
     built.write({"tests/both.sql": "{{ config(severity='warn') }}" + joined})
     assert built.run("build").code == 1
     page = show(built.run("seed", "-s", "plans").events)  # which says nothing of what was skipped
-    found = badges(page)
-    assert [found[name] for name in ("fct_trips", "dim_riders", "revenue_board", "stations")] == [
+    shown = badges(page)
+    assert [shown[name] for name in ("fct_trips", "dim_riders", "revenue_board", "stations")] == [
         "\u2717 1 test",
         "skipped",
         "stale",
@@ -246,8 +246,8 @@ def test_a_broken_test_and_then_a_broken_model(show, built):
     run = built.run("build", "-s", "fct_trips+")
     assert not [event for event in run.received if "dim_riders" in json.dumps(event)]
     page = show(run.events)
-    found = badges(page)
-    assert [found[name] for name in ("fct_trips", "station_revenue", "revenue_board")] == ["failed", "skipped", "stale"]
+    shown = badges(page)
+    assert [shown[name] for name in ("fct_trips", "station_revenue", "revenue_board")] == ["failed", "skipped", "stale"]
     assert card(page, "fct_trips").bounding_box()["x"] < card(page, "station_revenue").bounding_box()["x"]
     chart = built.call("graph", "--format", "mermaid").stdout
     assert all(text in chart for text in ('fct_trips<br>failed"]:::failed', 'dim_riders<br>skipped"]:::stale'))

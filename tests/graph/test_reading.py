@@ -11,12 +11,12 @@ def table(name, *columns, namespace="db", **facets):
     return {"namespace": namespace, "name": name, "facets": schema | facets}
 
 
-def by_label(found):
-    return {each.label: each for each in found.tables.values()}
+def by_label(lineage):
+    return {each.label: each for each in lineage.tables.values()}
 
 
-def edges(found):
-    return {(found.tables[parent].label, each.label) for each in found.tables.values() for parent in each.parents}
+def edges(lineage):
+    return {(lineage.tables[parent].label, each.label) for each in lineage.tables.values() for parent in each.parents}
 
 
 def test_a_job_that_reads_one_column_does_not_replace_the_others():
@@ -25,16 +25,16 @@ def test_a_job_that_reads_one_column_does_not_replace_the_others():
     lineage = {"fields": {"total": {"inputFields": [{"namespace": "db", "name": "a.bikes", "field": "PRICE"}]}}}
     part = table("a.bikes", "PRICE", documentation={"description": "Spark's view"})
     spark = event("spark", 2, inputs=[part], outputs=[table("a.sums", columnLineage=lineage)])
-    found = by_label(graph([event("dbt", 1, outputs=[whole], producer="urn:dbt-oci:0.1.0"), spark]))
-    assert [(column.name, column.description) for column in found["bikes"].columns] == [("id", None), ("price", "Net")]
-    assert found["bikes"].description == "All bikes"
-    assert found["sums"].columns[0].origins[0].column == "price"
+    tables = by_label(graph([event("dbt", 1, outputs=[whole], producer="urn:dbt-oci:0.1.0"), spark]))
+    assert [(column.name, column.description) for column in tables["bikes"].columns] == [("id", None), ("price", "Net")]
+    assert tables["bikes"].description == "All bikes"
+    assert tables["sums"].columns[0].origins[0].column == "price"
 
 
 def test_two_writers_and_a_stream_keep_their_edges():
     topic = table("app.riders.v1", namespace="kafka://broker")
     run = {"runId": "stream"}
-    found = graph(
+    lineage = graph(
         [
             event("one", 1, inputs=[table("eu.sales")], outputs=[table("all.totals")]),
             event("two", 2, inputs=[table("us.sales")], outputs=[table("all.totals")]),
@@ -42,30 +42,30 @@ def test_two_writers_and_a_stream_keep_their_edges():
             event("flink", 4, "RUNNING", run=run),
         ]
     )
-    assert edges(found) == {("eu.sales", "totals"), ("us.sales", "totals"), ("app.riders.v1", "us.sales")}
-    assert by_label(found)["us.sales"].status == "running"
+    assert edges(lineage) == {("eu.sales", "totals"), ("us.sales", "totals"), ("app.riders.v1", "us.sales")}
+    assert by_label(lineage)["us.sales"].status == "running"
 
 
 def test_symlinks_join_a_path_to_its_table():
     link = {"identifiers": [{"namespace": "hive", "name": "raw.orders", "type": "TABLE"}]}
     path = table("/lake/orders", namespace="file", symlinks=link)
     reader = event("sql", 2, inputs=[table("raw.orders", namespace="hive")], outputs=[table("a.report")])
-    found = graph([event("spark", 1, inputs=[table("a.feed")], outputs=[path]), reader])
-    assert edges(found) == {("feed", "orders"), ("orders", "report")}
+    lineage = graph([event("spark", 1, inputs=[table("a.feed")], outputs=[path]), reader])
+    assert edges(lineage) == {("feed", "orders"), ("orders", "report")}
 
 
 def test_one_name_in_two_namespaces_has_two_labels():
-    found = graph([event(inputs=[table("a.t", namespace="old")], outputs=[table("a.t", namespace="new")])])
-    assert edges(found) == {("a.t (old)", "a.t (new)")}
+    lineage = graph([event(inputs=[table("a.t", namespace="old")], outputs=[table("a.t", namespace="new")])])
+    assert edges(lineage) == {("a.t (old)", "a.t (new)")}
 
 
 def test_a_failed_model_shows_the_code_that_failed_and_its_readers_are_stale(tmp_path):
     warehouse, models = Warehouse(tmp_path), {"base": "select 1 as id", "top": "select id from {base}"}
     good = warehouse.build(models)
-    found = by_label(graph(good, warehouse.build(models | {"base": "select nonsense"}, only=["base"])))
-    assert found["base"].sql == "select nonsense"
-    assert found["base"].definition.sql == "select 1 as id"
-    assert found["top"].status == "built"
+    tables = by_label(graph(good, warehouse.build(models | {"base": "select nonsense"}, only=["base"])))
+    assert tables["base"].sql == "select nonsense"
+    assert tables["base"].definition.sql == "select 1 as id"
+    assert tables["top"].status == "built"
 
 
 def test_a_number_may_be_written_as_text_or_with_a_point():

@@ -14,27 +14,27 @@ from dbt_oci_lineage.graph.spreadsheet import spreadsheet
 
 def rows(text):
     assert text.startswith("\ufeff")  # Excel needs it
-    found = csv.DictReader(io.StringIO(text[1:], newline=""))
-    return {(row["table"].rpartition(".")[2], row["column"]): row for row in found}
+    reader = csv.DictReader(io.StringIO(text[1:], newline=""))
+    return {(row["table"].rpartition(".")[2], row["column"]): row for row in reader}
 
 
 @pytest.mark.xdist_group("example")
 def test_each_column_has_its_owners_origins_and_uses(example):
-    found = rows(example.call("graph", "--format", "csv").stdout)
-    assert len(found) == sum(map(len, example.columns().values()))
-    fare = found["fct_trips", "fare_cents"]
+    by_column = rows(example.call("graph", "--format", "csv").stdout)
+    assert len(by_column) == sum(map(len, example.columns().values()))
+    fare = by_column["fct_trips", "fare_cents"]
     assert fare["owners"] == "analytics"
     assert fare["tags"] == "finance"
     assert "stg_trips.minutes" in fare["origins"]
     assert "station_revenue.revenue" in fare["used_by"]
-    assert found["station_revenue", "revenue"]["inherited_tags"] == "finance"
-    assert "revenue_board (dashboard)" in found["station_revenue", "revenue"]["used_by"]
+    assert by_column["station_revenue", "revenue"]["inherited_tags"] == "finance"
+    assert "revenue_board (dashboard)" in by_column["station_revenue", "revenue"]["used_by"]
 
 
 @pytest.mark.xdist_group("example")
 def test_around_takes_an_exposure(example):
-    found = rows(example.call("graph", "--format", "csv", "--around", "revenue_board").stdout)
-    assert {"station_revenue", "dim_riders", "trip_log"} < {table for table, _ in found}
+    by_column = rows(example.call("graph", "--format", "csv", "--around", "revenue_board").stdout)
+    assert {"station_revenue", "dim_riders", "trip_log"} < {table for table, _ in by_column}
 
 
 @pytest.mark.parametrize(
@@ -50,8 +50,8 @@ def test_around_takes_an_exposure(example):
 )
 def test_a_description_stays_text(description, cell):
     facets = {"schema": {"fields": [{"name": "size", "description": description}]}}
-    found = graph([event(outputs=[{"namespace": "db", "name": "bikes", "facets": facets}])])
-    assert rows(spreadsheet(found, found.tables))["bikes", "size"]["description"] == cell
+    lineage = graph([event(outputs=[{"namespace": "db", "name": "bikes", "facets": facets}])])
+    assert rows(spreadsheet(lineage, lineage.tables))["bikes", "size"]["description"] == cell
 
 
 def test_output_to_a_link_or_a_pipe_does_not_replace_it(site):

@@ -12,27 +12,27 @@ def table(name):
     return {"namespace": "db", "name": name}
 
 
-def states(found):
-    return {found.tables[id].label: trouble.state for id, trouble in found.troubles.items()}
+def states(lineage):
+    return {lineage.tables[id].label: trouble.state for id, trouble in lineage.troubles.items()}
 
 
 def test_a_table_that_is_built_before_its_stale_parent_stays_stale(tmp_path):
     warehouse = Warehouse(tmp_path)
     builds = [warehouse.build(MODELS), warehouse.build(MODELS | {"base": "select nonsense"}, only=["base"])]
     builds += [warehouse.build(MODELS, only=["base"]), warehouse.build(MODELS, only=["top"])]
-    found = graph(*builds)
-    assert states(found) == {"middle": "stale", "top": "stale"}
-    assert {trouble.cause for trouble in found.troubles.values()} == {"model.shop.base"}
-    assert health_of(found, None).rerun == {"shop": ["model.shop.middle", "model.shop.top"]}
+    lineage = graph(*builds)
+    assert states(lineage) == {"middle": "stale", "top": "stale"}
+    assert {trouble.cause for trouble in lineage.troubles.values()} == {"model.shop.base"}
+    assert health_of(lineage, None).rerun == {"shop": ["model.shop.middle", "model.shop.top"]}
     assert states(graph(*builds, warehouse.build(MODELS, only=["middle", "top"]))) == {}
 
 
 def test_a_failure_reaches_another_projects_tables(tmp_path):
     warehouse = Warehouse(tmp_path)
     builds = [warehouse.build(MODELS), warehouse.build({"report": "select id from db.prod.top"}, project="finance")]
-    found = health_of(graph(*builds, warehouse.build(MODELS | {"top": "select nonsense"}, only=["top"])), "report")
-    assert [(each.label, each.trouble.state) for each in found.unhealthy] == [("top", "failed"), ("report", "stale")]
-    assert found.rerun == {"shop": ["model.shop.top"], "finance": ["model.finance.report"]}
+    health = health_of(graph(*builds, warehouse.build(MODELS | {"top": "select nonsense"}, only=["top"])), "report")
+    assert [(each.label, each.trouble.state) for each in health.unhealthy] == [("top", "failed"), ("report", "stale")]
+    assert health.rerun == {"shop": ["model.shop.top"], "finance": ["model.finance.report"]}
 
 
 def test_a_job_that_was_renamed_after_a_failure_fails_no_more():
@@ -49,8 +49,8 @@ def test_a_second_writer_does_not_hide_the_first_ones_failure():
 
 def test_a_model_with_no_recorded_build_is_not_called_healthy(tmp_path):
     warehouse = Warehouse(tmp_path)
-    found = health_of(graph(warehouse.build(MODELS, only=["base"])), None)
-    assert [each.label for each in found.not_known] == ["middle", "top"]
+    health = health_of(graph(warehouse.build(MODELS, only=["base"])), None)
+    assert [each.label for each in health.not_known] == ["middle", "top"]
 
 
 def test_explicit_lineage_says_which_input_feeds_which_output():
@@ -60,6 +60,6 @@ def test_explicit_lineage_says_which_input_feeds_which_output():
     on_dataset = table("b_out") | {"facets": {"lineage": {"inputs": [dataset("b_in")]}}}
     on_job = {"lineage": {"entries": [dataset("a_out", inputs=[dataset("a_in")])]}}
     job = {"namespace": "tests", "name": "copy", "facets": on_job}
-    found = graph([event(job=job, inputs=[table("a_in"), table("b_in")], outputs=[table("a_out"), on_dataset])])
-    parents = {each.label: each.parents for each in found.tables.values() if each.parents}
+    lineage = graph([event(job=job, inputs=[table("a_in"), table("b_in")], outputs=[table("a_out"), on_dataset])])
+    parents = {each.label: each.parents for each in lineage.tables.values() if each.parents}
     assert parents == {"a_out": ("db a_in",), "b_out": ("db b_in",)}

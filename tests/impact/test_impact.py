@@ -97,25 +97,25 @@ def test_a_compile_finds_a_break_and_builds_nothing(built):
     shutil.copy(built.events_file, built.project / "prod.jsonl")
     profile = "bike_share: {target: ci, outputs: {ci: {type: duckdb, path: bike_share.duckdb, schema: ci}}}"
     built.write({"profiles.yml": profile})
-    code, found = compared()
+    code, output = compared()
     assert code == 0
-    assert found["compared"] == 8
-    assert found["changes"] == []
-    assert found["not_compared"] == []
-    assert found["rebuild"] == []
+    assert output["compared"] == 8
+    assert output["changes"] == []
+    assert output["not_compared"] == []
+    assert output["rebuild"] == []
     model = built.project / "models/staging/stg_trips.sql"
     model.write_text(
         f"select * exclude (minutes) replace (started_at + interval 1 hour as started_at) from ({model.read_text()})"
     )
-    code, found = compared()
+    code, output = compared()
     assert code == 1
-    assert [(c["table"]["node"], c["column"], c["change"], c["breaking"]) for c in found["changes"]] == [
+    assert [(c["table"]["node"], c["column"], c["change"], c["breaking"]) for c in output["changes"]] == [
         ("model.bike_share.stg_trips", "started_at", "changed", False),
         ("model.bike_share.stg_trips", "minutes", "dropped", True),
         ("model.bike_share.fct_trips", "minutes", "dropped", True),
     ]
-    assert found["full_refresh"] == ["model.bike_share.fct_trips"]
-    assert found["not_compared"] == []
+    assert output["full_refresh"] == ["model.bike_share.fct_trips"]
+    assert output["not_compared"] == []
     assert built.events_file.read_bytes() == (built.project / "prod.jsonl").read_bytes()
     assert [name for name in built.columns() if ".ci." in name] == []
 
@@ -151,8 +151,8 @@ def test_mermaid_around_a_table(example):
     ],
 )
 def test_dbts_selectors_name_a_node(example, selector, label):
-    found = of_name(graph_of(read_events([example.events_file], pytest.fail), pytest.fail), selector)
-    assert ".".join(filter(None, (found.table.label, found.column))) == label
+    impact = of_name(graph_of(read_events([example.events_file], pytest.fail), pytest.fail), selector)
+    assert ".".join(filter(None, (impact.table.label, impact.column))) == label
 
 
 def test_several_files_follow_one_option(site):

@@ -16,8 +16,8 @@ def test_each_step_has_its_expression_and_file(example):
     assert steps[1] == "station_revenue.revenue (models/marts/station_revenue.sql)"
     assert steps[2].startswith("= ")
     assert "(in models/intermediate/int_trips_priced.sql)" in text
-    found = json.loads(example.call("impact", "+stg_trips.minutes", "--format", "json").stdout)
-    assert [(table["node"], table["columns"]) for table in found["upstream"]] == [
+    output = json.loads(example.call("impact", "+stg_trips.minutes", "--format", "json").stdout)
+    assert [(table["node"], table["columns"]) for table in output["upstream"]] == [
         ("source.bike_share.app.trips", ["seconds"])
     ]
 
@@ -32,7 +32,7 @@ def test_each_step_has_its_expression_and_file(example):
     ],
 )
 def test_expressions_are_followed_through_a_models_sql(tmp_path, sql, expected):
-    found = graph(Warehouse(tmp_path).build({"base": "select * from raw.bikes", "top": sql}))
-    first, *above = origins_of(subject(found, "top.cost"), with_expressions=True).steps
+    lineage = graph(Warehouse(tmp_path).build({"base": "select * from raw.bikes", "top": sql}))
+    first, *above = origins_of(subject(lineage, "top.cost"), with_expressions=True).steps
     assert [text for text, _ in first.expressions] == expected
     assert above[-1].table.label == "bikes"

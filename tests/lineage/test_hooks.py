@@ -122,8 +122,8 @@ def test_an_attached_table_is_named_as_if_it_were_used_directly(hooked):
 
 
 def test_dbts_parent_stays_and_a_source_named_directly_has_its_schema(hooked):
-    found = {table["name"]: schema(table) for table in hooked.built["direct"]["inputs"]}
-    assert found == {
+    schemas = {table["name"]: schema(table) for table in hooked.built["direct"]["inputs"]}
+    assert schemas == {
         "shop.main.staged": [("amount", "INTEGER")],
         "shop.raw.orders": [("id", "INTEGER"), ("amount", "INTEGER")],
     }
@@ -145,7 +145,7 @@ def test_a_test_reads_all_that_its_sql_names(hooked):
 
 def test_running_one_test_keeps_the_others_verdicts(hooked, site):
     run = site.copy(hooked).run("test", "-s", "test_name:unique")
-    assert {key[1]: found["success"] for key, found in assertions(run.events).items() if key[0] == "orders"} == {
+    assert {key[1]: verdict["success"] for key, verdict in assertions(run.events).items() if key[0] == "orders"} == {
         "unique": True,
         "not_null": False,
     }

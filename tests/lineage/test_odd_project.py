@@ -166,8 +166,8 @@ def test_yaml_describes_columns_and_adds_none(odd):
 
 
 def test_test_results_follow_dbts_status(odd):
-    found = {key: (a["success"], a["severity"]) for key, a in assertions(odd.build.events).items()}
-    assert found == {
+    verdicts = {key: (a["success"], a["severity"]) for key, a in assertions(odd.build.events).items()}
+    assert verdicts == {
         ("codes", "unique", "Code"): (True, "error"),
         ("checked", "accepted_values", "id"): (False, "warn"),
         ("checked", "not_null", "amount"): (False, "error"),

@@ -118,8 +118,8 @@ def test_only_the_named_target_publishes_even_what_another_left(site, capsys):
     access = {name: value for name, value in site.env.items() if name.endswith(("ENDPOINT", "FILE", "DIR"))}
 
     def under(target):
-        found = resolve(access, site.project, lambda: target)
-        report, sent = run(site, [OTHER], settings=found, target=target, profile_targets=("dev", "prod"))
+        settings = resolve(access, site.project, lambda: target)
+        report, sent = run(site, [OTHER], settings=settings, target=target, profile_targets=("dev", "prod"))
         summary.show(report)
         return sent, capsys.readouterr().err
 

@@ -31,12 +31,12 @@ def test_flag_then_variable_then_target_then_file(tmp_path, monkeypatch):
         """
     monkeypatch.setenv("DBT_OCI_REGION", "variable")
     monkeypatch.setenv("DBT_OCI_AUTH_PROFILE", "variable")
-    found = load(tmp_path, text, {"--oci-region": "flag"}, "ci")
-    assert found.region == "flag"
-    assert found.auth_profile == "variable"
-    assert found.namespace == "ci"
-    assert found.application_name == "file"
-    assert found.origins["namespace"] == "namespace in dbt_oci.yml, target ci"
+    settings = load(tmp_path, text, {"--oci-region": "flag"}, "ci")
+    assert settings.region == "flag"
+    assert settings.auth_profile == "variable"
+    assert settings.namespace == "ci"
+    assert settings.application_name == "file"
+    assert settings.origins["namespace"] == "namespace in dbt_oci.yml, target ci"
 
 
 @pytest.mark.parametrize(
@@ -53,11 +53,11 @@ def test_flag_then_variable_then_target_then_file(tmp_path, monkeypatch):
     ids=range(8),
 )
 def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, saved):
-    found = load(tmp_path, saved)
-    assert found.catalog_id == CATALOG_ID
-    assert found.data_asset_key == DATA_ASSET_KEY
-    assert found.strict
-    assert found.problems == ()
+    settings = load(tmp_path, saved)
+    assert settings.catalog_id == CATALOG_ID
+    assert settings.data_asset_key == DATA_ASSET_KEY
+    assert settings.strict
+    assert settings.problems == ()
 
 
 @pytest.mark.parametrize(
@@ -91,9 +91,9 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, saved):
     ],
 )
 def test_a_bad_setting_is_named_with_its_fix(tmp_path, text, said, is_safe):
-    found = load(tmp_path, text)
-    assert said in found.problems[0]
-    assert found.is_safe_to_send is is_safe
+    settings = load(tmp_path, text)
+    assert said in settings.problems[0]
+    assert settings.is_safe_to_send is is_safe
 
 
 def test_every_setting_is_documented():
@@ -113,15 +113,15 @@ shop:
     (site.project / "profiles.yml").write_bytes(profile.replace("\n", "\r\n").encode(codec))
     monkeypatch.chdir(site.project)
     monkeypatch.setitem(os.environ, "STAGE", "prod")
-    found = find_project(parse(["run", "--vars", "host: db"]))
-    assert dict(profiles.connection(found, found.target())) == {
+    project = find_project(parse(["run", "--vars", "host: db"]))
+    assert dict(profiles.connection(project, project.target())) == {
         "type": "postgres",
         "host": "db",
         "port": "5432",
         "ssl": "True",
     }
     with pytest.raises(UserError, match="Give --target one of: prod"):
-        profiles.connection(found, "dev")
+        profiles.connection(project, "dev")
 
 
 def test_retry_inherits_the_target(site, monkeypatch):
@@ -136,9 +136,9 @@ def test_retry_inherits_the_target(site, monkeypatch):
 )
 def test_a_users_own_variable_is_not_taken_for_a_typo(tmp_path, monkeypatch, name, is_typo):
     monkeypatch.setenv(f"DBT_OCI_{name}", "sales")
-    found = load(tmp_path, CLEAN)
-    assert bool(found.problems) == is_typo
-    assert found.is_safe_to_send == (not is_typo)
+    settings = load(tmp_path, CLEAN)
+    assert bool(settings.problems) == is_typo
+    assert settings.is_safe_to_send == (not is_typo)
 
 
 def test_with_no_home_folder_the_project_is_found_and_state_goes_to_the_temporary_one(site, monkeypatch):
@@ -155,18 +155,18 @@ def test_with_no_home_folder_the_project_is_found_and_state_goes_to_the_temporar
 def test_a_name_that_jinja_does_not_know_is_an_error_and_not_empty(site, monkeypatch):
     site.add_project({})
     monkeypatch.chdir(site.project)
-    found = find_project(parse(["run"]))
-    assert found.render("{{ local_md5('a') }}") == "0cc175b9c0f1b6a831c399e269772661"
+    project = find_project(parse(["run"]))
+    assert project.render("{{ local_md5('a') }}") == "0cc175b9c0f1b6a831c399e269772661"
     with pytest.raises(UserError, match="'dbt_version' is undefined"):
-        found.render("/data/{{ dbt_version }}/shop.duckdb")
+        project.render("/data/{{ dbt_version }}/shop.duckdb")
 
 
 def test_a_targets_exclude_replaces_the_general_one_with_a_warning(tmp_path):
     text = "exclude: [a, b]\ntargets: {prod: {exclude: [b, c]}, ci: {exclude: [a, b, c]}}"
-    found = load(tmp_path, text, target="prod")
-    assert list(map(str, found.exclude)) == ["b", "c"]
-    assert "these are not excluded: a." in found.warnings[0]
-    assert found.is_safe_to_send
+    settings = load(tmp_path, text, target="prod")
+    assert list(map(str, settings.exclude)) == ["b", "c"]
+    assert "these are not excluded: a." in settings.warnings[0]
+    assert settings.is_safe_to_send
     assert load(tmp_path, text, target="ci").warnings == ()
 
 
@@ -187,6 +187,6 @@ def test_a_misspelt_target_that_holds_tables_back_stops_sending_and_a_real_one_d
 def test_a_file_that_would_be_ignored_stops_sending(tmp_path, names):
     for name in names:
         (tmp_path / name).write_text("exclude: [a]")
-    found = resolve_layers({}, tmp_path)
-    assert not found.is_safe_to_send
-    assert f"{names[-1]} is not read" in found.problems[0]
+    settings = resolve_layers({}, tmp_path)
+    assert not settings.is_safe_to_send
+    assert f"{names[-1]} is not read" in settings.problems[0]

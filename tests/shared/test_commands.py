@@ -40,8 +40,8 @@ def test_questions_are_answered_from_it_now_and_as_it_was(shop):
 
 def test_health_remembers_a_fix_that_another_machine_made(shop):
     def states():
-        found = json.loads(shop.forget().call("health", "--json").stdout)
-        return {table["node"]: table["state"] for table in found["tables"]}
+        output = json.loads(shop.forget().call("health", "--json").stdout)
+        return {table["node"]: table["state"] for table in output["tables"]}
 
     run(shop, [BASE, TOP], [result(BASE, "error", Outcome.FAIL, message="No such column")])
     assert states() == {"model.shop.base": "failed", "model.shop.top": "stale"}

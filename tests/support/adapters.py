@@ -60,19 +60,19 @@ def relation(adapter, name):
 
 def look_up(adapter, *names, are_declared=True):
     """What the journal would say."""
-    found = SimpleNamespace(tables=defaultdict(list), resolved={}, views={}, error=None, caught=[], is_partial=False)
+    answer = SimpleNamespace(tables=defaultdict(list), resolved={}, views={}, error=None, caught=[], is_partial=False)
 
     def write(kind, rows=(), error=None, caught=None, name=None, to=None, view_columns=(), *, is_partial=False):
         if kind == "resolved":
-            found.resolved[_dotted(name)] = to and _dotted(to)
-            found.views |= {_dotted(to): list(view_columns)} if view_columns else {}
+            answer.resolved[_dotted(name)] = to and _dotted(to)
+            answer.views |= {_dotted(to): list(view_columns)} if view_columns else {}
         for *table, column, _, column_type in rows:
-            found.tables[_dotted(table)].append((column, column_type))
-        found.error, found.is_partial = found.error or error, found.is_partial or is_partial
-        found.caught += filter(None, [caught])
+            answer.tables[_dotted(table)].append((column, column_type))
+        answer.error, answer.is_partial = answer.error or error, answer.is_partial or is_partial
+        answer.caught += filter(None, [caught])
 
     ColumnLookup(adapter, write).look_up([relation(adapter, name) for name in names], are_declared=are_declared)
-    return found
+    return answer
 
 
 def _dotted(name):

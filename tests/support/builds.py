@@ -70,11 +70,11 @@ class Warehouse:
         return done
 
     def _columns(self):
-        found = {}
+        columns = {}
         query = "select schema_name, table_name, column_name, data_type from duckdb_columns() where not internal"
         for schema, table, *column in self.duckdb.execute(query).fetchall():
-            found["db", schema, table] = (*found.get(("db", schema, table), ()), WarehouseColumn(*column))
-        return WarehouseColumns(found)
+            columns["db", schema, table] = (*columns.get(("db", schema, table), ()), WarehouseColumn(*column))
+        return WarehouseColumns(columns)
 
 
 def _reference(node, models, only):
@@ -85,6 +85,6 @@ def _reference(node, models, only):
 
 def graph(*builds):
     problems = []
-    found = graph_of([event for build in builds for event in build], problems.append)
+    lineage = graph_of([event for build in builds for event in build], problems.append)
     assert not problems
-    return found
+    return lineage

@@ -59,9 +59,9 @@ class ScriptedCatalog(sandbox.Sandbox):
         path, _, query = path.partition("?")
         query = dict(parse_qsl(query))
         self.calls.append((method, path, query))
-        found = self.readable.get(path, Answer.error(404, "NotAuthorizedOrNotFound"))
-        found = found(query, json.loads(body or "null")) if callable(found) else found
-        return found if isinstance(found, Answer) else Answer(200, found)
+        answer = self.readable.get(path, Answer.error(404, "NotAuthorizedOrNotFound"))
+        answer = answer(query, json.loads(body or "null")) if callable(answer) else answer
+        return answer if isinstance(answer, Answer) else Answer(200, answer)
 
     def import_lineage(self, event, retry_token):
         self.attempts[retry_token] += 1

@@ -80,10 +80,10 @@ def origins(event):
 
 def assertions(events):
     return {
-        (last(dataset["name"]), found["assertion"], found.get("column")): found
+        (last(dataset["name"]), verdict["assertion"], verdict.get("column")): verdict
         for event in events
         for dataset in event["inputs"]
-        for found in dataset.get("inputFacets", {}).get("dataQualityAssertions", {}).get("assertions", [])
+        for verdict in dataset.get("inputFacets", {}).get("dataQualityAssertions", {}).get("assertions", [])
     }
 
 

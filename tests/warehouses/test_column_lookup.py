@@ -17,11 +17,11 @@ def column(dtype="int", name="id", **more):
 
 def test_an_error_costs_only_its_relation():
     described = {"a": [column()], "b": RuntimeError("denied"), "c": [column()]}
-    found = look_up(FakeAdapter("other", RuntimeError("no catalog"), described), "db.s.a", "db.s.b", "db.s.c")
-    assert found.tables == {"db.s.a": ID, "db.s.c": ID}
-    assert found.error == "s.b: denied"
-    assert found.is_partial
-    assert found.caught == ["no catalog", "denied"]
+    answer = look_up(FakeAdapter("other", RuntimeError("no catalog"), described), "db.s.a", "db.s.b", "db.s.c")
+    assert answer.tables == {"db.s.a": ID, "db.s.c": ID}
+    assert answer.error == "s.b: denied"
+    assert answer.is_partial
+    assert answer.caught == ["no catalog", "denied"]
 
 
 @pytest.mark.parametrize("kind", ["other", "databricks", "redshift"])
@@ -34,9 +34,9 @@ def test_what_the_catalog_macro_omits_is_asked_for_singly(kind):
 def test_bigquery_is_asked_only_what_is_free():
     struct = column(data_type="STRUCT<`is_new` BOOLEAN>")
     adapter = FakeAdapter("bigquery", described={"events_20260101": [struct]})
-    found = look_up(adapter, "db.s.events_20260101", "db.s.events_*", "db.s.gone", are_declared=False)
-    assert found.tables == {"db.s.events_20260101": [("id", "STRUCT<is_new BOOL>")]}
-    assert found.resolved == {"db.s.gone": None}
+    answer = look_up(adapter, "db.s.events_20260101", "db.s.events_*", "db.s.gone", are_declared=False)
+    assert answer.tables == {"db.s.events_20260101": [("id", "STRUCT<is_new BOOL>")]}
+    assert answer.resolved == {"db.s.gone": None}
     assert adapter.calls == ["events_20260101", "events_*", "gone"]
 
 
@@ -75,5 +75,5 @@ def test_sql_servers_unicode_lengths_are_in_characters(tmp_path, monkeypatch, ve
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(column_types, "_counts_bytes", column_types._counts_bytes.__wrapped__)
     described = {"a": [column("nvarchar", char_size=reported), column("varchar", "code", char_size=8)]}
-    found = look_up(FakeAdapter("sqlserver", described=described), "db.s.a")
-    assert found.tables == {"db.s.a": [("id", "nvarchar(20)"), ("code", "varchar(8)")]}
+    answer = look_up(FakeAdapter("sqlserver", described=described), "db.s.a")
+    assert answer.tables == {"db.s.a": [("id", "nvarchar(20)"), ("code", "varchar(8)")]}

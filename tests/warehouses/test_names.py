@@ -102,10 +102,10 @@ def test_connect_strings(text, addresses, service):
 @given(st.text() | st.text("(=)/:,@[]ah1 "))
 def test_no_connect_string_gives_away_its_password(text):
     try:
-        found = oracle.parse(f"me/hunter2@{text}")
+        parsed = oracle.parse(f"me/hunter2@{text}")
     except UserError as error:
-        found = error
-    assert "hunter2" not in repr(found)
+        parsed = error
+    assert "hunter2" not in repr(parsed)
 
 
 @pytest.mark.parametrize(("codec", "newline"), [("utf-8", "\r"), ("utf-8-sig", "\n"), ("utf-16", "\r\n")])

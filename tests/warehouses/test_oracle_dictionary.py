@@ -97,7 +97,7 @@ class TestThroughTheAdapter:
         assert schema(built["HISTORY"]["outputs"][0])[-1] == ("DBT_VALID_TO", "TIMESTAMP(6)")
         assert origins(built["HISTORY"])["DBT_VALID_FROM"] == ["PRICED.CHANGED"]
         assert row_count(built["HISTORY"]) == 1
-        assert [found["success"] for found in assertions(shop.build.received).values()] == [True]
+        assert [verdict["success"] for verdict in assertions(shop.build.received).values()] == [True]
 
     def test_a_hook(self, shop):
         assert origins(writers(shop.build.received)["AUDIT_LOG"]) == {"N": ["PRICED.ID"]}
@@ -178,8 +178,8 @@ def test_types_are_as_ddl_writes_them(database):
 def test_names_match_in_exact_case_and_stay_text(database):
     for table in ("ORDERS", "Orders", "it's"):
         database.describe("APP", table, **{f"of {table}": NUMBER})
-    found = asked(database, "app.orders", 'app."Orders"', 'app."orders"', 'app."it\'s"')
-    assert found.tables == {f"APP.{table}": [(f"of {table}", "NUMBER")] for table in ("ORDERS", "Orders", "it's")}
+    answer = asked(database, "app.orders", 'app."Orders"', 'app."orders"', 'app."it\'s"')
+    assert answer.tables == {f"APP.{table}": [(f"of {table}", "NUMBER")] for table in ("ORDERS", "Orders", "it's")}
 
 
 def test_synonyms_lead_to_the_real_table(database):
@@ -199,14 +199,14 @@ def test_synonyms_lead_to_the_real_table(database):
         "ANALYTICS.REMOTE": "HR.EMP@ERP.EXAMPLE.COM",
     }
     assert asked(database, *names).resolved == private  # a declared name has its schema, so it is never a public one
-    found = asked(database, *names, ".own", are_declared=False)
-    assert found.resolved == private | {
+    answer = asked(database, *names, ".own", are_declared=False)
+    assert answer.resolved == private | {
         "ANALYTICS.SHARED": "ERP.REAL",
         "ANALYTICS.FAR": "EMP@ERP",
         "ANALYTICS.GONE": None,
         "OWN": "ANALYTICS.OWN",
     }
-    assert set(found.tables) == {"ERP.REAL", "ANALYTICS.OWN"}
+    assert set(answer.tables) == {"ERP.REAL", "ANALYTICS.OWN"}
 
 
 def test_a_vector_has_its_size_and_format(database):
@@ -217,10 +217,10 @@ def test_a_vector_has_its_size_and_format(database):
 def test_an_editioning_view_leads_to_its_table_even_if_that_is_not_shown(database):
     database.synonym("APPS", "BILLS", "AP", "BILLS#")
     database.editioning_view("AP", "BILLS#", "BILLS", ID="ID", TOTAL="TOTAL#1")
-    found = asked(database, "apps.bills")
-    assert found.resolved == {"APPS.BILLS": "AP.BILLS"}
-    assert found.views == {"AP.BILLS": [("ID", "ID"), ("TOTAL", "TOTAL#1")]}
-    assert found.tables["AP.BILLS"] == [("ID", "NUMBER"), ("TOTAL#1", "NUMBER")]
+    answer = asked(database, "apps.bills")
+    assert answer.resolved == {"APPS.BILLS": "AP.BILLS"}
+    assert answer.views == {"AP.BILLS": [("ID", "ID"), ("TOTAL", "TOTAL#1")]}
+    assert answer.tables["AP.BILLS"] == [("ID", "NUMBER"), ("TOTAL#1", "NUMBER")]
 
 
 def test_no_table_is_called_absent_on_a_doubt(database):
@@ -228,20 +228,20 @@ def test_no_table_is_called_absent_on_a_doubt(database):
     database.synonym(USER, "PONG", USER, "PING")
     database.synonym(USER, "DANGLING", "APP", "HIDDEN")
     names = "analytics.ping", "analytics.dangling", "hr.emp@erp", ".emp@erp", "other.hidden_synonym"
-    found = asked(database, *names, are_declared=False)
-    assert found.resolved == {}
-    assert found.tables == {}
-    assert found.error is None
+    answer = asked(database, *names, are_declared=False)
+    assert answer.resolved == {}
+    assert answer.tables == {}
+    assert answer.error is None
 
 
 def test_a_dictionary_that_cannot_be_read_is_reported_and_soon_left_alone(database):
     database.duckdb.execute("drop table sys.all_synonyms")
     database.describe("ERP", "LAST", ID=NUMBER)
-    found = asked(database, *(f"analytics.t{number}" for number in range(50)), "erp.last", are_declared=False)
-    assert found.tables == {"ERP.LAST": [("ID", "NUMBER")]}
-    assert found.resolved == {}
+    answer = asked(database, *(f"analytics.t{number}" for number in range(50)), "erp.last", are_declared=False)
+    assert answer.tables == {"ERP.LAST": [("ID", "NUMBER")]}
+    assert answer.resolved == {}
     assert database.log.count("login") == 12
-    assert found.error.startswith("ANALYTICS.T0 and 49 more: ")
+    assert answer.error.startswith("ANALYTICS.T0 and 49 more: ")
 
 
 @pytest.mark.parametrize(("tables", "owners", "queries"), [(1000, 3, 3), (1001, 1, 2)])
@@ -250,8 +250,8 @@ def test_many_tables_take_one_login_and_few_queries(database, tables, owners, qu
         "insert into sys.all_tab_columns (owner, table_name, column_name, column_id, data_type, data_length)"
         f" select 'S' || n % {owners}, 'T' || n, 'ID', 1, 'DATE', 7 from range({tables}) numbers(n)"
     )
-    found = asked(database, *(f"s{number % owners}.t{number}" for number in range(tables)))
-    assert len(found.tables) == tables
+    answer = asked(database, *(f"s{number % owners}.t{number}" for number in range(tables)))
+    assert len(answer.tables) == tables
     assert database.log.count("login") == 1
     assert len(database.log) == 1 + queries
 

@@ -61,8 +61,8 @@ class Cloud:
             return {
                 "data": [self.run(id) for id in reversed(self.statuses)][int(query["offset"]) :][: int(query["limit"])]
             }
-        if found := re.fullmatch(r"/api/v2/runs/(\d+)/", path):
-            return {"data": self.run(int(found[1]))}
+        if match := re.fullmatch(r"/api/v2/runs/(\d+)/", path):
+            return {"data": self.run(int(match[1]))}
         file = self.target / path.rpartition("/")[2]
         return file.read_bytes() if "/artifacts/" in path and file.exists() else (404, {}, {})
 

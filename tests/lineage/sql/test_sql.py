@@ -88,8 +88,8 @@ def test_statements(adapter, sql, expected):
     analysis = analyse(replace(request(model, adapter), statements=tuple(hooks)))
     assert analysis.error is None
     parts = [("tables", analysis)] if model else [(f"into {w.table.name}", w.analysis) for w in analysis.writes]
-    found = [line for title, a in parts for line in [(title, sorted(t.name for t in a.tables)), *described(a)]]
-    assert found + [("unread", [str(analysis.unread)])] * bool(analysis.unread or not parts) == expected
+    lines = [line for title, a in parts for line in [(title, sorted(t.name for t in a.tables)), *described(a)]]
+    assert lines + [("unread", [str(analysis.unread)])] * bool(analysis.unread or not parts) == expected
 
 
 def test_a_write_knows_its_statements():
