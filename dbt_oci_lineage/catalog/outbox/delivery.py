@@ -106,6 +106,7 @@ class Delivery:
         """
         self._try_all_again()
         backlog = left = self._waiting() if drains else 0
+        self._locked(self._start_calls)  # if the outbox is empty, this finds out with no wait for the other thread
         backlog_deadline = deadline = time.monotonic() + idle_timeout
         done = -1
         while self._order.has_own or self._order.has_backlog:
