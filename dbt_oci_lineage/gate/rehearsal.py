@@ -118,6 +118,9 @@ class Rehearsal:
 
     def _rehearse(self, id: str, node: Node, afresh: Rendering, *, is_edited: bool) -> None:
         """Raise RefusedError if production's next build would fail, and _DoubtError if that is not known."""
+        for listed in sorted(afresh.listed & self._unknown.keys()):
+            if not self._next.get(listed):  # it has no stand-in, so the macros got CI's answer and not production's
+                raise _DoubtError(f"it reads {self._unknown[listed]}")
         kept = self._kept(id, node)
         if node.language != "sql":
             raise _DoubtError("only a build shows the columns of a Python model" if is_edited else "")

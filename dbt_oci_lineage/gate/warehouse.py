@@ -48,7 +48,8 @@ class TableNames:
     def find(self, parts: Sequence[str | None]) -> str | None:
         database, schema, name = _lower(parts)
         ids = self._ids.get((schema, name), {})
-        return ids.get(database) or (next(iter(ids.values())) if len(ids) == 1 else None)
+        in_any_database = set(ids.values())
+        return ids.get(database) or (in_any_database.pop() if len(in_any_database) == 1 else None)
 
 
 class DescribedTables(NamedTuple):
@@ -62,7 +63,7 @@ class Rendering:
 
     sql: str = ""
     error: str | None = None
-    listed: set[str] = field(default_factory=set)  # the ids of the tables whose columns they asked for
+    listed: set[str] = field(default_factory=set)  # the ids of the tables that they asked about
     reads_rows: bool = False
     is_made_from_rows: bool = False  # more than its literals may depend on the rows that they read
     tried_to_write: bool = False
@@ -145,8 +146,12 @@ class StandInWarehouse:
     def _answers(self, rendering: Rendering, without: str | None, sample: Sample) -> Handlers:
         def kind(name: list[str | None]) -> str | None:
             """An empty answer says that there is no such table, and None that the real warehouse must be asked."""
-            id = self._tables.names.find(name)
-            return id and ("" if id == without else self._kind_of(id))
+            if not (id := self._tables.names.find(name)):
+                return None
+            answer = "" if id == without else self._kind_of(id)
+            if answer is None:
+                rendering.listed.add(id)
+            return answer
 
         def columns(name: list[str | None]) -> list[tuple[str, str | None]] | None:
             if not (id := self._tables.names.find(name)):

@@ -22,6 +22,10 @@ SINCE = (
 )
 MARKS = "{% if execute and target.name == 'prod' %}{% do run_query('create table mark (n int)') %}{% endif %}"
 NAMES = "{{ adapter.get_columns_in_relation(ref('fleet')) | map(attribute='name') | join(', ') }}"
+IF_THERE = (
+    "{% set table = source(SOURCE) %}{% if adapter.get_relation(table.database, table.schema, table.identifier) %}"
+    "select * from {{ table }} {% else %} select 0 as nothing {% endif %}"
+)
 CONTRACT = "{{ config(materialized='table', contract={'enforced': true}) }} "
 BEFORE = {
     "profiles.yml": """
@@ -41,6 +45,9 @@ BEFORE = {
         sources: [{name: raw, tables: [{name: bikes}, {name: docks}]}]
         models: [{name: promised, columns: [{name: id, data_type: int}, {name: price, data_type: int}]}]
         """,
+    "models/stands.yml": "sources: [{name: old_name, schema: raw, tables: [{name: stands}]}]",
+    "models/renamed_source.sql": IF_THERE.replace("SOURCE", "'old_name', 'stands'"),
+    "models/new_source.sql": IF_THERE.replace("SOURCE", "'old_name', 'stands'"),
     "macros/doubled.sql": "{% macro doubled(x) %}{{ adapter.dispatch('doubled')(x) }}{% endmacro %}",
     "macros/default.sql": "{% macro default__doubled(x) %}{{ x }} * 2{% endmacro %}",
     "models/fleet.sql": FLEET,
@@ -71,6 +78,9 @@ AFTER = {
     "models/since.sql": SINCE.replace("COLUMN", "idd"),
     "models/own_function.sql": f"select only_in_production(id) as price from {BIKES}",
     "models/promised.sql": f"{CONTRACT} select id from {BIKES}",
+    "models/stands.yml": "sources: [{name: new_name, schema: raw, tables: [{name: stands}, {name: racks}]}]",
+    "models/renamed_source.sql": IF_THERE.replace("SOURCE", "'new_name', 'stands'"),
+    "models/new_source.sql": IF_THERE.replace("SOURCE", "'new_name', 'racks'"),
     "models/new_lack.sql": "select * from raw.only_in_production",
     "models/new_typo.sql": f"select id,, price from {BIKES}",
     "models/new_column.sql": "select spaces from {{ ref('docked') }}",
@@ -86,7 +96,8 @@ def site(tmp_path_factory):
         made.add_project(BEFORE | {"ci/.keep": ""})
         made.sql(
             "create schema raw; create table raw.bikes as select 1 as id, 'red' as colour, 20 as price;"
-            "create table raw.docks (id int, street text); create macro only_in_production(x) as x"
+            "create table raw.docks (id int, street text); create macro only_in_production(x) as x;"
+            "create table raw.stands (id int); create table raw.racks (id int)"
         )
         built = made.run("run", "-t", "prod", "--target-path=prod", "--oci-dry-run")
         assert built.code == 0, built.stdout
@@ -134,6 +145,15 @@ def test_a_macro_that_takes_only_a_value_from_rows_is_checked(answer):
     assert (None, "invalid", True) in changes(answer, "since")
 
 
+def test_a_source_that_is_renamed_in_yaml_is_still_productions_table(answer):
+    assert changes(answer, "renamed_source") == set()
+
+
+def test_what_a_macro_makes_of_a_source_that_ci_cannot_see_is_no_change(answer):
+    assert changes(answer, "new_source") == set()
+    assert "the source racks, which this target cannot see" in reason(answer, "new_source", "not_compared")
+
+
 def test_an_incremental_branch_reads_productions_table(answer):
     assert {("price", "retyped", True), ("seen", "added", True)} <= changes(answer, "log")
     assert answer["full_refresh"] == ["model.shop.log"]
@@ -141,7 +161,7 @@ def test_an_incremental_branch_reads_productions_table(answer):
 
 def test_what_ci_lacks_or_may_not_do_is_not_compared_and_is_no_break(answer):
     doubted = {each["node"].rpartition(".")[2] for each in answer["not_compared"]}
-    assert doubted == {"tally", "marks", "own_function", "new_lack"}
+    assert doubted == {"tally", "marks", "own_function", "new_lack", "new_source"}
     assert not any(is_breaking for name in doubted for _, _, is_breaking in changes(answer, name))
     assert "more than a plain query" in reason(answer, "marks", "not_compared")
     assert "refuses production's SQL too" in reason(answer, "own_function", "not_compared")
