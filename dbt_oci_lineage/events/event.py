@@ -119,11 +119,11 @@ def map_facets(event: RunEvent, change: Callable[[Facets], Facets]) -> RunEvent:
     )
 
 
-def masked(event: RunEvent) -> RunEvent:
-    """Mask the secrets in an event that we made. Its column lineage holds only names, so it is skipped."""
+def masked(event: RunEvent, scrub: Callable[[Any], Any] = secrets.scrub_json) -> RunEvent:
+    """Mask the secrets in an event's facets. Its column lineage holds only names, so it is skipped."""
 
     def scrubbed(facets: Facets) -> Facets:
-        return {name: each if name == "columnLineage" else secrets.scrub_facet(each) for name, each in facets.items()}
+        return {name: each if name == "columnLineage" else scrub(each) for name, each in facets.items()}
 
     return map_facets(event, scrubbed)
 

@@ -176,7 +176,10 @@ def scrub_json(value: Any, key: str = "") -> Any:
 
 
 def scrub_facet(facet: Any) -> Any:
-    """Most facets recur in many events, so each is masked once. The result is shared, and must not be changed."""
+    """Mask a facet once, for the many events of a run that have it. The result is shared, and must not be changed.
+
+    It stays in memory, so this is not for a backlog, whose facets may be large and are each seen once.
+    """
     return _scrubbed_facet(msgspec.json.encode(facet), _known.values)
 
 

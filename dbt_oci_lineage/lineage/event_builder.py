@@ -12,6 +12,7 @@ from dbt_oci_lineage.dbt.model import Manifest, Node, NodeResult, Outcome, Resou
 from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent, masked, table_facts, without_datasets
 from dbt_oci_lineage.events.facets import LIFECYCLE_FACET, OWN_FACET, Json, section
 from dbt_oci_lineage.events.facts import JobFacts, JobType, Place, PublishedJob, nodes_in, tags_in
+from dbt_oci_lineage.events.secrets import scrub_facet
 from dbt_oci_lineage.lineage.analyzer import Model
 from dbt_oci_lineage.lineage.builds import Build
 from dbt_oci_lineage.lineage.facets import dataset
@@ -199,7 +200,8 @@ class EventBuilder:
 def _event(
     kind: EventType, at: datetime, run: Run, job: Job, facts: JobFacts, inputs: Datasets = (), outputs: Datasets = ()
 ) -> RunEvent:
-    event = masked(RunEvent(event_type=kind, event_time=at, run=run, job=job, inputs=(*inputs,), outputs=(*outputs,)))
+    event = RunEvent(event_type=kind, event_time=at, run=run, job=job, inputs=(*inputs,), outputs=(*outputs,))
+    event = masked(event, scrub_facet)
     # Tags are taken after masking, since a meta value may hold a secret.
     tags, read, written = tags_in(event.run.facets), table_facts(event.inputs), table_facts(event.outputs)
     return replace(

@@ -1,5 +1,6 @@
 import json
 import re
+import tracemalloc
 from urllib.parse import quote, quote_plus
 
 import jinja2
@@ -10,7 +11,7 @@ from support.events import event
 
 from dbt_oci_lineage.dbt import profiles
 from dbt_oci_lineage.events import secrets
-from dbt_oci_lineage.events.event import encode_event
+from dbt_oci_lineage.events.event import encode_event, masked
 
 SPELLINGS = [
     str,
@@ -108,6 +109,17 @@ def test_a_facet_that_was_masked_before_loses_a_secret_that_is_learned_later():
     assert secrets.scrub_facet(facet) == facet
     secrets.remember(["learned-later"])
     assert secrets.scrub_facet(facet) == {"query": "select '*****'"}
+
+
+def test_masking_a_backlog_keeps_none_of_its_facets_in_memory():
+    plans = [{"spark.logicalPlan": {"plan": f"{number} " + "x" * 100_000}} for number in range(20)]
+    backlog = [event(run={"runId": "run", "facets": facets}) for facets in plans]
+    tracemalloc.start()
+    for waiting in backlog:
+        masked(waiting)
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < 1_000_000
 
 
 def test_a_variable_that_holds_the_schema_is_not_masked_and_the_others_are(caplog):
