@@ -33,7 +33,7 @@ class OciConfig(Config):
 
     @classmethod
     def from_dict(cls, params: dict[str, Any]) -> "OciConfig":
-        """Never raises: a producer such as dbt-ol would then not run its job."""
+        """Read the configuration without raising, since a producer such as dbt-ol would then not run its job."""
         return cls(resolve({}, transports=[params]))
 
 

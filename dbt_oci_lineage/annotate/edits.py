@@ -93,7 +93,7 @@ def _name(tag: CatalogTag) -> str:
 
 
 class Plan(Struct, frozen=True):
-    """A plan holds the edit of one table or column."""
+    """The edit that is planned for one table or column."""
 
     table: str  # its key in the record
     column: str
@@ -110,7 +110,7 @@ class Plan(Struct, frozen=True):
 
 
 class Editor(Struct, frozen=True):
-    """Each method raises CallFailed."""
+    """Reads and edits harvested tables in the catalog. Each method raises CallFailed."""
 
     metadata: Metadata
     overwrites: bool
@@ -148,7 +148,7 @@ class Editor(Struct, frozen=True):
         return replace(plan, edit=replace(edit, added_tags=added, removed_tags=plan.edit.removed_tags, before=before))
 
     def _update(self, plan: Plan) -> Edit:
-        """If the item has changed since it was read, this reads it again and decides again."""
+        """Update the item. If it has changed since it was read, read it again and decide again."""
         item, etag, edit = plan.item, plan.etag, plan.edit
         tries = 0
         while True:

@@ -115,7 +115,7 @@ def _cleared(table: WrittenTable) -> WantedTable:
 
 
 def _key(table: harvest.Harvested) -> str:
-    """A new harvest may give a rebuilt table a new key, so this one is made of names."""
+    """Return a key made of names, since a new harvest may change the catalog's own key of a rebuilt table."""
     return f"{table.asset.key}/{table.schema}/{table.entity.name}"
 
 

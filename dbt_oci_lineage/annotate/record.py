@@ -14,7 +14,7 @@ THE_TABLE = ""  # in place of a column's name
 
 
 class Written(Struct, frozen=True, omit_defaults=True):
-    """This is what we wrote on one table or column.
+    """What we wrote on one table or column.
 
     While a run is writing, a field has the digests of both its old and its new text.
     """
@@ -54,7 +54,7 @@ def digest(text: str) -> str:
 
 
 class AnnotationRecord:
-    """Each method raises UserError."""
+    """The stored record of what `annotate` has written. Each method raises UserError."""
 
     def __init__(self, state: State, project: str, target: str) -> None:
         self._state, self._project, self.target = state, project, target

@@ -79,7 +79,7 @@ class AnnotationRun:
         return keys
 
     def _try_properties(self, find_keys: Callable[[], Mapping[str, str]]) -> bool:
-        """They need rights of their own, and descriptions and tags are worth writing without them."""
+        """Return False if the custom properties are refused. Descriptions and tags are still worth writing."""
         try:
             self._editor = replace(self._editor, properties=find_keys())
         except CallFailed as error:

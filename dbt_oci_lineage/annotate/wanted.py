@@ -49,7 +49,7 @@ def _held(graph: Graph, tag: str) -> Held:
 
 
 class Wanted(Struct, frozen=True):
-    """This is what one table or column should have.
+    """What one table or column should have.
 
     What is not known is left out or None, and stays in the catalog as it is.
     """
@@ -144,7 +144,7 @@ class Annotations:
         return table, column
 
     def _health(self, table: Table, names: list[str]) -> str | None:
-        """It has no error message, since a database's errors may quote the data."""
+        """Return the table's state and its cause, without the error message, which may quote the data."""
         if not (trouble := self._graph.troubles.get(table.id)):
             return state_of(self._graph, table)
         root = self._graph.tables[trouble.root]

@@ -152,7 +152,7 @@ def _settings(settings: Settings) -> Iterator[Finding]:
 
 
 def _shared_state(settings: Settings) -> Iterator[Finding]:
-    """Under a target that publishes, it writes one empty record."""
+    """Check shared state. Under a target that publishes, the check writes one empty record."""
     if not settings.shared_state or not settings.is_safe_to_send:
         return
     if settings.sandbox:

@@ -180,7 +180,7 @@ def _quoted(message: str) -> list[str]:
 
 
 def _commands(answer: Health, project: Project) -> Iterator[str]:
-    """They say dbt-oci, since `health` would not hear of a build by plain dbt."""
+    """Yield the commands to run again. They say dbt-oci, since `health` would not hear of a build by plain dbt."""
 
     is_broken = any(cause.own and cause.own.trouble.state in ("failed", "failing", "late") for cause in answer.causes)
     yield "Fix the cause, and then run:" if is_broken or answer.errors else "To bring them up to date, run:"

@@ -91,7 +91,7 @@ def _of_chosen_target(events: list[RunEvent], project: Project, path: Path, prob
 
 
 def of_publishing_target(project: Project) -> tuple[Project, list[RunEvent], list[str]]:
-    """The latest events and their problems, with the project under their target, whose names they have."""
+    """Return the project under the target of its latest events, those events, and the problems in reading them."""
     problems: list[str] = []
     latest, settings = of_project(project), project.settings.checked()
     events = latest.read(problems)
@@ -107,7 +107,7 @@ def of_publishing_target(project: Project) -> tuple[Project, list[RunEvent], lis
 
 
 def of_baselines(baselines: Sequence[Path], project: Project, as_of: datetime | None) -> Events:
-    """Each is a file, or `target:NAME`."""
+    """Return the events of all the baselines, each of which is a file or `target:NAME`."""
     parts = []
     for baseline in baselines:
         target = target_in(baseline)

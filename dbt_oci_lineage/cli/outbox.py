@@ -127,7 +127,7 @@ def drop(project: Project, events: tuple[str, ...], *, rejected: bool, everythin
 
 
 def states_of(project: Project) -> list[State]:
-    """That of the chosen target, or else those of the targets that publish, each once."""
+    """Return the state of the chosen target, or else those of the targets that publish, each once."""
     states = (state_of(each.settings.checked()) for each in project.under_publishing_targets())
     return list({str(state): state for state in states}.values())
 

@@ -37,7 +37,7 @@ class Verified(Struct, frozen=True):
 
 
 class Suggestion(Struct, frozen=True):
-    """A suggestion is for the tables of one asset that are not linked."""
+    """Settings that might link the unlinked tables of one data asset."""
 
     table: DatasetName  # the first of them
     asset: str
@@ -49,7 +49,7 @@ class Suggestion(Struct, frozen=True):
 def published(
     events: Sequence[RunEvent], settings: Settings, project: str | None = None
 ) -> dict[DatasetName, tuple[DatasetName, ...]]:
-    """Each table that was written, with its inputs, as the catalog was last told."""
+    """Return each table that was written, with its inputs, as the catalog was last told."""
     privacy = Filter(settings)
     privacy.learn_events(events)
     own = [event for event in events if project in (None, event.facts.project)]

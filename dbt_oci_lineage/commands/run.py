@@ -64,7 +64,7 @@ class WrappedRun(Generic[T]):
         return code
 
     def wait_for_result(self, show_progress: Progress) -> T:
-        """It raises UserError if there is none."""
+        """Wait for the lineage thread's result, and raise UserError if it has none."""
         received, stop_at = self._signals.received, math.inf
         before = len(received)
         while (now := time.monotonic()) < stop_at + _CLOSING_SECONDS:

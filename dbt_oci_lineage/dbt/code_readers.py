@@ -77,7 +77,7 @@ def _hooks(config: Json) -> Iterator[str]:
 
 
 def _named_in(text: str, node: Node) -> list[str]:
-    """The parents that its `ref` and `source` calls name."""
+    """Return the parents that the text's `ref` and `source` calls name."""
     names = ["." + ".".join(re.findall(r"""['"]([^'"]+)['"]""", call)) for call in _REFERENCE.findall(text)]
     return [parent for parent in node.parents if re.sub(r"\.v\d+$", "", parent).endswith(tuple(names))]
 

@@ -128,7 +128,7 @@ def parse(argv: Sequence[str]) -> DbtCommand:
 
 
 def _take_value(name: str, rest: list[str]) -> tuple[str, object]:
-    """The flag's name without any `no-`, and its value, which is removed from `rest`."""
+    """Return the flag's name without any `no-`, and its value, which is removed from `rest`."""
     negated = FLAG_PREFIX + name.removeprefix(f"{FLAG_PREFIX}no-")
     if _is_switch(key_named(negated)):
         return negated, False

@@ -234,7 +234,7 @@ def _required_columns(node: Json) -> Iterator[str]:
 
 
 def _preamble(config: Json) -> list[str]:
-    """The header comes last, as dbt runs it."""
+    """Return the pre-hooks and then the header, as dbt runs them, if any of them changes the session."""
     hooks = config.get("pre-hook") or config.get("pre_hook") or ()
     texts = [*(hook["sql"] if isinstance(hook, dict) else hook for hook in hooks), config.get("sql_header")]
     written = [text for text in texts if isinstance(text, str)]

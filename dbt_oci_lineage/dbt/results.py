@@ -38,7 +38,7 @@ class _Row(Struct):
 
 
 def parse_all(rows: Iterable[msgspec.Raw], default_time: datetime) -> tuple[tuple[NodeResult, ...], tuple[str, ...]]:
-    """The results, and why any were left out."""
+    """Return the results, and why any were left out."""
     results, faults = [], []
     for row in rows:
         try:

@@ -121,7 +121,7 @@ class PublishedNode(Struct, frozen=True, omit_defaults=True):
 
 
 class PublishedJob(Struct, frozen=True):
-    """One that the catalog has accepted."""
+    """A job that the catalog has accepted."""
 
     key: str
     namespace: str

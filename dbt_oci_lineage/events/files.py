@@ -28,7 +28,7 @@ OnProblem = Callable[[str], None]
 def read_events(
     paths: Iterable[Path], on_problem: OnProblem, without_a_run: Counter[str] | None = None, *, is_masked: bool = False
 ) -> Iterator[RunEvent]:
-    """What cannot be read is reported, and the rest still comes. The spec's other kinds of event are only counted."""
+    """Yield the files' run events, and report what cannot be read. The spec's other kinds of event are only counted."""
     for file in (file for path in paths for file in _files(path)):
         try:
             if file == STANDARD_INPUT:

@@ -65,7 +65,10 @@ def line_of(event: RunEvent) -> Line:
 
 
 def event_of(line: Line) -> RunEvent:
-    """Its facets stay JSON text, which takes far less memory. Its time is the line's, which allows for clocks."""
+    """Return the line's event, with the line's time, which allows for clocks.
+
+    Its facets stay JSON text, which takes far less memory.
+    """
     parts = msgspec.json.decode(line.body, type=_Parts)
 
     def datasets(side: list[_Part] | None) -> tuple[Dataset, ...]:
@@ -235,7 +238,7 @@ def _latest_of_nodes(lines: Iterable[Line], nodes: Collection[str]) -> set[str]:
 
 
 class Recoveries:
-    """This finds when each job first succeeded after its latest failure.
+    """Finds when each job first succeeded after its latest failure.
 
     A table that was built before then may hold old data. Only a job's latest events are kept, so each stored success
     takes this time from the one that it replaces.

@@ -264,7 +264,7 @@ class KeptTable:
 
     @cached_property
     def _keys(self) -> dict[str, list[str]]:
-        """The columns that this strategy's statements name, by the config that lists them."""
+        """Return the columns that this strategy's statements name, by the config that lists them."""
         strategy = self._strategy
         is_used = {
             "unique_key": strategy not in _UNKEYED_STRATEGIES,

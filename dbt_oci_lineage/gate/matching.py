@@ -30,7 +30,7 @@ class Side:
 
     @cached_property
     def declared(self) -> dict[str, tuple[str, str]]:
-        """Each source's schema and name as its SQL has them, in lower case. They may be a synonym's."""
+        """Return each source's schema and name as SQL has them, in lower case. They may be a synonym's."""
         nodes = (node for project in self.graph.projects for node in project.nodes.values())
         return {node.unique_id: (node.relation[0].lower(), node.relation[1].lower()) for node in nodes if node.relation}
 
@@ -129,7 +129,7 @@ class Match:
         return ModelVersion(table, parents, frozenset(places - {""}), synonyms)
 
     def merged(self, built: Mapping[str, Table]) -> Graph:
-        """Production as it would be. A rebuilt model's inputs are its new ones, and a removed one reads nothing."""
+        """Return production as it would be: a rebuilt model has its new inputs, and a removed one reads nothing."""
         tables = self.now.tables | self.before.tables
         tables |= {id: replace(t, exposures=(*t.exposures, *tables[id].exposures)) for id, t in built.items()}
         tables |= {id: replace(tables[id], parents=()) for id in self.gone}

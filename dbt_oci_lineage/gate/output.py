@@ -129,7 +129,7 @@ def described(table: Table, column: str | None, kind: Kind, before: str | None, 
 
 
 def as_json(comparison: Comparison) -> Json:
-    """Fields are only ever added."""
+    """Return the comparison as JSON. Programs read it, so fields may only be added."""
     spread = [
         {"tag": each.tag, "table": table_json(each.table), "column": each.column, "accepted": each.is_accepted}
         for each in comparison.spread or ()

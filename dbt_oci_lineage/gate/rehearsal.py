@@ -282,7 +282,7 @@ class Rehearsal:
 
 
 def _typed(table: Table) -> Columns:
-    """Return its columns, or none unless all are known with their types."""
+    """Return the table's columns, or none unless all are known with their types."""
     is_known = table.has_schema and all(column.type for column in table.columns)
     return tuple(Column(column.name, column.type) for column in table.columns) if is_known else ()
 

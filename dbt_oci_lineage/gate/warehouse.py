@@ -105,7 +105,7 @@ class StandInWarehouse:
         return not stand_ins.may_write(sql, self._dialect)
 
     def describe(self, sql: str, tables: DescribedTables | None = None) -> Columns:
-        """Raise RefusedError with the warehouse's error, if it refuses the SQL."""
+        """Return the query's columns, or raise RefusedError with the warehouse's error."""
         if not self.can_describe(sql):
             raise RefusedError("it is not a plain query")
         described = self._dbt.describe(self._with_stand_ins(sql, tables or self._tables))
@@ -115,7 +115,7 @@ class StandInWarehouse:
         return tuple(Column(column.name, column.type) for column in described)
 
     def of_contract(self, unique_id: str, sql: str) -> Columns:
-        """Raise RefusedError with dbt's error, if the SQL does not match the model's contract."""
+        """Return the contract's columns, or raise RefusedError with dbt's error if the SQL does not match them."""
         return self.describe(self._dbt.check_contract(unique_id, sql, self._answers(Rendering(), None, ())))
 
     def of_seed(self, unique_id: str, old: Columns) -> Columns:

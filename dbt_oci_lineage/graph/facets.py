@@ -69,7 +69,7 @@ class LineageEntry(LineageInputs, frozen=True):
 
 
 class ExplicitLineage(LineageEntry, frozen=True):
-    """A dataset's is its own entry, and a job's lists entries."""
+    """The `lineage` facet. On a dataset it is one entry, and on a job it lists entries."""
 
     entries: list[LineageEntry] | None = None
 

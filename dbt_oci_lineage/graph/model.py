@@ -40,7 +40,7 @@ class Verdict(StrEnum):
 
 
 class TableState(StrEnum):
-    """A table or an exposure that is not healthy has one of these states."""
+    """The state of a table or an exposure that is not healthy."""
 
     FAILED = "failed"
     STOPPED = "stopped"
@@ -112,7 +112,7 @@ class Check(Struct, frozen=True, omit_defaults=True):
 
 
 class Exposure(Struct, frozen=True, omit_defaults=True):
-    """This is an exposure, a metric, or any other reader that makes no table."""
+    """An exposure, a metric, or any other reader that makes no table."""
 
     name: str
     type: str | None = None
@@ -131,7 +131,7 @@ class Exposure(Struct, frozen=True, omit_defaults=True):
 
 
 class Definition(Struct, frozen=True):
-    """This is a dbt node as it was when it was last built or described."""
+    """A dbt node as it was when it was last built or described."""
 
     project: str | None
     target: str | None
@@ -147,7 +147,7 @@ class Definition(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class ProjectListing:
-    """This is a project as its latest invocation saw it, whether or not its nodes ran."""
+    """A project as its latest invocation saw it, whether or not its nodes ran."""
 
     name: str
     nodes: Mapping[str, ProjectNode]
@@ -162,7 +162,7 @@ class ProjectListing:
     source_changes: tuple[SourceChange, ...] = ()
 
     def upstream(self, unique_id: str | None) -> set[str]:
-        """Its parents, and theirs for as long as they are ephemeral."""
+        """Return the node's parents, and theirs for as long as they are ephemeral."""
         node = self.nodes.get(unique_id or "")
         above = closure(
             node.parents if node else (), lambda id: self.nodes[id].parents if self.is_ephemeral(id) else ()
@@ -173,7 +173,7 @@ class ProjectListing:
         return unique_id in self.nodes and self.nodes[unique_id].materialized == "ephemeral"
 
     def exposures_of(self, table: "Table") -> tuple[Exposure, ...]:
-        """Today's, for a table whose events may be older. One that reads it through a source stays."""
+        """Return today's exposures of a table whose events may be older. One that reads it through a source stays."""
         kept = [
             exposure
             for exposure in table.exposures
@@ -286,7 +286,7 @@ class Graph:
 
     @cached_property
     def readers(self) -> Mapping[str, tuple[Exposure, list[str]]]:
-        """Each exposure and metric by its key, with the ids of the tables that it reads."""
+        """Return each exposure and metric by its key, with the ids of the tables that it reads."""
         readers: dict[str, tuple[Exposure, list[str]]] = {}
         for table in self.tables.values():
             for reader in {reader.key: reader for reader in table.exposures}.values():

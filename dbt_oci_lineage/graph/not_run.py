@@ -105,7 +105,7 @@ def _joined(tags: tuple[str, ...], more: Iterable[str]) -> tuple[str, ...]:
 
 
 def _without_events(node: ProjectNode) -> Table:
-    """It has no namespace, since no table is known to exist."""
+    """Return a table for a node that has no events. It has no namespace, since it is not known to exist."""
     label, kind = label_of(node.unique_id), node.materialized or node.unique_id.partition(".")[0]
     # The lineage of an ephemeral model's columns is in that of its readers.
     return Table(node.unique_id, label, label, kind, "", node.unique_id, has_column_lineage=kind == "ephemeral")

@@ -91,7 +91,7 @@ class _Write(Struct, frozen=True):
     def is_replaced_by(self, other: "_Write") -> bool:
         """Return whether this job failed, and then went on under the other's name.
 
-        Two writers read different tables.
+        Jobs that read quite different tables are taken to be two writers, and not one that was renamed.
         """
         reads_alike = not (self.parents and other.parents) or not set(self.parents).isdisjoint(other.parents)
         return self.status in NOT_BUILT and other.status is Status.BUILT and self.at < other.first_at and reads_alike

@@ -110,7 +110,10 @@ def _of_node(table: Table, node: str, facets: Facets) -> Table:
 def _joined(
     old: Iterable[Column], new: list[Column], *, is_all: bool, is_whole: bool, adds: bool
 ) -> tuple[Column, ...]:
-    """`is_whole`: the new list has every column. `is_all`: and all that is said of them."""
+    """Join a table's old and new columns.
+
+    `is_whole` says that the new list has every column, and `is_all` that it also has all that is known of them.
+    """
     if is_all:
         return tuple(new)
     known = {column.name.lower(): column for column in old}

@@ -65,14 +65,14 @@ class ModelAnalyzer:
         return Model(node, result, self.namer.of(node), tuple(dict.fromkeys(inputs)))
 
     def analysed(self, models: Sequence[Model], columns_of: ColumnsOf) -> list[Model]:
-        """Each model's SQL is read against the columns of its inputs so far."""
+        """Analyse each model's SQL against the columns that its inputs have so far."""
         requests = [self._request(model, columns_of) for model in models]
         analyses = iter(self._pool.analyse(list(filter(None, requests))))
         read = [self._with(m, next(analyses)) if request else m for m, request in zip(models, requests, strict=True)]
         return [self._as_materialized(self._with_other_batches(model, columns_of), columns_of) for model in read]
 
     def tables_checked(self, run: JobRun) -> list[NamedTable]:
-        """The table that the job is named after, then all others that its tests read."""
+        """Return the table that the job is named after, then all others that its tests read."""
         node, namer = run.job.node, self.namer
         if run.job.kind is JobType.FRESHNESS:
             return [namer.of(node)]

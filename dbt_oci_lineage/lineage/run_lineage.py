@@ -114,7 +114,7 @@ class RunLineage:
         return self._events.of_invocation(EventType(ending.outcome), ending.at, facets, (s.unique_id for s in skipped))
 
     def collect(self, results: Iterable[NodeResult]) -> list[JobRun]:
-        """The runs that these results complete."""
+        """Add the results, and return the runs that they complete."""
         return [run for result in results for run in self._collector.add(result)]
 
     def early_jobs(self, runs: Sequence[JobRun], *, are_final: bool) -> Iterator[JobEvents]:
@@ -205,7 +205,7 @@ class RunLineage:
     def _traced(
         self, runs: Sequence[JobRun], tracer: BuildTracer, builds: dict[str, Build]
     ) -> Iterator[tuple[JobEvents, set[NamedTable]]]:
-        """Each job, with the tables that it names."""
+        """Yield each job, with the tables that it names."""
         building = {run.job.node.unique_id: run for run in runs if run.job.builds}
         for build in tracer.trace([run.results[0] for run in building.values()], builds):
             if isinstance(build, Untraceable):
@@ -268,7 +268,7 @@ class SyncLineage(RunLineage):
     _dropped: Collection[RelationParts] = ()
 
     def final_jobs(self, columns: WarehouseColumns) -> Iterator[JobEvents]:
-        """Their columns are not cached, since a table that was not built may be older than its code."""
+        """Yield the jobs without caching their columns, since a table that was not built may be older than its code."""
         self._dropped = columns.dropped
         runs = self._collector.runs()
         tracer = self._tracer(columns, runs)

@@ -29,7 +29,7 @@ class Exit:
     def __init__(
         self, settings: Settings, others: Sequence[Sink | None] = (), *, names_every_producer: bool = False
     ) -> None:
-        """It has the sinks of the settings' state, and these others."""
+        """Open the sinks of the settings' state, and use these others too."""
         self.settings, self.privacy, self._state = settings, Filter(settings), state_of(settings)
         of_state = self._state.sinks(self.privacy, names_every_producer=names_every_producer)
         self._sinks = [sink for sink in (*of_state, *others) if sink]
@@ -45,7 +45,7 @@ class Exit:
         return cls(replace(settings, send="all", live=is_transport), names_every_producer=is_transport)
 
     def learn_earlier_runs(self, target: str | None, target_dir: Path | None) -> str | None:
-        """If the filter is left without tags that it needs, this says why."""
+        """Teach the filter about earlier runs. If it still lacks tags that it needs, return why."""
         return teach(self.privacy, self._state, target, target_dir)
 
     def earlier_lines(self, run: RunInfo, *, are_needed: bool) -> list[Line]:

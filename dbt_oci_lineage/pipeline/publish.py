@@ -36,12 +36,12 @@ _JOBS_AT_ONCE = 16
 
 
 def publish(source: Source, progress: Progress = carry_on) -> RunReport:
-    """It raises UserError if no invocation could begin. Any later fault is in the report."""
+    """Publish the source's lineage. Raise UserError if no invocation could begin; later faults are in the report."""
     return Publication(source, progress).run()
 
 
 class Publication:
-    """This publishes what dbt ran. `sync` has a subclass."""
+    """Publishes what dbt ran. `sync` has a subclass."""
 
     lineage_type = RunLineage
 
@@ -250,7 +250,7 @@ def _counts(job: JobEvents) -> dict[str, int]:
 
 
 class SyncPublication(Publication):
-    """This publishes a project as it stands. It asks the ledger which jobs are stale, and retires them itself."""
+    """Publishes a project as it stands. It asks the ledger which jobs are stale, and retires them itself."""
 
     lineage_type = SyncLineage
 

@@ -25,9 +25,9 @@ class Held(NamedTuple):
 
 
 class Filter:
-    """It starts with the settings alone, and holds stored events back until it has learned enough to judge them.
+    """Decides what may leave for the outside. Any thread may use it.
 
-    Any thread may use it.
+    It starts with the settings alone, and holds stored events back until it has learned enough to judge them.
     """
 
     def __init__(self, settings: Settings, *, is_flush: bool = False) -> None:

@@ -141,7 +141,7 @@ def _is_the_users_own(written: object, named: Collection[str | None]) -> bool:
 
 
 def _guess(written: object, value: object) -> tuple[str, bool]:
-    """A hint for an unknown key, and whether it may have been meant to hold something back."""
+    """Return a hint for an unknown key, and whether it may have been meant to hold something back."""
     if nearest(values.plain(written), ["targets"], 0.8):
         return "Did you mean targets, at the top of the file?", True
     near = nearest_key(written)

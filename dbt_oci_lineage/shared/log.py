@@ -52,7 +52,7 @@ class _Object(NamedTuple):
 
 
 class Log:
-    """Only one thread may use it at a time."""
+    """The numbered objects of shared state. Only one thread may use a log at a time."""
 
     def __init__(self, storage: TimedStorage) -> None:
         self.clock_offset = 0.0
@@ -109,7 +109,7 @@ class Log:
             self.uncovered += 1
 
     def append(self, record: Record, at: float | None = None) -> None:
-        """If it lands so late that a summary may count it as covered, it is written again under a new number."""
+        """Write the record, and write it again under a new number if a summary may wrongly count it as covered."""
         while True:
             number = self._create(self._highest + 1, at, record, objects.encode(record))
             self.uncovered += 1
@@ -125,7 +125,7 @@ class Log:
         return self._storage.claim(objects.claim_name(self._newest_summary, period))
 
     def append_summary(self, summary: Summary, history: History, at: float | None = None) -> None:
-        """Its number follows the history's, since it cannot cover what was listed later."""
+        """Write the summary with the number after the history's, since it cannot cover what was listed later."""
         earlier = [self._objects[name] for name in history.sources]
         stored = objects.encode_with_unknown_fields(summary, [each for each in earlier if each.content])
         self._newest_summary = self._create(max(history.names).number + 1, at, summary, stored)
@@ -202,7 +202,7 @@ class Log:
 
 
 def covering(history: History) -> list[str]:
-    """The names that a summary of this history must list."""
+    """Return the names that a summary of this history must list."""
     highest = max(history.names).number if history.names else 0
     return [name.text for name in history.names if name.kind == RECORD and name.number > highest - WINDOW]
 

@@ -170,7 +170,7 @@ class Record(Content, frozen=True):
 
 
 class Writer(Struct, omit_defaults=True):
-    """One that may still be sending."""
+    """A process that may still be sending."""
 
     at: float  # of its latest record
     run: int | None = None  # in the ledger

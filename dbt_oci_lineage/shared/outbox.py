@@ -119,7 +119,7 @@ class SharedOutbox(ReplayedOutbox):
         super().learn_run(local)
 
     def close(self, *, is_superseded: bool = False) -> None:
-        """It stays open, since its last record is written after sending has ended."""
+        """Stay open, since the last record is written after sending has ended."""
 
     def _begin_record(self) -> None:
         self._record = Record(FORMAT, self._record.writer, 0.0)

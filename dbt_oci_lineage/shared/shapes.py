@@ -35,7 +35,7 @@ class Sighting(NamedTuple):
 
 
 def shapes_in(lines: Iterable[Line]) -> dict[SightingKey, Sighting]:
-    """Each is from the latest line that has it, and a build outranks a description from `sync`."""
+    """Return each table's shapes from the latest line that has them. A build outranks a description from `sync`."""
     ours = sorted((line for line in lines if line.facts.kind), key=lambda line: (line.facts.did_run, line.time))
     shapes = {key: shape for line in ours for key, shape in _of_line(line)}
     for name, (source, line) in latest_sources(ours).items():

@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 class Storage(ABC):
-    """A name has the form `FOLDER/FILE`. Each method raises UserError."""
+    """A folder or a bucket whose objects are named `FOLDER/FILE`. Each method raises UserError."""
 
     least_seconds_to_be_overtaken = 0.0  # by a hundred writes, each of which has listed the one before it
 
@@ -130,7 +130,7 @@ def _share_with_group(path: Path, rights: int) -> None:
 
 
 class TimedStorage:
-    """This storage cannot keep its user waiting.
+    """A storage that cannot keep its user waiting.
 
     Calls that follow each other get `timeout` seconds in all, and the time between calls is given back. A call that
     hangs is made again beside the first, so one bad connection costs only a part of that time.

@@ -31,7 +31,7 @@ _MANY_BYTES = 16 * 2**20  # of events in records, which every reader must hold u
 
 
 class Unavailable(UserError):
-    """Its message names the shared state."""
+    """Shared state cannot be used. The message names it."""
 
 
 class Gap(NamedTuple):
@@ -49,7 +49,7 @@ class Period(NamedTuple):
 
 
 class SharedStore:
-    """Each method raises Unavailable."""
+    """Reads and writes shared state. Each method raises Unavailable."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

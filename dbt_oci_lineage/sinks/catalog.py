@@ -65,7 +65,7 @@ class CatalogSink(Sink):
         return jobs
 
     def withdraw(self, events: Iterable[RunEvent]) -> None:
-        """Forget the provisional forms of these."""
+        """Forget the provisional forms of these events."""
         keys = [(event.run.run_id, event.event_type) for event in events]
         with self.delivery.outbox() as outbox:
             outbox.change(lambda store: store.withdraw(keys))

@@ -50,7 +50,7 @@ class OpenLineageSink(Sink):
 
 
 class _Emitter:
-    """Emits in order, on a thread which alone writes its counts."""
+    """Emits events to one transport in order, on a thread which alone writes its counts."""
 
     def __init__(self, config: Json) -> None:
         self.has_ended = threading.Event()

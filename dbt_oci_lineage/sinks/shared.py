@@ -35,7 +35,7 @@ _EVENTS_IN_A_RECORD = 5000
 
 
 class LineageSink(Sink):
-    """It keeps events until the other sink writes its next record."""
+    """Keeps events until the catalog's sink writes its next record."""
 
     is_outside = False
 
@@ -69,7 +69,10 @@ class _Batch:
 
 
 class SharedCatalogSink(Sink):
-    """It opens shared state when it first needs it. After any failure it falls back on `state_dir` for good."""
+    """Sends to the catalog through shared state, which it opens when it first needs it.
+
+    After any failure it falls back on `state_dir` for good.
+    """
 
     def __init__(self, store: SharedStore, privacy: Filter, to: Destination, *, names_every_producer: bool) -> None:
         self.lineage = LineageSink()

@@ -39,7 +39,7 @@ class RunInfo(RunStart, frozen=True):
 
 
 class Sink(ABC):
-    """One thread opens, uses and closes a sink."""
+    """A place that events go to. One thread opens, uses and closes a sink."""
 
     is_outside = True  # False for our own records, which hold excluded tables and omitted facets too
 
@@ -59,7 +59,7 @@ class Sink(ABC):
     def send(self, events: Sequence[RunEvent]) -> None: ...
 
     def published_jobs(self) -> list[PublishedJob]:
-        """The jobs of dbt's nodes that its ledger has, if it keeps one."""
+        """Return the jobs of dbt's nodes that the sink's ledger has, if it keeps one."""
         return []
 
     def flush(self, seconds: float) -> None:
@@ -67,7 +67,7 @@ class Sink(ABC):
         return
 
     def end_run(self, run: RunInfo) -> None:
-        """That invocation has sent its last event."""
+        """The invocation that `begin_run` announced has sent its last event."""
         return
 
     @abstractmethod

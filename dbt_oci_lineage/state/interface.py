@@ -27,7 +27,7 @@ class Latest(NamedTuple):
 
 
 class State(ABC):
-    """Each method raises UserError."""
+    """What dbt-oci keeps between runs, on this machine or shared. Each method raises UserError."""
 
     has_other_projects = False
 
@@ -62,7 +62,7 @@ class State(ABC):
 
     @abstractmethod
     def cloud_runs(self, key: str) -> set[str]:
-        """The ids of dbt Cloud's runs that have been sent. The key stands for an account and a destination."""
+        """Return the ids of dbt Cloud's runs that have been sent. The key stands for an account and a destination."""
 
     @abstractmethod
     def note_cloud_runs(self, key: str, run_ids: Collection[str]) -> None: ...

@@ -4,7 +4,7 @@ from enum import Enum
 
 
 class StrEnum(str, Enum):
-    """This stands in for the standard library's class, which Python 3.10 lacks."""
+    """A stand-in for the standard library's class, which Python 3.10 lacks."""
 
     __str__ = str.__str__
 

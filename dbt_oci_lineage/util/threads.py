@@ -31,7 +31,7 @@ def in_background(work: Callable[[], T]) -> "Future[T]":
 
 
 def settling(result: "Future[T]", work: Callable[[], T]) -> Callable[[], None]:
-    """A task that does the work, and gives its value or its error to whoever waits for the result."""
+    """Return a task that does the work, and gives its value or its error to whoever waits for the result."""
 
     def task() -> None:
         try:

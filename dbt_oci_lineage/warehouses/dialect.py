@@ -27,7 +27,7 @@ class DialectRules(Struct, frozen=True):
     has_plsql: bool = False  # Oracle's blocks, and its sessions' current schema
 
     def spell(self, name: str, *, is_quoted: bool) -> str:
-        """A name as the warehouse stores it."""
+        """Return a name as the warehouse stores it."""
         if is_quoted or self.fold is None:
             return name
         return name.upper() if self.fold == "upper" else name.lower()

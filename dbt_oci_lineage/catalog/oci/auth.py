@@ -108,7 +108,10 @@ def _profile(destination: Destination) -> Profile:
 
 
 def _kind(profile: Profile) -> str:
-    """Never a principal unless one is asked for: away from OCI, looking for the metadata service takes minutes."""
+    """Choose how to sign in.
+
+    A principal is used only if it is asked for: away from OCI, looking for the metadata service takes minutes.
+    """
     telling = {"authentication_type", "security_token_file", "user"}
     keys = telling & profile.own_keys or telling & profile.values.keys()
     in_profile = profile.values["authentication_type"] if "authentication_type" in keys else None

@@ -43,7 +43,7 @@ def to_read_shared_state(auth_type: str, bucket: str) -> str:
 
 
 def to_write_shared_state(auth_type: str, bucket: str) -> str:
-    """It can neither replace nor delete an object."""
+    """Return the policy that lets a job read and add objects, but neither replace nor delete one."""
     rights = ", ".join(f"request.permission = 'OBJECT_{right}'" for right in ("INSPECT", "READ", "CREATE"))
     return allowing(auth_type, "manage objects", f"target.bucket.name = '{bucket}'", f"any {{{rights}}}")
 

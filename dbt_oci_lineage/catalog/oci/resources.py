@@ -123,7 +123,10 @@ class _Page(Struct, Generic[T]):
 
 
 class Resources:
-    """Each method raises CallFailed, which for missing rights names the policy that grants them."""
+    """Reads and creates catalogs and data assets.
+
+    Each method raises CallFailed, which for missing rights names the policy that grants them.
+    """
 
     # By the SDK's method. Any other needs READ_CATALOGS.
     rights = dict.fromkeys(_ASSET_READS, policy.READ_ASSETS) | {"create_data_asset": policy.MANAGE_ASSETS}

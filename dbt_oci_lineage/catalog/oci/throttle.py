@@ -53,7 +53,7 @@ class Turns:
         self._in_flight = 0
 
     def begin(self) -> float:
-        """Waits until one more call is allowed, and gives the time."""
+        """Wait until one more call is allowed, and return the time."""
         with self._changed:
             while self._in_flight >= self._throttle.calls_allowed:
                 self._changed.wait(0.05)  # a pause ends with no signal

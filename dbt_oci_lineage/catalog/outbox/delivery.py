@@ -46,7 +46,10 @@ class _Failure(NamedTuple):
 
 
 class Delivery:
-    """One lock guards all that it holds. Each call to the catalog has a thread of its own, and is made without it."""
+    """Sends the outbox's events to the catalog in the background.
+
+    One lock guards all of its state. Each call to the catalog has a thread of its own, which does not hold the lock.
+    """
 
     def __init__(
         self,

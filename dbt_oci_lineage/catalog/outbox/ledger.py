@@ -41,7 +41,7 @@ class RecentRun(RunStart, frozen=True, kw_only=True):
 
 
 class Import(NamedTuple):
-    """A job's latest, until it is seen to end."""
+    """A job's latest import, which is kept until it is seen to end."""
 
     job: JobKey
     job_key: str
@@ -183,7 +183,7 @@ class Ledger:
         ]
 
     def _known(self, to: Destination, job: JobKey) -> tuple[bytes | None, float]:
-        """Return its fingerprint, and the time of the newest event that the catalog may have."""
+        """Return the job's fingerprint, and the time of its newest event that the catalog may have."""
         query = f"select fingerprint, newest_at from ledger where {OF_JOB}"
         fingerprint, newest = self._db.execute(query, [to.key, *job]).fetchone() or (None, 0.0)
         return fingerprint, 0.0 if newest > self._now() + CLOCK_SLACK_SECONDS else newest  # a clock was ahead

@@ -70,7 +70,7 @@ class SendingOrder:
             self._queue(job)
 
     def take(self, *, of_backlog: bool) -> Next | None:
-        """Its job gives no other event until it is given back."""
+        """Take the next event to send. Its job offers no other until this one is given back."""
         if taken := self._next_own() or (self._next_in_backlog() if of_backlog else None):
             self._due_at[taken.job] = math.inf
         return taken
@@ -112,7 +112,7 @@ class SendingOrder:
         return None
 
     def _own_head(self, job: JobKey) -> Position | None:
-        """The next event of one of our jobs, whichever process has sent those before it."""
+        """Return the next event of one of our jobs, whichever process has sent those before it."""
         place, before = self._oldest(job), self._own_heads.pop(job, None)
         if before is not None and (place is None or place.id != before):
             self.own_settled += 1

@@ -71,7 +71,7 @@ class Entry(Struct, frozen=True):
 
 
 class Position(NamedTuple):
-    """A place is where a waiting event stands in its job's order."""
+    """Where a waiting event stands in its job's order."""
 
     time: float
     id: int
@@ -85,7 +85,7 @@ class Backlog(NamedTuple):
 
 class Outbox:
     def __init__(self, folder: Path | None, lock_seconds: float = LOCK_SECONDS, first_id: int = 0) -> None:
-        """With no folder, it lasts only as long as this process."""
+        """With no folder, the outbox is in memory and lasts only as long as this process."""
         self._db = connect(folder, lock_seconds)
         self.ledger = Ledger(self._db, self.now)
         self.tables = OutboxTables(self._db)
@@ -268,7 +268,7 @@ class Outbox:
         return int(self._read(f"select count(*) from accepted where {_AMONG}", json.dumps(list(ids)))[0][0])
 
     def count_outdated(self, to: Destination) -> int:
-        """Rejected events whose jobs have had a newer event accepted."""
+        """Count the rejected events whose jobs have had a newer event accepted."""
         query = "select count(*) from events where destination = ? and state = 'rejected' and is_outdated"
         return int(self._read(query, to.key)[0][0])
 

@@ -114,7 +114,7 @@ class OutboxTables:
         return [msgspec.convert(dict(zip(names, values, strict=True)), shape) for values in selected.fetchall()]
 
     def body(self, id: int) -> Body:
-        """Raise zlib.error or ValueError if it is damaged."""
+        """Return the event's body. Raise zlib.error or ValueError if it is damaged."""
         row = self._db.execute("select zlib_json, job_facts from bodies where id = ?", [id]).fetchone()
         packed, facts = row or (b"", None)
         return Body(zlib.decompress(packed), _FACTS.decode(facts) if facts else None)
@@ -134,7 +134,7 @@ class OutboxTables:
             self.write_body(id, zlib.compress(body.json, 1), body.facts)
 
     def delete(self, rows: Iterable[Row]) -> None:
-        """Each unless it has changed since it was read."""
+        """Delete each row, unless it has changed since it was read."""
         with self._db:
             self._db.execute("begin immediate")
             for row in rows:

@@ -30,7 +30,7 @@ class Calls:
         self.messages = messages
 
     def __iter__(self) -> Iterator["Call"]:
-        """Each once it has begun, or ended without. If no call loaded the observer, there is one with no records."""
+        """Yield each call once it has begun or ended. If none loaded the observer, yield one with no records."""
         place = 0
         while self.has_more_than(place) or place == 0:
             names = list(self.unread)
@@ -45,7 +45,7 @@ class Calls:
         return self.has_more_than(0) and isinstance(next(iter(self.unread.values()))[0], journal.Loaded)
 
     def has_more_than(self, calls: int) -> bool:
-        """This waits until there is another call, or the process has exited."""
+        """Wait for another call or for the process's exit, and return whether there are more calls than this."""
         while len(self.unread) <= calls and self.receive():
             pass
         return len(self.unread) > calls
@@ -84,7 +84,7 @@ class Call:
         self._statements: dict[str, list[journal.Statement]] = defaultdict(list)  # by node, until its result comes
 
     def read(self) -> bool:
-        """Wait for one more record. False if there will be none."""
+        """Wait for one more record, and return False if there will be none."""
         while not self._unread and not self._is_done and self._calls.receive():
             pass
         if not self._unread or self._is_done:
@@ -157,7 +157,7 @@ class Call:
         )
 
     def ending(self) -> Ending:
-        """This waits for the process to exit, since dbt may yet be killed or crash."""
+        """Return how the call ended. It waits for the process to exit, since dbt may yet be killed or crash."""
         code = self.completed.exit_code if self.completed else _KILLED
         if not self._calls.has_more_than(self._place + 1) and (exited := self._calls.exited):
             # A script's exit code is its own, unless it passes on the signal that ended dbt.

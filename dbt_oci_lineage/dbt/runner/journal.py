@@ -68,7 +68,7 @@ class NodeFinished(JournalRecord, frozen=True, tag="node_finished"):
 
 
 class Statement(JournalRecord, frozen=True, tag="statement"):
-    """A statement is one that a hook, an operation or a custom materialization ran with success."""
+    """A statement that a hook, an operation or a custom materialization ran with success."""
 
     unique_id: str | None  # None under `run-operation`
     sql: str
@@ -114,7 +114,7 @@ _ANY_RECORD: Any = (
 
 
 class _PrivateFile:
-    """On Linux it is in memory, so it cannot outlive us or meet a full disk."""
+    """A file that only this user can open. On Linux it is in memory, so it cannot outlive us or meet a full disk."""
 
     def __init__(self, purpose: str) -> None:
         self._is_in_memory = hasattr(os, "memfd_create") and Path(f"/proc/{os.getpid()}/fd").is_dir()
@@ -138,7 +138,7 @@ class Requests(_PrivateFile):
     def ask(
         self, call: str | None, tables: Collection[RelationName] = (), published: Collection[RelationParts] = ()
     ) -> None:
-        """With no call, it tells all of them that nothing more will be asked."""
+        """Ask the observer to look up these tables. With no call, tell every call that nothing more will be asked."""
         try:
             self._file.write(
                 msgspec.json.encode({"call": call, "tables": sorted(tables), "published": list(published)}) + b"\n"
@@ -169,7 +169,7 @@ class Journal(_PrivateFile):
         return {"PYTHONPATH": path, "_DBT_OCI_OBSERVER": json.dumps(options)}
 
     def read(self) -> Iterator[JournalRecord]:
-        """The whole records that were added since the last call."""
+        """Yield the whole records that were added since the last call."""
         added = self._file.readall()
         if not added:
             return

@@ -11,7 +11,7 @@ _STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") i
 
 
 class StopSignals:
-    """Records them, since they would otherwise end this process. One that is ignored stays so, for dbt too."""
+    """Records the signals that would otherwise end this process. One that is ignored stays so, for dbt too."""
 
     def __init__(self) -> None:
         self.received: list[int] = []

@@ -33,7 +33,10 @@ class _Reply(Struct, Generic[T], frozen=True):
 
 
 class WaitingDbt:
-    """Each method may raise RefusedError. `answers` are for the questions that macros ask."""
+    """A dbt that has parsed the project and waits for the gate's questions.
+
+    Each method may raise RefusedError. `answers` are for the questions that macros ask.
+    """
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel

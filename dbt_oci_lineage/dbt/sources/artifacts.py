@@ -84,7 +84,7 @@ def results_file(command: str) -> str:
 
 
 def read_latest_results(target_dir: Path) -> RawResults:
-    """The results of the last build, or of the last check of freshness if nothing was built."""
+    """Read the results of the last build, or of the last check of freshness if nothing was built."""
     paths = [
         path for name in ("build", FRESHNESS_OF_ALL, FRESHNESS) if (path := target_dir / results_file(name)).exists()
     ]
@@ -99,7 +99,7 @@ def read_latest_results(target_dir: Path) -> RawResults:
 
 
 def read_if_written_by(command: DbtCommand, target_dir: Path, started_at: datetime) -> RawResults | None:
-    """The results of this command only: an earlier or a concurrent one may have written the file."""
+    """Read the results only if this command wrote them, and not an earlier or a concurrent one."""
     path = target_dir / results_file(command.name)
     if not path.exists() or path.stat().st_mtime < started_at.timestamp() - 2:  # some disks keep coarse times
         return None

@@ -75,7 +75,7 @@ class CloudRuns:
                 yield from parts
 
     def behind_us(self, runs: int) -> list[str]:
-        """The ids of the job's first so many runs that were read, and of the bad runs before them.
+        """Return the ids of the job's first so many runs that were read, and of the bad runs before them.
 
         A bad run with no good one after it is tried again, since its fault may be one that all runs share.
         """
@@ -133,7 +133,7 @@ class CloudRuns:
             return WarehouseColumns(fault=f"Run {run.id}: {error} Columns are inferred without it.")
 
     def _connection(self, run: CloudRun, adapter: str) -> Json:
-        """The fields that can be read and rendered. They must give the namespace, unless that is set."""
+        """Return the connection's fields that can be rendered. They must give the namespace, unless that is set."""
         warehouse = warehouse_for(adapter)
         is_needed = warehouse.needs_connection and not self.settings.namespace
         fix = f"Set {how_to_set('namespace')} to what a local run would use."
@@ -176,7 +176,7 @@ class CloudRuns:
 
 
 class _NotRendered(Exception):
-    """Its text says why a field's value is not known."""
+    """A field's value is not known. The message says why."""
 
 
 def _has_moved(run: CloudRun) -> bool:

@@ -74,7 +74,7 @@ class CloudRun(Struct, frozen=True):
 
 
 class _Environment(Struct):
-    """This is an environment of dbt Cloud, or the profile that it takes its connection from."""
+    """An environment of dbt Cloud, or the profile that it takes its connection from."""
 
     connection_id: int | None = None
     primary_profile_id: int | None = None

@@ -80,7 +80,7 @@ class Compiler:
         return FinishedRun(invocation, run.manifest, replace(results, columns=_columns(target_dir)), ending)
 
     def _list(self, folder: Path) -> tuple[list[str], list[str]]:
-        """The selected nodes, which a compile's results do not list, and the project's hooks. This runs none."""
+        """List the selected nodes, which a compile's results omit, and the project's hooks. No hook runs."""
         target_dir = self.scratch / "list"
         options = ["--output", "json", "--output-keys", "unique_id", "--log-format", "text"]
         code, output = self._call("list", options, folder, target_dir, (*_ONLY_FOR_COMPILE, "--log-format"))
@@ -169,7 +169,7 @@ def _link(original: Path, link: Path, project_files: Collection[Path]) -> None:
 
 
 def _without_hooks(text: str) -> str:
-    """It edits YAML's nodes, since loading and dumping would change values such as `no` and `010`."""
+    """Remove the hooks from YAML's nodes, since loading and dumping would change values such as `no` and `010`."""
     import yaml
 
     try:

@@ -191,7 +191,7 @@ class RunningDbt:
         return invocation
 
     def _settings(self, chosen: Project) -> Settings:
-        """They are resolved again only if dbt chose another project or target than was expected."""
+        """Return the settings, which are resolved again only if dbt chose an unexpected project or target."""
         expected = self.project
         is_same = expected.folder_if_found and expected.folder.resolve() == chosen.folder.resolve()
         if is_same and expected.settings.target in (None, chosen.target_if_known()):

@@ -21,7 +21,7 @@ Paths = frozenset[tuple[Subtype, bool]]  # the kinds of one input's paths, and w
 
 
 class Uses(NamedTuple):
-    """These are the uses of a table's inputs."""
+    """How a table uses its inputs."""
 
     by_column: Mapping[str, tuple[ColumnUse, ...]]
     influences: tuple[ColumnUse, ...]

@@ -157,7 +157,7 @@ def _keeping(node: Node) -> Keeping:
 
 
 def _key_columns(node: Node) -> dict[str, tuple[str, ...]]:
-    """The columns that dbt's own statements name, by the config that lists them."""
+    """Return the columns that dbt's own statements name, by the config that lists them."""
     is_merged = node.materialized in ("incremental", "snapshot")
     columns = {}
     for key in ("event_time", *(_MERGE_KEYS if is_merged else ())):

@@ -9,7 +9,7 @@ from dbt_oci_lineage.warehouses.dialect import DialectRules
 
 
 class Subtype(StrEnum):
-    """These are the subtypes of a transformation in OpenLineage's column lineage."""
+    """The subtypes of a transformation in OpenLineage's column lineage."""
 
     IDENTITY = "IDENTITY"
     TRANSFORMATION = "TRANSFORMATION"
@@ -99,7 +99,7 @@ class Analysis(Struct, frozen=True):
 
     @property
     def names(self) -> tuple[str, ...] | None:
-        """The output's columns, if every one is known."""
+        """Return the names of the output's columns, if every one is known."""
         names = tuple(column.name for column in self.columns if column.name is not None)
         return names if names and len(names) == len(self.columns) and not self.unlisted else None
 

@@ -8,7 +8,7 @@ from dbt_oci_lineage.lineage.sql.tokens import TokenizedStatement
 
 
 class UnreadableError(Exception):
-    """Its message is for users. It never quotes the SQL, which `omit_facets` may be keeping private."""
+    """The SQL cannot be read. The message is for users, and never quotes SQL, which `omit_facets` may keep private."""
 
 
 def parse(statement: TokenizedStatement, dialect_name: str | None) -> exp.Expr:

@@ -41,7 +41,7 @@ class _Worker:
         return self._process
 
     def analyse(self, request: bytes) -> bytes | str:
-        """The analysis, or why there is none."""
+        """Return the analysis, or why there is none."""
         started_at = time.monotonic()
         try:
             process = self._started()

@@ -135,7 +135,7 @@ class Scope:
         return rows
 
     def owner(self, column: exp.Column) -> str | None:
-        """The name of this query's own source that has the column. It is empty for a source with no name."""
+        """Return the name of this query's own source that has the column, which is empty if it has no name."""
         *qualifiers, key = map(self.key, column.parts)
         if qualifiers:
             return qualifiers[-1] if (qualifiers[-1],) in self.sources else None

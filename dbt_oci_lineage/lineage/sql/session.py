@@ -125,7 +125,7 @@ class Session:
             self._written[rename.new.key(self.tables.rules)] = (rename.new, held, places)
 
     def _scanned(self, statement: TokenizedStatement, *, has_target: bool) -> list[WrittenRows]:
-        """The tables of a statement that cannot be read. Those in a block may never have been written."""
+        """Find the tables of a statement that cannot be parsed. Those in a block may never have been written."""
 
         def tables(matches: Iterator[re.Match[str] | None]) -> list[exp.Table]:
             return [statement.table(statement.span(match, "name")) for match in matches if match]
@@ -161,7 +161,7 @@ class Session:
 
 
 def _together(held: Contents, added: Contents) -> Contents:
-    """Columns that are named in both have the origins of both."""
+    """Join two writes of one table. A column that both name has the origins of both."""
     new = dict(added.rows.by_key)
     items = [
         i.merged(new.pop(i.key)) if isinstance(i, Field) and i.key and i.key in new else i for i in held.rows.items
@@ -172,7 +172,10 @@ def _together(held: Contents, added: Contents) -> Contents:
 
 
 def _filled(temporary: Contents, added: Contents) -> Contents:
-    """Its columns stay the same. A value whose column is not known may have gone into any of them."""
+    """Add rows to a temporary table, whose columns stay the same.
+
+    A value whose column is not known may have gone into any of them.
+    """
     rows = temporary.rows.through(IDENTITY, lost()) if added.rows.unlisted else temporary.rows
     fields = [field for field in added.rows.by_key.values() if field.name and field.key]
     merged = [field.merged(rows.find(field.name or "", field.key or "") or field) for field in fields]
@@ -214,7 +217,7 @@ def _steps(block: TokenizedStatement) -> Iterator[TokenizedStatement]:
 
 
 def _moves_no_data(step: TokenizedStatement) -> bool:
-    """It gathers statistics, grants rights or does nothing, even if it is in an exception handler."""
+    """Return whether the step gathers statistics, grants rights or does nothing, even in an exception handler."""
     handler = _HANDLER.match(step.outline)
     outline = step.outline[handler.end() if handler else 0 :]
     if outline == _DYNAMIC_SQL:

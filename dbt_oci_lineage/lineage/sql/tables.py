@@ -59,7 +59,7 @@ class Tables:
         return self._reading(self._of_real(TableName("", "", path, is_file=True)))
 
     def take_read(self) -> tuple[int, ...]:
-        """The real tables that were read since the last call."""
+        """Return the real tables that were read since the last call."""
         read, self._read = self._read, []
         return tuple(dict.fromkeys(read))
 
@@ -92,7 +92,7 @@ class Tables:
         self._current_schema = self._parts(schema)[-1]
 
     def called(self, call: exp.Table) -> exp.Table | None:
-        """The relation that `name(...)` is: one that we were told of, or one named in full and quoted, as dbt does."""
+        """Return the table that `name(...)` is: one that we were told of, or one quoted in full, as dbt does."""
         if not isinstance(call.this, exp.Anonymous):
             return None
         name = exp.to_identifier(call.this.this, quoted=None if isinstance(call.this.this, exp.Expr) else False)

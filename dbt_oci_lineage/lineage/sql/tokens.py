@@ -74,7 +74,7 @@ class TokenizedStatement:
         return "" if (caller := self.callers[place]) is None else self.words[caller]
 
     def span(self, match: re.Match[str], group: str | int = 0) -> slice:
-        """The tokens that a match in the outline stands for."""
+        """Return the tokens that a match in the outline stands for."""
         start, end = (bisect_left(self._offsets, offset) for offset in match.span(group))
         return slice(start, end)
 

@@ -164,7 +164,7 @@ class WriteReader:
 
 
 def _target(target: exp.Expr) -> tuple[exp.Table, list[exp.Expr]]:
-    """The table, and the columns that are listed after it."""
+    """Return the table, and the columns that are listed after it."""
     table = target.this if isinstance(target, exp.Schema) else target
     if not isinstance(table, exp.Table) or not isinstance(table.this, exp.Identifier | exp.Dot):
         raise NotImplementedError  # an inline view, a folder or a variable

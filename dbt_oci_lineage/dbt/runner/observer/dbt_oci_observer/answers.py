@@ -18,7 +18,7 @@ class WantedRelation:
 
 
 class LookupAnswer(NamedTuple):
-    """A query gives none for a table that the next query should be asked about."""
+    """A query's answer about one table. A table with no answer is left to the next query."""
 
     wanted: WantedRelation
     table: Name | None  # what the name stands for. None: the warehouse says that there is no such table

@@ -87,7 +87,7 @@ class Hasher:
 
 
 def _macros_by_name(manifest: Any, dbts_packages: list[str]) -> dict[str, str]:
-    """The code of the project's and its packages' macros, under each word that can lead to one."""
+    """Return the code of the project's and its packages' macros, under each word that can lead to one."""
     code = defaultdict(list)
     for macro in manifest.macros.values():
         if macro.package_name not in dbts_packages:

@@ -32,7 +32,7 @@ def redshift(column: Any) -> str:
 
 
 def snowflake(column: Any) -> str:
-    """The adapter has split what DESCRIBE said into these."""
+    """Join the parts into which the adapter has split the type that DESCRIBE gave."""
     return sized(column.dtype, column.char_size, column.numeric_precision, column.numeric_scale)
 
 

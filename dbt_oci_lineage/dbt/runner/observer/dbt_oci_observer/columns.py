@@ -70,7 +70,10 @@ PLANS = {
 
 
 class ColumnLookup:
-    """Writes `columns` records, and a `resolved` record for a name that stands for another table, or for none."""
+    """Asks the warehouse for tables' columns, and writes them as `columns` records.
+
+    A name that stands for another table, or for none, gets a `resolved` record.
+    """
 
     def __init__(self, adapter: Any, write: Callable[..., None]) -> None:
         self._adapter, self._write = adapter, write

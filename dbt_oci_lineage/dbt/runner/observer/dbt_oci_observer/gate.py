@@ -101,7 +101,7 @@ class Gate:
             return str(get_rendered(_CONTRACT, self._context(unique_id) | {"checked_sql": sql}))
 
     def read_seed(self, unique_id: str) -> list[tuple[str, str, bool]]:
-        """Each column's name in SQL, its type, and whether that type is only dbt's default for an empty column."""
+        """Return each column's name in SQL, its type, and whether that is only dbt's default for an empty column."""
         config, table = self._task.manifest.nodes[unique_id].config, self._context(unique_id)["load_agate_table"]()
         return [
             (

@@ -84,7 +84,7 @@ class Need(NamedTuple):
 
 
 class Dictionary:
-    """What has been read of it so far."""
+    """What has been read of Oracle's data dictionary so far."""
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection

@@ -50,7 +50,7 @@ def makes_table(sql: str, identifier: str) -> bool:
 
 
 def sender() -> Sender | None:
-    """Whose hook or custom materialization is sending a statement, or None for dbt's own."""
+    """Return whose hook or custom materialization is sending a statement, or None for dbt's own."""
     frame: Any = sys._getframe()
     is_hook = is_post_hook = is_custom = False
     while frame := frame.f_back:
