@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dbt_oci_lineage.cli import messages
-from dbt_oci_lineage.pipeline.report import RunReport
+from dbt_oci_lineage.pipeline.report import Counts, RunReport
 from dbt_oci_lineage.settings.keys import HOW_TO_SET_IDS, Settings, unknown_targets
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.text import count, markdown, some
@@ -123,11 +123,21 @@ def _built(report: RunReport) -> Iterator[Line]:
         parts.append(f"{count(counts.columns, 'column')} ({counts.traced:,} traced to their origins)")
     if counts.checks:
         parts.append(count(counts.checks, "test result"))
-    left_out = [f"{counts.failed:,} failed or stopped"] if counts.failed else []
-    left_out += [f"{number:,} {status}" for status, number in report.not_run.items()]
+    unbuilt = [f"{counts.failed:,} failed or stopped"] if counts.failed else []
+    unbuilt += [f"{number:,} {status}" for status, number in report.not_run.items()]
     where = f" in {_short(report.events_file)}" if report.events_file else ""
-    not_built = f" Not built: {', '.join(left_out)}." if left_out else ""
+    not_built = f" Not built: {', '.join(unbuilt)}." if unbuilt else ""
     yield f"Recorded {', '.join(parts)}{where}.{not_built}", False
+    yield from _left_out(counts)
+    yield from excluded(report)
+    for unique_id, reason in list(report.gaps.items())[:_MAX_NAMED]:
+        yield f"No column lineage for {unique_id}. {reason}", True
+    if len(report.gaps) > _MAX_NAMED:
+        nodes = count(len(report.gaps), "node")
+        yield f"In all, {nodes} have no column lineage. Each one's extractionError facet gives the reason.", True
+
+
+def _left_out(counts: Counts) -> Iterator[Line]:
     unknown = []
     if counts.tables_without_columns:
         unknown.append(f"all the columns of {count(counts.tables_without_columns, 'table')}")
@@ -148,12 +158,6 @@ def _built(report: RunReport) -> Iterator[Line]:
             f"Columns were inferred for {count(counts.inferred, 'table')}{cost}. For exact ones, run `dbt-oci sync`.",
             False,
         )
-    yield from excluded(report)
-    for unique_id, reason in list(report.gaps.items())[:_MAX_NAMED]:
-        yield f"No column lineage for {unique_id}. {reason}", True
-    if len(report.gaps) > _MAX_NAMED:
-        nodes = count(len(report.gaps), "node")
-        yield f"In all, {nodes} have no column lineage. Each one's extractionError facet gives the reason.", True
 
 
 def _changed(report: RunReport) -> Iterator[Line]:

@@ -34,41 +34,54 @@ def code_words(code: str) -> set[str]:
 
 def code_readers(node: Node, entry: Json, nodes: Mapping[str, Node]) -> Iterator[tuple[str, ColumnReader]]:
     """Yield each test, hook and function, with a node whose columns it may name."""
-
-    def reader(kind: str, named: set[str]) -> ColumnReader:
-        return ColumnReader(node.unique_id, node.name, kind, tuple(sorted(named)))
-
     if node.kind is ResourceType.UNIT_TEST:
-        for model in (nodes[parent] for parent in node.parents[:1] if parent in nodes):
-            yield model.unique_id, reader("unit test", _fixture_columns(section(entry, "expect")))
-            for given in listed(entry, "given"):
-                read = _named_in(str(given.get("input")), model)
-                yield from ((each, reader("unit test", _fixture_columns(given))) for each in read)
+        yield from _of_unit_test(node, entry, nodes)
     elif node.test_name:
-        arguments = section(entry, "test_metadata", "kwargs")
-        others = [parent for parent in node.parents if parent != node.tested_node] or node.parents
-        columns = [(node.tested_node, node.tested_column)]
-        if others:
-            columns.append((others[0], arguments.get("field")))  # as in `relationships`
-        for parent, column in columns:
-            if not parent or not isinstance(column, str):
-                continue
-            if re.fullmatch(r'\w+|"[^"]+"', column):
-                yield parent, reader(COLUMN_TEST, {column.strip('"').lower()})
-            else:
-                yield parent, reader("test", words(column))
-        texts = [json.dumps(value).replace('"', " ") for name, value in arguments.items() if name not in _NOT_COLUMNS]
-        if node.tested_node and (named := code_words(" ".join([*texts, str(node.config.get("where", ""))]))):
-            yield node.tested_node, reader("test", named)
+        yield from _of_generic_test(node, entry)
     elif node.kind in (ResourceType.TEST, ResourceType.FUNCTION, ResourceType.OPERATION):
         kind = "hook" if node.kind is ResourceType.OPERATION else str(node.kind)
-        yield from ((parent, reader(kind, code_words(node.raw_code))) for parent in node.parents)
+        yield from ((parent, _reader(node, kind, code_words(node.raw_code))) for parent in node.parents)
     else:
-        for sql in _hooks(section(entry, "config")):
-            read = _named_in(sql, node)
-            if re.search(r"\bthis\b", sql):
-                read.append(node.unique_id)
-            yield from ((parent, reader("hook", code_words(sql))) for parent in read)
+        yield from _of_hooks(node, entry)
+
+
+def _reader(node: Node, kind: str, named: set[str]) -> ColumnReader:
+    return ColumnReader(node.unique_id, node.name, kind, tuple(sorted(named)))
+
+
+def _of_unit_test(node: Node, entry: Json, nodes: Mapping[str, Node]) -> Iterator[tuple[str, ColumnReader]]:
+    if not node.parents or not (model := nodes.get(node.parents[0])):
+        return
+    yield model.unique_id, _reader(node, "unit test", _fixture_columns(section(entry, "expect")))
+    for given in listed(entry, "given"):
+        for parent in _named_in(str(given.get("input")), model):
+            yield parent, _reader(node, "unit test", _fixture_columns(given))
+
+
+def _of_generic_test(node: Node, entry: Json) -> Iterator[tuple[str, ColumnReader]]:
+    arguments = section(entry, "test_metadata", "kwargs")
+    others = [parent for parent in node.parents if parent != node.tested_node] or node.parents
+    columns = [(node.tested_node, node.tested_column)]
+    if others:
+        columns.append((others[0], arguments.get("field")))  # as in `relationships`
+    for parent, column in columns:
+        if not parent or not isinstance(column, str):
+            continue
+        if re.fullmatch(r'\w+|"[^"]+"', column):
+            yield parent, _reader(node, COLUMN_TEST, {column.strip('"').lower()})
+        else:
+            yield parent, _reader(node, "test", words(column))
+    texts = [json.dumps(value).replace('"', " ") for name, value in arguments.items() if name not in _NOT_COLUMNS]
+    if node.tested_node and (named := code_words(" ".join([*texts, str(node.config.get("where", ""))]))):
+        yield node.tested_node, _reader(node, "test", named)
+
+
+def _of_hooks(node: Node, entry: Json) -> Iterator[tuple[str, ColumnReader]]:
+    for sql in _hooks(section(entry, "config")):
+        read = _named_in(sql, node)
+        if re.search(r"\bthis\b", sql):
+            read.append(node.unique_id)
+        yield from ((parent, _reader(node, "hook", code_words(sql))) for parent in read)
 
 
 def _hooks(config: Json) -> Iterator[str]:

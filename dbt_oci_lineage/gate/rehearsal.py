@@ -24,7 +24,7 @@ _ROWS = "its SQL is made from rows of the warehouse, which only a build reads"
 
 
 class _DoubtError(Exception):
-    """Why a model cannot be compared."""
+    """A model cannot be compared. The message says why, or is empty if the answer need not list the model."""
 
 
 class Rehearsal:
@@ -83,44 +83,58 @@ class Rehearsal:
             return
         afresh = self._render(id, without=id)
         if is_edited is None:
-            is_edited = not self._edits.looks_unedited(id, afresh.sql)
-            is_made_in_ci = afresh.reads_rows or afresh.tried_to_write
-            if is_edited and is_made_in_ci and self._edits.has_same_file(id):
-                findings.went_by_file.add(id)
-                is_edited = False
+            is_edited = self._seems_edited(id, afresh)
         (findings.edited if is_edited else findings.unchanged).add(id)
-        if not (is_edited or has_new_parents):
-            return
-        if not (afresh.error or afresh.tried_to_write):
-            findings.sql[id] = afresh.sql
+        if is_edited or has_new_parents:
+            self._judge(id, node, afresh, is_edited=is_edited)
+
+    def _seems_edited(self, id: str, afresh: Rendering) -> bool:
+        """Go by the model's SQL, or by its file if CI's own warehouse had a part in making that SQL."""
+        if self._edits.looks_unedited(id, afresh.sql):
+            return False
+        if (afresh.reads_rows or afresh.tried_to_write) and self._edits.has_same_file(id):
+            self._findings.went_by_file.add(id)
+            return False
+        return True
+
+    def _judge(self, id: str, node: Node, afresh: Rendering, *, is_edited: bool) -> None:
+        """Record the model's next columns, or that it is invalid, or why neither is known."""
+        findings = self._findings
         if afresh.listed & self._altered:
             findings.relisted.add(id)
-        unknown = next((self._unknown[each] for each in parents if each in self._unknown), None)
-        lists_unknown = not afresh.listed.isdisjoint(self._unknown)
+        unknown = next((self._unknown[each] for each in self._edits.parents(id) if each in self._unknown), None)
         try:
-            if unknown and not is_edited:
-                raise _DoubtError(f"it reads {unknown}" if lists_unknown and not unknown.endswith(_INVALID) else "")
+            self._doubt_if_tables_are_unknown(afresh, unknown, is_edited=is_edited)
             self._rehearse(id, node, afresh, is_edited=is_edited)
         except _DoubtError as doubt:
-            findings.doubts |= {id: str(doubt)} if str(doubt) else {}
+            if str(doubt):
+                findings.doubts[id] = str(doubt)
         except RefusedError as error:
             if unknown:
                 findings.doubts[id] = f"it reads {unknown}"
             else:
                 findings.invalid[id] = _without_stand_ins(str(error))
-        if id not in findings.queries and (findings.doubts.get(id) == _ROWS or lists_unknown):
-            findings.sql.pop(id, None)  # it is not the SQL that production would run
-        if unknown or id not in findings.queries:
+
+        is_described = id in findings.queries
+        may_differ_in_production = findings.doubts.get(id) == _ROWS or not afresh.listed.isdisjoint(self._unknown)
+        if not (afresh.error or afresh.tried_to_write) and (is_described or not may_differ_in_production):
+            findings.sql[id] = afresh.sql
+        if unknown or not is_described:
             findings.unchecked.add(id)
-            self._unknown[id] = (
-                unknown or f"{node.name}, {_INVALID if id in findings.invalid else 'whose columns are not known'}"
-            )
+            why = _INVALID if id in findings.invalid else "whose columns are not known"
+            self._unknown[id] = unknown or f"{node.name}, {why}"
+
+    def _doubt_if_tables_are_unknown(self, afresh: Rendering, unknown_parent: str | None, *, is_edited: bool) -> None:
+        listed = sorted(afresh.listed & self._unknown.keys())
+        if unknown_parent and not is_edited:
+            needs_own_line = listed and not unknown_parent.endswith(_INVALID)
+            raise _DoubtError(f"it reads {unknown_parent}" if needs_own_line else "")
+        for id in listed:
+            if not self._next.get(id):  # it has no stand-in, so the macros got CI's answer and not production's
+                raise _DoubtError(f"it reads {self._unknown[id]}")
 
     def _rehearse(self, id: str, node: Node, afresh: Rendering, *, is_edited: bool) -> None:
         """Raise RefusedError if production's next build would fail, and _DoubtError if that is not known."""
-        for listed in sorted(afresh.listed & self._unknown.keys()):
-            if not self._next.get(listed):  # it has no stand-in, so the macros got CI's answer and not production's
-                raise _DoubtError(f"it reads {self._unknown[listed]}")
         kept = self._kept(id, node)
         if node.language != "sql":
             raise _DoubtError("only a build shows the columns of a Python model" if is_edited else "")

@@ -97,6 +97,26 @@ class _Write(Struct, frozen=True):
         return self.status in NOT_BUILT and other.status is Status.BUILT and self.at < other.first_at and reads_alike
 
 
+class _Output(NamedTuple):
+    """One output of an event, with the typed facets of the dataset, its job and its run."""
+
+    id: str  # the table's
+    dataset: Dataset
+    facets: Facets
+    event: RunEvent
+    job: Facets
+    run: Facets
+
+    @property
+    def status(self) -> Status:
+        return _STATUSES.get(self.event.event_type, Status.RUNNING)
+
+    @property
+    def node(self) -> str | None:
+        """Return the dbt node that the job builds, if it builds one."""
+        return self.event.facts.node if self.event.facts.builds else None
+
+
 class _Reader:
     def __init__(self, tables: TableReader) -> None:
         self._described, self._tables = tables, tables.tables
@@ -130,8 +150,8 @@ class _Reader:
         self._checks.note(event, run)
         if event.event_type in _STATUSES or not event.is_ours:
             for place, (id, dataset) in enumerate(outputs.items()):
-                facets = facets_of.get(id) or typed(dataset.facets)
-                self._write(id, dataset, facets, event, job, run, is_own_table=not place)
+                output = _Output(id, dataset, facets_of.get(id) or typed(dataset.facets), event, job, run)
+                self._write(output, is_own_table=not place)
         job_id = f"{event.job.namespace} {event.job.name}"
         if at := self._recoveries.note(job_id, event.event_type, event.event_time, event.facts):
             for id in list(inputs)[:1] if event.facts.kind is JobType.FRESHNESS else outputs:
@@ -207,69 +227,53 @@ class _Reader:
             source_changes=facet.source_changes,
         )
 
-    def _write(
-        self,
-        id: str,
-        dataset: Dataset,
-        facets: Facets,
-        event: RunEvent,
-        job: Facets,
-        run: Facets,
-        *,
-        is_own_table: bool,
-    ) -> None:
-        status = _STATUSES.get(event.event_type, Status.RUNNING)
-        node = event.facts.node if event.facts.builds else None
-        key = _BUILD if node else (event.job.namespace, event.job.name)
-        write = self._writes[id].get(key) or _Write(status, event.event_time, event.event_time)
-        table = self._tables[id]
-        code = job.sql.query or job.source_code.source_code
-        # Neither a description from `sync` nor a success on a few rows mends a failure.
-        reads_all_rows = event.facts.reads_all_rows
-        if event.facts.did_run and (reads_all_rows or status is not Status.BUILT or not write.failed_on_all_rows):
-            failed_on_all_rows = status in NOT_BUILT and (reads_all_rows or write.failed_on_all_rows)
-            write = replace(write, status=status, at=event.event_time, failed_on_all_rows=failed_on_all_rows)
-            write = replace(write, error=run.error_message.error)
-        if (skip := self._skips.get(node or "")) and skip.table in (None, id):
-            has_run = event.facts.did_run and (reads_all_rows or status in NOT_BUILT or not skip.reads_all_rows)
-            if has_run or (skip.entry.is_missing and status is Status.BUILT):
-                del self._skips[node or ""]
-        if write.at == event.event_time or write.status is Status.BUILT:
-            write = replace(write, sql=code or (write.sql if status is Status.RUNNING else None))
+    def _write(self, output: _Output, *, is_own_table: bool) -> None:
+        id, event, status = output.id, output.event, output.status
+        writes, table = self._writes[id], self._tables[id]
+        key = _BUILD if output.node else (event.job.namespace, event.job.name)
+        write = _with_outcome(writes.get(key) or _Write(status, event.event_time, event.event_time), output)
         if status is Status.BUILT or not write.has_completed:
-            feeds = feeds_of(dataset, facets.lineage, self._run_lineage.get(event.run.run_id))
-            lineage = feeds.columns or facets.column_lineage
-            inputs: Iterable[str] = self._run_inputs[event.run.run_id]
-            if feeds.inputs is not None:
-                inputs = dict.fromkeys(self._described.note_input(each, event) for each in feeds.inputs)
-            older = {self._described.id(each) for each in event.inputs if each.name in (run.own.older_inputs or ())}
-            parents = tuple(parent for parent in inputs if parent not in (id, *older))
-            is_built = status is Status.BUILT
-            was_analysed = bool(is_built and event.is_ours and job.sql.query and not run.extraction_error)
-            write = replace(
-                write,
-                parents=parents,
-                lineage=lineage and self._origins(lineage),
-                is_whole=event.facts.command is not None,
-                was_analysed=was_analysed,
-                has_completed=is_built,
-            )
-        if node and is_own_table and not facets.own.unique_id and table.node != node:  # it failed, so has no facets
-            table = replace(table, node=node, kind=node.partition(".")[0])
-        if node and is_own_table:
-            file, url = job.dbt_node.original_file_path, job.source_code_location.url
-            table = replace(table, project=event.facts.project, file=file, url=url)
-        if node and is_own_table and status is Status.BUILT:
-            table = replace(table, definition=_definition(event, job, run, facets))
-        if status is Status.BUILT and event.facts.did_run and (node or _BUILD not in self._writes[id]):
-            rows = typed(dataset.output_facets).output_statistics.row_count
-            table = replace(table, built_at=event.event_time if reads_all_rows else None, rows=rows)
-        self._writes[id][key], self._tables[id] = write, table
-        for name, other in list(self._writes[id].items()):
+            write = self._with_lineage(write, output)
+        if output.node:
+            self._end_skip(output.node, output)
+        if output.node and is_own_table:
+            table = _with_node(table, output.node, output)
+        if status is Status.BUILT and event.facts.did_run and (output.node or _BUILD not in writes):
+            rows = typed(output.dataset.output_facets).output_statistics.row_count
+            table = replace(table, built_at=event.event_time if event.facts.reads_all_rows else None, rows=rows)
+        writes[key], self._tables[id] = write, table
+        for name, other in list(writes.items()):
             # A hook that writes a model's table does not fix that model.
             if name != _BUILD and other.is_replaced_by(write):
-                del self._writes[id][name]
+                del writes[name]
                 self._note_recovery(id, write.at)
+
+    def _end_skip(self, node: str, output: _Output) -> None:
+        """Forget that dbt skipped the node, or that its table was missing, if this event says otherwise."""
+        skip, facts = self._skips.get(node), output.event.facts
+        if not skip or skip.table not in (None, output.id):
+            return
+        has_run = facts.did_run and (facts.reads_all_rows or output.status in NOT_BUILT or not skip.reads_all_rows)
+        if has_run or (skip.entry.is_missing and output.status is Status.BUILT):
+            del self._skips[node]
+
+    def _with_lineage(self, write: _Write, output: _Output) -> _Write:
+        event, run = output.event, output.run
+        feeds = feeds_of(output.dataset, output.facets.lineage, self._run_lineage.get(event.run.run_id))
+        lineage = feeds.columns or output.facets.column_lineage
+        inputs: Iterable[str] = self._run_inputs[event.run.run_id]
+        if feeds.inputs is not None:
+            inputs = dict.fromkeys(self._described.note_input(each, event) for each in feeds.inputs)
+        older = {self._described.id(each) for each in event.inputs if each.name in (run.own.older_inputs or ())}
+        is_built = output.status is Status.BUILT
+        return replace(
+            write,
+            parents=tuple(parent for parent in inputs if parent not in (output.id, *older)),
+            lineage=lineage and self._origins(lineage),
+            is_whole=event.facts.command is not None,
+            was_analysed=bool(is_built and event.is_ours and output.job.sql.query and not run.extraction_error),
+            has_completed=is_built,
+        )
 
     def _origins(self, lineage: ColumnLineage) -> _Origins:
         id_of = self._described.id
@@ -328,6 +332,29 @@ class _Reader:
         return replace(table, status=writes[0].status, error=writes[0].error, sql=writes[0].sql) if writes else table
 
 
+def _with_outcome(write: _Write, output: _Output) -> _Write:
+    """Return the write with this event's status, error and code."""
+    event, status, reads_all_rows = output.event, output.status, output.event.facts.reads_all_rows
+    # Neither a description from `sync` nor a success on a few rows mends a failure.
+    if event.facts.did_run and (reads_all_rows or status is not Status.BUILT or not write.failed_on_all_rows):
+        failed_on_all_rows = status in NOT_BUILT and (reads_all_rows or write.failed_on_all_rows)
+        write = replace(write, status=status, at=event.event_time, failed_on_all_rows=failed_on_all_rows)
+        write = replace(write, error=output.run.error_message.error)
+    if write.at == event.event_time or write.status is Status.BUILT:
+        code = output.job.sql.query or output.job.source_code.source_code
+        write = replace(write, sql=code or (write.sql if status is Status.RUNNING else None))
+    return write
+
+
+def _with_node(table: Table, node: str, output: _Output) -> Table:
+    """Return the table with what the event says of the dbt node that builds it."""
+    if not output.facets.own.unique_id and table.node != node:  # it failed, so has no facets
+        table = replace(table, node=node, kind=node.partition(".")[0])
+    file, url = output.job.dbt_node.original_file_path, output.job.source_code_location.url
+    table = replace(table, project=output.event.facts.project, file=file, url=url)
+    return replace(table, definition=_definition(output)) if output.status is Status.BUILT else table
+
+
 def _strongest(origin: InputField) -> Transformation:
     return origin.transformations[0] if origin.transformations else Transformation()
 
@@ -346,8 +373,9 @@ def _started_at(event: RunEvent) -> datetime:
     return event.event_time
 
 
-def _definition(event: RunEvent, job: Facets, run: Facets, dataset: Facets) -> Definition:
-    incremental = (dataset.dbt_model.config or {}).get("incremental")
+def _definition(output: _Output) -> Definition:
+    event, job, run = output.event, output.job, output.run
+    incremental = (output.facets.dbt_model.config or {}).get("incremental")
     return Definition(
         project=event.facts.project,
         target=event.facts.target,
