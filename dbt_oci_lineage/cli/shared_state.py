@@ -5,7 +5,7 @@ import click
 from dbt_oci_lineage.cli import messages, summary
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
-from dbt_oci_lineage.events.event import parse_time
+from dbt_oci_lineage.events.event import is_future, parse_time
 from dbt_oci_lineage.settings.keys import how_to_set
 from dbt_oci_lineage.shared.store import SharedStore
 from dbt_oci_lineage.util.errors import UserError
@@ -18,19 +18,25 @@ def shared_state() -> None:
 
 
 @shared_state.command(cls=SettingsCommand)
-@click.option("--before", required=True, metavar="TIME", help="An ISO date or time. It is in UTC unless it has a zone.")
+@click.option("--before", metavar="TIME", help="An ISO date or time. It is in UTC unless it has a zone.")
+@click.option("--accept-loss", metavar="TIME", help="Clear a loss that you have made good. Its message gives the time.")
 @in_project
-def prune(project: Project, before: str) -> None:
+def prune(project: Project, before: str | None, accept_loss: str | None) -> None:
     """Delete history from before a time.
 
     The latest lineage, the ledger and undelivered events stay, however old they are. It is safe while others write.
     """
-
-    time = parse_time("--before", before)
-    assert time
+    old, lost = parse_time("--before", before), parse_time("--accept-loss", accept_loss)
+    if not (old or lost):
+        raise UserError("Give --before, with the time before which history is to be deleted.")
+    if lost and is_future(lost):
+        raise UserError("--accept-loss would also hide losses to come. Give the time from the message about the loss.")
     store = _store(project)
-    deleted = store.prune(time)
-    messages.say(f"Deleted {count(deleted, 'object')} from shared state {store}.")
+    if lost:
+        outcome = "no longer reports the loss that was" if store.accept_losses(lost) else "has no loss that was"
+        messages.say(f"Shared state {store} {outcome} noticed by {accept_loss}.")
+    if old:
+        messages.say(f"Deleted {count(store.prune(old), 'object')} from shared state {store}.")
     summary.show_problems(store.warnings)
 
 

@@ -160,6 +160,7 @@ class Record(Content, frozen=True):
     is_receipt: bool = False  # its writer's last record said that it was sending
     forgotten: str | None = None  # a project
     pruned_before: float = 0.0
+    losses_accepted_until: float = 0.0  # the user has made good those that were noticed by then
     # From the writer's `state_dir`.
     local_ledger: list[LedgerRow] = []
     local_runs: list[RunRow] = []

@@ -187,9 +187,10 @@ def pruned_before(history: History) -> float:
 
 
 def losses_in(history: History) -> list[Loss]:
-    """A loss is made good once every project has been synced, or once the user prunes the time in which it lies."""
+    """A loss is made good once every project has been synced, or once the user accepts it. No prune does so."""
     losses = [*history.summary.losses, *([history.new_loss] if history.new_loss else [])]
-    losses = [loss for loss in losses if loss.noticed_at > pruned_before(history)]
+    accepted_until = max((record.losses_accepted_until for record in history.records if record), default=0.0)
+    losses = [loss for loss in losses if loss.noticed_at > accepted_until]
     lineage = latest_lineage(history) if losses else []
     return [loss for loss in losses if not _can_tell_whose(loss, lineage) or _not_synced(loss, lineage)]
 
@@ -204,7 +205,7 @@ def describe_losses(losses: Sequence[Loss], history: History) -> str:
         after = datetime.fromtimestamp(math.ceil(latest.noticed_at), timezone.utc)
         fix = (
             "run `dbt-oci sync` in every project that uses it, and publish other producers' events again. Then run "
-            f"`dbt-oci shared-state prune --before {after:%Y-%m-%dT%H:%M:%SZ}`, which also deletes older history"
+            f"`dbt-oci shared-state prune --accept-loss {after:%Y-%m-%dT%H:%M:%SZ}`"
         )
     return f"{causes} So it may lack the lineage and tags of jobs that have not run since. To fix that, {fix}."
 

@@ -178,6 +178,20 @@ class SharedStore:
             raise UserError(f"Shared state {self} has no project {project!r}. {known}")
         self.note(forgotten=project)
 
+    def accept_losses(self, until: datetime) -> bool:
+        """Stop reporting the losses that were noticed by this time, and return whether there were any."""
+        history = self.read()
+        if not (
+            times := [loss.noticed_at for loss in replay.losses_in(history) if loss.noticed_at <= until.timestamp()]
+        ):
+            return False
+        if history.new_loss:  # until a summary holds a loss, each new object moves the time at which it was noticed
+            with self._naming_it():
+                self._summarise(history)
+        self.note(losses_accepted_until=max(times))
+        self.read()
+        return True
+
     def prune(self, before: datetime) -> int:
         """Delete what comes before the newest summary of that time, and give the number of objects."""
         self._storage.is_patient = True

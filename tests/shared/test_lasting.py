@@ -94,9 +94,22 @@ def test_a_loss_outlasts_summaries_until_the_command_that_it_names_is_run(site, 
     assert all("incomplete" in site.call(*command).stderr for command in (["status"], ["outbox", "list"], ["health"]))
     publish(site, flow("monthly", "report"))
     bucket.may_delete = True
-    time.sleep(1)  # the command's time is in whole seconds
+    assert "incomplete" in site.call("shared-state", "prune", "--before", "2999-01-01").stderr
+    assert site.call("shared-state", "prune", "--accept-loss", "2999-01-01").code == 2
+    assert "incomplete" in site.call("shared-state", "prune", "--accept-loss", "2020-01-01").stderr
+    assert "incomplete" in ask(site)[1]
     assert site.call(*suggested(said)[-1]).code == 0
     assert ask(site) == ({"clean", "report"}, "")
+
+
+def test_a_loss_that_only_a_question_has_noticed_can_be_accepted(site, bucket):
+    publish(site, flow("monthly", "report"))
+    expired = list(bucket.objects)
+    publish(site, flow("daily", "clean"))
+    for name in expired:
+        del bucket.objects[name]
+    assert "no longer reports" in site.call(*suggested(ask(site)[1])[-1]).stderr
+    assert ask(site) == ({"clean"}, "")
 
 
 @pytest.mark.parametrize("fault", ["corrupt", "deleted"])
