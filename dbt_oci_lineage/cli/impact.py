@@ -24,7 +24,6 @@ from dbt_oci_lineage.cli.options import SettingsCommand, dbt_options, in_project
 from dbt_oci_lineage.commands.compile import Compile
 from dbt_oci_lineage.dbt.command import DbtCommand
 from dbt_oci_lineage.dbt.project import Project
-from dbt_oci_lineage.dbt.runner.journal import ObserverOptions
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.graph.model import Graph
@@ -231,5 +230,4 @@ def compile_change(options: DbtCommand, signals: StopSignals, read_baseline: Cal
 
             return rehearsed(dbt, listener, output, read_baseline())
 
-    observer = ObserverOptions(["compile"], queries_columns=False, gate=str(listener.address))
-    return compile.observed(observer, rehearse, carry_on)
+    return compile.observed(listener, rehearse, carry_on, is_gate=True)

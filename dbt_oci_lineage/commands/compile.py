@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import tempfile
 from collections.abc import Callable
+from multiprocessing.connection import Listener
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -22,13 +23,15 @@ if TYPE_CHECKING:  # the heavy imports are made while dbt starts
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+# The observer turns introspection on again. So where it cannot load, no macro reaches the warehouse.
+_OWN_OPTIONS = ("--no-write-json", "--no-introspect")
 
 
 class Compile:
     def __init__(self, options: DbtCommand, signals: StopSignals) -> None:
         self._command = dataclasses.replace(options, args=("compile", *options.args), name="compile")
         self._signals = signals
-        self.project = find_project(dataclasses.replace(self._command, args=(*self._command.args, "--no-write-json")))
+        self.project = find_project(dataclasses.replace(self._command, args=(*self._command.args, *_OWN_OPTIONS)))
         log.debug("The project is in %s", self.project.folder)  # which raises now if there is none
         self._dbt = find_dbt(self.project.settings.checked().dbt)
         log.info("Compiling the project. Nothing is built.")
@@ -43,15 +46,27 @@ class Compile:
 
     def observed(
         self,
-        observer: ObserverOptions,
+        listener: Listener,
         consume: "Callable[[RunningDbt, Callable[[], str], Progress], T]",
         progress: Progress,
+        *,
+        is_gate: bool,
     ) -> T:
-        """`consume` runs while dbt does, and is given a way to read the end of what dbt printed."""
+        """Compile with the observer, which sends each statement of a macro to the listener first.
+
+        `consume` runs while dbt does, and is given a way to read what dbt printed.
+        """
+        observer = ObserverOptions(
+            ["compile"],
+            queries_columns=not is_gate,
+            guard=str(listener.address),
+            is_gate=is_gate,
+            introspects="--no-introspect" not in self._command.args,
+        )
         with tempfile.TemporaryDirectory(prefix="dbt-oci-") as scratch, Path(scratch, "output").open("wb") as output:
 
             def with_output(running: "RunningDbt", progress: Progress) -> T:
-                return consume(running, lambda: read_text(Path(output.name), "replace")[-600:], progress)
+                return consume(running, lambda: read_text(Path(output.name), "replace"), progress)
 
             streams = {"stdout": output, "stderr": output}
             run = WrappedRun(self.project, self._signals, observer, with_output, cwd=self._command.cwd, **streams)

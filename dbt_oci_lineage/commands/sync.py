@@ -1,17 +1,18 @@
 """`sync`: publish the project as it stands."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Client, Listener
 from typing import TYPE_CHECKING
 
 from dbt_oci_lineage.commands.compile import Compile
 from dbt_oci_lineage.dbt.command import DbtCommand
-from dbt_oci_lineage.dbt.runner.journal import ObserverOptions
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
 from dbt_oci_lineage.pipeline.report import RunReport
 from dbt_oci_lineage.settings.keys import flag
 from dbt_oci_lineage.util.errors import UserError
-from dbt_oci_lineage.util.threads import Progress
+from dbt_oci_lineage.util.threads import Progress, start_thread
 
 if TYPE_CHECKING:
     from dbt_oci_lineage.dbt.sources.live import RunningDbt
@@ -38,7 +39,31 @@ def sync_project(
     if compile.is_v2:
         report = publish(compile.from_artifacts(), lambda done, total: progress(done, total) and not signals.received)
     else:
-        report = compile.observed(ObserverOptions(["compile"], queries_columns=True), publish_running, progress)
+        with _guarding() as listener:
+            report = compile.observed(listener, publish_running, progress, is_gate=False)
     if not report.runs and report.errors:
         raise UserError(report.errors[0])
     return report
+
+
+@contextlib.contextmanager
+def _guarding() -> Iterator[Listener]:
+    """Judge the statements of macros on a thread, since the lineage thread is busy with the compiled models."""
+    listener = Listener()
+    address = listener.address
+
+    def guard() -> None:
+        from dbt_oci_lineage.lineage.guard import guard_compile  # slow to import, so it is done while dbt starts
+
+        with listener:
+            connection = listener.accept()
+        guard_compile(connection)
+
+    if not start_thread(guard):
+        listener.close()
+        raise UserError("`sync` cannot guard the warehouse without a thread. Increase the limit on processes.")
+    try:
+        yield listener
+    finally:
+        with contextlib.suppress(OSError):  # the observer has connected, so the thread is not waiting for it
+            Client(address).close()

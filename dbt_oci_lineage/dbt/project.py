@@ -18,6 +18,7 @@ from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.settings.layers import resolve
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.files import expanded, open_text, read_text, read_yaml
+from dbt_oci_lineage.util.text import named_values
 
 PROJECT_FILE = "dbt_project.yml"
 V1_12, V2 = (1, 12), (2, 0)
@@ -104,8 +105,16 @@ class Project:
         return given or self.command.setting("--target")
 
     def render(self, value: Any, variables: Mapping[str, Any] | None = None) -> Any:
-        given = _variables(self.command.option("--vars")) or _variables(self.earlier.get("vars"))
-        return jinja.render(value, {**(variables or {}), **given}, self.command.environment, self.dbt_version)
+        variables = {**(variables or {}), **self.given_variables()}
+        return jinja.render(value, variables, self.command.environment, self.dbt_version)
+
+    def given_variables(self) -> Mapping[str, Any]:
+        return _variables(self.command.option("--vars")) or _variables(self.earlier.get("vars"))
+
+    def variables(self) -> list[tuple[str, Any]]:
+        """Return each name and value of the project's variables, its packages' and `--vars`, in any scope."""
+        files = [self.folder / PROJECT_FILE, self.folder / "vars.yml", *self.packages_dir.glob(f"*/{PROJECT_FILE}")]
+        return [pair for each in (*map(_variables_in, files), self.given_variables()) for pair in named_values(each)]
 
     def profile(self) -> Mapping[str, Any]:
         profile = read_yaml(self.profiles_file).get(self.profile_name)

@@ -20,9 +20,12 @@ def exact_selectors(nodes: Collection[Node]) -> dict[str, str]:
     for unique_id, node in by_id.items():
         if node.is_dataset and len(selected[_name(node)]) > 1:
             fqn = ".".join(node.fqn)
-            in_file = f"{fqn},file:{PurePosixPath(node.file).name},resource_type:{node.kind}"
-            selectors[unique_id] = fqn if len(selected[fqn]) == 1 else in_file
+            selectors[unique_id] = fqn if len(selected[fqn]) == 1 else exact_selector(node)
     return selectors
+
+
+def exact_selector(node: Node) -> str:
+    return f"{'.'.join(node.fqn)},file:{PurePosixPath(node.file).name},resource_type:{node.unique_id.split('.')[0]}"
 
 
 def _name(node: Node) -> str:

@@ -48,7 +48,10 @@ def rehearsed(dbt: RunningDbt, listener: Listener, output: Callable[[], str], ba
         if call.has_faults:
             raise UserError(f"Nothing was compared, because {call.problem}.")
         edits = Edits(baseline, context)
-        findings = Rehearsal(edits, WaitingDbt(channel)).run()
+        try:
+            findings = Rehearsal(edits, WaitingDbt(channel)).run()
+        except UserError as error:
+            raise UserError(f"Nothing was compared, because {error}") from None
     return _traced(context, baseline, edits, findings)
 
 

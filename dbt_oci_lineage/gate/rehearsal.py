@@ -92,7 +92,7 @@ class Rehearsal:
         """Go by the model's SQL, or by its file if CI's own warehouse had a part in making that SQL."""
         if self._edits.looks_unedited(id, afresh.sql):
             return False
-        if (afresh.reads_rows or afresh.tried_to_write) and self._edits.has_same_file(id):
+        if (afresh.reads_rows or afresh.refusal) and self._edits.has_same_file(id):
             self._findings.went_by_file.add(id)
             return False
         return True
@@ -117,7 +117,7 @@ class Rehearsal:
 
         is_described = id in findings.queries
         may_differ_in_production = findings.doubts.get(id) == _ROWS or not afresh.listed.isdisjoint(self._unknown)
-        if not (afresh.error or afresh.tried_to_write) and (is_described or not may_differ_in_production):
+        if not (afresh.error or afresh.refusal) and (is_described or not may_differ_in_production):
             findings.sql[id] = afresh.sql
         if unknown or not is_described:
             findings.unchecked.add(id)
@@ -163,7 +163,7 @@ class Rehearsal:
         try:
             columns = self._of_model(id, node, later, is_edited=is_edited, may_use_baseline=False)
         except _DoubtError:
-            if not later.is_made_from_rows or later.tried_to_write:
+            if not later.is_made_from_rows or later.refusal:
                 raise
             return first  # that branch then goes by its words
         finally:
@@ -178,8 +178,8 @@ class Rehearsal:
         tables = None
         if may_use_baseline and baseline_sql and not is_edited and not rendering.listed & self._altered:
             rendering, tables = Rendering(baseline_sql), DescribedTables(self._edits.baseline_names, self._next)
-        if rendering.tried_to_write:
-            raise _DoubtError("its macros try to run more than a plain query")
+        if rendering.refusal:
+            raise _DoubtError(rendering.refusal)
         if not self._warehouse.can_describe(rendering.sql):
             raise _DoubtError("its SQL is not a plain query" if is_edited else "")
         try:
@@ -270,7 +270,7 @@ class Rehearsal:
             rendering.listed |= each.listed
             rendering.reads_rows |= each.reads_rows
             rendering.is_made_from_rows |= each.is_made_from_rows
-            rendering.tried_to_write |= each.tried_to_write
+            rendering.refusal = rendering.refusal or each.refusal
         return rendering
 
     def _kept(self, id: str, node: Node) -> KeptTable | None:

@@ -15,32 +15,11 @@ _NOT_AN_ALIAS = re.compile(
 _STARTS_TABLES = ("from", "join", "straight_join", "pivot", "unpivot", "table")
 _ENDS_TABLES = ("select", "where", "group_by", "order_by", "having", "qualify", "window")
 
-_QUERY = re.compile(r"(?:\(\d+ )*(?:select|with|from|values|table|pivot|unpivot|describe|desc|show) ")
-_WRITES = re.compile(
-    r"(?:^|[()]\d+ )(?:(?:insert|merge) into|delete from|update (?:\S+ ){1,8}?set) "
-    r"|^(?:create|drop|alter|truncate|grant|revoke|insert|delete|update|merge|call|begin|declare|copy) "
-    r"| into (?!name )| for update "
-)
-_ADVANCES = re.compile(r" (?:nextval|setval) ")
-
 
 class _Name(NamedTuple):
     start: int  # in the text
     end: int
     text: str  # to put there
-
-
-def may_write(sql: str, dialect: str | None) -> bool:
-    """Return whether it has several statements, or one that changes data."""
-    statements = list(split(sql, dialect))
-    if any(each.is_cut_short for each in statements) and ";" in sql:  # the rest cannot be read
-        return True
-    return len(statements) > 1 or any(_WRITES.search(each.outline) for each in statements)
-
-
-def is_plain_query(sql: str, dialect: str | None) -> bool:
-    outline = next(split(sql, dialect), TokenizedStatement("", [])).outline
-    return bool(_QUERY.match(outline)) and not _ADVANCES.search(outline) and not may_write(sql, dialect)
 
 
 def with_stand_ins(sql: str, dialect: str | None, stand_in: Callable[[Sequence[str]], str | None]) -> str:

@@ -10,8 +10,12 @@ from dbt_oci_lineage.dbt.runner.observer.dbt_oci_observer.channel import Handler
 from dbt_oci_lineage.dbt.runner.waiting import RefusedError, WaitingDbt
 from dbt_oci_lineage.gate import stand_ins
 from dbt_oci_lineage.graph.model import Column
+from dbt_oci_lineage.lineage.guard import Guard, may_write
+from dbt_oci_lineage.lineage.sql.analysis import AnalysisRequest
+from dbt_oci_lineage.lineage.sql.queries import analyse
 from dbt_oci_lineage.warehouses import types
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
+from dbt_oci_lineage.warehouses.dialect import DialectRules
 
 Columns = tuple[Column, ...]
 
@@ -30,6 +34,14 @@ _ONLY_OF_REAL_TABLES = re.compile(
     r"(?i)\b(?:tablesample|rowid|ctid|xmin|ora_rowscn|as\s+of)\b|\b(?:sample|partition)\s*\("
 )
 _READS_ROWS = re.compile(r"(?is)^(?!.*\bwhere\s+(?:false|1\s*=\s*0)\b[^)]*$).*\bfrom\s+(?!dual\b)")
+# Oracle's views go by their whole names, since a user's table may be called `user_events`.
+_DICTIONARY = re.compile(
+    r"(?i)(?:.*\.)?(?:information_schema|pg_catalog|sys)\..*|(?:duckdb|sqlite|svv|nls)_\w+|v\$\w+"
+    r"|pg_(?:attribute|class|constraint|database|description|index|indexes|matviews|namespace|proc|tables|type|views)"
+    r"|(?:all|dba|user)_(?:(?:tab|col|cons|ind|part|mview)_\w+|tables|views|mviews|objects|constraints|indexes"
+    r"|synonyms|sequences)|(?:all|dba)_users"
+)
+_READS_BY_FUNCTION = re.compile(r"(?i)\b(read_\w+|\w+_scan|\w+_to_xml\w*|duckdb_table_sample)\s*\(")
 _LITERAL = re.compile(r"'[^']*'|\d+")
 Sample = Sequence[Mapping[str, str]]  # the rows that a macro's query finds, with a literal for each family of type
 _DESCRIBES_SIZES = ("duckdb", "oracle", "postgres")
@@ -66,7 +78,7 @@ class Rendering:
     listed: set[str] = field(default_factory=set)  # the ids of the tables that they asked about
     reads_rows: bool = False
     is_made_from_rows: bool = False  # more than its literals may depend on the rows that they read
-    tried_to_write: bool = False
+    refusal: str | None = None  # why one of their statements was not sent
 
 
 class StandInWarehouse:
@@ -76,7 +88,8 @@ class StandInWarehouse:
         """`tables` are as production's next build will find them. `kind_of` says `table` or `view` of an id."""
         self.describes_sizes = adapter in _DESCRIBES_SIZES
         self._dbt, self._tables, self._kind_of = dbt, tables, kind_of
-        self._dialect = warehouse_for(adapter).rules.dialect
+        self._rules = warehouse_for(adapter).rules
+        self._dialect, self._guard = self._rules.dialect, Guard(self._rules, dbt.functions)
         self._stand_in = cache(dbt.stand_in)
 
     def render(self, unique_id: str, *, without: str | None = None, pivoted: Sequence[str] = ()) -> Rendering:
@@ -91,7 +104,7 @@ class StandInWarehouse:
             return rendering
 
         first = rendered(_sample("ab"))
-        if not first.reads_rows or first.tried_to_write:
+        if not first.reads_rows or first.refusal:
             return first
         is_alike = _LITERAL.sub("", first.sql) == _LITERAL.sub("", rendered(_sample("cde")).sql)
         first.is_made_from_rows |= bool(first.error) or not is_alike
@@ -102,7 +115,7 @@ class StandInWarehouse:
         return first
 
     def can_describe(self, sql: str) -> bool:
-        return not stand_ins.may_write(sql, self._dialect)
+        return not may_write(sql, self._dialect)
 
     def describe(self, sql: str, tables: DescribedTables | None = None) -> Columns:
         """Return the query's columns, or raise RefusedError with the warehouse's error."""
@@ -116,7 +129,13 @@ class StandInWarehouse:
 
     def of_contract(self, unique_id: str, sql: str) -> Columns:
         """Return the contract's columns, or raise RefusedError with dbt's error if the SQL does not match them."""
-        return self.describe(self._dbt.check_contract(unique_id, sql, self._answers(Rendering(), None, ())))
+
+        def query(sql: str, adapter: str) -> tuple[str, str | None]:
+            """dbt only describes the model's SQL, so it may call any function and name any table."""
+            return self._with_stand_ins(sql, self._tables), None if self.can_describe(sql) else "it is not a query"
+
+        answers: Handlers = {**self._answers(Rendering(), None, ()), "query": query}
+        return self.describe(self._dbt.check_contract(unique_id, sql, answers))
 
     def of_seed(self, unique_id: str, old: Columns) -> Columns:
         """A column with no values keeps its old type, since any type holds it."""
@@ -161,17 +180,14 @@ class StandInWarehouse:
                 return []
             return [(each.name, each.type or "") for each in self._tables.columns.get(id, ())] or None
 
-        def query(sql: str) -> str | None:
-            if not stand_ins.is_plain_query(sql, self._dialect):
-                rendering.tried_to_write = True
-                return None
-            read: set[str] = set()
-            sent = self._with_stand_ins(sql, self._tables, read, sample)
-            rendering.listed |= read
-            if _READS_ROWS.search(sql):
+        def query(sql: str, adapter: str) -> tuple[str, str | None]:
+            sent = self._with_stand_ins(sql, self._tables, rendering.listed, sample)
+            if refusal := self._guard.refusal(sql) or _reading_of_real_rows(sent, self._rules):
+                rendering.refusal = refusal
+            elif _READS_ROWS.search(sql):
                 rendering.reads_rows = True
-                rendering.is_made_from_rows |= sent == sql  # it reads a real table, whose rows are only CI's
-            return sent
+                rendering.is_made_from_rows |= sent == sql  # it reads the data dictionary, which is only CI's
+            return sent, refusal
 
         def no_rows() -> bool:
             rendering.is_made_from_rows |= rendering.reads_rows
@@ -212,6 +228,15 @@ def with_length_units(described: Columns, sql: str, known: Sequence[Column]) -> 
         return Column(column.name, f"{sized[1]} CHAR)") if unit.upper().rstrip(")").endswith("CHAR") else column
 
     return tuple(map(with_unit, described))
+
+
+def _reading_of_real_rows(sql: str, rules: DialectRules) -> str | None:
+    """Return why a macro's query, with its stand-ins, must not be sent. It may read only the data dictionary."""
+    if re.match(r"(?is)(?:\s|/\*.*?\*/|--[^\n]*)*(?:describe|desc|show)\b", sql):
+        return None
+    names = (".".join(filter(None, table[1:3])) for table in analyse(AnalysisRequest(sql, rules)).tables)
+    real = [*(name for name in names if not _DICTIONARY.fullmatch(name)), *_READS_BY_FUNCTION.findall(sql)]
+    return f"its macros' query reads {real[0]}, which has no stand-in" if real else None
 
 
 def _sample(texts: Sequence[str]) -> Sample:

@@ -1,7 +1,7 @@
-"""Helpers for the text of messages."""
+"""Helpers for text, and for the wording of messages."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 
 def count(number: int, noun: str) -> str:
@@ -40,3 +40,15 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return count(int(seconds // size), unit)
     return count(int(seconds), "second")
+
+
+def named_values(value: object, name: str = "") -> Iterator[tuple[str, object]]:
+    """Yield each plain value within nested YAML or JSON, with the nearest key above it."""
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from named_values(item, str(key))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from named_values(item, name)
+    else:
+        yield name, value

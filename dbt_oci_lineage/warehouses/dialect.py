@@ -24,6 +24,7 @@ class DialectRules(Struct, frozen=True):
     needs_recursive: bool = True  # without that word, a CTE's own name inside it is a table's
     cast_keeps_name: bool = False  # of its column, when there is no alias
     function_names_column: bool = False  # when there is no alias
+    calls_without_brackets: bool = False  # what looks like a column may be a call of a user's function
     has_plsql: bool = False  # Oracle's blocks, and its sessions' current schema
 
     def spell(self, name: str, *, is_quoted: bool) -> str:
@@ -64,6 +65,7 @@ _ROWS = (
         has_bare_structs=False,
         has_bare_date_parts=False,
         needs_recursive=False,
+        calls_without_brackets=True,
         has_plsql=True,
     ),
     DialectRules(
@@ -73,6 +75,7 @@ _ROWS = (
         has_bare_date_parts=False,
         cast_keeps_name=True,
         function_names_column=True,
+        calls_without_brackets=True,
     ),
     DialectRules("presto", "lower"),
     DialectRules(

@@ -63,3 +63,29 @@ def test_a_compile_is_compared_with_a_baseline(shop, site):
     run = site.run("impact", "--compile", "--baseline", shop.events_file, "--format", "json")
     changes = {(change["column"], change["change"]) for change in json.loads(run.stdout)["changes"]}
     assert changes == {("worth", "dropped")}
+
+
+@pytest.mark.parametrize("selection", [(), ("--selector", "everything"), ("--exclude", "unbuilt")])
+def test_a_node_that_can_send_a_statement_is_left_out_of_the_compile_and_named(shop, site, selection):
+    sends = "{% if execute %}{% do run_query('create table mark (a int)') %}{% endif %}"
+    site.copy(shop).write(
+        {
+            "selectors.yml": "selectors: [{name: everything, definition: {method: fqn, value: '*'}}]",
+            "macros/mark.sql": "{% macro mark() %}{{ adapter.dispatch('mark')() }}{% endmacro %}"
+            "{% macro default__mark() %}" + sends + "{% endmacro %}",
+            "models/fleet.sql": "{{ mark() }}" + FILES["models/fleet.sql"],
+            "models/copy.sql": "{% if is_incremental() %}{% endif %}{{ config(tags=['a']) }} -- a statement\n"
+            "select *, {{ dbt.current_timestamp() }} as at from {{ ref('fleet') }}",
+            "models/unbuilt.sql": "select 1 as id",
+            "models/inlined.sql": "{{ config(materialized='ephemeral') }}" + sends + "select 1 as id",
+            "models/outer_one.sql": "select * from {{ ref('inlined') }}",
+            "tests/marks.sql": sends + "select * from {{ ref('copy') }}",
+            "analyses/marks_too.sql": sends + "select 1",
+        }
+    )
+    run = site.run("sync", *selection)
+    assert run.code == 0, run.stderr
+    assert "shop.main.mark" not in site.columns()
+    assert set(writers(run.received)) == {"bikes", "copy"}
+    assert inputs(writers(run.received)["copy"]) == ["shop.ci.fleet"]
+    assert all(f"Skipped model.shop.{name}, because its code or" in run.stderr for name in ("fleet", "outer_one"))

@@ -1,6 +1,6 @@
 import pytest
 
-from dbt_oci_lineage.gate.stand_ins import is_plain_query, may_write, with_stand_ins
+from dbt_oci_lineage.gate.stand_ins import with_stand_ins
 
 
 def replaced(sql, dialect="postgres"):
@@ -27,32 +27,3 @@ def test_a_stand_in_takes_the_place_of_a_table_and_of_nothing_else(sql, expected
 def test_other_warehouses_names():
     assert replaced("select 1 from `p.raw.t`", "bigquery") == "select 1 from (S) `t`"
     assert replaced("select 1 from RAW.T@far", "oracle") == "select 1 from RAW.T@far"
-
-
-@pytest.mark.parametrize(
-    "sql",
-    [
-        "select 1; drop table a",
-        "/* tidy */ DELETE FROM a",
-        "with gone as (delete from a returning 1) select 1 from gone",
-        "with b as (select 1) update a set k = 1",
-        "with b as (select 1) insert into a select * from b",
-        "select 1 into a",
-        "select 1 from a for update",
-        "select 'unclosed; drop table a",
-    ],
-)
-def test_a_statement_that_may_write_is_never_sent(sql):
-    assert may_write(sql, "postgres")
-    assert not is_plain_query(sql, "postgres")
-
-
-@pytest.mark.parametrize("sql", ["vacuum a", "select nextval('ids')", "explain analyze select 1", "commit", ""])
-def test_a_macro_may_send_only_a_query(sql):
-    assert not is_plain_query(sql, "postgres")
-
-
-def test_words_of_writing_in_a_query():
-    assert is_plain_query(
-        "with a as (select 'delete from b' as \"update\") select * from a; -- insert into", "postgres"
-    )

@@ -28,6 +28,7 @@ create table sys.all_editioning_views (owner text, view_name text, table_name te
 create table sys.all_editioning_view_cols (
     owner text, view_name text, view_column_id int, view_column_name text, table_column_id int, table_column_name text);
 create table sys.all_synonyms (owner text, synonym_name text, table_owner text, table_name text, db_link text);
+create table sys.all_objects (owner text, object_name text, object_type text);
 create table sys.all_mviews (owner text, mview_name text);
 create view sys.all_users as select distinct upper(schema_name) as username from duckdb_schemas();
 create view sys.all_views as select schema_name as owner, view_name from duckdb_views();

@@ -1,15 +1,13 @@
 """A second real warehouse. `.ci/run` starts one and sets TEST_POSTGRES_PORT."""
 
-import contextlib
 import json
-import os
 import uuid
 
 import psycopg2
 import pytest
 from support.events import assert_valid, inputs, origins, schema, writers
+from support.postgres import PORT, execute, needs_postgres
 
-PORT = os.getenv("TEST_POSTGRES_PORT")
 FILES = {
     "seeds/Rates.csv": "Code,rate\nEUR,1.5\n",
     "models/sources.yml": "sources: [{name: raw, tables: [{name: orders, identifier: Orders}]}]",
@@ -23,22 +21,14 @@ FILES = {
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.skipif(not PORT, reason="PostgreSQL is not tested: set TEST_POSTGRES_PORT, as .ci/run does"),
+    needs_postgres,
 ]
-
-
-def execute(database, user, *statements):
-    with contextlib.closing(psycopg2.connect(host="127.0.0.1", port=PORT, user=user, dbname=database)) as connection:
-        connection.autocommit = True
-        for statement in statements:
-            connection.cursor().execute(statement)
 
 
 def test_a_build_under_a_role_with_few_connections(site):
     name = f"shop_{uuid.uuid4().hex[:8]}"
-    execute(
-        "postgres", "postgres", f"create role {name} login connection limit 3", f"create database {name} owner {name}"
-    )
+    execute("postgres", "postgres", f"create role {name} login connection limit 3")
+    execute("postgres", "postgres", f"create database {name} owner {name}")
     execute(
         name,
         name,

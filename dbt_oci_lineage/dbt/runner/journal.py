@@ -26,7 +26,9 @@ _OBSERVER_FOLDER = str(Path(__file__).with_name("observer"))
 class ObserverOptions(Struct, frozen=True):
     commands: Collection[str]  # it stays out of any other
     queries_columns: bool
-    gate: str | None = None  # under `impact --compile`: the address at which the wrapper listens
+    guard: str | None = None  # in a compile: the address at which the wrapper judges each statement
+    is_gate: bool = False
+    introspects: bool = True  # False if the user gave `--no-introspect`
 
 
 class JournalRecord(Struct, frozen=True, kw_only=True):
@@ -160,7 +162,9 @@ class Journal(_PrivateFile):
             "requests": str(self.requests.path),
             "commands": [command.rpartition(" ")[2] for command in wanted.commands],
             "queries_columns": wanted.queries_columns,
-            "gate": wanted.gate,
+            "guard": wanted.guard,
+            "is_gate": wanted.is_gate,
+            "introspects": wanted.introspects,
             "variables": "|".join([secrets.VARIABLE.pattern, *ORACLE_VARIABLES]),
             "folder": _OBSERVER_FOLDER,
             "had_path": "PYTHONPATH" in os.environ,

@@ -33,7 +33,7 @@ class _Reply(Struct, Generic[T], frozen=True):
 
 
 class WaitingDbt:
-    """A dbt that has parsed the project and waits for the gate's questions.
+    """A dbt that has parsed the project and waits for our questions.
 
     Each method may raise RefusedError. `answers` are for the questions that macros ask.
     """
@@ -71,15 +71,18 @@ class WaitingDbt:
             error
         )
 
+    def functions(self, names: Sequence[str]) -> dict[str, bool]:
+        """Return whether each name is known to have no effect, if the warehouse has a function of that name."""
+        return self._ask("functions", dict[str, bool], {}, names=names)
+
     def _ask(self, question: str, shape: type[T], answers: Handlers, **arguments: Any) -> T:
         try:
             answer = self._channel.ask(question, answers, **arguments)
         except (EOFError, ConnectionError):
-            raise UserError("Nothing was compared, because dbt ended before the models were checked.") from None
+            raise UserError("dbt ended before the models were checked.") from None
         reply: _Reply[T] = msgspec.convert(answer, _Reply[shape])  # type: ignore[valid-type]
         if reply.is_disconnected:
-            why = one_line(scrub_error(reply.error or ""))
-            raise UserError(f"Nothing was compared, because dbt could not connect to the warehouse: {why}")
+            raise UserError(f"dbt could not connect to the warehouse: {one_line(scrub_error(reply.error or ''))}")
         if reply.value is None:
             raise RefusedError(scrub_error(reply.error or ""))
         return reply.value

@@ -1,5 +1,6 @@
 """The project as it stands, from `dbt compile` and the warehouse's columns. Nothing is built."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
@@ -14,10 +15,13 @@ from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import one_line
 
 NOTHING_SELECTED = "No model, seed or snapshot is selected."
+REFUSED = "dbt-oci refused a statement: "  # the start of a model's error, which the reason follows
+# The errors of dbt and its drivers under `--no-introspect`, which holds unless the observer turns it off.
+_NO_CONNECTION = re.compile(r"(?i)connection (?:never acquired|already closed)|DPY-1001")
 
 
 def compiling(dbt: RunningDbt, output: Callable[[], str]) -> Source:
-    """`output` gives the end of what dbt printed."""
+    """`output` gives what dbt printed."""
     return Source(dbt.project.settings, _parts(dbt, output), is_settled=False)
 
 
@@ -25,8 +29,8 @@ def began(dbt: RunningDbt, call: Call, output: Callable[[], str]) -> RunContext:
     """Raise UserError with the reason if dbt ended before it compiled anything."""
     if call.began:
         return dbt.context(call.began)
-    if call.ending().outcome is not Outcome.COMPLETE:
-        raise failure(call.completed.error if call.completed and call.completed.error else output())
+    if call.ending().outcome is not Outcome.COMPLETE and not _NO_CONNECTION.search(output()):
+        raise failure(call.completed.error if call.completed and call.completed.error else output()[-600:])
     raise UserError(NOTHING_SELECTED if call.is_complete else _needs_observer(call.problem))
 
 
@@ -49,11 +53,16 @@ def failure(said: str) -> UserError:
 
 
 def compiled(results: Sequence[NodeResult]) -> NodeResults:
-    failed = [result for result in results if result.outcome is Outcome.FAIL]
-    faults = (
-        f"Skipped {r.unique_id}, because it did not compile: {one_line(scrub_error(r.message or ''))}" for r in failed
-    )
+    faults = (_why_skipped(result) for result in results if result.outcome is Outcome.FAIL)
     return NodeResults(tuple(result for result in results if result.outcome is Outcome.COMPLETE), None, tuple(faults))
+
+
+def _why_skipped(result: NodeResult) -> str:
+    message = one_line(scrub_error(result.message or ""))
+    if REFUSED not in message:
+        return f"Skipped {result.unique_id}, because it did not compile: {message}"
+    why = message.partition(REFUSED)[2]
+    return f"Skipped {result.unique_id}, because {why}. That was not run, and any lineage of its last build stays."
 
 
 def _needs_observer(problem: str) -> str:

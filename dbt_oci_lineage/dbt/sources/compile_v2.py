@@ -1,6 +1,7 @@
 """The project as it stands under dbt 2.0, which has no observer: from a compile's artifacts in a scratch folder.
 
 dbt 2.0 runs `on-run-start` and `on-run-end` even in a compile, so it is given a view of the project without them.
+No statement can be stopped either, so each node that can send one is left out.
 """
 
 import contextlib
@@ -16,6 +17,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from dbt_oci_lineage.dbt import manifest as manifests
 from dbt_oci_lineage.dbt import profiles
 from dbt_oci_lineage.dbt.command import SYNC
 from dbt_oci_lineage.dbt.manifest import RawManifest
@@ -24,9 +26,11 @@ from dbt_oci_lineage.dbt.project import PROJECT_FILE, Project
 from dbt_oci_lineage.dbt.runner.journal import ObserverOptions
 from dbt_oci_lineage.dbt.runner.process import DbtProcess
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
+from dbt_oci_lineage.dbt.selectors import exact_selector
 from dbt_oci_lineage.dbt.sources import artifacts
-from dbt_oci_lineage.dbt.sources.compile import NOTHING_SELECTED, compiled, failure
+from dbt_oci_lineage.dbt.sources.compile import NOTHING_SELECTED, REFUSED, compiled, failure
 from dbt_oci_lineage.dbt.sources.parts import FinishedRun, Source
+from dbt_oci_lineage.dbt.sources.senders import Macros, senders
 from dbt_oci_lineage.util.errors import UserError, reason
 from dbt_oci_lineage.util.files import read_text
 
@@ -38,6 +42,7 @@ _ERROR = re.compile(r"^(\[error\]|error:).*(\n(?!\s+\d+: |\[error\]).+)*", re.M)
 _LISTED = re.compile(r'^\{"unique_id":\s*"((?:model|seed|snapshot)\.[^"]+)"', re.M)
 
 _HOOKS = ("on-run-start", "on-run-end")
+_NOT_TABLES = [f"resource_type:{kind}" for kind in ("test", "unit_test", "analysis")]
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,8 @@ class Compiler:
         if not selected:
             raise UserError(NOTHING_SELECTED)
         target_dir = self.scratch / "compile"
-        code, output = self._call("compile", ["--write-catalog"], folder, target_dir)
+        sending, options, left_out = self._without_senders(folder, selected)
+        code, output = self._call("compile", [*options, "--write-catalog"], folder, target_dir, left_out)
         if not all((target_dir / name).exists() for name in ("manifest.json", "run_results.json")):
             raise failure(_error_in(output))
         raw = artifacts.read(target_dir / "run_results.json", artifacts.RawResults)
@@ -73,17 +79,35 @@ class Compiler:
         if code and not failed:
             raise failure(_error_in(output))
         nodes = [node for uid in selected if (node := run.manifest.nodes.get(uid)) and node.is_dataset]
+        failed |= {node.unique_id: _left_out(node) for node in nodes if node.unique_id in sending}
         results = compiled([failed.get(node.unique_id) or _result(node) for node in nodes])
         log.info("dbt 2.0 looks up only models, seeds, snapshots and sources, so other tables are not checked.")
         invocation = profiles.describe(replace(run.invocation, command=SYNC), self.project)
         ending = Ending(Outcome.COMPLETE, datetime.now(timezone.utc))
         return FinishedRun(invocation, run.manifest, replace(results, columns=_columns(target_dir)), ending)
 
-    def _list(self, folder: Path) -> tuple[list[str], list[str]]:
+    def _without_senders(self, folder: Path, selected: Sequence[str]) -> tuple[set[str], list[str], list[str]]:
+        """Return the nodes that can send a statement, the options that leave them out, and the options to drop."""
+        path = self.scratch / "list" / "manifest.json"
+        manifest = manifests.parse(artifacts.read(path, RawManifest))
+        sending = senders(manifest, artifacts.read(path, Macros), self.project.variables())
+        options = ["--exclude", *_NOT_TABLES, *(exact_selector(manifest.nodes[id]) for id in sorted(sending))]
+        left_out = []
+        if self.project.command.option("--selector"):  # beside which dbt ignores `--exclude`
+            options += ["--select", *(exact_selector(manifest.nodes[id]) for id in selected)]
+            left_out = ["--selector"]
+        if still_selected := sending.intersection(self._list(folder, options, left_out)[0]):
+            fix = "Use `dbt-oci build`, or `dbt-oci send-events` after it."
+            raise UserError(f"{min(still_selected)} can send a statement, and dbt 2.0 did not leave it out. {fix}")
+        return sending, options, left_out
+
+    def _list(
+        self, folder: Path, more: Sequence[str] = (), left_out: Sequence[str] = ()
+    ) -> tuple[list[str], list[str]]:
         """List the selected nodes, which a compile's results omit, and the project's hooks. No hook runs."""
         target_dir = self.scratch / "list"
-        options = ["--output", "json", "--output-keys", "unique_id", "--log-format", "text"]
-        code, output = self._call("list", options, folder, target_dir, (*_ONLY_FOR_COMPILE, "--log-format"))
+        options = [*more, "--output", "json", "--output-keys", "unique_id", "--log-format", "text"]
+        code, output = self._call("list", options, folder, target_dir, (*_ONLY_FOR_COMPILE, *left_out, "--log-format"))
         if code:
             raise failure(_error_in(output))
         nodes = artifacts.read(target_dir / "manifest.json", RawManifest).nodes
@@ -130,6 +154,11 @@ def _result(node: Node) -> NodeResult:
     if node.code or node.kind is ResourceType.SEED:
         return result
     return replace(result, status="error", outcome=Outcome.FAIL, message="dbt gave no SQL for it.")
+
+
+def _left_out(node: Node) -> NodeResult:
+    why = "its code or macros can send a statement, which cannot be stopped under dbt 2.0"
+    return replace(_result(node), status="error", outcome=Outcome.FAIL, message=REFUSED + why)
 
 
 def _columns(target_dir: Path) -> WarehouseColumns:

@@ -1,39 +1,26 @@
-"""For `impact --compile`: dbt parses under production's target name, and then does only what the wrapper asks.
-
-A macro may do more under that name than it does in CI. So each statement goes to the wrapper first, which lets only
-plain queries through.
-"""
+"""For `impact --compile`: dbt parses under production's target name, and then does only what the wrapper asks."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
-import re
-from collections.abc import Callable, Iterator
+import signal
+from collections.abc import Callable
 from functools import partial
-from multiprocessing.connection import Client
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from . import describing
 from .answers import Columns
-from .channel import Channel
 from .columns import CONNECTION_NAME, ColumnLookup
+from .guard import Guard
 from .tables import relation_of
 
 # A parse under production's name must never be reused by CI's own build, so it is saved apart.
 _OWN_FOLDER = "dbt_oci_gate"
-_SENDERS = ("execute", "add_query", "raw_execute")  # methods of a connection manager
 # An adapter's methods that may write through an API, where no statement is sent.
-_WRITES = re.compile(
-    r"(add|alter|clean|copy|create|delete|drop|grant|load_data|persist|rename|store|submit|truncate|up)"
-)
 _CONTRACT = "{{ get_assert_columns_equivalent(checked_sql) }}{{ get_empty_schema_sql(model['columns']) }}"
-
-
-class Refused(Exception):
-    """A macro tried more than a plain query."""
 
 
 def use_target_name(name: str) -> None:
@@ -51,45 +38,57 @@ def use_target_name(name: str) -> None:
     loaded["project"].target_path = own_folder
 
 
-class Gate:
-    def __init__(self, address: str) -> None:
+class Gate(Guard):
+    def __init__(self, address: str, begin: Callable[[Any], None]) -> None:
+        super().__init__(address)
         self.own_target: str | None = None  # the profile's name for the connection
-        self._channel = Channel(Client(address))
+        self._begin = begin
         self._task: Any = None
-        self._adapter: Any = None
-        self._is_guarded = False
+        self._is_stopped = False
 
-    def take_over(self, begin: Callable[[Any], None]) -> None:
+    def take_over(self, *, introspects: bool) -> None:
+        """Answer the wrapper's questions in place of compiling."""
         import click
         from dbt.task.compile import CompileTask
 
-        def execute_nodes(task: Any) -> list[Any]:
-            begin(task)
-            self._serve(task)
-            return []
-
-        CompileTask.execute_nodes = execute_nodes
+        CompileTask.run_queue = lambda task, pool: self._run(task, pool)
         self.own_target = click.get_current_context().obj["profile"].target_name
         if (name := self._channel.wait({})) not in (None, self.own_target):
             use_target_name(name)
 
+    def _run(self, task: Any, pool: Any) -> None:
+        """Serve from a thread of dbt's pool. The main thread is then free to cancel a query, as dbt does on Ctrl-C."""
+        self._begin(task)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, self._stop)
+        pool.apply(self._serve, [task])
+
+    def _stop(self, *_: object) -> None:
+        if not self._is_stopped:  # a second signal would interrupt the cancelling
+            self._is_stopped = True
+            raise KeyboardInterrupt
+
     def _serve(self, task: Any) -> None:
         from dbt.adapters.factory import get_adapter
 
-        self._task, self._adapter = task, get_adapter(task.config)
+        self._task, adapter = task, get_adapter(task.config)
+        self._install(adapter)
+        adapter.get_relation = partial(self._get_relation, adapter.get_relation)
+        adapter.get_columns_in_relation = partial(self._get_columns, adapter.get_columns_in_relation)
         tasks = (self.render, self.check_contract, self.read_seed, self.stand_in, self.describe, self.look_up)
-        self._handlers = {each.__name__: partial(self._attempt, each) for each in tasks}
+        self._handlers |= {each.__name__: partial(self._attempt, each) for each in tasks}
         with (
-            self._adapter.connection_named(CONNECTION_NAME),
+            adapter.connection_named(CONNECTION_NAME),
             mock.patch.dict(vars(task.args), {"WHICH": "build", "which": "build"}),  # as macros see it in production
-            mock.patch.multiple(self._adapter.connections, begin=lambda: None, commit=lambda: None),
             contextlib.suppress(EOFError, ConnectionError),  # the wrapper has its answers, or reports why not
         ):
             self._channel.wait(self._handlers)
+        self._channel.connection.close()
 
     def render(self, unique_id: str) -> str:
         node = copy.deepcopy(self._task.manifest.nodes[unique_id])
-        with self._answered_by_wrapper():
+        with self._guarding(is_guarded=True):
             context = {"get_columns_in_relation": self._adapter.get_columns_in_relation}
             return str(self._task.compiler.compile_node(node, self._task.manifest, context, write=False).compiled_code)
 
@@ -97,7 +96,7 @@ class Gate:
         """Return a query with the contract's types, or raise dbt's own error if the SQL does not match them."""
         from dbt.clients.jinja import get_rendered
 
-        with self._answered_by_wrapper():
+        with self._guarding(is_guarded=True):
             return str(get_rendered(_CONTRACT, self._context(unique_id) | {"checked_sql": sql}))
 
     def read_seed(self, unique_id: str) -> list[tuple[str, str, bool]]:
@@ -140,76 +139,27 @@ class Gate:
         return generate_runtime_model_context(task.manifest.nodes[unique_id], task.config, task.manifest)
 
     def _attempt(self, handler: Callable[..., Any], **arguments: Any) -> dict[str, Any]:
-        try:
-            self._begin_reading()
-        except Exception as error:  # a second try could lock the account
-            return {"error": str(error).strip(), "is_disconnected": True}
-        try:
-            with self._guarding(is_guarded=False):
-                return {"value": handler(**arguments)}
-        except Exception as error:
-            # PostgreSQL refuses all else in the transaction, and dbt-oracle has closed the connection.
-            self._adapter.release_connection()
-            self._adapter.acquire_connection(CONNECTION_NAME)
-            return {"error": str(getattr(error, "msg", None) or error).strip() or type(error).__name__}
-
-    def _begin_reading(self) -> None:
-        """Log in. On PostgreSQL, make the session read-only too, since a query may call a function that writes."""
-        handle = self._adapter.connections.get_thread_connection().handle
-        if self._adapter.type() == "postgres":
-            handle.commit()  # this keeps the profile's `set role`, and frees the last query's locks
-            handle.readonly = True
-
-    @contextlib.contextmanager
-    def _guarding(self, *, is_guarded: bool) -> Iterator[None]:
-        was_guarded, self._is_guarded = self._is_guarded, is_guarded
-        try:
-            yield
-        finally:
-            self._is_guarded = was_guarded
-
-    @contextlib.contextmanager
-    def _answered_by_wrapper(self) -> Iterator[None]:
-        adapter, connections = self._adapter, self._adapter.connections
-        senders = {
-            name: partial(self._send, getattr(connections, name)) for name in _SENDERS if hasattr(connections, name)
-        }
-        methods: dict[str, Any] = {
-            name: partial(self._refuse, name)
-            for name in adapter._available_
-            if _WRITES.match(name) and name != "add_query"
-        }
-        methods["get_relation"] = partial(self._get_relation, adapter.get_relation)
-        methods["get_columns_in_relation"] = partial(self._get_columns, adapter.get_columns_in_relation)
-        with (
-            mock.patch.dict(vars(connections), senders),
-            mock.patch.dict(vars(adapter), methods),
-            self._guarding(is_guarded=True),
-        ):
-            yield
-
-    def _ask(self, question: str, **arguments: Any) -> Any:
-        return self._channel.ask(question, self._handlers, **arguments)
+        if self._is_stopped:
+            raise EOFError
+        return super()._attempt(handler, **arguments)
 
     def _send(self, send: Callable[..., Any], sql: str, *more: Any, **options: Any) -> Any:
-        if self._is_guarded and not (sql := self._ask("query", sql=sql)):
-            raise Refused("it is not a plain query")
-        with self._guarding(is_guarded=False):  # one sender may call another
-            result = send(sql, *more, **options)
-        rows = getattr(result[1], "rows", None) if self._is_guarded else None
+        result = super()._send(send, sql, *more, **options)
+        rows = getattr(result[1], "rows", None) if self._thread.is_guarded else None
         if rows is not None and (not rows or None in tuple(rows[0])):
             self._ask("no_rows")
         return result
 
-    def _refuse(self, name: str, *_: Any, **__: Any) -> None:
-        self._ask("query", sql=name)
-        raise Refused(f"adapter.{name} may write")
+    def _allowed(self, sql: str) -> str:
+        allowed = super()._allowed(sql)
+        if self._is_stopped:  # dbt has cancelled its queries already, and would miss this one
+            raise EOFError
+        return allowed
 
     def _get_relation(self, usual: Callable[..., Any], database: str, schema: str, identifier: str) -> Any:
-        kind = self._ask("kind", name=[database, schema, identifier]) if self._is_guarded else None
+        kind = self._ask("kind", name=[database, schema, identifier]) if self._thread.is_guarded else None
         if kind is None:
-            with self._guarding(is_guarded=False):
-                return usual(database, schema, identifier)
+            return usual(database, schema, identifier)
         path = {"database": database, "schema": schema, "identifier": identifier}
         return (
             self._adapter.Relation.create(**path, type=kind, quote_policy=self._task.config.quoting) if kind else None
@@ -217,8 +167,7 @@ class Gate:
 
     def _get_columns(self, usual: Callable[..., Any], relation: Any) -> Any:
         name = [getattr(relation, part, None) for part in ("database", "schema", "identifier")]
-        columns = self._ask("columns", name=name) if self._is_guarded else None
+        columns = self._ask("columns", name=name) if self._thread.is_guarded else None
         if columns is None:
-            with self._guarding(is_guarded=False):
-                return usual(relation)
+            return usual(relation)
         return [describing.adapters_column(self._adapter, *column) for column in columns]

@@ -85,16 +85,18 @@ class Observer:
         manager = get_event_manager()
         command = get_flags().WHICH
         if command in OPTIONS["commands"] and not any(isinstance(each, Observer) for each in manager.callbacks):
-            if OPTIONS["gate"]:
-                from .gate import Gate  # other commands are spared its imports
-
-                self.gate = Gate(OPTIONS["gate"])
             self.write("loaded", command=command)
             manager.callbacks.append(self)
-            if command == "compile":
-                compile_only_tables()
-            if self.gate:
-                self.gate.take_over(self.begin)
+            if OPTIONS["guard"]:
+                self.guard_compile(OPTIONS["guard"])
+
+    def guard_compile(self, address: str) -> None:
+        from .gate import Gate  # other commands are spared these imports
+        from .guard import Guard
+
+        self.gate = Gate(address, self.begin) if OPTIONS["is_gate"] else None
+        compile_only_tables()
+        (self.gate or Guard(address)).take_over(introspects=OPTIONS["introspects"])
 
     def node_started(self, _: Any) -> None:
         caller = running_node()

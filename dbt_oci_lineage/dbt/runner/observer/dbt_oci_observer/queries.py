@@ -80,10 +80,10 @@ def _from_catalog(adapter: Any, macro: str, batch: list[WantedRelation], **argum
 def by_duckdb_columns(adapter: Any, batch: list[WantedRelation]) -> Answers:
     tables: dict[tuple[str, ...], tuple[Name, Columns]] = {}
     names = [wanted.name[2].lower() for wanted in batch]
-    for database, schema, table, column, kind in _rows(adapter, _DUCKDB_COLUMNS, names):
+    for database, schema, table, column, kind in rows_of(adapter, _DUCKDB_COLUMNS, names):
         stored = database, schema, table
         tables.setdefault(_lower(stored), (stored, []))[1].append((column, kind))
-    attached = {name.lower() for (name,) in _rows(adapter, "select database_name from duckdb_databases()")}
+    attached = {name.lower() for (name,) in rows_of(adapter, "select database_name from duckdb_databases()")}
     answers = []
     for wanted in batch:
         places = [wanted.name] if wanted.is_declared else _duckdb_places(*wanted.name)
@@ -119,7 +119,7 @@ def by_pg_attribute(adapter: Any, batch: list[WantedRelation]) -> Answers:
     tables: dict[tuple[str, str], Columns] = {}
     visible = {}
     names = list({wanted.name[2] for wanted in batch})
-    for table, found_in, is_visible, column, kind in _rows(adapter, _PG_ATTRIBUTE, names, schema):
+    for table, found_in, is_visible, column, kind in rows_of(adapter, _PG_ATTRIBUTE, names, schema):
         tables.setdefault((found_in, table), []).extend([(column, kind)] if column else [])
         if is_visible:
             visible[table] = found_in
@@ -151,7 +151,7 @@ def _is_in_connected_database(adapter: Any, wanted: WantedRelation) -> bool:
     return wanted.name[0].lower() in ("", adapter.config.credentials.database.lower())
 
 
-def _rows(adapter: Any, sql: str, *bindings: Any) -> list[Any]:
+def rows_of(adapter: Any, sql: str, *bindings: Any) -> list[Any]:
     _, cursor = adapter.connections.add_query(sql, auto_begin=False, bindings=list(bindings) or None)
     return list(cursor.fetchall())
 
