@@ -3,7 +3,7 @@
 dbt imports every package named `dbt_*` each time it starts, so this file imports nothing until it is asked for.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["OciTransport", "Report", "send_events", "sync"]
 
 TYPE_CHECKING = False  # type checkers take it to be true, and importing `typing` would take time

@@ -13,7 +13,8 @@ from dbt_oci_lineage.commands.send_events import CloudOptions, send_finished_run
 from dbt_oci_lineage.commands.sync import sync_project
 from dbt_oci_lineage.dbt.command import CLOUD_HOST, DbtCommand
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
-from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.events.secrets.known import remember_environment
+from dbt_oci_lineage.events.secrets.masking import scrub
 from dbt_oci_lineage.pipeline.report import RunReport
 from dbt_oci_lineage.settings.keys import KEYS, flag
 from dbt_oci_lineage.util.errors import UserError
@@ -120,13 +121,13 @@ def _command(
 
 
 def _reported(operation: Callable[[], RunReport]) -> Report:
-    secrets.remember_environment(os.environ)
+    remember_environment(os.environ)
     try:
         report = operation()
     except UserError as error:
-        return Report(is_whole=False, problems=(secrets.scrub(str(error)),))
+        return Report(is_whole=False, problems=(scrub(str(error)),))
     for warning in report.warnings:
-        log.warning("%s", secrets.scrub(warning))
+        log.warning("%s", scrub(warning))
     receipts = report.receipts
     problems = [
         *report.errors,
@@ -139,7 +140,7 @@ def _reported(operation: Callable[[], RunReport]) -> Report:
     problems += [f"Rejected: {entry.job_name}. {entry.reason}" for each in receipts for entry in each.rejected]
     return Report(
         is_whole=report.is_whole,
-        problems=tuple(map(secrets.scrub, problems)),
+        problems=tuple(map(scrub, problems)),
         tables=report.counts.tables,
         accepted=sum(each.accepted - each.earlier for each in receipts),
         unchanged=sum(each.unchanged for each in receipts),

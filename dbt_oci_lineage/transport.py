@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 from openlineage.client.serde import Serde
 from openlineage.client.transport import Config, Transport
 
-from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.events.event import RunEvent, parse_event, with_all_of
+from dbt_oci_lineage.events.secrets.known import remember_environment
+from dbt_oci_lineage.events.secrets.masking import scrub
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.settings.layers import resolve
 from dbt_oci_lineage.util.text import count
@@ -49,10 +50,10 @@ class OciTransport(Transport):
         # By process: Airflow forks for each event, and a fork can use neither our threads nor our SQLite connection.
         self._exits: dict[int, Exit] = {}
         self._unwanted: dict[str, RunEvent] = {}  # by run
-        secrets.remember_environment(os.environ)
+        remember_environment(os.environ)
         settings = config.settings
         for problem in (*settings.problems, *settings.warnings):
-            log.warning("%s", secrets.scrub(problem))
+            log.warning("%s", scrub(problem))
         if not (settings.catalog_id or settings.sandbox or settings.dry_run or settings.problems):
             log.warning("No lineage is sent to OCI: the transport needs catalog_id and data_asset_key.")
         atexit.register(self.close)

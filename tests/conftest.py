@@ -12,7 +12,7 @@ from support import warm_dbt  # noqa: E402
 from support.bucket import shared_bucket  # noqa: E402
 from support.site import LOOPBACK, Site  # noqa: E402
 
-from dbt_oci_lineage.events import secrets  # noqa: E402
+from dbt_oci_lineage.events.secrets import known  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
@@ -62,8 +62,8 @@ def clean_environment(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def no_secrets_from_other_tests(monkeypatch):
-    monkeypatch.setattr(secrets, "_known", secrets._Known())
-    monkeypatch.setattr(secrets, "_exempt", set())
+    monkeypatch.setattr(known, "_known", known.Known())
+    monkeypatch.setattr(known, "_exempt", set())
 
 
 @pytest.fixture(autouse=True)

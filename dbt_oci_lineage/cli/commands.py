@@ -19,7 +19,7 @@ from dbt_oci_lineage.cli.options import ARGUMENTS, SettingsCommand, in_project
 from dbt_oci_lineage.dbt.command import CLOUD_HOST, WRAPPED_COMMANDS
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
-from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.events.secrets.known import remember_environment
 from dbt_oci_lineage.util.errors import INCOMPLETE, UserError
 
 _DBT_COMMANDS = {name.split()[0]: f"Run `dbt {name}`, then deliver its lineage." for name in WRAPPED_COMMANDS}
@@ -76,7 +76,7 @@ def dbt_oci() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a console's code page may lack a column's letters
-    secrets.remember_environment(os.environ)
+    remember_environment(os.environ)
     messages.listen()
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from dbt_oci_lineage.dbt.command import DbtCommand
-from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.events.secrets.masking import scrub
 from dbt_oci_lineage.settings.keys import key_named
 
 _MAX_WARNINGS = 20
@@ -45,7 +45,7 @@ def suggest_no_settings() -> None:
 
 
 def printable(text: str) -> str:
-    return without_controls(secrets.scrub(_SUGGESTED.sub(_with_choices, text)))
+    return without_controls(scrub(_SUGGESTED.sub(_with_choices, text)))
 
 
 def _with_choices(suggested: re.Match[str]) -> str:

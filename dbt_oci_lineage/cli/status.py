@@ -27,7 +27,7 @@ from dbt_oci_lineage.cli.lineage import of_publishing_target
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.cli.outbox import filter_for
 from dbt_oci_lineage.dbt.project import Project
-from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.events.secrets.masking import scrub_error
 from dbt_oci_lineage.settings.keys import FILE_NAME, Settings
 from dbt_oci_lineage.state.choice import state_of
 from dbt_oci_lineage.state.interface import State
@@ -271,4 +271,4 @@ def _outcome(resources: Resources, each: Import) -> _Ended | str | None:
             errors = (line.log_message or "" for line in lines if (line.severity or "").upper() in ("ERROR", "SEVERE"))
             message = " ".join([message, *errors]).strip()
     message = message or f"Job execution {each.execution_key} is {execution.lifecycle_state}, with no message."
-    return _Ended(one_line(secrets.scrub_error(message), 1000))
+    return _Ended(one_line(scrub_error(message), 1000))

@@ -19,8 +19,8 @@ from dbt_oci_lineage.dbt.runner.executable import find_dbt
 from dbt_oci_lineage.dbt.runner.journal import ObserverOptions
 from dbt_oci_lineage.dbt.runner.process import DbtProcess, Message
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
-from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.events.facts import RelationParts
+from dbt_oci_lineage.events.secrets.known import remember_environment
 from dbt_oci_lineage.pipeline.report import RunReport
 from dbt_oci_lineage.util.errors import INCOMPLETE, STOPPED, UserError, bug_message
 from dbt_oci_lineage.util.threads import Progress, start_thread
@@ -55,7 +55,7 @@ class WrappedRun(Generic[T]):
         self._stop = threading.Event()
 
     def wait_for_dbt(self) -> int:
-        secrets.remember_environment(os.environ)
+        remember_environment(os.environ)
         if not (has_thread := start_thread(self._work)):
             self._ask(None)
         code = self._dbt.wait(self._messages.put, self._project.settings.columns_silence)

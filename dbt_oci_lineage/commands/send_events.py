@@ -5,6 +5,7 @@ from datetime import date
 from typing import NamedTuple
 
 from dbt_oci_lineage.dbt.command import DbtCommand
+from dbt_oci_lineage.dbt.profiles import learn_secrets
 from dbt_oci_lineage.dbt.project import find_project
 from dbt_oci_lineage.dbt.sources.artifacts import latest_run
 from dbt_oci_lineage.dbt.sources.cloud import CloudRuns
@@ -36,6 +37,7 @@ def send_finished_run(command: DbtCommand, cloud: CloudOptions, progress: Progre
     if not cloud.account:
         raise UserError("Give dbt Cloud's account as --cloud-account or DBT_CLOUD_ACCOUNT_ID.")
     project, since = find_project(command), parse_time("--since", cloud.since)
+    learn_secrets(project)
     state = state_of(project.settings.checked())
     runs = CloudRuns(project, Cloud(cloud.host, cloud.account), cloud.run, cloud.job, since, state.cloud_runs)
     report = publish(Source(runs.settings, runs.parts(), project=project), progress)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from dbt_oci_lineage.dbt.model import ColumnReader, Node, ResourceType
 from dbt_oci_lineage.events.facets import Json, listed, section
+from dbt_oci_lineage.events.secrets.sql import scrub_sql
 
 COLUMN_TEST = "column test"  # its one word is certainly a column
 
@@ -28,7 +29,7 @@ _FILTER = re.compile(r"""(?:Dimension|Entity)\(\s*\\?['"](\w+)""")
 
 def code_words(code: str) -> set[str]:
     """Within Jinja, a quoted word may be a column that a macro is given."""
-    code = _REFERENCE.sub(" ", _COMMENT.sub(" ", code))
+    code = _REFERENCE.sub(" ", _COMMENT.sub(" ", scrub_sql(code)))
     return words(_ALIAS.sub(" ", _JINJA.sub(lambda call: call[0].replace("'", " "), code)))
 
 
@@ -100,8 +101,10 @@ def _fixture_columns(fixture: Json) -> set[str]:
 
 
 def words(code: str) -> set[str]:
-    without_strings = re.sub(r"'[^']*'", " ", code.lower())
-    quoted_names = re.findall(r'"([^"]+)"', code.lower())
+    """Return the words that may be columns, in lower case. It masks first, since that would hide a secret."""
+    code = scrub_sql(code).lower()
+    without_strings = re.sub(r"'[^']*'", " ", code)
+    quoted_names = re.findall(r'"([^"]+)"', code)
     return {*re.findall(r"(?!\d)[\w$#]+", without_strings), *quoted_names}
 
 

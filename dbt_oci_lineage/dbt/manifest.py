@@ -14,7 +14,8 @@ from msgspec import Raw, Struct
 
 from dbt_oci_lineage.dbt.code_readers import SemanticLayer, code_readers, code_words, words
 from dbt_oci_lineage.dbt.model import CHANGES_SESSION, ColumnReader, Manifest, ManifestExposure, Node
-from dbt_oci_lineage.events.facets import Json
+from dbt_oci_lineage.events.facets import Json, section
+from dbt_oci_lineage.events.secrets.known import remember_defaults, without_secret_values
 from dbt_oci_lineage.util.text import one_line
 
 log = logging.getLogger(__name__)
@@ -173,7 +174,8 @@ def _reshape(node: Json, group_owners: dict[Any, Json]) -> Json:
     config = node.get("config") or {}
     msgspec.convert(config, _Config)
     test = node.get("test_metadata") or {}
-    meta = (node.get("source_meta") or {}) | (node.get("meta") or {}) | (config.get("meta") or {})
+    meta = without_secret_values(section(node, "source_meta") | section(node, "meta") | section(config, "meta"))
+    remember_defaults(node.get("raw_code") or "")
     group = group_owners.get(node.get("group") or config.get("group") or "", {})
     column = node.get("column_name") or (test.get("kwargs") or {}).get("column_name")
     blocks = " ".join(_INCREMENTAL_BLOCK.findall(node.get("raw_code") or ""))
@@ -189,8 +191,7 @@ def _reshape(node: Json, group_owners: dict[Any, Json]) -> Json:
         "package_dir": node.get("root_path"),
         "checksum": node["checksum"].get("checksum") if isinstance(node.get("checksum"), dict) else None,
         "fqn": node.get("fqn"),
-        "code_hash": node.get("code_hash"),
-        "place_hash": node.get("place_hash"),
+        **{f"{kind}_hash": value for kind, value in node.get("hashes", {}).items()},  # the observer adds them
         "required_columns": list(_required_columns(node)),
         "changed_at": node.get("created_at"),
         "language": node.get("language"),
@@ -219,7 +220,8 @@ def _column(column: Json) -> Json:
     tags: list[str] = []
     for given in filter(None, (column.get("tags"), config.get("tags"))):
         tags += [given] if isinstance(given, str) else given
-    return column | {"tags": list(dict.fromkeys(tags)), "meta": (column.get("meta") or {}) | (config.get("meta") or {})}
+    meta = without_secret_values(section(column, "meta") | section(config, "meta"))
+    return column | {"tags": list(dict.fromkeys(tags)), "meta": meta}
 
 
 def _required_columns(node: Json) -> Iterator[str]:

@@ -91,6 +91,7 @@ class Node(Struct, frozen=True, kw_only=True):
     checksum: str = ""
     code_hash: str | None = None  # of its code, macros, variables, config and parents, if the observer saw them
     place_hash: str | None = None  # of what names its table, as that is written
+    variables_hash: str | None = None  # of the values of its variables
     changed_at: float = 0.0
     language: str = "sql"
     code: str | None = None

@@ -3,14 +3,15 @@
 import contextlib
 import dataclasses
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
 from dbt_oci_lineage.dbt.model import Invocation
 from dbt_oci_lineage.dbt.project import Project
-from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.events.secrets.known import exempt, remember_environment, remember_secrets, remember_variables
+from dbt_oci_lineage.events.secrets.passwords import passwords_in
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.warehouses.oracle import VARIABLES as ORACLE_VARIABLES
 
@@ -39,10 +40,28 @@ class RenderedTarget(Mapping[str, Any]):
         return len(self._values)
 
 
+def learn_secrets(project: Project) -> None:
+    """Learn the secrets in the environment, the variables and the profile, before any of dbt's text is read."""
+    environment = project.command.environment
+    remember_environment(environment)
+    with contextlib.suppress(UserError):  # dbt cannot run with a broken file, and what needs one says what is wrong
+        learn_variables(project.declared_variables(), [project.given_variables()], environment)
+    with contextlib.suppress(UserError):
+        connection(project, project.target())
+
+
+def learn_variables(
+    declared: Iterable[Mapping[str, Any]], given: Iterable[Mapping[str, Any]], environment: Mapping[str, str]
+) -> None:
+    for variables in declared:
+        remember_variables(variables, environment, were_given=False)
+    for variables in given:
+        remember_variables(variables, environment, were_given=True)
+
+
 def describe(invocation: Invocation, project: Project) -> Invocation:
     """Add what only the project's files know."""
     project = dataclasses.replace(project, dbt_version=invocation.dbt_version)
-    secrets.remember_environment(project.command.environment)
     target = project.target()
     fields = connection(project, target)
     return replace(
@@ -64,25 +83,25 @@ def connection(project: Project, target: str) -> RenderedTarget:
     if not isinstance(values, dict):
         fix = f"Give --target one of: {', '.join(targets)}." if targets else "Add it under `outputs`."
         raise UserError(f"Profile {project.profile_name!r} in {project.profiles_file} has no target {target!r}. {fix}")
-    _remember_secrets(values, project.render)
+    _remember_connection(values, project.render)
     _exempt_names(values, project.render, project.command.environment)
     return RenderedTarget(values, project.render)
 
 
 def as_dbt_rendered(values: Mapping[str, Any], environment: Mapping[str, str]) -> Mapping[str, Any]:
     """Return the connection as dbt rendered it, in an environment that a script or `.env` may have added to."""
-    secrets.remember_environment(environment)
-    _remember_secrets(values, lambda value: value)
+    remember_environment(environment)
+    _remember_connection(values, lambda value: value)
     _exempt_names(values, lambda value: value, environment)
     return {**values, **{name: environment[name] for name in ORACLE_VARIABLES if name in environment}}
 
 
-def _remember_secrets(values: Mapping[str, Any], render: Render) -> None:
+def _remember_connection(values: Mapping[str, Any], render: Render) -> None:
     public = {str(values.get(key)) for key in _PUBLIC_KEYS}
     with contextlib.suppress(UserError):
         public |= {str(render(values.get(key))) for key in _PUBLIC_KEYS}
     # Masking a password that equals the adapter's or the host's name would falsify the namespace.
-    secrets.remember(secret for secret in _secrets(dict(values), render) if secret not in public)
+    remember_secrets(secret for secret in _secrets(dict(values), render) if secret not in public)
 
 
 def _exempt_names(values: Mapping[str, Any], render: Render, environment: Mapping[str, str]) -> None:
@@ -90,7 +109,7 @@ def _exempt_names(values: Mapping[str, Any], render: Render, environment: Mappin
     in_names = (*_NAME_KEYS, "user") if values.get("type") == "oracle" else _NAME_KEYS  # an Oracle user is a schema
     for key in _PUBLIC_KEYS:
         with contextlib.suppress(UserError):  # it is reported where the value is needed
-            secrets.exempt(str(render(values.get(key))), key, environment, is_in_names=key in in_names)
+            exempt(str(render(values.get(key))), key, environment, is_in_names=key in in_names)
 
 
 def _secrets(value: Any, render: Render, key: str = "") -> Iterator[str]:
@@ -105,4 +124,4 @@ def _secrets(value: Any, render: Render, key: str = "") -> Iterator[str]:
             text = str(render(value))
             if _SECRET_KEY.search(key) and not _ABOUT_A_SECRET.search(key):
                 yield text
-            yield from (*secrets.passwords_in(text), *_ORACLE_LOGIN.findall(text))
+            yield from (*passwords_in(text), *_ORACLE_LOGIN.findall(text))

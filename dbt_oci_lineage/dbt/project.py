@@ -18,7 +18,6 @@ from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.settings.layers import resolve
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.files import expanded, open_text, read_text, read_yaml
-from dbt_oci_lineage.util.text import named_values
 
 PROJECT_FILE = "dbt_project.yml"
 V1_12, V2 = (1, 12), (2, 0)
@@ -111,10 +110,10 @@ class Project:
     def given_variables(self) -> Mapping[str, Any]:
         return _variables(self.command.option("--vars")) or _variables(self.earlier.get("vars"))
 
-    def variables(self) -> list[tuple[str, Any]]:
-        """Return each name and value of the project's variables, its packages' and `--vars`, in any scope."""
+    def declared_variables(self) -> list[Mapping[str, Any]]:
+        """Return the variables of the project, and of each package."""
         files = [self.folder / PROJECT_FILE, self.folder / "vars.yml", *self.packages_dir.glob(f"*/{PROJECT_FILE}")]
-        return [pair for each in (*map(_variables_in, files), self.given_variables()) for pair in named_values(each)]
+        return list(map(_variables_in, files))
 
     def profile(self) -> Mapping[str, Any]:
         profile = read_yaml(self.profiles_file).get(self.profile_name)

@@ -8,9 +8,9 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.events.facets import OWN_FACET, PRODUCER, Facets, Json, listed, section
 from dbt_oci_lineage.events.facts import JobFacts, TableFacts, job_key, read_facts, tags_in
+from dbt_oci_lineage.events.secrets.masking import scrub_json
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.errors import UserError
 
@@ -75,7 +75,7 @@ def table_facts(datasets: Iterable[Dataset]) -> tuple[TableFacts, ...]:
 def parse_event(content: Json, *, is_masked: bool = False) -> RunEvent:
     """`is_masked` is for an event that we stored, since masking its secrets again takes as long as all the rest."""
     msgspec.json.encode(content)  # raises now, and not in a sink, if it is not Unicode text
-    event = typed_event(content if is_masked else secrets.scrub_json(content))
+    event = typed_event(content if is_masked else scrub_json(content))
     facts = read_facts(event.run.facets, event.job.facets, table_facts(event.inputs), table_facts(event.outputs))
     return replace(event, facts=facts)
 
@@ -119,11 +119,11 @@ def map_facets(event: RunEvent, change: Callable[[Facets], Facets]) -> RunEvent:
     )
 
 
-def masked(event: RunEvent, scrub: Callable[[Any], Any] = secrets.scrub_json) -> RunEvent:
+def masked(event: RunEvent, scrub: Callable[[Any, str], Any] = scrub_json) -> RunEvent:
     """Mask the secrets in an event's facets. Its column lineage holds only names, so it is skipped."""
 
     def scrubbed(facets: Facets) -> Facets:
-        return {name: each if name == "columnLineage" else scrub(each) for name, each in facets.items()}
+        return {name: each if name == "columnLineage" else scrub(each, name) for name, each in facets.items()}
 
     return map_facets(event, scrubbed)
 

@@ -2,14 +2,15 @@
 
 import ast
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from msgspec import Struct, structs
 from sqlglot import exp
 
-from dbt_oci_lineage.gate import code
+from dbt_oci_lineage.events.secrets.passwords import MASK
+from dbt_oci_lineage.gate import code, masks
 from dbt_oci_lineage.gate.digests import Digester, Keeps, Shape, conditions, digest, keep_all
 from dbt_oci_lineage.graph.model import Definition, Table
 from dbt_oci_lineage.lineage.sql.parsing import UnreadableError, parse
@@ -144,32 +145,60 @@ def difference(old: ModelVersion, new: ModelVersion, incremental_words: frozense
     if before.incremental and after.incremental and has_new_keys:
         return Difference(rows=True)
     if before.python and after.python:
-        return Difference(rows=_python(before.python) != _python(after.python))
+        return _despite_masks(before, after, before.python, after.python, _of_python)
     if before.sql and after.sql:
-        return _of_sql(old, new, incremental_words, is_same_file=is_same_file)
+        new_sql = new.sql
+        if is_same_file:
+            new_sql = code.with_old_times(old.sql, new.sql, before.started_at, after.started_at)
+        compare = partial(_of_sql, old, new, incremental_words, is_same_file=is_same_file)
+        return _despite_masks(before, after, old.sql, new_sql, compare)
     if before.checksum and after.checksum:
         return Difference(rows=not is_same_file)
     return Difference(is_known=False)
 
 
-def _of_sql(
-    old: ModelVersion, new: ModelVersion, incremental_words: frozenset[str], *, is_same_file: bool
+def _despite_masks(
+    before: Definition, after: Definition, old: str, new: str, compare: Callable[[str, str], Difference]
 ) -> Difference:
-    new_sql = new.sql
-    if is_same_file:
-        new_sql = code.with_old_times(old.sql, new.sql, old.definition.started_at, new.definition.started_at)
-    if old.sql == new_sql:
+    """Take a masked value to equal the one in its place, unless an edit was made that nothing else explains."""
+    if MASK not in old and MASK not in new:
+        return compare(old, new)
+    old_filled = masks.filled(old, new)
+    new_filled = masks.filled(new, old_filled)
+    if old_filled != new_filled:
+        return compare(old_filled, new_filled)
+    if before.checksum != after.checksum:
+        return compare(old, new)
+    if not (before.variables_hash and after.variables_hash):  # so the code hashes may differ for another reason
         return Difference()
-    old_tree, new_tree = old.tree(old.sql), new.tree(new_sql)
+    return compare(old, new if before.variables_hash == after.variables_hash else masks.as_changed(new))
+
+
+def _of_python(old: str, new: str) -> Difference:
+    return Difference(rows=_python(old) != _python(new))
+
+
+def _of_sql(
+    old: ModelVersion,
+    new: ModelVersion,
+    incremental_words: frozenset[str],
+    old_sql: str,
+    new_sql: str,
+    *,
+    is_same_file: bool,
+) -> Difference:
+    if old_sql == new_sql:
+        return Difference()
+    old_tree, new_tree = old.tree(old_sql), new.tree(new_sql)
     if old_tree and new_tree:
         trees = old_tree, new_tree
         own, is_incremental = code.marker(new.table.id), new.table.kind == "incremental"
         keeps = _ordinary(trees, own, incremental_words, is_same_file=is_same_file) if is_incremental else keep_all
         if compared := _of_trees(trees, old, new, keeps):
             # One side was built afresh, and the other reads its own table in more than a condition.
-            is_other_branch = is_incremental and is_same_file and (own in old.sql) != (own in new_sql)
+            is_other_branch = is_incremental and is_same_file and (own in old_sql) != (own in new_sql)
             return Difference() if compared.rows and is_other_branch else compared
-    old_words = [_words(statement) for statement in old.statements(old.sql)]
+    old_words = [_words(statement) for statement in old.statements(old_sql)]
     new_words = [_words(statement) for statement in new.statements(new_sql)]
     return Difference(rows=old_words != new_words)
 

@@ -6,6 +6,9 @@ from functools import cache
 
 from dbt_oci_lineage.dbt.model import Node, ResourceType
 from dbt_oci_lineage.dbt.runner.waiting import RefusedError, WaitingDbt
+from dbt_oci_lineage.events.secrets.masking import scrub_error
+from dbt_oci_lineage.events.secrets.passwords import MASK
+from dbt_oci_lineage.gate import masks
 from dbt_oci_lineage.gate.changes import BuildFault, Kind
 from dbt_oci_lineage.gate.edits import Edits, Findings
 from dbt_oci_lineage.gate.kept import KeptTable
@@ -37,6 +40,7 @@ class Rehearsal:
         self._repointed: set[str] = set()  # sources that were edited to name another table
         self._unknown: dict[str, str] = {}  # tables whose next columns are not known, each with its label
         self._ephemeral, self._control = cache(self._warehouse.render), cache(self._describe_baseline)
+        self._baseline_sql = cache(self._without_masks)
 
     def run(self) -> Findings:
         self._look_up_sources()
@@ -71,7 +75,7 @@ class Rehearsal:
         except RefusedError as refusal:
             tables, error = [() for _ in places], str(refusal)
         if error:
-            self._findings.problems.append(f"The warehouse did not list the columns of some sources: {one_line(error)}")
+            self._findings.problems.append(f"The warehouse did not list the columns of some sources: {_shown(error)}")
         return [tuple(Column(each.name, each.type) for each in columns) for columns in tables]
 
     def _visit(self, id: str, node: Node) -> None:
@@ -113,7 +117,7 @@ class Rehearsal:
             if unknown:
                 findings.doubts[id] = f"it reads {unknown}"
             else:
-                findings.invalid[id] = _without_stand_ins(str(error))
+                findings.invalid[id] = _shown(str(error))
 
         is_described = id in findings.queries
         may_differ_in_production = findings.doubts.get(id) == _ROWS or not afresh.listed.isdisjoint(self._unknown)
@@ -153,7 +157,7 @@ class Rehearsal:
         try:
             columns = self._warehouse.of_seed(node.unique_id, self._old.get(id, ()))
         except RefusedError as error:
-            raise _DoubtError(f"its columns could not be read: {one_line(error)}") from None
+            raise _DoubtError(f"its columns could not be read: {_shown(str(error))}") from None
         return _spelled_as(self._old.get(id, ()), columns, self._is_same_type)
 
     def _of_incremental(self, id: str, node: Node, afresh: Rendering, *, is_edited: bool) -> Columns:
@@ -174,7 +178,7 @@ class Rehearsal:
     def _of_model(
         self, id: str, node: Node, rendering: Rendering, *, is_edited: bool, may_use_baseline: bool
     ) -> Columns:
-        old, baseline_sql = self._old.get(id, ()), self._edits.baseline_sql(id)
+        old, baseline_sql = self._old.get(id, ()), self._baseline_sql(id)
         tables = None
         if may_use_baseline and baseline_sql and not is_edited and not rendering.listed & self._altered:
             rendering, tables = Rendering(baseline_sql), DescribedTables(self._edits.baseline_names, self._next)
@@ -206,11 +210,11 @@ class Rehearsal:
         has_functions = any(parent.startswith("function.") for parent in node.parents)  # which CI has not built
         has_control = isinstance(control, tuple) and not has_functions
         if isinstance(control, str):
-            raise _DoubtError(f"this target refuses production's SQL too: {one_line(_without_stand_ins(control))}")
+            raise _DoubtError(f"this target refuses production's SQL too: {_shown(control)}")
         if _MAY_BE_SET_IN_PRODUCTION.search(error) or self._warehouse.may_be_its_own_lack(
             error, rendering.sql, self._edits.parents(id), has_control=has_control
         ):
-            raise _DoubtError(f"this target may lack what production has: {one_line(_without_stand_ins(error))}")
+            raise _DoubtError(f"this target may lack what production has: {_shown(error)}")
 
     def _as_in_table(self, id: str, node: Node, described: Columns, rendering: Rendering) -> Columns:
         """Return the columns that a table of this query would have, with types spelled as the baseline spells them."""
@@ -248,9 +252,17 @@ class Rehearsal:
         written = " ".join(f"{each.data_type}) {each.name}" for each in node.columns)
         return _spelled_as(self._old.get(id, ()), with_length_units(contracted, written, ()), self._is_same_type)
 
+    def _without_masks(self, id: str) -> str | None:
+        """Return production's SQL with a value for each mask, since `'*****'` may be no valid number or UUID."""
+        if not (sql := self._edits.baseline_sql(id)) or MASK not in sql:
+            return sql
+        sql = masks.filled(sql, self._render(id, without=id).sql)
+        is_accepted = self._warehouse.accepts(sql, DescribedTables(self._edits.baseline_names, self._old))
+        return sql if is_accepted else masks.as_nulls(sql)
+
     def _describe_baseline(self, id: str) -> Columns | str | None:
         """Describe production's SQL over production's tables, or return the error. A new model has no control."""
-        if not (sql := self._edits.baseline_sql(id)):
+        if not (sql := self._baseline_sql(id)):
             return None
         try:
             described = self._warehouse.describe(sql, DescribedTables(self._edits.baseline_names, self._old))
@@ -306,6 +318,8 @@ def _spelled_as(old: Iterable[Column], new: Columns, is_same: Callable[[Column, 
     return tuple(was[each.name] if each.name in was and is_same(was[each.name], each) else each for each in new)
 
 
-def _without_stand_ins(error: str) -> str:
-    """A warehouse may quote the SQL that it was sent, which is not the user's."""
-    return one_line(re.sub(r"(?m)^\s*(?:LINE \d+:.*|\^+|Database Error|Runtime Error)\s*$", "", error), 600)
+def _shown(error: str) -> str:
+    """Return an error without its secrets, and without the SQL that it quotes, which is not the user's."""
+    return one_line(
+        re.sub(r"(?m)^\s*(?:LINE \d+:.*|\^+|Database Error|Runtime Error)\s*$", "", scrub_error(error)), 600
+    )

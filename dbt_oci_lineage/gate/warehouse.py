@@ -144,9 +144,9 @@ class StandInWarehouse:
         was = {column.name: column for column in old}
         return tuple(was.get(new.name, new) if c.is_empty else new for c, new in zip(columns, described, strict=True))
 
-    def accepts(self, sql: str) -> bool:
+    def accepts(self, sql: str, tables: DescribedTables | None = None) -> bool:
         try:
-            self.describe(sql)
+            self.describe(sql, tables)
         except RefusedError:
             return False
         return True

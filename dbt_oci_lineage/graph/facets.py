@@ -117,6 +117,7 @@ class Facet(_Shape, frozen=True):
     unique_id: str | None = None
     checksum: str | None = None
     code_hash: str | None = None
+    variables_hash: str | None = None
     url: str | None = None
     dataset_type: str | None = None
     owners: list[Owner] | None = None

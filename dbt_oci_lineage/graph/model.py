@@ -143,6 +143,7 @@ class Definition(Struct, frozen=True):
     invocation_id: str | None = None
     started_at: datetime | None = None  # of that invocation
     code_hash: str | None = None  # of its code, macros, variables, config and parents
+    variables_hash: str | None = None
 
 
 @dataclass(frozen=True)

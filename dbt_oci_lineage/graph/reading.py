@@ -382,6 +382,7 @@ def _definition(output: _Output) -> Definition:
         adapter=job.sql.dialect,
         checksum=job.own.checksum,
         code_hash=job.own.code_hash,
+        variables_hash=job.own.variables_hash,
         sql=job.sql.query,
         python=job.source_code.source_code,
         incremental=incremental if isinstance(incremental, dict) else {},

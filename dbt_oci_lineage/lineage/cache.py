@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from dbt_oci_lineage import __version__
-from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.events.secrets.masking import has_secret
 from dbt_oci_lineage.util.files import private_file
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class Cache:
             if self._used.get(digest) != value:
                 self._used[digest] = value
                 encoded = msgspec.json.encode(value)
-                if not secrets.are_in(encoded.decode()):
+                if not has_secret(encoded.decode()):
                     rows.append((digest, zlib.compress(encoded, 1), time.time()))
         if rows and self._db:
             with self._ignoring_faults(), self._db as db:

@@ -12,7 +12,7 @@ from dbt_oci_lineage.dbt.model import Manifest, Node, NodeResult, Outcome, Resou
 from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent, masked, table_facts, without_datasets
 from dbt_oci_lineage.events.facets import LIFECYCLE_FACET, OWN_FACET, Json, section
 from dbt_oci_lineage.events.facts import JobFacts, JobType, Place, PublishedJob, nodes_in, tags_in
-from dbt_oci_lineage.events.secrets import scrub_facet
+from dbt_oci_lineage.events.secrets.masking import scrub_facet
 from dbt_oci_lineage.lineage.analyzer import Model
 from dbt_oci_lineage.lineage.builds import Build
 from dbt_oci_lineage.lineage.facets import dataset

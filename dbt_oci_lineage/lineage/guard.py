@@ -11,6 +11,7 @@ from sqlglot import exp
 from dbt_oci_lineage.dbt.runner.observer.dbt_oci_observer.channel import Channel
 from dbt_oci_lineage.dbt.runner.waiting import RefusedError, WaitingDbt
 from dbt_oci_lineage.dbt.sources.compile import REFUSED
+from dbt_oci_lineage.events.secrets.masking import scrub_error
 from dbt_oci_lineage.lineage.sql.parsing import UnreadableError, parse
 from dbt_oci_lineage.lineage.sql.tokens import TokenizedStatement, split
 from dbt_oci_lineage.util.errors import UserError
@@ -48,7 +49,8 @@ class Guard:
         except (UnreadableError, RecursionError):
             return "its macros' query could not be parsed, so it is not known to have no effect"
         except RefusedError as error:
-            return f"the warehouse did not list the functions that its macros' query may call: {one_line(error)}"
+            why = one_line(scrub_error(str(error)))
+            return f"the warehouse did not list the functions that its macros' query may call: {why}"
         return unknown and f"its macros' query calls {unknown}, which is not known to have no effect"
 
     def _calls_that_may_have_effects(self, statement: TokenizedStatement) -> Iterator[str]:

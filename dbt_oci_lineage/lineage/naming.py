@@ -17,7 +17,7 @@ from dbt_oci_lineage.dbt.model import (
     ViewColumns,
     WarehouseColumns,
 )
-from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.events.secrets.masking import scrub_location
 from dbt_oci_lineage.lineage.sql.analysis import TableName
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.errors import UserError
@@ -58,7 +58,7 @@ class DatasetNamer:
         self._external_root = invocation.connection.get("external_root") or "."
         self._has_own_namespace = bool(settings.namespace)
         attached = self.warehouse.attachments(invocation.connection).items()
-        self._attachments = {alias.lower(): (secrets.scrub(where), name) for alias, (where, name) in attached}
+        self._attachments = {alias.lower(): (scrub_location(where), name) for alias, (where, name) in attached}
         self._resolved = {self._stored(*name).key(self.rules): to and self._stored(*to) for name, to in resolved}
         self._synonyms: dict[TableName, list[TableName]] = {}
         for name, to in resolved:
@@ -67,7 +67,7 @@ class DatasetNamer:
                 self._synonyms.setdefault(real, [real]).append(self._stored(*name))
         self._views = {self._stored(*name): columns for name, columns in views}
         self._declared: dict[str, NamedTable] = {}
-        self.namespace = settings.namespace or secrets.scrub(self.warehouse.namespace(invocation.connection))
+        self.namespace = settings.namespace or scrub_location(self.warehouse.namespace(invocation.connection))
         symlink = self.warehouse.symlink_namespace
         self.symlink_namespace = symlink(invocation.connection) if symlink else None
         try:
@@ -129,7 +129,7 @@ class DatasetNamer:
 
     def file(self, path: str, node: Node | None = None) -> NamedTable:
         stored = TableName("", "", path, is_file=True)
-        path = secrets.scrub(path)  # unlike a table's name, a path may be built from a secret
+        path = scrub_location(path)  # unlike a table's name, a path may be built from a secret
         if "://" not in path:
             return NamedTable("file", self._renamed(os.path.abspath(path).replace("\\", "/")), stored, node)  # noqa: PTH100
         url = urlsplit(path)

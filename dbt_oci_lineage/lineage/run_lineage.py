@@ -233,12 +233,14 @@ class RunLineage:
 def _with_hashes(context: RunContext, cache: Cache) -> RunContext:
     """Only the observer can hash nodes, so `send-events` after a wrapped run takes that run's hashes."""
     key, nodes = f"hashes of {context.invocation.id}", context.manifest.nodes
-    if hashes := {id: (node.code_hash, node.place_hash) for id, node in nodes.items() if node.code_hash}:
+    if hashes := {id: (n.code_hash, n.place_hash, n.variables_hash) for id, n in nodes.items() if n.code_hash}:
         cache.put({key: hashes})
         return context
-    stored = cache.get(key, dict[str, tuple[str, str | None]]) or {}
+    stored = cache.get(key, dict[str, tuple[str, str | None, str | None]]) or {}
     hashed = {
-        id: replace(nodes[id], code_hash=code, place_hash=place) for id, (code, place) in stored.items() if id in nodes
+        id: replace(nodes[id], code_hash=code, place_hash=place, variables_hash=variables)
+        for id, (code, place, variables) in stored.items()
+        if id in nodes
     }
     return replace(context, manifest=replace(context.manifest, nodes={**nodes, **hashed}))
 

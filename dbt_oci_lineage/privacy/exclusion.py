@@ -10,6 +10,7 @@ from typing import NamedTuple
 from dbt_oci_lineage.events.event import RunEvent, without_datasets
 from dbt_oci_lineage.events.facts import JobFacts, NodeFacts, TableFacts, Tag
 from dbt_oci_lineage.events.project import package
+from dbt_oci_lineage.events.secrets.passwords import MASK
 from dbt_oci_lineage.privacy.pruning import Mentions, without_mentions
 from dbt_oci_lineage.settings.values import Pattern
 from dbt_oci_lineage.util.reach import closure
@@ -179,9 +180,9 @@ def _matches(pattern: Pattern, tags: Sequence[Tag], node: str | None, name: str 
         values = [tag.value for tag in tags if _is_like(tag.key, pattern.name)]
         if pattern.value is None:
             return any(value != "false" for value in values)
-        # A meta value may be a list, which an event holds as JSON.
+        # A meta value may be a list, which an event holds as JSON. One that is masked may be any value.
         items = [item for value in values if value.startswith("[") for item in re.findall(r'"([^"]*)"', value)]
-        return any(_is_like(value, pattern.value) for value in (*values, *items))
+        return any(MASK in value or _is_like(value, pattern.value) for value in (*values, *items))
     return name is not None and _matches_name(name, pattern.name)
 
 

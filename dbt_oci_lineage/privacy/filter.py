@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.events.event import RunEvent, masked, without_facets
 from dbt_oci_lineage.events.facets import FACTS_FACET, PROJECT_FACET, without_our_own
 from dbt_oci_lineage.events.facts import NodeFacts
+from dbt_oci_lineage.events.secrets.masking import scrub
 from dbt_oci_lineage.privacy.exclusion import Exclusion
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.enums import EventType
@@ -130,7 +130,7 @@ class Filter:
         Return None if it names an excluded table, other than as a part of the allowed names.
         """
         with self._lock:
-            return None if self._exclusion.is_named_in(text, allowed_names) else secrets.scrub(text)
+            return None if self._exclusion.is_named_in(text, allowed_names) else scrub(text)
 
     def without_omitted_facets(self, event: RunEvent) -> RunEvent:
         """Remove the omitted facets for `annotate`, which sends texts from events.

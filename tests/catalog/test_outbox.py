@@ -207,6 +207,6 @@ def test_format_3_opens_whole_and_its_events_are_judged_without_their_facts(site
     )
     assert sent == ["dbt-run-shop", "dbt-sync-shop", "kept", "login", "reader"]
     assert "write_offs" not in json.dumps(site.received)
-    assert "password => *****" in json.dumps(site.received)
+    assert "password => '*****'" in json.dumps(site.received)
     assert [entry["job_name"] for entry in site.outbox()] == ["db.main.shop.write_offs"]
     assert report.stale_jobs == ("db.main.shop.deleted",)

@@ -22,7 +22,7 @@ from support.site import Site
 
 from dbt_oci_lineage.catalog.oci.sandbox import SandboxHarvest
 from dbt_oci_lineage.dbt.model import DocumentedColumn, Outcome
-from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.events.secrets.known import remember_environment
 
 KEY, PASSWORD = "k3y-9f8e7d6c", "Tr0ub4dor"
 FACETS = [
@@ -102,7 +102,7 @@ def as_release_0_1_stored_them(site):
     """With no facts, and with the password that it did not know to mask."""
     with contextlib.closing(sqlite3.connect(site.root / "state/outbox.sqlite")) as db, db:
         for id, packed in db.execute("select id, zlib_json from bodies").fetchall():
-            body = zlib.decompress(packed).replace(b"=> *****", f"=> '{PASSWORD}'".encode())
+            body = zlib.decompress(packed).replace(b"=> '*****'", f"=> '{PASSWORD}'".encode())
             db.execute("update bodies set zlib_json = ?, job_facts = null where id = ?", [zlib.compress(body), id])
 
 
@@ -128,7 +128,7 @@ def test_an_event_that_waited(site, route, age):
 
     site.catalog.script = lambda *_: None
     site.env |= {"DBT_OCI_EXCLUDE": dice.choice(PATTERNS), "DBT_OCI_OMIT_FACETS": some_facets(dice)}
-    secrets.remember_environment({"PII_SECRET_KEY": KEY})
+    remember_environment({"PII_SECRET_KEY": KEY})
     route(site)
     if route in OTHERS:
         by_a_run(site)
@@ -147,7 +147,7 @@ def test_a_new_event_to_the_catalog_to_another_transport_and_through_annotate(si
     site.add_project({})
     site.env |= {"DBT_OCI_EXCLUDE": PATTERNS[seed % 3], "DBT_OCI_OMIT_FACETS": some_facets(dice)}
     site.catalog.harvest = harvest = SandboxHarvest({("MAIN", name): ["ID"] for name in ("KEYED", "LOSSES", "LOG")})
-    secrets.remember_environment({"PII_SECRET_KEY": KEY})
+    remember_environment({"PII_SECRET_KEY": KEY})
     with serving(lambda request: forwarded.append(json.loads(request.body)) or {}) as url:
         monkeypatch.setenv("OPENLINEAGE__TRANSPORT", json.dumps({"type": "http", "url": url}))
         run(site, nodes(), columns=COLUMNS)

@@ -14,7 +14,7 @@ from msgspec import Struct
 from oci.auth import signers
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.events.secrets.known import remember_secrets
 from dbt_oci_lineage.settings.keys import auth_type
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.files import expanded, read_text
@@ -47,7 +47,7 @@ class Profile(Struct, frozen=True):
 
     def secret_in(self, key: str) -> str:
         text = read_text(self.path(key)).strip()
-        secrets.remember([text])
+        remember_secrets([text])
         return text
 
 
@@ -103,7 +103,7 @@ def _profile(destination: Destination) -> Profile:
     variables = {key: os.environ[variable] for key, variable in _VARIABLES.items() if os.getenv(variable)}
     written = stored | variables
     values = {key: value if key == "pass_phrase" else value.strip().strip("\"'") for key, value in written.items()}
-    secrets.remember([values.get("pass_phrase"), values.get("key_content")])
+    remember_secrets([values.get("pass_phrase"), values.get("key_content")])
     return Profile(values, name, file, bool(stored), frozenset(own | variables))
 
 

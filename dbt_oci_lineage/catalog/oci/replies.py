@@ -9,7 +9,7 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.events.secrets.masking import scrub
 from dbt_oci_lineage.util.text import one_line
 
 MAX_CLOCK_SKEW_SECONDS = 300
@@ -56,7 +56,7 @@ def from_status(
         verdict, fix = ReplyKind.REFUSED, ""
     else:
         verdict, fix = ReplyKind.WRONG_SETUP, _fix(status, headers, if_denied)
-    reason = secrets.scrub(f"{service} answered {said}. {fix}".strip())
+    reason = scrub(f"{service} answered {said}. {fix}".strip())
     return Reply(verdict, reason, status, headers.get("opc-request-id"), _retry_after(headers))
 
 

@@ -22,7 +22,7 @@ from dbt_oci_lineage.catalog.outbox import order
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.catalog.outbox.resilient import ResilientOutbox
 from dbt_oci_lineage.catalog.outbox.storage import FAULTS, LOCK_SECONDS, EventState, Outbox, Put
-from dbt_oci_lineage.events import secrets
+from dbt_oci_lineage.events.secrets.masking import scrub
 from dbt_oci_lineage.privacy.filter import Filter, Held
 from dbt_oci_lineage.util.errors import HOW_TO_DEBUG, UserError, bug_message
 from dbt_oci_lineage.util.text import one_line
@@ -299,7 +299,7 @@ class Delivery:
         self._rejected.add(id)
 
     def _halt(self, why: str) -> None:
-        self._wrong_setup, self._halted_at = Reply(ReplyKind.WRONG_SETUP, secrets.scrub(why)), time.monotonic()
+        self._wrong_setup, self._halted_at = Reply(ReplyKind.WRONG_SETUP, scrub(why)), time.monotonic()
         self._client = None
 
     def _set_aside_persistent_failures(self) -> None:

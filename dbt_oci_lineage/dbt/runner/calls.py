@@ -13,8 +13,8 @@ from dbt_oci_lineage.dbt.model import Ending, NodeResult, Outcome, RelationName,
 from dbt_oci_lineage.dbt.runner import journal
 from dbt_oci_lineage.dbt.runner.process import Exited, Message, QueryTimedOut
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
-from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.events.facts import RelationParts
+from dbt_oci_lineage.events.secrets.masking import scrub_error
 from dbt_oci_lineage.util.text import one_line
 
 log = logging.getLogger(__name__)
@@ -144,7 +144,7 @@ class Call:
                 f"The warehouse did not list its columns in time, {inferred}. To wait longer, increase columns_timeout."
             )
         elif self._column_error and not self._calls.signals.received:
-            why = one_line(secrets.scrub_error(self._column_error))
+            why = one_line(scrub_error(self._column_error))
             fault = f"The warehouse did not list its columns, {inferred}: {why}"
         elif self.began and not self._is_done and self.ending().outcome is not Outcome.ABORT:
             fault = f"The warehouse's columns are not known, {inferred}: {self.problem}."
@@ -205,7 +205,7 @@ class Call:
         self._column_error = self._column_error or record.error
         self.lacks_columns |= record.is_partial
         if record.caught:
-            log.debug("A query for columns failed: %s", one_line(secrets.scrub_error(record.caught)))
+            log.debug("A query for columns failed: %s", one_line(scrub_error(record.caught)))
 
     def _note_result(self, record: journal.NodeFinished) -> None:
         parsed, faults = results.parse_all([record.row], record.at)

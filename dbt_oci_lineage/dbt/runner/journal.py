@@ -14,9 +14,7 @@ from msgspec import Raw, Struct
 
 from dbt_oci_lineage.dbt.manifest import RawManifest, decode_json
 from dbt_oci_lineage.dbt.model import RelationName, ViewColumns
-from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.events.facts import RelationParts
-from dbt_oci_lineage.warehouses.oracle import VARIABLES as ORACLE_VARIABLES
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +49,8 @@ class Began(JournalRecord, frozen=True, tag="began"):
     profile: str
     connection: dict[str, Any]
     environment: dict[str, str]
+    declared_variables: list[dict[str, Any]]  # of the project, and of each package
+    given_variables: list[dict[str, Any]]  # `--vars` and `--args`
     project_dir: str
     project_version: str | None
     target_dir: str
@@ -165,7 +165,6 @@ class Journal(_PrivateFile):
             "guard": wanted.guard,
             "is_gate": wanted.is_gate,
             "introspects": wanted.introspects,
-            "variables": "|".join([secrets.VARIABLE.pattern, *ORACLE_VARIABLES]),
             "folder": _OBSERVER_FOLDER,
             "had_path": "PYTHONPATH" in os.environ,
         }

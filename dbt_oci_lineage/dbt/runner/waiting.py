@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from dbt_oci_lineage.dbt.model import WarehouseColumn
 from dbt_oci_lineage.dbt.runner.observer.dbt_oci_observer.channel import Channel, Handlers
-from dbt_oci_lineage.events.secrets import scrub_error
+from dbt_oci_lineage.events.secrets.masking import scrub_error
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import one_line
 
@@ -17,7 +17,7 @@ _Pairs = list[tuple[str, str]]
 
 
 class RefusedError(Exception):
-    """dbt or the warehouse gave this error."""
+    """dbt or the warehouse gave this error. It is not masked yet, since a verdict may depend on its words."""
 
 
 class SeedColumn(Struct, frozen=True, array_like=True):
@@ -67,9 +67,7 @@ class WaitingDbt:
     def look_up(self, sources: Sequence[tuple[str, str, str]]) -> tuple[list[tuple[WarehouseColumn, ...]], str | None]:
         """Return the columns of each source under a schema and a name, and any error of the lookup."""
         tables, error = self._ask("look_up", tuple[list[_Pairs], str | None], {}, sources=sources)
-        return [tuple(WarehouseColumn(*column) for column in columns) for columns in tables], error and scrub_error(
-            error
-        )
+        return [tuple(WarehouseColumn(*column) for column in columns) for columns in tables], error
 
     def functions(self, names: Sequence[str]) -> dict[str, bool]:
         """Return whether each name is known to have no effect, if the warehouse has a function of that name."""
@@ -84,5 +82,5 @@ class WaitingDbt:
         if reply.is_disconnected:
             raise UserError(f"dbt could not connect to the warehouse: {one_line(scrub_error(reply.error or ''))}")
         if reply.value is None:
-            raise RefusedError(scrub_error(reply.error or ""))
+            raise RefusedError(reply.error or "")
         return reply.value

@@ -18,6 +18,7 @@ from dbt_oci_lineage.dbt.model import Ending, Invocation, Manifest, NodeResult, 
 from dbt_oci_lineage.dbt.project import V2, Project, find_project, release
 from dbt_oci_lineage.dbt.sources.parts import FinishedRun, NodeResults, Source
 from dbt_oci_lineage.events.event import in_utc, is_future
+from dbt_oci_lineage.events.facets import section
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.files import read_text
 from dbt_oci_lineage.util.text import one_line
@@ -137,6 +138,7 @@ def _read_files(target_dir: Path, raw: RawResults, project_dir: Path) -> Finishe
 
 def assemble(raw: RawResults, raw_manifest: RawManifest, columns: WarehouseColumns) -> FinishedRun:
     ended_at = in_utc(raw.metadata.generated_at or datetime.now(timezone.utc))
+    profiles.learn_variables((), [section(raw.args, "vars")], {})
     manifest = manifests.parse(raw_manifest)
     is_same_run = raw_manifest.metadata.invocation_id == raw.metadata.invocation_id
     if not is_same_run:
@@ -235,6 +237,7 @@ def latest_run(command: DbtCommand) -> Source:
 
 def read_run(raw: RawResults, project: Project) -> FinishedRun:
     """Read the run, with the connection that names its tables. `namespace` can stand in for a missing profile."""
+    profiles.learn_secrets(project)
     run = _read_files(project.target_dir, raw, project.folder)
     if project.settings.namespace and not project.profiles_file.exists():
         name = run.invocation.project_name or project.name

@@ -16,9 +16,9 @@ from urllib3 import Retry
 
 from dbt_oci_lineage.dbt.model import Outcome
 from dbt_oci_lineage.dbt.sources import artifacts
-from dbt_oci_lineage.events import secrets
 from dbt_oci_lineage.events.event import in_utc
 from dbt_oci_lineage.events.facets import Json
+from dbt_oci_lineage.events.secrets.known import remember_secrets
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import one_line
 
@@ -114,7 +114,7 @@ class Cloud:
         token = os.getenv(TOKEN_VARIABLE, "").strip().strip("\"'")
         if not re.fullmatch(r"[!-~]+", token):
             raise UserError(f"Set {TOKEN_VARIABLE} to a dbt Cloud token that may read the job's runs.")
-        secrets.remember([token])
+        remember_secrets([token])
         url = urlsplit(host if "://" in host else f"https://{host}")
         if url.scheme != "https" and url.hostname not in ("127.0.0.1", "localhost", "::1"):
             raise UserError(f"The token would be sent to {host} unencrypted. Give an https host.")

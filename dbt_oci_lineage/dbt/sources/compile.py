@@ -10,7 +10,7 @@ from dbt_oci_lineage.dbt.model import Ending, NodeResult, Outcome
 from dbt_oci_lineage.dbt.runner.calls import Call, Calls
 from dbt_oci_lineage.dbt.sources.live import RunningDbt
 from dbt_oci_lineage.dbt.sources.parts import NodeResults, Part, RunContext, Source
-from dbt_oci_lineage.events.secrets import scrub_error
+from dbt_oci_lineage.events.secrets.masking import scrub_error
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import one_line
 

@@ -33,6 +33,7 @@ from dbt_oci_lineage.dbt.sources.parts import FinishedRun, Source
 from dbt_oci_lineage.dbt.sources.senders import Macros, senders
 from dbt_oci_lineage.util.errors import UserError, reason
 from dbt_oci_lineage.util.files import read_text
+from dbt_oci_lineage.util.text import named_values
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,7 @@ class Compiler:
         )
 
     def _run(self) -> FinishedRun:
+        profiles.learn_secrets(self.project)
         folder = self.project.folder
         selected, hooks = self._list(folder)
         if hooks:
@@ -90,7 +92,8 @@ class Compiler:
         """Return the nodes that can send a statement, the options that leave them out, and the options to drop."""
         path = self.scratch / "list" / "manifest.json"
         manifest = manifests.parse(artifacts.read(path, RawManifest))
-        sending = senders(manifest, artifacts.read(path, Macros), self.project.variables())
+        variables = named_values([*self.project.declared_variables(), self.project.given_variables()])
+        sending = senders(manifest, artifacts.read(path, Macros), variables)
         options = ["--exclude", *_NOT_TABLES, *(exact_selector(manifest.nodes[id]) for id in sorted(sending))]
         left_out = []
         if self.project.command.option("--selector"):  # beside which dbt ignores `--exclude`

@@ -1,6 +1,5 @@
 """A running dbt, from the observer's journal. Its artifacts fill in whatever the journal lacks."""
 
-import contextlib
 import dataclasses
 import logging
 import uuid
@@ -111,6 +110,7 @@ class RunningDbt:
 
     def context(self, began: Began) -> RunContext:
         metadata, folder = began.manifest.metadata, Path(began.project_dir)
+        profiles.learn_variables(began.declared_variables, began.given_variables, began.environment)
         invocation = Invocation(
             id=metadata.invocation_id or "",
             started_at=in_utc(metadata.invocation_started_at or metadata.generated_at or self.started_at),
@@ -186,8 +186,7 @@ class RunningDbt:
             profile_name=project.profile_name,
             target=project.target_if_known(),
         )
-        with contextlib.suppress(UserError):  # this learns the profile's secrets, which dbt's error may quote
-            profiles.describe(invocation, project)
+        profiles.learn_secrets(project)  # which dbt's error may quote
         return invocation
 
     def _settings(self, chosen: Project) -> Settings:

@@ -21,7 +21,7 @@ from dbt_oci_lineage.dbt.command import FRESHNESS_OF_ALL
 from dbt_oci_lineage.dbt.model import Invocation
 from dbt_oci_lineage.events.facets import OWN_FACET, Json, own_facet
 from dbt_oci_lineage.events.facts import JobType
-from dbt_oci_lineage.lineage.facets.common import facet, ownership_facet
+from dbt_oci_lineage.lineage.facets.common import facet, ownership_facet, present
 from dbt_oci_lineage.lineage.jobs import JobRun, NodeJob
 
 _REMOTE = re.compile(r"(?:(?P<scheme>[\w+]+)://)?(?:.*@)?(?P<host>[\w.-]{2,})(?P<port>:\d+(?=/))?[:/](?P<path>[^?#@]*)")
@@ -86,7 +86,7 @@ def of_job(job: NodeJob, invocation: Invocation, checkout: Checkout | None) -> J
     if not node.file and job.kind is JobType.OPERATION:  # the macro of `run-operation` is not a node
         return {"jobType": _job_type(job.kind)}
     documentation = facet(documentation_job.DocumentationJobFacet, description=node.description)
-    code_hash = {"codeHash": node.code_hash} if node.code_hash else {}
+    hashes = present({"codeHash": node.code_hash, "variablesHash": node.variables_hash})
     return {
         "jobType": _job_type(job.kind),
         "dbt_node": facet(
@@ -100,7 +100,7 @@ def of_job(job: NodeJob, invocation: Invocation, checkout: Checkout | None) -> J
         "sourceCodeLocation": checkout.facet(node.file) if checkout and is_own_file else None,
         "documentation": documentation if job.builds and node.description else None,
         "ownership": ownership_facet(ownership_job.OwnershipJobFacet, node),
-        OWN_FACET: own_facet("job", checksum=node.checksum, **code_hash) if node.checksum else None,
+        OWN_FACET: own_facet("job", checksum=node.checksum, **hashes) if node.checksum else None,
     }
 
 

@@ -20,7 +20,7 @@ from dbt_oci_lineage.events.project import (
     SourceChange,
     tag_text,
 )
-from dbt_oci_lineage.events.secrets import scrub_error
+from dbt_oci_lineage.events.secrets.masking import scrub_error
 from dbt_oci_lineage.lineage.facets.common import tags_of
 from dbt_oci_lineage.lineage.naming import DatasetNamer
 from dbt_oci_lineage.util.text import without_colours

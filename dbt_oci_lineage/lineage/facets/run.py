@@ -9,7 +9,7 @@ from openlineage.common.provider.dbt.facets import DbtRunRunFacet, DbtVersionRun
 from dbt_oci_lineage import __version__
 from dbt_oci_lineage.dbt.model import Invocation, Node, NodeResult, Outcome, ResourceType, ViewColumns
 from dbt_oci_lineage.events.facets import OWN_FACET, Json, own_facet
-from dbt_oci_lineage.events.secrets import scrub_error
+from dbt_oci_lineage.events.secrets.masking import scrub_error
 from dbt_oci_lineage.lineage.facets.common import facet, present
 from dbt_oci_lineage.lineage.jobs import JobRun
 from dbt_oci_lineage.lineage.schemas import Columns

@@ -1,7 +1,8 @@
 """Hashes of what a node is made from, as it is written. They are the same however the node compiles.
 
 The code hash covers its code, macros, variables, config and parents, and shows that it was not edited. The place hash
-covers what names its table, and tells a table that has moved from one that a variable names for each tenant.
+covers what names its table, and tells a table that has moved from one that a variable names for each tenant. The
+variables hash shows whether a value that is masked in its SQL may have changed.
 """
 
 from __future__ import annotations
@@ -10,7 +11,6 @@ import hashlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import cache, cached_property
 from typing import Any
 
@@ -25,12 +25,11 @@ _COLUMN_KEYS = ("name", "data_type", "quote", "constraints", "meta", "tags")
 
 
 class Hasher:
-    def __init__(self, manifest: Any, config: Any, entries: dict[str, Any], secrets: Iterable[str]) -> None:
+    def __init__(self, manifest: Any, config: Any, entries: dict[str, Any]) -> None:
         from dbt.adapters.factory import get_adapter_package_names
 
         self._config, self._entries = config, entries
         self._macros = _macros_by_name(manifest, get_adapter_package_names(config.credentials.type))
-        self._secrets = [secret for secret in secrets if len(secret) > 3]
         self.tables = sorted(id for id in entries if id.startswith(("model.", "seed.", "snapshot.", "source.")))
         self.of_code, self._of_text = cache(self._hash_code), cache(self._hash_text)
         self._variables, self._used_by = cache(self._declared_variables), cache(self._find_used)
@@ -44,6 +43,13 @@ class Hasher:
         texts = self._with_all_used({own, target, _NAMING_MACROS}, entry["package_name"], with_given_variables=False)
         return _hash(" ".join(texts))
 
+    def of_variables(self, unique_id: str) -> str:
+        """Hash the values of its variables, with its own code, so that only someone who has that can guess at one."""
+        entry = self._entries[unique_id]
+        code = entry.get("raw_code", "")
+        used = self._all_used({code}, entry["package_name"], with_given_variables=True)
+        return _hash(" ".join([code, *sorted(text for text in used if text.startswith("["))]))
+
     def _hash_code(self, unique_id: str) -> str:
         entry = self._entries[unique_id]
         texts = {entry.get("raw_code", ""), _as_text(_declared(entry))}
@@ -55,12 +61,16 @@ class Hasher:
 
     def _with_all_used(self, texts: set[str], package: str, *, with_given_variables: bool) -> list[str]:
         """Hash these texts, and each macro and variable that they lead to."""
+        return sorted(map(self._of_text, self._all_used(texts, package, with_given_variables=with_given_variables)))
+
+    def _all_used(self, texts: set[str], package: str, *, with_given_variables: bool) -> set[str]:
+        """Add the code of each macro that the texts lead to, and each variable as a JSON list of its name and value."""
         pending = list(texts)
         while pending:
             more = self._used_by(pending.pop(), package, with_given_variables=with_given_variables) - texts
             texts |= more
             pending += more
-        return sorted(map(self._of_text, texts))
+        return texts
 
     def _find_used(self, text: str, package: str, *, with_given_variables: bool) -> frozenset[str]:
         macros, names = self._macros, _VAR.findall(text)
@@ -77,8 +87,6 @@ class Hasher:
         return values
 
     def _hash_text(self, text: str) -> str:
-        for secret in self._secrets:  # a short one could be guessed from its hash
-            text = text.replace(secret, "")
         return _hash(text + self._of_graph if _READS_GRAPH.search(text) else text)
 
     @cached_property

@@ -118,7 +118,6 @@ class Observer:
             section: {uid: node.to_dict(omit_none=True) for uid, node in getattr(manifest, section, {}).items()}
             for section in SECTIONS
         }
-        environment = {name: value for name, value in os.environ.items() if re.search(OPTIONS["variables"], name)}
         sections["disabled"] = {
             uid: [{key: getattr(node, key, None) for key in ("raw_code", "unrendered_config")} for node in versions]
             for uid, versions in manifest.disabled.items()
@@ -131,9 +130,13 @@ class Observer:
         target = self.gate.own_target if self.gate else config.target_name
         with self.noting_faults():
             entries = sections["nodes"] | sections["sources"]
-            hasher = Hasher(manifest, config, entries, environment.values())
+            hasher = Hasher(manifest, config, entries)
             for id in hasher.tables:
-                entries[id] |= {"code_hash": hasher.of_code(id), "place_hash": hasher.of_place(id, targets[target])}
+                entries[id]["hashes"] = {
+                    "code": hasher.of_code(id),
+                    "place": hasher.of_place(id, targets[target]),
+                    "variables": hasher.of_variables(id),
+                }
         self.write(
             "began",
             manifest={"metadata": metadata, **sections},
@@ -143,7 +146,9 @@ class Observer:
             profile=config.profile_name,
             connection=ProfileRenderer(config.cli_vars).render_data(targets[target]),
             targets=list(map(str, targets)),
-            environment=environment,
+            environment=dict(os.environ),
+            declared_variables=[each.vars.to_dict() for each in (config, *(config.dependencies or {}).values())],
+            given_variables=[config.cli_vars, getattr(flags, "args", None) or {}],
             project_dir=str(Path(config.project_root).absolute()),
             project_version=None if config.version is None else str(config.version),
             target_dir=str(Path(config.project_target_path).absolute()),
