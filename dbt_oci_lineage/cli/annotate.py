@@ -21,7 +21,7 @@ from dbt_oci_lineage.cli import messages, summary
 from dbt_oci_lineage.cli.lineage import Events, of_publishing_target
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
-from dbt_oci_lineage.events.event import RunEvent
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import flag, key_named
 from dbt_oci_lineage.state.choice import state_of, teach
@@ -136,7 +136,7 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def annotate_tables(
-    events: Sequence[RunEvent],
+    events: Sequence[StoredEvent],
     project: str,
     privacy: Filter,
     to: Destination,

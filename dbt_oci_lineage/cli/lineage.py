@@ -9,8 +9,8 @@ from datetime import datetime
 from pathlib import Path
 
 from dbt_oci_lineage.dbt.project import Project
-from dbt_oci_lineage.events.event import RunEvent
-from dbt_oci_lineage.events.files import read_events
+from dbt_oci_lineage.events.files import read_stored
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.graph.model import Graph
 from dbt_oci_lineage.graph.reading import graph_of
 from dbt_oci_lineage.settings.keys import how_to_set
@@ -29,7 +29,7 @@ TARGET_PREFIX = "target:"
 @dataclass(frozen=True)
 class Events:
     place: str  # for messages
-    read: Callable[[list[str]], list[RunEvent]]  # it adds to a list of problems
+    read: Callable[[list[str]], list[StoredEvent]]  # it adds to a list of problems
 
     def graph(self, *, needs_tables: bool = True) -> tuple[Graph, list[str]]:
         """Return the graph, and the problems that were met on the way."""
@@ -48,7 +48,7 @@ class Events:
 
 
 def in_files(paths: Sequence[Path]) -> Events:
-    return Events(", ".join(map(str, paths)), lambda problems: list(read_events(paths, problems.append)))
+    return Events(", ".join(map(str, paths)), lambda problems: list(read_stored(paths, problems.append)))
 
 
 def of_project(project: Project, as_of: datetime | None = None, *, is_alone: bool = False) -> Events:
@@ -63,7 +63,7 @@ def of_project(project: Project, as_of: datetime | None = None, *, is_alone: boo
     if not (path := project.target_dir / EVENTS_FILE).exists() and not as_of:
         raise UserError(f"There is no {path}. Run `dbt-oci sync` or `dbt-oci build` first.")
 
-    def read(problems: list[str]) -> list[RunEvent]:
+    def read(problems: list[str]) -> list[StoredEvent]:
         latest = state.latest(None, project.target_dir, as_of)
         problems += latest.problems
         return _of_chosen_target(latest.events, project, path, problems)
@@ -71,7 +71,9 @@ def of_project(project: Project, as_of: datetime | None = None, *, is_alone: boo
     return Events(str(path), read)
 
 
-def _of_chosen_target(events: list[RunEvent], project: Project, path: Path, problems: list[str]) -> list[RunEvent]:
+def _of_chosen_target(
+    events: list[StoredEvent], project: Project, path: Path, problems: list[str]
+) -> list[StoredEvent]:
     """The file holds the latest target's events. Those of earlier targets are beside it."""
     if not (wanted := project.chosen_target):
         return events
@@ -79,7 +81,7 @@ def _of_chosen_target(events: list[RunEvent], project: Project, path: Path, prob
     is_latest = not events or any(event.facts.target == wanted and event.facts.project_nodes for event in events)
     if not is_latest and (aside := path.with_name(OTHER_TARGETS_FILE)).exists():
         kept += (
-            event for event in read_events([aside], problems.append, is_masked=True) if event.facts.target == wanted
+            event for event in read_stored([aside], problems.append, are_masked=True) if event.facts.target == wanted
         )
     if events and not kept:
         others = " and ".join(sorted({event.facts.target or "" for event in events}))
@@ -90,7 +92,7 @@ def _of_chosen_target(events: list[RunEvent], project: Project, path: Path, prob
     return kept
 
 
-def of_publishing_target(project: Project) -> tuple[Project, list[RunEvent], list[str]]:
+def of_publishing_target(project: Project) -> tuple[Project, list[StoredEvent], list[str]]:
     """Return the project under the target of its latest events, those events, and the problems in reading them."""
     problems: list[str] = []
     latest, settings = of_project(project), project.settings.checked()
@@ -113,7 +115,7 @@ def of_baselines(baselines: Sequence[Path], project: Project, as_of: datetime | 
         target = target_in(baseline)
         parts.append(_of_target(project, target, as_of) if target else in_files([baseline]))
 
-    def read(problems: list[str]) -> list[RunEvent]:
+    def read(problems: list[str]) -> list[StoredEvent]:
         return [event for part in parts for event in part.read(problems)]
 
     return Events(", ".join(part.place for part in parts), read)
@@ -133,7 +135,7 @@ def _of_target(project: Project, target: str, as_of: datetime | None) -> Events:
 
 
 def _in_shared_state(state: State, target: str | None, as_of: datetime | None, project: str | None) -> Events:
-    def read(problems: list[str]) -> list[RunEvent]:
+    def read(problems: list[str]) -> list[StoredEvent]:
         latest = state.latest(target, None, as_of)
         problems += latest.problems
         if events := [event for event in latest.events if project in (None, event.facts.project)]:

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from dbt_oci_lineage.catalog.oci.harvest import DatasetName, Harvest, Harvested
 from dbt_oci_lineage.catalog.oci.resources import CallFailed, EntityLineage, LineageObject, Resources
-from dbt_oci_lineage.events.event import RunEvent
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.enums import EventType, StrEnum
@@ -47,7 +47,7 @@ class Suggestion(Struct, frozen=True):
 
 
 def published(
-    events: Sequence[RunEvent], settings: Settings, project: str | None = None
+    events: Sequence[StoredEvent], settings: Settings, project: str | None = None
 ) -> dict[DatasetName, tuple[DatasetName, ...]]:
     """Return each table that was written, with its inputs, as the catalog was last told."""
     privacy = Filter(settings)
@@ -55,7 +55,7 @@ def published(
     own = [event for event in events if project in (None, event.facts.project)]
     complete = sorted((e for e in own if e.event_type is EventType.COMPLETE), key=lambda event: event.event_time)
     tables = {}
-    for event in privacy.new(complete):
+    for event in privacy.new([event.as_run_event() for event in complete]):
         inputs = [DatasetName(each.namespace, each.name) for each in event.inputs]
         for table in (DatasetName(each.namespace, each.name) for each in event.outputs):
             tables[table] = tuple(each for each in inputs if each != table)

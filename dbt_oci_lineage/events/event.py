@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dbt_oci_lineage.events.facets import OWN_FACET, PRODUCER, Facets, Json, listed, section
-from dbt_oci_lineage.events.facts import JobFacts, TableFacts, job_key, read_facts, tags_in
+from dbt_oci_lineage.events.facets import PRODUCER, Json, JsonFacets, is_our_producer, listed, section
+from dbt_oci_lineage.events.facts import JobFacts, TableFacts, job_key, read_facts, table_facts
 from dbt_oci_lineage.events.secrets.masking import scrub_json
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.errors import UserError
@@ -20,13 +20,13 @@ _EARLIEST, _LATEST = (datetime(year, 1, 1, tzinfo=timezone.utc) for year in (197
 
 class Run(Struct, frozen=True, rename="camel", omit_defaults=True):
     run_id: str
-    facets: Facets = {}
+    facets: JsonFacets = {}
 
 
 class Job(Struct, frozen=True, omit_defaults=True):
     namespace: str
     name: str
-    facets: Facets = {}
+    facets: JsonFacets = {}
 
 
 CLOCK_SLACK_SECONDS = 300  # a time further ahead than this is from a wrong clock
@@ -35,12 +35,12 @@ CLOCK_SLACK_SECONDS = 300  # a time further ahead than this is from a wrong cloc
 class Dataset(Struct, frozen=True, rename="camel", omit_defaults=True):
     namespace: str
     name: str
-    facets: Facets = {}
-    input_facets: Facets = {}
-    output_facets: Facets = {}
+    facets: JsonFacets = {}
+    input_facets: JsonFacets = {}
+    output_facets: JsonFacets = {}
 
 
-Table = TypeVar("Table", Dataset, TableFacts)
+DatasetOrFacts = TypeVar("DatasetOrFacts", Dataset, TableFacts)
 
 
 class RunEvent(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -57,26 +57,26 @@ class RunEvent(Struct, frozen=True, kw_only=True, rename="camel"):
 
     @property
     def is_ours(self) -> bool:
-        return self.producer.startswith(PRODUCER.rpartition(":")[0])
+        return is_our_producer(self.producer)
+
+    @property
+    def job_namespace(self) -> str:
+        return self.job.namespace
 
     @property
     def job_key(self) -> str:
         return job_key(self.job.name, self.facts.writes)
 
 
-def table_facts(datasets: Iterable[Dataset]) -> tuple[TableFacts, ...]:
-    tables = []
-    for dataset in datasets:
-        node = section(dataset.facets, OWN_FACET).get("uniqueId")
-        tables.append(TableFacts(dataset.namespace, dataset.name, str(node) if node else None, tags_in(dataset.facets)))
-    return tuple(tables)
+def facts_of(datasets: Iterable[Dataset]) -> tuple[TableFacts, ...]:
+    return tuple(table_facts(each.namespace, each.name, each.facets) for each in datasets)
 
 
 def parse_event(content: Json, *, is_masked: bool = False) -> RunEvent:
     """`is_masked` is for an event that we stored, since masking its secrets again takes as long as all the rest."""
     msgspec.json.encode(content)  # raises now, and not in a sink, if it is not Unicode text
     event = typed_event(content if is_masked else scrub_json(content))
-    facts = read_facts(event.run.facets, event.job.facets, table_facts(event.inputs), table_facts(event.outputs))
+    facts = read_facts(event.run.facets, event.job.facets, facts_of(event.inputs), facts_of(event.outputs))
     return replace(event, facts=facts)
 
 
@@ -106,7 +106,7 @@ def with_run_facet(event: RunEvent, name: str, facet: Json) -> RunEvent:
     return replace(event, run=replace(event.run, facets={**event.run.facets, name: facet}))
 
 
-def map_facets(event: RunEvent, change: Callable[[Facets], Facets]) -> RunEvent:
+def map_facets(event: RunEvent, change: Callable[[JsonFacets], JsonFacets]) -> RunEvent:
     def changed(d: Dataset) -> Dataset:
         return Dataset(d.namespace, d.name, change(d.facets), change(d.input_facets), change(d.output_facets))
 
@@ -122,7 +122,7 @@ def map_facets(event: RunEvent, change: Callable[[Facets], Facets]) -> RunEvent:
 def masked(event: RunEvent, scrub: Callable[[Any, str], Any] = scrub_json) -> RunEvent:
     """Mask the secrets in an event's facets. Its column lineage holds only names, so it is skipped."""
 
-    def scrubbed(facets: Facets) -> Facets:
+    def scrubbed(facets: JsonFacets) -> JsonFacets:
         return {name: each if name == "columnLineage" else scrub(each, name) for name, each in facets.items()}
 
     return map_facets(event, scrubbed)
@@ -158,7 +158,7 @@ def without_datasets(event: RunEvent, is_unwanted: Callable[[str, str], bool]) -
             lineage["dataset"] = origins(lineage, "dataset")
         return replace(dataset, facets={**dataset.facets, "columnLineage": lineage})
 
-    def kept(tables: tuple[Table, ...]) -> tuple[Table, ...]:
+    def kept(tables: tuple[DatasetOrFacts, ...]) -> tuple[DatasetOrFacts, ...]:
         return tuple(table for table in tables if not is_unwanted(table.namespace, table.name))
 
     return replace(

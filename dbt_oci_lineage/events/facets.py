@@ -17,11 +17,15 @@ _BASES = dict.fromkeys(("run", "project"), "RunFacet")
 _BASES |= {"job": "JobFacet", "dataset": "DatasetFacet", "semantic": "DatasetFacet"}
 
 Json = dict[str, Any]
-Facets = Mapping[str, Any]  # by name
+JsonFacets = Mapping[str, Any]  # by name
 
 
 def own_facet(kind: str, /, **fields: Any) -> Json:
     return {"_producer": PRODUCER, "_schemaURL": f"urn:dbt-oci:facets:1:{kind}#/$defs/{_BASES[kind]}", **fields}
+
+
+def is_our_producer(producer: str) -> bool:
+    return producer.startswith(PRODUCER.rpartition(":")[0])
 
 
 def section(owner: object, *path: str) -> Json:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 from msgspec import Meta, Struct, ValidationError, convert
 from msgspec.structs import replace
 
-from dbt_oci_lineage.events.facets import FACTS_FACET, OWN_FACET, PROJECT_FACET, Facets, listed, section
+from dbt_oci_lineage.events.facets import FACTS_FACET, OWN_FACET, PROJECT_FACET, JsonFacets, listed, section
 from dbt_oci_lineage.events.project import ProjectFacet, ProjectNode
 from dbt_oci_lineage.util.enums import StrEnum
 from dbt_oci_lineage.util.errors import UserError
@@ -29,6 +29,7 @@ class JobType(StrEnum):
 
 BUILDS = (JobType.MODEL, JobType.SEED, JobType.SNAPSHOT)
 CHECKS = (JobType.TEST, JobType.FRESHNESS)
+JOB_FACETS_WITH_FACTS, DATASET_FACETS_WITH_FACTS = ("jobType", "dbt_node"), (OWN_FACET, "tags")
 _JOB_TYPES = {kind.value: kind for kind in JobType}
 
 
@@ -142,7 +143,7 @@ def job_key(name: str, writes: str | None) -> str:
 
 
 def read_facts(
-    run: Facets, job: Facets, inputs: tuple[TableFacts, ...] = (), outputs: tuple[TableFacts, ...] = ()
+    run: JsonFacets, job: JsonFacets, inputs: tuple[TableFacts, ...] = (), outputs: tuple[TableFacts, ...] = ()
 ) -> JobFacts:
     """Read the facts of an event that was parsed.
 
@@ -180,14 +181,18 @@ def read_facts(
         raise UserError(f"an event whose dbt_oci facets are not valid: {error}") from None
 
 
-def nodes_in(run: Facets) -> tuple[NodeFacts, ...]:
+def table_facts(namespace: str, name: str, facets: JsonFacets) -> TableFacts:
+    return TableFacts(namespace, name, _text(section(facets, OWN_FACET).get("uniqueId")), tags_in(facets))
+
+
+def nodes_in(run: JsonFacets) -> tuple[NodeFacts, ...]:
     """Read the project's nodes from its facet, or raise ValidationError."""
     if PROJECT_FACET not in run:
         return ()
     return tuple(map(NodeFacts.of, convert(run[PROJECT_FACET], ProjectFacet, strict=False).nodes))
 
 
-def tags_in(facets: Facets) -> tuple[Tag, ...]:
+def tags_in(facets: JsonFacets) -> tuple[Tag, ...]:
     """Return the tags of a run or a whole table, and not those of its columns."""
     tags = listed(section(facets, "tags"), "tags")
     return tuple(Tag(str(tag.get("key")), str(tag.get("value"))) for tag in tags if not tag.get("field"))

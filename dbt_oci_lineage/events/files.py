@@ -6,9 +6,13 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, TypeVar
+
+import msgspec
 
 from dbt_oci_lineage.events.event import RunEvent, parse_event
+from dbt_oci_lineage.events.secrets.masking import scrub_json
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.files import as_text, open_text
 
@@ -22,23 +26,40 @@ _TOO_LONG = UserError(f"longer than the limit of {MAX_EVENT_CHARACTERS // 10**6}
 _TOO_LARGE = UserError("too large for the memory that this process may use")
 _COMPRESSED = ("\x1f\udc8b", "PK\x03\x04")
 
+_NOT_TEXT = UserError("not Unicode text, or is nested too deeply. Save the file as UTF-8")
+
+E = TypeVar("E", RunEvent, StoredEvent)
 OnProblem = Callable[[str], None]
 
 
 def read_events(
-    paths: Iterable[Path], on_problem: OnProblem, without_a_run: Counter[str] | None = None, *, is_masked: bool = False
+    paths: Iterable[Path], on_problem: OnProblem, without_a_run: Counter[str] | None = None
 ) -> Iterator[RunEvent]:
-    """Yield the files' run events, and report what cannot be read. The spec's other kinds of event are only counted."""
+    """Yield the files' run events, masked and whole, as they are needed for sending."""
+    return _read(paths, lambda text: parse_event(msgspec.json.decode(text)), on_problem, without_a_run)
+
+
+def read_stored(paths: Iterable[Path], on_problem: OnProblem, *, are_masked: bool = False) -> Iterator[StoredEvent]:
+    """Yield the files' run events, as they are needed for answers. `are_masked` is for a file that we wrote."""
+
+    def parse(text: bytes) -> StoredEvent:
+        return StoredEvent.parse(text if are_masked else msgspec.json.encode(scrub_json(msgspec.json.decode(text))))
+
+    return _read(paths, parse, on_problem, None)
+
+
+def _read(
+    paths: Iterable[Path], parse: Callable[[bytes], E], on_problem: OnProblem, without_a_run: Counter[str] | None
+) -> Iterator[E]:
     for file in (file for path in paths for file in _files(path)):
         try:
             if file == STANDARD_INPUT:
                 with open(sys.stdin.fileno(), "rb", closefd=False) as stream:
-                    yield from parse_events(
-                        as_text(stream, "surrogateescape"), "standard input", on_problem, without_a_run
-                    )
+                    text = as_text(stream, "surrogateescape")
+                    yield from parse_events(text, "standard input", parse, on_problem, without_a_run)
             else:
                 with open_text(file, "surrogateescape") as text:
-                    yield from parse_events(text, str(file), on_problem, without_a_run, is_masked=is_masked)
+                    yield from parse_events(text, str(file), parse, on_problem, without_a_run)
         except UserError as error:
             on_problem(str(error))
 
@@ -46,28 +67,28 @@ def read_events(
 def parse_events(
     file: TextIO,
     name: str,
+    parse: Callable[[bytes], E],
     on_problem: OnProblem,
     without_a_run: Counter[str] | None = None,
-    *,
-    is_masked: bool = False,
-) -> Iterator[RunEvent]:
+) -> Iterator[E]:
+    """Yield the run events, and report what cannot be read. The spec's other kinds of event are only counted."""
     window = _Window(file)
     if window.read_more() and window.text.startswith(_COMPRESSED):
         raise UserError(f"{name} is compressed. Unpack it first.")
-    for line, content in window.values():
+    for line, text in window.objects():
+        if not isinstance(text, bytes):
+            on_problem(f"{name}, line {line}, is {text or 'not a JSON object'}.")
+            continue
         try:
-            if isinstance(content, UserError):
-                raise UserError(str(content))
-            if not isinstance(content, dict):
-                raise UserError("not a JSON object")
-            if "run" in content or not {"eventTime", "producer"} <= content.keys():
-                yield parse_event(content, is_masked=is_masked)
-            elif without_a_run is not None:  # Oracle documents only run events
-                without_a_run["JobEvent" if "job" in content else "DatasetEvent"] += 1
+            yield parse(text)
         except UserError as error:
-            on_problem(f"{name}, line {line}, is {error}.")
-        except (UnicodeEncodeError, RecursionError):
-            on_problem(f"{name}, line {line}, is not Unicode text, or is nested too deeply. Save the file as UTF-8.")
+            keys = msgspec.json.decode(text, type=dict[str, msgspec.Raw]).keys()
+            if "run" in keys or not {"eventTime", "producer"} <= keys:
+                on_problem(f"{name}, line {line}, is {error}.")
+            elif without_a_run is not None:  # Oracle documents only run events
+                without_a_run["JobEvent" if "job" in keys else "DatasetEvent"] += 1
+        except (msgspec.DecodeError, RecursionError):
+            on_problem(f"{name}, line {line}, is {_NOT_TEXT}.")
 
 
 class _Window:
@@ -80,19 +101,19 @@ class _Window:
         self.text, self._file = "", file
         self._place, self._line, self._indent = 0, 1, ""
 
-    def values(self) -> Iterator[tuple[int, object]]:
-        """Yield each value with its line.
+    def objects(self) -> Iterator[tuple[int, bytes | UserError | None]]:
+        """Yield each object's line number, and the object as one line of JSON.
 
-        None stands for one that is broken, and an error for one that is too large.
+        None stands for a value that is broken or is no object, and an error for one that cannot be used.
         """
         while self._skip_to(_VALUE_START):
             line, indent = self._line, self._indent
-            content = self._decoded()
-            if not isinstance(content, dict):
+            text = self._whole_line() or self._decoded()
+            if not isinstance(text, bytes) and text is not _NOT_TEXT:
                 # On to the next line, or for an event of many lines, to the next that opens with the same indent.
                 has_many_lines = _OPENS_LINES.match(self.text, self._place)
                 self._skip_to(re.compile(re.escape(f"\n{indent}{{" if has_many_lines else "\n")))
-            yield line, content
+            yield line, text
 
     def read_more(self) -> bool:
         unused = len(self.text) - self._place
@@ -100,7 +121,21 @@ class _Window:
         self.text, self._place = self.text[self._place :] + more, 0
         return bool(more)
 
-    def _decoded(self) -> object:
+    def _whole_line(self) -> bytes | None:
+        """Take a line that is one object as it stands, which is far quicker than decoding it."""
+        starts_line = self.text[self._place - 1 : self._place + 1] == "\n{"
+        end = self.text.find("\n", self._place) if starts_line else -1
+        if end < 0 or self.text[end - 1] != "}":
+            return None
+        try:
+            text = self.text[self._place : end].encode()
+            msgspec.json.decode(text, type=msgspec.Raw)
+        except (UnicodeEncodeError, msgspec.DecodeError, RecursionError):  # `_decoded` finds out what is wrong
+            return None
+        self._advance(end)
+        return text
+
+    def _decoded(self) -> bytes | UserError | None:
         while self.text[self._place] == "{":
             try:
                 content, end = _DECODER.raw_decode(self.text, self._place)
@@ -116,7 +151,7 @@ class _Window:
                 break
             else:
                 self._advance(end)
-                return content
+                return _encoded(content)
         return None
 
     def _skip_to(self, pattern: re.Pattern[str]) -> bool:
@@ -133,6 +168,13 @@ class _Window:
         if (last_break := self.text.rfind("\n", self._place, place)) >= 0:
             self._indent = self.text[last_break + 1 : place][:80]
         self._place = place
+
+
+def _encoded(content: object) -> bytes | UserError:
+    try:
+        return msgspec.json.encode(content)
+    except (UnicodeEncodeError, RecursionError):
+        return _NOT_TEXT
 
 
 def _files(path: Path) -> list[Path]:

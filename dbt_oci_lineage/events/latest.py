@@ -3,116 +3,20 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
-from typing import Any
 
-import msgspec
-from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent, encode_event, in_utc, is_future
-from dbt_oci_lineage.events.facets import OWN_FACET, section
-from dbt_oci_lineage.events.facts import JobFacts, JobType, job_key, read_facts
+from dbt_oci_lineage.events.event import is_future
+from dbt_oci_lineage.events.facts import JobFacts, JobType, job_key
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.util.enums import EventType
 
 _FAILURES = (EventType.FAIL, EventType.ABORT)
 
 
-class Line(Struct, frozen=True, omit_defaults=True):
-    """An encoded event, with what decides whether it is kept."""
-
-    run_id: str
-    type: EventType
-    time: datetime
-    job_namespace: str
-    job_name: str
-    facts: JobFacts
-    body: Raw
-    is_trimmed: bool = False  # to what our questions read
-
-
-class _Header(Struct, kw_only=True, rename="camel"):
-    """An event without its datasets, which are most of its size."""
-
-    event_type: EventType = EventType.OTHER
-    event_time: datetime
-    run: Run
-    job: Job
-
-
-class _Part(Struct, rename="camel"):
-    """A run, a job or a dataset, whose facets are decoded only when they are read."""
-
-    namespace: str = ""
-    name: str = ""
-    facets: dict[str, Raw] | None = None
-    input_facets: dict[str, Raw] | None = None
-    output_facets: dict[str, Raw] | None = None
-
-
-class _Parts(Struct):
-    run: _Part
-    job: _Part
-    producer: Any = None
-    inputs: list[_Part] | None = None
-    outputs: list[_Part] | None = None
-
-
-def line_of(event: RunEvent) -> Line:
-    body = Raw(encode_event(event))
-    return Line(
-        event.run.run_id, event.event_type, event.event_time, event.job.namespace, event.job.name, event.facts, body
-    )
-
-
-def event_of(line: Line) -> RunEvent:
-    """Return the line's event, with the line's time, which allows for clocks.
-
-    Its facets stay JSON text, which takes far less memory.
-    """
-    parts = msgspec.json.decode(line.body, type=_Parts)
-
-    def datasets(side: list[_Part] | None) -> tuple[Dataset, ...]:
-        return tuple(
-            Dataset(d.namespace, d.name, d.facets or {}, d.input_facets or {}, d.output_facets or {})
-            for d in side or ()
-        )
-
-    return RunEvent(
-        event_type=line.type,
-        event_time=in_utc(line.time),
-        run=Run(line.run_id, parts.run.facets or {}),
-        job=Job(line.job_namespace, line.job_name, parts.job.facets or {}),
-        producer=str(parts.producer),
-        inputs=datasets(parts.inputs),
-        outputs=datasets(parts.outputs),
-        facts=line.facts,
-    )
-
-
-def text_of(line: Line) -> bytes:
-    """Return the event as it stands in a file, where the facts cannot travel beside it."""
-    if not line.facts.recovered_at:
-        return bytes(line.body)
-    content = msgspec.json.decode(line.body)
-    section(content, "run", "facets", OWN_FACET)["recoveredAt"] = line.facts.recovered_at
-    return msgspec.json.encode(content)
-
-
-def read_line(text: str) -> Line:
-    event = msgspec.json.decode(text, type=_Header)
-    facts = read_facts(event.run.facets, event.job.facets)
-    return Line(
-        event.run.run_id,
-        event.event_type,
-        in_utc(event.event_time),
-        event.job.namespace,
-        event.job.name,
-        facts,
-        Raw(text.rstrip().encode()),
-    )
-
-
-def merged(earlier: Iterable[Line], new: Sequence[Line], target: str | None, nodes: Collection[str]) -> list[Line]:
+def merged(
+    earlier: Iterable[StoredEvent], new: Sequence[StoredEvent], target: str | None, nodes: Collection[str]
+) -> list[StoredEvent]:
     """Return the lines to keep after a run under this target.
 
     With no `nodes`, the run could not parse the project, and nothing is deleted.
@@ -122,23 +26,25 @@ def merged(earlier: Iterable[Line], new: Sequence[Line], target: str | None, nod
     if _is_overtaken(new, earlier):  # its nodes are those of an older commit
         nodes = ()
 
-    def is_current(line: Line) -> bool:
+    def is_current(line: StoredEvent) -> bool:
         exists = not nodes or line.facts.node is None or line.facts.node in nodes
         return not has_parsed or (exists and line.facts.target in (None, target))
 
     new_runs = {line.run_id for line in new}
     earlier = [line for line in earlier if is_current(line)]
     # A run that is recorded in parts keeps its START, which tells when the project was parsed.
-    started = {line.run_id for line in new if line.type is EventType.START}
+    started = {line.run_id for line in new if line.event_type is EventType.START}
     is_awaited = {line.run_id for line in new if line.facts.is_invocation} - started
     lines = [
         line
         for line in earlier
-        if line.run_id not in new_runs or (line.run_id in is_awaited and line.type is EventType.START)
+        if line.run_id not in new_runs or (line.run_id in is_awaited and line.event_type is EventType.START)
     ]
     lines += [line for line in new if not line.facts.retires]
     # What was written while the clock was ahead must not keep later runs out.
-    oldest_first = sorted(lines, key=lambda line: (line.run_id in new_runs or not is_future(line.time), line.time))
+    oldest_first = sorted(
+        lines, key=lambda line: (line.run_id in new_runs or not is_future(line.event_time), line.event_time)
+    )
     oldest_first = _without_moved_tables(oldest_first)
     kept = _latest_of_jobs(oldest_first) | _latest_of_nodes(oldest_first, nodes)
     kept |= {line.run_id for line in _starts(oldest_first)[-1:]}
@@ -148,35 +54,40 @@ def merged(earlier: Iterable[Line], new: Sequence[Line], target: str | None, nod
     return [_with_recovery(line, recovered_at.get(line.run_id)) for line in lines if line.run_id in kept]
 
 
-def _starts(lines: Iterable[Line]) -> list[Line]:
-    return [line for line in lines if line.facts.is_invocation and line.type is EventType.START]
+def _starts(lines: Iterable[StoredEvent]) -> list[StoredEvent]:
+    return [line for line in lines if line.facts.is_invocation and line.event_type is EventType.START]
 
 
-def _is_overtaken(new: Sequence[Line], earlier: Sequence[Line]) -> bool:
+def _is_overtaken(new: Sequence[StoredEvent], earlier: Sequence[StoredEvent]) -> bool:
     """Return whether another invocation of the same target started after the one that made these lines."""
     own_runs = {line.run_id for line in new} | {line.facts.parent_run for line in new}
     own = [line for line in _starts([*earlier, *new]) if line.run_id in own_runs]
-    others = [line for line in _starts(earlier) if line.run_id not in own_runs and not is_future(line.time)]
-    return bool(own) and any(line.time > own[-1].time and line.facts.target == own[-1].facts.target for line in others)
+    others = [line for line in _starts(earlier) if line.run_id not in own_runs and not is_future(line.event_time)]
+    return bool(own) and any(
+        line.event_time > own[-1].event_time and line.facts.target == own[-1].facts.target for line in others
+    )
 
 
-def _recoveries(lines: Iterable[Line]) -> dict[str, datetime | None]:
+def _recoveries(lines: Iterable[StoredEvent]) -> dict[str, datetime | None]:
     """Return the time of each success's recovery, by run id."""
     recoveries = Recoveries()
     times = (
-        (line.run_id, recoveries.note(f"{line.job_namespace} {line.job_name}", line.type, line.time, line.facts))
+        (
+            line.run_id,
+            recoveries.note(f"{line.job_namespace} {line.job_name}", line.event_type, line.event_time, line.facts),
+        )
         for line in lines
     )
     return {run_id: at for run_id, at in times if at}
 
 
-def _with_recovery(line: Line, at: datetime | None) -> Line:
-    if at and line.type is EventType.COMPLETE:
+def _with_recovery(line: StoredEvent, at: datetime | None) -> StoredEvent:
+    if at and line.event_type is EventType.COMPLETE:
         return replace(line, facts=replace(line.facts, recovered_at=at))
     return line
 
 
-def _without_moved_tables(lines: Sequence[Line]) -> list[Line]:
+def _without_moved_tables(lines: Sequence[StoredEvent]) -> list[StoredEvent]:
     """Leave out the events of a node's old table, once its new one has been built."""
     newest: dict[str | None, JobFacts] = {}
     kept = []
@@ -184,13 +95,13 @@ def _without_moved_tables(lines: Sequence[Line]) -> list[Line]:
         facts, newer = line.facts, newest.get(line.facts.node)
         if not (facts.table and newer) or facts.table == newer.table or facts.is_other_tenant(newer):
             kept.append(line)
-        if facts.table and not newer and line.type is EventType.COMPLETE:
+        if facts.table and not newer and line.event_type is EventType.COMPLETE:
             newest[facts.node] = facts
     return kept[::-1]
 
 
-def _latest_of_jobs(lines: Iterable[Line]) -> set[str]:
-    by_job: dict[tuple[str, str], list[Line]] = defaultdict(list)
+def _latest_of_jobs(lines: Iterable[StoredEvent]) -> set[str]:
+    by_job: dict[tuple[str, str], list[StoredEvent]] = defaultdict(list)
     for line in lines:
         # A model's job is renamed when it moves to another schema, so it is known by its node.
         name = line.job_name.rpartition(".")[2] if line.facts.node else line.job_name
@@ -201,15 +112,15 @@ def _latest_of_jobs(lines: Iterable[Line]) -> set[str]:
             # Neither a description from `sync` nor a run on a few rows replaces a run that may have failed.
             runs = [line for line in history if line.facts.did_run]
             whole_runs = [line for line in runs if line.facts.reads_all_rows]
-            successes = [line for line in history if line.type is EventType.COMPLETE]
+            successes = [line for line in history if line.event_type is EventType.COMPLETE]
             with_project = [line for line in history if line.facts.project_nodes]
             run_ids |= {each[-1].run_id for each in (history, runs, whole_runs, successes, with_project) if each}
-            if runs and runs[0].facts.is_invocation and any(line.type in _FAILURES for line in runs):
+            if runs and runs[0].facts.is_invocation and any(line.event_type in _FAILURES for line in runs):
                 run_ids |= {*{(line.facts.command, line.facts.reads_all_rows): line.run_id for line in runs}.values()}
     return run_ids
 
 
-def _by_table(lines: Sequence[Line]) -> Iterable[list[Line]]:
+def _by_table(lines: Sequence[StoredEvent]) -> Iterable[list[StoredEvent]]:
     """Keep each tenant's events apart. One that names no tenant goes with the next that does, or else the last."""
     if len({line.facts.table for line in lines}) == 1:
         return [list(lines)]
@@ -221,11 +132,11 @@ def _by_table(lines: Sequence[Line]) -> Iterable[list[Line]]:
     return (each[::-1] for each in tables.values())
 
 
-def _latest_of_nodes(lines: Iterable[Line], nodes: Collection[str]) -> set[str]:
+def _latest_of_nodes(lines: Iterable[StoredEvent], nodes: Collection[str]) -> set[str]:
     """A run may hold only some of a table's tests. A skip is kept until the node runs, and hides no earlier verdict."""
     verdicts: dict[tuple[str, object], str] = {}
     skips: dict[tuple[str, bool], str] = {}
-    for line in (line for line in lines if line.type is not EventType.START):
+    for line in (line for line in lines if line.event_type is not EventType.START):
         facts = line.facts
         if facts.is_invocation:
             skips |= {(node, facts.reads_all_rows): line.run_id for node in facts.reported}

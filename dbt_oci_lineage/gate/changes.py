@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from dbt_oci_lineage.graph.model import Exposure, Table
+from dbt_oci_lineage.events.facet_fields import Exposure
+from dbt_oci_lineage.graph.model import Table
 from dbt_oci_lineage.impact.reach import Impact
 from dbt_oci_lineage.util.enums import StrEnum
 from dbt_oci_lineage.warehouses import types

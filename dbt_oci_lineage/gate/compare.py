@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from dbt_oci_lineage.events.facet_fields import Exposure
 from dbt_oci_lineage.gate import gaps, rebuild, sources, spread
 from dbt_oci_lineage.gate.changes import BuildFault, Change, Comparison, Kind
 from dbt_oci_lineage.gate.edits import Findings
@@ -11,7 +12,7 @@ from dbt_oci_lineage.gate.logic import Difference, difference
 from dbt_oci_lineage.gate.matching import Match
 from dbt_oci_lineage.gate.moves import moved_tables, readers_of_old_name
 from dbt_oci_lineage.gate.next_build import NextBuild
-from dbt_oci_lineage.graph.model import Column, Edge, Exposure, Graph, Table
+from dbt_oci_lineage.graph.model import Column, Edge, Graph, Table
 from dbt_oci_lineage.impact.reach import SQL, Impact, Use, reach
 from dbt_oci_lineage.warehouses import types
 

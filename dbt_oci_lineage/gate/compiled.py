@@ -16,6 +16,7 @@ from dbt_oci_lineage.dbt.runner.waiting import WaitingDbt
 from dbt_oci_lineage.dbt.sources.compile import began
 from dbt_oci_lineage.dbt.sources.live import RunningDbt
 from dbt_oci_lineage.dbt.sources.parts import NodeResults, RunContext, Source
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.gate.code import STAR
 from dbt_oci_lineage.gate.edits import Edits, Findings
 from dbt_oci_lineage.gate.logic import place_of
@@ -99,7 +100,7 @@ def _traced(context: RunContext, baseline: graphs.Graph, edits: Edits, findings:
         lineage.collect(results)
         jobs = lineage.final_jobs(_columns(edits, findings, traced))
         events = [*(event for job in jobs for event in job.events), lineage.end(Ending(Outcome.COMPLETE, now))]
-    return Compiled(baseline, graph_of(events, findings.problems.append), findings)
+    return Compiled(baseline, graph_of(map(StoredEvent.of, events), findings.problems.append), findings)
 
 
 def _to_trace(edits: Edits, findings: Findings) -> set[str]:

@@ -5,12 +5,11 @@ from datetime import datetime
 from typing import NamedTuple
 
 from dbt_oci_lineage.events.facts import TableFacts
-from dbt_oci_lineage.events.latest import Line, event_of
+from dbt_oci_lineage.events.source_changes import column_changes
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.gate.changes import Kind
 from dbt_oci_lineage.gate.compare import Differences
 from dbt_oci_lineage.gate.matching import Match
-from dbt_oci_lineage.graph.drift import column_changes
-from dbt_oci_lineage.graph.facets import typed
 from dbt_oci_lineage.graph.model import Graph, Table, label_of
 from dbt_oci_lineage.graph.reading import graph_of
 from dbt_oci_lineage.shared.lineage import latest_lineage, lines_of
@@ -92,7 +91,7 @@ class _Replay:
         for project in dict.fromkeys(line.facts.project for line in lines) if differing else ():
             own = [line for line in lines if line.facts.project == project]
             if changes := list(self._changes(project, {k: s for k, s in differing.items() if _project(s) == project})):
-                commit = next(filter(None, map(_commit, own)), None)
+                commit = next(filter(None, (event.job.source_code_location.version for event in own)), None)
                 self.changes += [PastChange(at, project, commit, each) for each in changes]
         return shapes
 
@@ -125,7 +124,7 @@ class _Replay:
         earlier: Sighting | None,
         listing: Sighting | None,
     ) -> Iterator[TableChange]:
-        pairs: list[tuple[Line, Line]] = []
+        pairs: list[tuple[StoredEvent, StoredEvent]] = []
         by_node = {_line(shape).facts.node: key for key, shape in self._builds_of(project).items()}
         for key, shape in builds.items():
             line, was = _line(shape), self._shapes.get(key)
@@ -153,23 +152,17 @@ class _Replay:
     def _builds_of(self, project: str | None) -> dict[SightingKey, Sighting]:
         return {k: s for k, s in self._shapes.items() if k.part is Part.BUILD and _project(s) == project}
 
-    def _graph(self, lines: Iterable[Line]) -> Graph:
-        return graph_of(map(event_of, lines), self.problems.append)
+    def _graph(self, lines: Iterable[StoredEvent]) -> Graph:
+        return graph_of(lines, self.problems.append)
 
 
-def _line(shape: Sighting) -> Line:
+def _line(shape: Sighting) -> StoredEvent:
     assert shape.line
     return shape.line
 
 
 def _project(shape: Sighting) -> str | None:
     return _line(shape).facts.project
-
-
-def _commit(line: Line) -> str | None:
-    return typed(
-        {"sourceCodeLocation": event_of(line).job.facets.get("sourceCodeLocation", {})}
-    ).source_code_location.version
 
 
 def _built_table(key: SightingKey, shape: Sighting) -> Table:

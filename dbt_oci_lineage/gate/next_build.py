@@ -7,13 +7,14 @@ from itertools import zip_longest
 from msgspec.structs import replace
 
 from dbt_oci_lineage.dbt.code_readers import COLUMN_TEST
+from dbt_oci_lineage.events.facet_fields import Exposure
 from dbt_oci_lineage.gate import code
 from dbt_oci_lineage.gate.changes import BuildFault, Change, Kind
 from dbt_oci_lineage.gate.edits import Findings
 from dbt_oci_lineage.gate.kept import KeptTable
 from dbt_oci_lineage.gate.logic import Difference, ModelVersion, Reading
 from dbt_oci_lineage.gate.matching import Match
-from dbt_oci_lineage.graph.model import Column, Exposure, Graph, Status, Table, is_built
+from dbt_oci_lineage.graph.model import Column, Graph, Status, Table, is_built
 from dbt_oci_lineage.warehouses import types
 
 Names = Sequence[str] | None  # of columns, in lower case. None: not known.

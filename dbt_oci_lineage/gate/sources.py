@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.project import ProjectNode
+from dbt_oci_lineage.events.source_changes import column_changes
 from dbt_oci_lineage.gate.changes import Change, Kind
 from dbt_oci_lineage.gate.logic import Difference
-from dbt_oci_lineage.graph.drift import column_changes
 from dbt_oci_lineage.graph.model import Column, Graph, Table
 from dbt_oci_lineage.impact.reach import Impact, reach
 

@@ -7,9 +7,10 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.events.event import Dataset, RunEvent
+from dbt_oci_lineage.events.declared import Facets
+from dbt_oci_lineage.events.facet_fields import Assertion
 from dbt_oci_lineage.events.project import Skipped
-from dbt_oci_lineage.graph.facets import Facets, Test, typed
+from dbt_oci_lineage.events.stored import StoredDataset, StoredEvent
 from dbt_oci_lineage.graph.model import Check, ProjectListing, Table, Verdict
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.text import count, duration
@@ -18,14 +19,14 @@ Checks = dict[tuple[str, str | None], Check]  # by the test's name, and by its c
 
 
 class CheckReader:
-    def __init__(self, tables: Mapping[str, Table], id_of: Callable[[Dataset], str]) -> None:
+    def __init__(self, tables: Mapping[str, Table], id_of: Callable[[StoredDataset], str]) -> None:
         self._tables, self._id_of = tables, id_of
         self._checks: dict[str, Checks] = defaultdict(dict)  # by table, or by a node that has no events yet
 
-    def note(self, event: RunEvent, run: Facets) -> None:
-        node = event.facts.node or ""
+    def note(self, event: StoredEvent) -> None:
+        node, run = event.facts.node or "", event.run
         if event.is_ours and event.facts.is_check:
-            checks = _listed(run, event.job.name, has_failed=event.event_type is EventType.FAIL)
+            checks = _listed(run, event.job_name, has_failed=event.event_type is EventType.FAIL)
             owners = list(map(self._id_of, event.inputs if node.startswith("test.") else event.inputs[:1]))
             checks = {key: replace(check, is_shared=len(owners) > 1) for key, check in checks.items()}
             if run.own.tested_node:
@@ -33,10 +34,10 @@ class CheckReader:
             elif node.startswith("unit_test."):  # of release 0.1.0
                 owners = [".".join(["model", *node.split(".")[1:3]])]
             for owner in owners if checks else ():
-                self._checks[owner].pop((name_of(event.job.name), None), None)
+                self._checks[owner].pop((name_of(event.job_name), None), None)
                 self._add(owner, checks, event)
         for dataset in event.inputs:
-            if assertions := typed(dataset.input_facets).data_quality_assertions.assertions:
+            if assertions := dataset.as_input.data_quality_assertions.assertions:
                 self._add(self._id_of(dataset), _asserted(assertions, run, is_dbts=event.is_ours), event)
 
     def note_skipped(self, test: Skipped, project: str, at: datetime) -> None:
@@ -60,7 +61,7 @@ class CheckReader:
             replace(c, is_outdated=True) if _is_outdated(c, table) else c for c in checks.values() if exists(c)
         )
 
-    def _add(self, owner: str, checks: Checks, event: RunEvent) -> None:
+    def _add(self, owner: str, checks: Checks, event: StoredEvent) -> None:
         nodes = {name_of(unique_id): unique_id for unique_id in event.facts.reported}
         for key, check in checks.items():
             self._checks[owner][key] = replace(
@@ -84,7 +85,7 @@ def name_of(unique_id: str) -> str:
     return names[0] if kind == "test" else names[-1]
 
 
-def _asserted(assertions: list[Test], run: Facets, *, is_dbts: bool) -> Checks:
+def _asserted(assertions: list[Assertion], run: Facets, *, is_dbts: bool) -> Checks:
     """Return what a run says of the dataset that it tests."""
     checks: Checks = {}
     for test in assertions:
@@ -106,7 +107,7 @@ def _listed(run: Facets, job_name: str, *, has_failed: bool) -> Checks:
     return checks | {(name, None): Check(name, Verdict.ERROR, reason=_message(name, run)) for name in broken}
 
 
-def _check(kind: str, name: str, test: Test, run: Facets, *, has_passed: bool) -> Check:
+def _check(kind: str, name: str, test: Assertion, run: Facets, *, has_passed: bool) -> Check:
     own_name = None if name == kind else name
     if has_passed:
         return Check(kind, Verdict.PASS, test.column, own_name)

@@ -11,6 +11,7 @@ from graphlib import CycleError, TopologicalSorter
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dbt_oci_lineage.events.facet_fields import Exposure
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.events.project import ProjectNode, SourceChange, package
 from dbt_oci_lineage.util.enums import StrEnum
@@ -109,25 +110,6 @@ class Check(Struct, frozen=True, omit_defaults=True):
     @property
     def is_freshness(self) -> bool:
         return is_built(self.node) or (self.node or "").startswith("source.")
-
-
-class Exposure(Struct, frozen=True, omit_defaults=True):
-    """An exposure, a metric, or any other reader that makes no table."""
-
-    name: str
-    type: str | None = None
-    url: str | None = None
-    unique_id: str | None = None
-    columns: tuple[str, ...] | None = None  # in lower case, if it reads only these
-
-    @property
-    def key(self) -> str:
-        return self.unique_id or self.name
-
-    @property
-    def is_metric(self) -> bool:
-        """Return whether it is a metric, a semantic model or a saved query."""
-        return self.columns is not None and not self.key.startswith("exposure.")
 
 
 class Definition(Struct, frozen=True):

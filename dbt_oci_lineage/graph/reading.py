@@ -12,34 +12,17 @@ from typing import NamedTuple
 from msgspec import Struct, ValidationError
 from msgspec.structs import replace
 
-from dbt_oci_lineage.events.event import Dataset, RunEvent, is_future
+from dbt_oci_lineage.events.declared import Facets
+from dbt_oci_lineage.events.event import is_future
+from dbt_oci_lineage.events.facet_fields import ColumnLineage, ExplicitLineage, Exposure, InputField, Transformation
 from dbt_oci_lineage.events.facets import OLDER_ROWS
 from dbt_oci_lineage.events.facts import JobType
 from dbt_oci_lineage.events.latest import Recoveries
 from dbt_oci_lineage.events.project import ProjectFacet, Reader
+from dbt_oci_lineage.events.stored import StoredDataset, StoredEvent
 from dbt_oci_lineage.graph.checks import CheckReader
-from dbt_oci_lineage.graph.facets import (
-    ColumnLineage,
-    ExplicitLineage,
-    Facets,
-    InputField,
-    Transformation,
-    as_exposure,
-    explicit_outputs,
-    feeds_of,
-    typed,
-)
-from dbt_oci_lineage.graph.model import (
-    NOT_BUILT,
-    Column,
-    Definition,
-    Edge,
-    Exposure,
-    Graph,
-    ProjectListing,
-    Status,
-    Table,
-)
+from dbt_oci_lineage.graph.feeds import explicit_outputs, feeds_of
+from dbt_oci_lineage.graph.model import NOT_BUILT, Column, Definition, Edge, Graph, ProjectListing, Status, Table
 from dbt_oci_lineage.graph.not_run import Skip, with_every_node
 from dbt_oci_lineage.graph.states import ErrorReader, troubles
 from dbt_oci_lineage.graph.tables import TableReader, labels
@@ -49,7 +32,7 @@ _STATUSES = {EventType.COMPLETE: Status.BUILT, EventType.FAIL: Status.FAILED, Ev
 _BUILD = "", ""  # stands for the name of the job by which dbt builds a table, which may change
 
 
-def graph_of(events: Iterable[RunEvent], on_problem: Callable[[str], None]) -> Graph:
+def graph_of(events: Iterable[StoredEvent], on_problem: Callable[[str], None]) -> Graph:
     ordered = sorted(events, key=lambda e: (not is_future(e.event_time), e.event_time, e.event_type in _STATUSES))
     reader = _Reader(TableReader(ordered))
     for event in ordered:
@@ -57,7 +40,7 @@ def graph_of(events: Iterable[RunEvent], on_problem: Callable[[str], None]) -> G
             reader.note(event)
         except ValidationError as error:
             on_problem(
-                f"Skipped the {event.event_type} event of {event.job.name}, because a facet is not valid: {error}."
+                f"Skipped the {event.event_type} event of {event.job_name}, because a facet is not valid: {error}."
             )
     return reader.graph()
 
@@ -98,14 +81,12 @@ class _Write(Struct, frozen=True):
 
 
 class _Output(NamedTuple):
-    """One output of an event, with the typed facets of the dataset, its job and its run."""
+    """One output of an event."""
 
     id: str  # the table's
-    dataset: Dataset
-    facets: Facets
-    event: RunEvent
-    job: Facets
-    run: Facets
+    dataset: StoredDataset
+    event: StoredEvent
+    job: Facets  # the event's, decoded once
 
     @property
     def status(self) -> Status:
@@ -129,37 +110,35 @@ class _Reader:
         self._skips: dict[str, Skip] = {}  # by node
         # A run may name its datasets in any of its events.
         self._run_inputs: dict[str, dict[str, None]] = defaultdict(dict)
-        self._run_outputs: dict[str, dict[str, Dataset]] = defaultdict(dict)
+        self._run_outputs: dict[str, dict[str, StoredDataset]] = defaultdict(dict)
         self._run_lineage: dict[str, ExplicitLineage] = {}
 
-    def note(self, event: RunEvent) -> None:
-        job, run = typed(event.job.facets), typed(event.run.facets)
-        inputs, outputs = self._run_inputs[event.run.run_id], self._run_outputs[event.run.run_id]
+    def note(self, event: StoredEvent) -> None:
+        job, run = event.job, event.run
+        inputs, outputs = self._run_inputs[event.run_id], self._run_outputs[event.run_id]
         inputs |= dict.fromkeys(self._described.note_input(dataset, event) for dataset in event.inputs)
-        facets_of: dict[str, Facets] = {}  # decoding column lineage is most of the work, so it is done once
         if job.lineage:
-            self._run_lineage[event.run.run_id] = job.lineage
+            self._run_lineage[event.run_id] = job.lineage
         for dataset in (*event.outputs, *explicit_outputs(job.lineage)):
-            facets = typed(dataset.facets)
-            id = self._described.note(dataset, facets, event, is_output=True)
-            if id in outputs:
-                outputs[id] = replace(dataset, facets={**outputs[id].facets, **dataset.facets})
-                facets_of.pop(id, None)
-            else:
-                outputs[id], facets_of[id] = dataset, facets
-        self._checks.note(event, run)
+            id = self._described.note(dataset, event, is_output=True)
+            if id in outputs and outputs[id].given:
+                facets = {**outputs[id].given, **dataset.given}
+                dataset = StoredDataset(dataset.namespace, dataset.name, facets, None, dataset.as_output.given)
+            outputs[id] = dataset
+        self._checks.note(event)
         if event.event_type in _STATUSES or not event.is_ours:
             for place, (id, dataset) in enumerate(outputs.items()):
-                output = _Output(id, dataset, facets_of.get(id) or typed(dataset.facets), event, job, run)
-                self._write(output, is_own_table=not place)
-        job_id = f"{event.job.namespace} {event.job.name}"
+                self._write(_Output(id, dataset, event, job), is_own_table=not place)
+        if event.is_ours and event.event_type in _STATUSES:  # nothing follows it, so its facets need not be kept
+            del self._run_outputs[event.run_id]
+        job_id = f"{event.job_namespace} {event.job_name}"
         if at := self._recoveries.note(job_id, event.event_type, event.event_time, event.facts):
             for id in list(inputs)[:1] if event.facts.kind is JobType.FRESHNESS else outputs:
                 self._note_recovery(id, at)
         if event.is_ours:
-            self._errors.note(event, run)
+            self._errors.note(event)
         if event.is_ours and event.facts.is_invocation:
-            started_at = self._started_at.setdefault(event.run.run_id, event.event_time)
+            started_at = self._started_at.setdefault(event.run_id, event.event_time)
             if run.project:
                 self._note_project(event, run.project, started_at)
 
@@ -197,14 +176,14 @@ class _Reader:
         table = self._tables[id]
         self._tables[id] = replace(table, recovered_at=max(at, table.recovered_at or at))
 
-    def _note_project(self, event: RunEvent, facet: ProjectFacet, started_at: datetime) -> None:
+    def _note_project(self, event: StoredEvent, facet: ProjectFacet, started_at: datetime) -> None:
         name, nodes = event.facts.project or "", {node.unique_id: node for node in facet.nodes}
         for skipped in facet.skipped:
             if skipped.unique_id.startswith(("test.", "unit_test.")):
                 self._checks.note_skipped(skipped, name, event.event_time)
             elif node := nodes.get(skipped.unique_id):
                 has_table = node.tables and node.materialized != "ephemeral"
-                table = self._described.id(Dataset(*node.tables[0])) if has_table else None
+                table = self._described.id(StoredDataset(*node.tables[0])) if has_table else None
                 was = self._skips.get(node.unique_id)
                 reads_all_rows = event.facts.reads_all_rows or bool(was and was.reads_all_rows)
                 self._skips[node.unique_id] = Skip(skipped, table, event.event_time, reads_all_rows)
@@ -230,7 +209,7 @@ class _Reader:
     def _write(self, output: _Output, *, is_own_table: bool) -> None:
         id, event, status = output.id, output.event, output.status
         writes, table = self._writes[id], self._tables[id]
-        key = _BUILD if output.node else (event.job.namespace, event.job.name)
+        key = _BUILD if output.node else (event.job_namespace, event.job_name)
         write = _with_outcome(writes.get(key) or _Write(status, event.event_time, event.event_time), output)
         if status is Status.BUILT or not write.has_completed:
             write = self._with_lineage(write, output)
@@ -239,7 +218,7 @@ class _Reader:
         if output.node and is_own_table:
             table = _with_node(table, output.node, output)
         if status is Status.BUILT and event.facts.did_run and (output.node or _BUILD not in writes):
-            rows = typed(output.dataset.output_facets).output_statistics.row_count
+            rows = output.dataset.as_output.output_statistics.row_count
             table = replace(table, built_at=event.event_time if event.facts.reads_all_rows else None, rows=rows)
         writes[key], self._tables[id] = write, table
         for name, other in list(writes.items()):
@@ -258,10 +237,10 @@ class _Reader:
             del self._skips[node]
 
     def _with_lineage(self, write: _Write, output: _Output) -> _Write:
-        event, run = output.event, output.run
-        feeds = feeds_of(output.dataset, output.facets.lineage, self._run_lineage.get(event.run.run_id))
-        lineage = feeds.columns or output.facets.column_lineage
-        inputs: Iterable[str] = self._run_inputs[event.run.run_id]
+        event, run = output.event, output.event.run
+        feeds = feeds_of(output.dataset, output.dataset.lineage, self._run_lineage.get(event.run_id))
+        lineage = feeds.columns or output.dataset.column_lineage
+        inputs: Iterable[str] = self._run_inputs[event.run_id]
         if feeds.inputs is not None:
             inputs = dict.fromkeys(self._described.note_input(each, event) for each in feeds.inputs)
         older = {self._described.id(each) for each in event.inputs if each.name in (run.own.older_inputs or ())}
@@ -339,7 +318,7 @@ def _with_outcome(write: _Write, output: _Output) -> _Write:
     if event.facts.did_run and (reads_all_rows or status is not Status.BUILT or not write.failed_on_all_rows):
         failed_on_all_rows = status in NOT_BUILT and (reads_all_rows or write.failed_on_all_rows)
         write = replace(write, status=status, at=event.event_time, failed_on_all_rows=failed_on_all_rows)
-        write = replace(write, error=output.run.error_message.error)
+        write = replace(write, error=event.run.error_message.error)
     if write.at == event.event_time or write.status is Status.BUILT:
         code = output.job.sql.query or output.job.source_code.source_code
         write = replace(write, sql=code or (write.sql if status is Status.RUNNING else None))
@@ -348,7 +327,7 @@ def _with_outcome(write: _Write, output: _Output) -> _Write:
 
 def _with_node(table: Table, node: str, output: _Output) -> Table:
     """Return the table with what the event says of the dbt node that builds it."""
-    if not output.facets.own.unique_id and table.node != node:  # it failed, so has no facets
+    if not output.dataset.own.unique_id and table.node != node:  # it failed, so has no facets
         table = replace(table, node=node, kind=node.partition(".")[0])
     file, url = output.job.dbt_node.original_file_path, output.job.source_code_location.url
     table = replace(table, project=output.event.facts.project, file=file, url=url)
@@ -362,20 +341,20 @@ def _strongest(origin: InputField) -> Transformation:
 def _by_node(readers: Iterable[Reader]) -> dict[str, tuple[Exposure, ...]]:
     by_node: dict[str, tuple[Exposure, ...]] = defaultdict(tuple)
     for reader in readers:
-        by_node[reader.node] += (as_exposure(reader),)
+        by_node[reader.node] += (Exposure.of(reader),)
     return dict(by_node)
 
 
-def _started_at(event: RunEvent) -> datetime:
+def _started_at(event: StoredEvent) -> datetime:
     """Our run ids are UUIDv7s, which begin with the time at which dbt started."""
-    if match := re.match(r"([0-9a-f]{8})-([0-9a-f]{4})-7", event.run.run_id):
+    if match := re.match(r"([0-9a-f]{8})-([0-9a-f]{4})-7", event.run_id):
         return datetime.fromtimestamp(int(match[1] + match[2], 16) / 1000, timezone.utc)
     return event.event_time
 
 
 def _definition(output: _Output) -> Definition:
-    event, job, run = output.event, output.job, output.run
-    incremental = (output.facets.dbt_model.config or {}).get("incremental")
+    event, job, run = output.event, output.job, output.event.run
+    incremental = (output.dataset.dbt_model.config or {}).get("incremental")
     return Definition(
         project=event.facts.project,
         target=event.facts.target,

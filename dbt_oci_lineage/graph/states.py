@@ -7,10 +7,9 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facts import JobFacts
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.graph.checks import name_of
-from dbt_oci_lineage.graph.facets import Facets
 from dbt_oci_lineage.graph.model import (
     Check,
     Graph,
@@ -196,8 +195,8 @@ class ErrorReader:
             if checks is None or error.node in checks or not (error.node or "").startswith("test."):
                 yield error
 
-    def note(self, event: RunEvent, run: Facets) -> None:
-        facts, has_failed = event.facts, event.event_type in _BAD_ENDINGS
+    def note(self, event: StoredEvent) -> None:
+        facts, run, has_failed = event.facts, event.run, event.event_type in _BAD_ENDINGS
         message = run.error_message.error or _BAD_ENDINGS.get(event.event_type, "")
 
         def error(node: str | None, text: str) -> RunError:
@@ -207,13 +206,13 @@ class ErrorReader:
             self._with_jobs.add(facts.parent_run)
             if has_failed:
                 self._with_failed_jobs.add(facts.parent_run)
-            is_of_a_table = facts.builds or event.inputs or run.own.tested_node
+            is_of_a_table = facts.builds or facts.inputs or run.own.tested_node
             if has_failed and not (is_of_a_table or (facts.node or "").startswith("unit_test.")):
-                self._of_jobs[event.job.name] = error(facts.node, message)  # a function, or a test that reads no table
+                self._of_jobs[event.job_name] = error(facts.node, message)  # a function, or a test that reads no table
             elif event.event_type is EventType.COMPLETE:
-                self._of_jobs.pop(event.job.name, None)
+                self._of_jobs.pop(event.job_name, None)
         elif has_failed or event.event_type is EventType.COMPLETE:
-            run_id, project = event.run.run_id, run.project
+            run_id, project = event.run_id, run.project
             is_explained = run_id in self._with_failed_jobs or (project and project.has_failed_nodes)
             has_run_nodes = run_id in self._with_jobs or (project and any(each.error for each in project.skipped))
             self.before_any_node = None if has_run_nodes else run.error_message.error

@@ -9,9 +9,9 @@ from sys import intern
 from msgspec import ValidationError
 from msgspec.structs import replace
 
-from dbt_oci_lineage.events.event import Dataset, RunEvent
+from dbt_oci_lineage.events.facet_fields import Exposure, Identifier, Symlink
 from dbt_oci_lineage.events.project import package
-from dbt_oci_lineage.graph.facets import Facets, Identifier, Symlink, as_exposure, typed
+from dbt_oci_lineage.events.stored import StoredDataset, StoredEvent
 from dbt_oci_lineage.graph.model import Column, Table, label_of
 
 # Of namespaces that hold files. A slash in a name does not make one, since SAP's tables have such names.
@@ -22,7 +22,7 @@ _SAYS_NOTHING = re.compile(r"v?\d+|\w+=.*|latest|current|data", re.I)
 
 
 class TableReader:
-    def __init__(self, events: Iterable[RunEvent]) -> None:
+    def __init__(self, events: Iterable[StoredEvent]) -> None:
         self.tables: dict[str, Table] = {}
         self._from_dbt: set[str] = set()  # tables whose schema dbt's warehouse gave
         self._names: dict[tuple[str, str], tuple[str, str]] = {}  # each leads to another name of the same table
@@ -39,25 +39,25 @@ class TableReader:
                     is_better = other in ours or (own not in ours and link.type == "TABLE")
                     self._names |= {own: other} if is_better else {other: own}
 
-    def id(self, dataset: Dataset | Identifier) -> str:
+    def id(self, dataset: StoredDataset | Identifier) -> str:
         key = dataset.namespace, dataset.name
         return self._ids.get(key) or self._ids.setdefault(key, " ".join(self._name(dataset)))
 
-    def note_input(self, dataset: Dataset, event: RunEvent) -> str:
+    def note_input(self, dataset: StoredDataset, event: StoredEvent) -> str:
         """The readers of a table mostly say the same of it, which need be read only once."""
         id = self.id(dataset)
-        if self._last_input.get(id) != (dataset.facets, event.is_ours):
-            self.note(dataset, typed(dataset.facets), event, is_output=False)
-            self._last_input[id] = dataset.facets, event.is_ours
+        if self._last_input.get(id) != (dataset.given, event.is_ours):
+            self.note(dataset, event, is_output=False)
+            self._last_input[id] = dataset.given, event.is_ours
         return id
 
-    def note(self, dataset: Dataset, facets: Facets, event: RunEvent, *, is_output: bool) -> str:
+    def note(self, dataset: StoredDataset, event: StoredEvent, *, is_output: bool) -> str:
         id, is_ours, project = self.id(dataset), event.is_ours, event.facts.project
         self._last_input.pop(id, None)
         namespace, name = self._name(dataset)
-        is_file = facets.dataset_type.dataset_type == "FILE" or namespace.partition(":")[0] in _FILE_SCHEMES
+        is_file = dataset.dataset_type.dataset_type == "FILE" or namespace.partition(":")[0] in _FILE_SCHEMES
         table = self.tables.get(id) or Table(id, name, "", "file" if is_file else "table", namespace)
-        node = facets.own.unique_id
+        node = dataset.own.unique_id
         if node and is_output and event.facts.builds:
             self._builders[id] = project
         # Another project knows little of the table: to dbt, even a seed that it reads is a model.
@@ -65,12 +65,12 @@ class TableReader:
         is_source_of_a_model = (node or "").startswith("source.") and table.node and table.kind != "source"
         is_second_hand = bool(node and (is_of_another_project or is_source_of_a_model))
         if node and not is_second_hand:
-            table = _of_node(table, node, facets)
-        readers = (*(facets.dbt_exposures.exposures or ()), *map(as_exposure, facets.semantic.readers or ()))
-        tags = [tag for tag in facets.tags.tags or () if tag.value != "false"]
+            table = _of_node(table, node, dataset)
+        readers = (*(dataset.dbt_exposures.exposures or ()), *map(Exposure.of, dataset.semantic.readers or ()))
+        tags = [tag for tag in dataset.tags.tags or () if tag.value != "false"]
         is_whole = not is_second_hand and (is_ours or (is_output and id not in self._from_dbt))
-        if facets.schema.fields:
-            columns = [Column(intern(f.name), f.type and intern(f.type), f.description) for f in facets.schema.fields]
+        if dataset.schema.fields:
+            columns = [Column(intern(f.name), f.type and intern(f.type), f.description) for f in dataset.schema.fields]
             is_known = table.has_schema and not is_output
             kept = _joined(table.columns, columns, is_all=is_whole and bool(node), is_whole=is_whole, adds=not is_known)
             table = replace(table, columns=kept, has_schema=table.has_schema or is_ours or is_output)
@@ -80,8 +80,8 @@ class TableReader:
             by_field = [(*c.tags, *(tag.text for tag in tags if tag.field == c.name)) for c in table.columns]
             tagged = (replace(c, tags=(*dict.fromkeys(keys),)) for c, keys in zip(table.columns, by_field, strict=True))
             table = replace(table, columns=tuple(tagged))
-        new, old = facets.documentation.description, table.description
-        owners = tuple(owner.name for owner in facets.ownership.owners or ())
+        new, old = dataset.documentation.description, table.description
+        owners = tuple(owner.name for owner in dataset.ownership.owners or ())
         self.tables[id] = replace(
             table,
             owners=(owners or table.owners) if is_whole else (table.owners or owners),
@@ -91,16 +91,16 @@ class TableReader:
         )
         return id
 
-    def _name(self, dataset: Dataset | Identifier) -> tuple[str, str]:
+    def _name(self, dataset: StoredDataset | Identifier) -> tuple[str, str]:
         name = dataset.namespace, dataset.name
         while name in self._names:
             name = self._names[name]
         return name
 
 
-def _of_node(table: Table, node: str, facets: Facets) -> Table:
+def _of_node(table: Table, node: str, dataset: StoredDataset) -> Table:
     """A dbt project says all that it knows each time, so what it said before goes. Other projects' exposures stay."""
-    kind = (facets.dbt_model.config or {}).get("materialized") or node.partition(".")[0]
+    kind = (dataset.dbt_model.config or {}).get("materialized") or node.partition(".")[0]
     if node != table.node:
         return replace(table, node=node, kind=kind)
     others = (exposure for exposure in table.exposures if package(exposure.unique_id) not in ("", package(node)))
@@ -125,10 +125,9 @@ def _joined(
     )
 
 
-def _symlinks(dataset: Dataset) -> list[Symlink]:
-    if "symlinks" in dataset.facets:
-        with contextlib.suppress(ValidationError):  # it is reported when its event is read
-            return typed({"symlinks": dataset.facets["symlinks"]}).symlinks.identifiers or []
+def _symlinks(dataset: StoredDataset) -> list[Symlink]:
+    with contextlib.suppress(ValidationError):  # a link that is not valid joins no names
+        return dataset.symlinks.identifiers or []
     return []
 
 

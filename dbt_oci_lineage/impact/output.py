@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+from dbt_oci_lineage.events.facet_fields import Exposure
 from dbt_oci_lineage.events.facets import Json
-from dbt_oci_lineage.graph.model import Exposure, Table, is_built
+from dbt_oci_lineage.graph.model import Table, is_built
 from dbt_oci_lineage.impact.layout import Line, Page, Section
 from dbt_oci_lineage.impact.reach import ROWS, SQL, UNKNOWN, Impact, Step, Use, Whole
 from dbt_oci_lineage.impact.tags import How, Spread

@@ -5,7 +5,8 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from dbt_oci_lineage.graph.model import Exposure, Graph, Table
+from dbt_oci_lineage.events.facet_fields import Exposure
+from dbt_oci_lineage.graph.model import Graph, Table
 from dbt_oci_lineage.impact.subject import subject
 from dbt_oci_lineage.util.enums import StrEnum
 

@@ -8,9 +8,10 @@ from pathlib import PurePosixPath
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dbt_oci_lineage.events.facet_fields import Exposure
 from dbt_oci_lineage.events.project import ProjectNode
 from dbt_oci_lineage.graph.checks import name_of
-from dbt_oci_lineage.graph.model import Exposure, Graph, Table, label_of
+from dbt_oci_lineage.graph.model import Graph, Table, label_of
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import nearest
 

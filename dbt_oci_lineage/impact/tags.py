@@ -12,8 +12,9 @@ from itertools import chain
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dbt_oci_lineage.events.facet_fields import Exposure
 from dbt_oci_lineage.events.project import ProjectNode
-from dbt_oci_lineage.graph.model import Edge, Exposure, Graph, Table, has_tag, is_owner_tag
+from dbt_oci_lineage.graph.model import Edge, Graph, Table, has_tag, is_owner_tag
 from dbt_oci_lineage.impact.reach import split
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.reach import closure

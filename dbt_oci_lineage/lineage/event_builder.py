@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from openlineage.client.facet_v2 import tags_run
 
 from dbt_oci_lineage.dbt.model import Manifest, Node, NodeResult, Outcome, ResourceType
-from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent, masked, table_facts, without_datasets
+from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent, facts_of, masked, without_datasets
 from dbt_oci_lineage.events.facets import LIFECYCLE_FACET, OWN_FACET, Json, section
 from dbt_oci_lineage.events.facts import JobFacts, JobType, Place, PublishedJob, nodes_in, tags_in
 from dbt_oci_lineage.events.secrets.masking import scrub_facet
@@ -203,7 +203,7 @@ def _event(
     event = RunEvent(event_type=kind, event_time=at, run=run, job=job, inputs=(*inputs,), outputs=(*outputs,))
     event = masked(event, scrub_facet)
     # Tags are taken after masking, since a meta value may hold a secret.
-    tags, read, written = tags_in(event.run.facets), table_facts(event.inputs), table_facts(event.outputs)
+    tags, read, written = tags_in(event.run.facets), facts_of(event.inputs), facts_of(event.outputs)
     return replace(
         event, facts=replace(facts, tags=tags, inputs=read, outputs=written, project_nodes=nodes_in(event.run.facets))
     )

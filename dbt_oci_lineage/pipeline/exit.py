@@ -11,7 +11,7 @@ from dbt_oci_lineage.catalog.oci.payload import JobKey, job_of
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facts import PublishedJob
-from dbt_oci_lineage.events.latest import Line
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.pipeline.report import RunReport
 from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import Settings
@@ -48,7 +48,7 @@ class Exit:
         """Teach the filter about earlier runs. If it still lacks tags that it needs, return why."""
         return teach(self.privacy, self._state, target, target_dir)
 
-    def earlier_lines(self, run: RunInfo, *, are_needed: bool) -> list[Line]:
+    def earlier_lines(self, run: RunInfo, *, are_needed: bool) -> list[StoredEvent]:
         """Return the latest events of the run's project, from shared state or else from `openlineage.jsonl`."""
         for sink in self._sinks:
             try:

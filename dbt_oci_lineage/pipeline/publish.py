@@ -12,9 +12,8 @@ from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.sources.parts import NodeResults, OpenConnection, Part, RunContext, Source
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facts import CHECKS, PublishedJob
-from dbt_oci_lineage.events.latest import event_of
 from dbt_oci_lineage.events.project import SourceChange
-from dbt_oci_lineage.graph.drift import SourceWatch
+from dbt_oci_lineage.events.source_changes import SourceWatch
 from dbt_oci_lineage.graph.model import is_built, label_of
 from dbt_oci_lineage.lineage.cache import Cache
 from dbt_oci_lineage.lineage.earlier import EarlierBuilds
@@ -158,7 +157,7 @@ class Publication:
             self.exit.begin_run(_run_info(context))
         earlier = self.exit.earlier_lines(_run_info(context), are_needed=lineage.needs_earlier_builds)
         if lineage.needs_earlier_builds:
-            lineage.earlier = EarlierBuilds(event_of(line) for line in earlier if line.facts.builds)
+            lineage.earlier = EarlierBuilds(earlier)
         if not parent:
             self._sources = SourceWatch(earlier, context.invocation.started_at)
         self._invocations.append(lineage)

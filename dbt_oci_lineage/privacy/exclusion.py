@@ -11,6 +11,7 @@ from dbt_oci_lineage.events.event import RunEvent, without_datasets
 from dbt_oci_lineage.events.facts import JobFacts, NodeFacts, TableFacts, Tag
 from dbt_oci_lineage.events.project import package
 from dbt_oci_lineage.events.secrets.passwords import MASK
+from dbt_oci_lineage.events.stored import AnyEvent
 from dbt_oci_lineage.privacy.pruning import Mentions, without_mentions
 from dbt_oci_lineage.settings.values import Pattern
 from dbt_oci_lineage.util.reach import closure
@@ -81,11 +82,11 @@ class Exclusion:
         if facts.outputs and not (is_old and job in self._flows):
             self._note_flow(job, _Flow(_ids(facts.inputs), _ids(facts.outputs)))
 
-    def learn_event(self, event: RunEvent, *, is_old: bool = False) -> None:
+    def learn_event(self, event: AnyEvent, *, is_old: bool = False) -> None:
         """An old event does not replace what a newer one has said that its job reads and writes."""
         self._learn(_job(event), event.facts, is_old=is_old)
 
-    def learn_flow(self, event: RunEvent) -> None:
+    def learn_flow(self, event: AnyEvent) -> None:
         """Learn what its job reads and writes, and none of its tags."""
         inputs = tuple(TableFacts(table.namespace, table.name) for table in event.facts.inputs)
         outputs = tuple(TableFacts(table.namespace, table.name) for table in event.facts.outputs)
@@ -203,5 +204,5 @@ def _ids(tables: Iterable[TableFacts]) -> tuple[str, ...]:
     return tuple(_id(table.namespace, table.name) for table in tables)
 
 
-def _job(event: RunEvent) -> str:
-    return f"{event.job.namespace} {event.job_key}"
+def _job(event: AnyEvent) -> str:
+    return f"{event.job_namespace} {event.job_key}"

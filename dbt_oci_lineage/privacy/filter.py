@@ -11,6 +11,7 @@ from dbt_oci_lineage.events.event import RunEvent, masked, without_facets
 from dbt_oci_lineage.events.facets import FACTS_FACET, PROJECT_FACET, without_our_own
 from dbt_oci_lineage.events.facts import NodeFacts
 from dbt_oci_lineage.events.secrets.masking import scrub
+from dbt_oci_lineage.events.stored import AnyEvent, StoredEvent
 from dbt_oci_lineage.privacy.exclusion import Exclusion
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.enums import EventType
@@ -79,12 +80,12 @@ class Filter:
             self._exclusion.learn_nodes(parsed := list(nodes))
             self._own_nodes, self._knows_tags[self._project] = [each.node for each in parsed], bool(parsed)
 
-    def learn_events(self, events: Iterable[RunEvent]) -> None:
+    def learn_events(self, events: Iterable[AnyEvent]) -> None:
         with self._lock:
             for event in events:
                 self._exclusion.learn_event(event)
 
-    def learn_earlier_runs(self, latest: Iterable[RunEvent]) -> None:
+    def learn_earlier_runs(self, latest: Iterable[StoredEvent]) -> None:
         with self._lock:
             was_parsed = {}
             for event in sorted(latest, key=lambda event: event.event_time):
@@ -132,12 +133,13 @@ class Filter:
         with self._lock:
             return None if self._exclusion.is_named_in(text, allowed_names) else scrub(text)
 
-    def without_omitted_facets(self, event: RunEvent) -> RunEvent:
+    def without_omitted_facets(self, event: StoredEvent) -> StoredEvent:
         """Remove the omitted facets for `annotate`, which sends texts from events.
 
         Our own facets stay, since they say which node is which.
         """
-        return without_facets(event, without_our_own(self.settings.omit_facets))
+        omitted = without_our_own(self.settings.omit_facets)
+        return StoredEvent.of(without_facets(event.as_run_event(), omitted)) if omitted else event
 
     def omits(self, facet: str) -> bool:
         return facet.lower() in map(str.lower, self.settings.omit_facets)

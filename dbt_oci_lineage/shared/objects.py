@@ -19,7 +19,7 @@ from dbt_oci_lineage.catalog.outbox.ledger import Import, RunStart
 from dbt_oci_lineage.catalog.outbox.tables import AnnotationRow, EventRow, LedgerRow, OutboxTables, RunRow
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.events.facts import JobFacts
-from dbt_oci_lineage.events.latest import Line
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.shared import objects
 from dbt_oci_lineage.util.errors import UserError
 
@@ -91,14 +91,14 @@ def time_in_name(time: datetime) -> str:
     return time.astimezone(timezone.utc).strftime(_TIME)
 
 
-class StoredEvent(Struct, frozen=True, omit_defaults=True):
+class OutboxEvent(Struct, frozen=True, omit_defaults=True):
     row: EventRow
     body: Raw
     replaces: bool = False  # its job's older events, as under `send: changes`
     facts: JobFacts | None = None
 
     @classmethod
-    def of(cls, row: EventRow, tables: OutboxTables, *, replaces: bool = False) -> "StoredEvent":
+    def of(cls, row: EventRow, tables: OutboxTables, *, replaces: bool = False) -> "OutboxEvent":
         body = tables.body(row.id)
         return cls(row, Raw(body.json), replaces, body.facts)
 
@@ -126,7 +126,7 @@ class Lineage(Struct, frozen=True, omit_defaults=True):
 
     project: str | None
     target: str | None
-    lines: list[Line]
+    lines: list[StoredEvent]
     nodes: tuple[str, ...] = ()  # all of the project's, if they are known
 
 
@@ -147,7 +147,7 @@ class Record(Content, frozen=True):
     at: float  # by the storage's clock, as all times here are
     runs: list[tuple[str, RunStart]] = []  # with their destinations
     unchanged: int = 0  # jobs of the writer's latest run
-    stored: list[StoredEvent] = []
+    stored: list[OutboxEvent] = []
     accepted: list[Accepted] = []
     changed: list[EventRow] = []
     removed: list[tuple[str, bytes]] = []  # destinations and digests
@@ -184,7 +184,7 @@ class Summary(Content, frozen=True):
 
     covers: list[str] = []  # their names. It also covers every object whose number is far below its own.
     last_event_id: int = 0
-    events: list[StoredEvent] = []
+    events: list[OutboxEvent] = []
     ledger: list[LedgerRow] = []
     runs: list[RunRow] = []
     writers: dict[str, Writer] = {}

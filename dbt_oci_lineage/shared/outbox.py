@@ -19,10 +19,10 @@ from dbt_oci_lineage.catalog.outbox.ledger import Import, RunStart
 from dbt_oci_lineage.catalog.outbox.storage import EventState, OutboxFull, Put, opened
 from dbt_oci_lineage.catalog.outbox.tables import EventRow, LedgerRow, Row, RunRow
 from dbt_oci_lineage.events.facts import job_key
-from dbt_oci_lineage.events.latest import Line
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.shared.log import History
-from dbt_oci_lineage.shared.objects import FORMAT, Accepted, ImportEnded, Record, Sending, StoredEvent
+from dbt_oci_lineage.shared.objects import FORMAT, Accepted, ImportEnded, OutboxEvent, Record, Sending
 from dbt_oci_lineage.shared.replay import ReplayedOutbox
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.errors import UserError
@@ -56,7 +56,7 @@ class SharedOutbox(ReplayedOutbox):
         record = replace(
             record,
             at=self.now(),
-            stored=[StoredEvent.of(row, self.tables, replaces=row.id in self._replacing) for row in new],
+            stored=[OutboxEvent.of(row, self.tables, replaces=row.id in self._replacing) for row in new],
             changed=[row for key, row in after.items() if row != before.get(key, _as_first_stored(row))],
             removed=[key for key in before if key not in after and key not in accepted],
             sending=[
@@ -176,18 +176,20 @@ def delete_local_rows(rows: Sequence[Row], settings: Settings) -> None:
         log.warning("%s Its events are in shared state, and may be sent twice.", error)
 
 
-def drop_replaced_events(shared: SharedOutbox, to: Destination, lines: Sequence[Line], settings: Settings) -> None:
+def drop_replaced_events(
+    shared: SharedOutbox, to: Destination, lines: Sequence[StoredEvent], settings: Settings
+) -> None:
     """Drop waiting events that newer ones replace, under `send: changes`.
 
     A newer event that changed nothing was never stored, but it has a line.
     """
     newest = {}
-    for line in sorted(lines, key=lambda line: line.time):
-        if line.type in settings.event_types:
+    for line in sorted(lines, key=lambda line: line.event_time):
+        if line.event_type in settings.event_types:
             newest[job_key(line.job_name, line.facts.writes), line.job_namespace, line.facts.target] = line
     for event in shared.tables.rows(EventRow, destination=to.key):
         newer = newest.get((*event.job, node.target)) if (node := event.published_node) else None
-        if newer and newer.run_id != event.run_id and newer.time.timestamp() > event.time:
+        if newer and newer.run_id != event.run_id and newer.event_time.timestamp() > event.time:
             shared.tables.delete([event])
             shared.learn(LedgerRow(to.key, *event.job, accepted_at=0.0))  # the catalog may have imported it
 

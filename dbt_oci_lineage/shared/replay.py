@@ -16,16 +16,16 @@ from dbt_oci_lineage.catalog.oci.payload import JobKey
 from dbt_oci_lineage.catalog.oci.replies import Reply, ReplyKind
 from dbt_oci_lineage.catalog.outbox.storage import Outbox, Put
 from dbt_oci_lineage.catalog.outbox.tables import AnnotationRow, Body, EventRow, LedgerRow, RunRow
-from dbt_oci_lineage.shared.lineage import latest_lineage, trimmed
+from dbt_oci_lineage.shared.lineage import latest_lineage
 from dbt_oci_lineage.shared.log import History, covering
 from dbt_oci_lineage.shared.objects import (
     FORMAT,
     Accepted,
     Lineage,
     Loss,
+    OutboxEvent,
     Record,
     Sending,
-    StoredEvent,
     Summary,
     Writer,
 )
@@ -67,11 +67,13 @@ class ReplayedOutbox(Outbox):
             FORMAT,
             covers=covering(self._history),
             last_event_id=self.tables.last_event_id(),
-            events=[StoredEvent.of(row, self.tables) for row in self.tables.rows(EventRow)],
+            events=[OutboxEvent.of(row, self.tables) for row in self.tables.rows(EventRow)],
             ledger=self.tables.rows(LedgerRow),
             runs=self.tables.rows(RunRow),
             writers=self._writers,
-            lineage=list(map(trimmed, latest_lineage(self._history))),
+            lineage=[
+                replace(each, lines=[event.trimmed() for event in each.lines]) for each in latest_lineage(self._history)
+            ],
             cloud_runs=cloud_runs_in(self._history),
             annotations=[row for row in annotations_in(self._history) if row.written],
             losses=losses_in(self._history),
@@ -218,6 +220,8 @@ def _can_tell_whose(loss: Loss, lineage: Sequence[Lineage]) -> bool:
 def _not_synced(loss: Loss, lineage: Sequence[Lineage]) -> list[str]:
     def is_synced(each: Lineage) -> bool:
         syncs = (line for line in each.lines if line.facts.is_invocation and not line.facts.did_run)
-        return any(line.type is EventType.COMPLETE and line.time.timestamp() > loss.noticed_at for line in syncs)
+        return any(
+            line.event_type is EventType.COMPLETE and line.event_time.timestamp() > loss.noticed_at for line in syncs
+        )
 
     return [f"project {each.project} (target {each.target})" for each in lineage if not is_synced(each)]

@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 
 from msgspec import ValidationError, json
 
-from dbt_oci_lineage.events.facets import OWN_FACET, PROJECT_FACET
 from dbt_oci_lineage.events.facts import TableFacts
-from dbt_oci_lineage.events.latest import Line, event_of
-from dbt_oci_lineage.graph.drift import columns_of, latest_sources
-from dbt_oci_lineage.graph.facets import typed
+from dbt_oci_lineage.events.source_changes import columns_of, latest_sources
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.shared.objects import Record
 from dbt_oci_lineage.util.enums import EventType
 
@@ -30,13 +28,13 @@ class SightingKey(NamedTuple):
 
 class Sighting(NamedTuple):
     value: Sequence[Any]  # equal unless something has changed
-    line: Line | None = None  # that says so
+    line: StoredEvent | None = None  # that says so
     source: TableFacts | None = None
 
 
-def shapes_in(lines: Iterable[Line]) -> dict[SightingKey, Sighting]:
+def shapes_in(lines: Iterable[StoredEvent]) -> dict[SightingKey, Sighting]:
     """Return each table's shapes from the latest line that has them. A build outranks a description from `sync`."""
-    ours = sorted((line for line in lines if line.facts.kind), key=lambda line: (line.facts.did_run, line.time))
+    ours = sorted((line for line in lines if line.facts.kind), key=lambda line: (line.facts.did_run, line.event_time))
     shapes = {key: shape for line in ours for key, shape in _of_line(line)}
     for name, (source, line) in latest_sources(ours).items():
         shapes[SightingKey(Part.COLUMNS, *name)] = Sighting(source.columns, line, source.table)
@@ -52,20 +50,20 @@ def mark_of(record: Record) -> str:
     return hashlib.sha256(json.encode(said)).hexdigest()[:16]
 
 
-def _of_line(line: Line) -> Iterator[tuple[SightingKey, Sighting]]:
+def _of_line(line: StoredEvent) -> Iterator[tuple[SightingKey, Sighting]]:
     facts = line.facts
     try:
         if facts.project_nodes:
-            project = typed({PROJECT_FACET: event_of(line).run.facets.get(PROJECT_FACET)}).project
+            project = line.run.project
             nodes = [each.unique_id for each in (project.nodes if project else ()) if each.materialized != "ephemeral"]
             if project:
                 yield (
                     SightingKey(Part.NODES, "", facts.project or ""),
                     Sighting(sorted({*nodes, *project.left_out}), line),
                 )
-        elif facts.builds and line.type is EventType.COMPLETE and (event := event_of(line)).outputs:
-            table, own = event.outputs[0], typed({OWN_FACET: event.job.facets.get(OWN_FACET, {})}).own
-            code = own.code_hash or (own.checksum, typed(event.job.facets).sql.query)
+        elif facts.builds and line.event_type is EventType.COMPLETE and (outputs := line.outputs):
+            table, own = outputs[0], line.job.own
+            code = own.code_hash or (own.checksum, line.job.sql.query)
             columns = columns_of(table)
             yield SightingKey(Part.BUILD, table.namespace, table.name), Sighting((facts.node, code, columns), line)
             if columns:

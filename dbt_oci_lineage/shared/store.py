@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.outbox.tables import Row
-from dbt_oci_lineage.events.latest import Line
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.shared import replay
 from dbt_oci_lineage.shared.lineage import latest_lineage, lines_of
@@ -84,10 +84,10 @@ class SharedStore:
             self._prepared.exception()  # only to wait: after a failure it is tried again
         return self._read(as_of)
 
-    def lines(self, target: str | None, as_of: datetime | None = None) -> list[Line]:
+    def lines(self, target: str | None, as_of: datetime | None = None) -> list[StoredEvent]:
         return lines_of(latest_lineage(self.read(as_of)), target)
 
-    def lines_before_this_run(self, target: str | None) -> list[Line]:
+    def lines_before_this_run(self, target: str | None) -> list[StoredEvent]:
         """Use what `prepare` has read, if nothing has been written since."""
         return lines_of(latest_lineage(self._prepared.result()[0] if self._prepared else self.read()), target)
 

@@ -2,18 +2,18 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
 from filelock import FileLock
 
 from dbt_oci_lineage.events.event import RunEvent
-from dbt_oci_lineage.events.files import MAX_EVENT_CHARACTERS
-from dbt_oci_lineage.events.latest import Line, line_of, merged, read_line, text_of
+from dbt_oci_lineage.events.files import read_stored
+from dbt_oci_lineage.events.latest import merged
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.sinks.sink import Recorded, RunInfo, Sink
 from dbt_oci_lineage.util.errors import UserError
-from dbt_oci_lineage.util.files import EVENTS_FILE, OTHER_TARGETS_FILE, open_text, write_whole
+from dbt_oci_lineage.util.files import EVENTS_FILE, OTHER_TARGETS_FILE, write_whole
 from dbt_oci_lineage.util.text import count
 from dbt_oci_lineage.util.threads import Progress
 
@@ -24,11 +24,11 @@ class JsonlSink(Sink):
     is_outside = False
 
     def __init__(self) -> None:
-        self._lines: list[Line] = []
-        self._earlier: tuple[object, list[Line]] = None, []  # the file's version, and its lines
+        self._lines: list[StoredEvent] = []
+        self._earlier: tuple[object, list[StoredEvent]] = None, []  # the file's version, and its lines
         self._written = Recorded()
 
-    def earlier_lines(self, run: RunInfo) -> list[Line]:
+    def earlier_lines(self, run: RunInfo) -> list[StoredEvent]:
         if not run.target_dir:
             return []
         lines = self._earlier_lines(run.target_dir / EVENTS_FILE)
@@ -38,7 +38,7 @@ class JsonlSink(Sink):
         return [line for line in lines if line.facts.target in (None, run.target)]
 
     def send(self, events: Sequence[RunEvent]) -> None:
-        self._lines += map(line_of, events)
+        self._lines += map(StoredEvent.of, events)
 
     def end_run(self, run: RunInfo) -> None:
         try:
@@ -64,9 +64,9 @@ class JsonlSink(Sink):
                 with contextlib.suppress(OSError):  # the next write says what is wrong with the folder
                     path.with_name(OTHER_TARGETS_FILE).unlink(missing_ok=True)
             lines = merged(earlier, self._lines, run.target, run.nodes)
-            write_whole(path, (text_of(line) + b"\n" for line in lines))
+            write_whole(path, (line.as_line() + b"\n" for line in lines))
 
-    def _earlier_lines(self, path: Path) -> list[Line]:
+    def _earlier_lines(self, path: Path) -> list[StoredEvent]:
         try:
             stat = path.stat()
         except OSError:
@@ -77,30 +77,22 @@ class JsonlSink(Sink):
         return self._earlier[1]
 
 
-def _with_target_switched(lines: list[Line], path: Path, run: RunInfo) -> list[Line]:
+def _with_target_switched(lines: list[StoredEvent], path: Path, run: RunInfo) -> list[StoredEvent]:
     """Set other targets' events aside in this file, and take this target's back from it."""
     current = {line.run_id for line in lines}
     aside = [line for line in (_read(path) if path.exists() else ()) if line.run_id not in current]
     if not run.nodes and not any(line.facts.target == run.target for line in aside):
         return lines  # it may have failed because no such target exists
     both = [*aside, *lines]
-    write_whole(path, (text_of(line) + b"\n" for line in both if line.facts.target not in (None, run.target)))
+    write_whole(path, (line.as_line() + b"\n" for line in both if line.facts.target not in (None, run.target)))
     return [line for line in both if line.facts.target in (None, run.target)]
 
 
-def _read(path: Path) -> Iterator[Line]:
-    invalid = 0
-    try:
-        with open_text(path) as file:
-            while text := file.readline(MAX_EVENT_CHARACTERS):
-                try:
-                    yield read_line(text)
-                except (msgspec.MsgspecError, RecursionError, UserError) as error:
-                    log.debug("A line of %s is dropped: %s", path, error)
-                    if text.strip():
-                        invalid += 1
-    except UserError as error:
-        log.warning("%s That part is skipped, and the file is written again.", error)
-    if invalid:
+def _read(path: Path) -> list[StoredEvent]:
+    problems: list[str] = []
+    events = list(read_stored([path], problems.append, are_masked=True))
+    if problems:
+        log.debug("%s", " ".join(problems))
         fix = "If lineage is missing, run `dbt-oci sync`"
-        log.warning("Skipped %s of %s that could not be parsed. %s.", count(invalid, "line"), path, fix)
+        log.warning("Skipped %s of %s that could not be parsed. %s.", count(len(problems), "line"), path, fix)
+    return events

@@ -18,9 +18,8 @@ from dbt_oci_lineage.catalog.outbox.delivery import Delivery
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facts import PublishedJob
-from dbt_oci_lineage.events.latest import Line
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.privacy.filter import Filter
-from dbt_oci_lineage.shared.lineage import trimmed_line_of
 from dbt_oci_lineage.shared.objects import Lineage
 from dbt_oci_lineage.shared.outbox import SharedOutbox
 from dbt_oci_lineage.shared.store import SharedStore, Unavailable
@@ -40,13 +39,13 @@ class LineageSink(Sink):
     is_outside = False
 
     def __init__(self) -> None:
-        self.lines: list[Line] = []
+        self.lines: list[StoredEvent] = []
 
     def send(self, events: Sequence[RunEvent]) -> None:
         # Our COMPLETE says all that its START did.
         complete = {event.run.run_id for event in events if event.is_ours and event.event_type is EventType.COMPLETE}
         needed = (e for e in events if e.event_type is not EventType.START or e.run.run_id not in complete)
-        self.lines += map(trimmed_line_of, needed)
+        self.lines += (StoredEvent.of(event).trimmed() for event in needed)
 
     def close(self, progress: Progress) -> Recorded:
         return Recorded()
@@ -101,7 +100,7 @@ class SharedCatalogSink(Sink):
         self._problems.append("dbt-oci cannot tell whether the catalog has deleted or excluded models.")
         return []
 
-    def earlier_lines(self, run: RunInfo) -> list[Line] | None:
+    def earlier_lines(self, run: RunInfo) -> list[StoredEvent] | None:
         return None if self._problems else self._store.lines_before_this_run(run.target)
 
     def begin_run(self, run: RunInfo) -> None:
@@ -191,7 +190,9 @@ class SharedCatalogSink(Sink):
     def _write(self, outbox: SharedOutbox, sends_to: Destination | None, *, has_just_read: bool = False) -> None:
         with self._opened.sink.delivery.outbox() if self._opened else contextlib.nullcontext():
             record = outbox.next_record(sends_to)
-        if lines := [structs.replace(line, time=line.time + _offset(outbox)) for line in self.lineage.lines]:
+        if lines := [
+            structs.replace(line, event_time=line.event_time + _offset(outbox)) for line in self.lineage.lines
+        ]:
             target = self._settings.target or None
             lineage = Lineage(None, target, lines)
             if self._run:

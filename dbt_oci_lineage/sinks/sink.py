@@ -10,7 +10,7 @@ from dbt_oci_lineage.catalog.outbox.ledger import RunStart
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facts import PublishedJob
-from dbt_oci_lineage.events.latest import Line
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.util.threads import Progress
 
 
@@ -47,7 +47,7 @@ class Sink(ABC):
         """An invocation with no parent in the source is about to send its first event."""
         return
 
-    def earlier_lines(self, run: RunInfo) -> list[Line] | None:
+    def earlier_lines(self, run: RunInfo) -> list[StoredEvent] | None:
         """Return the target's latest events from before this run, if it keeps any. It may raise UserError."""
         return None
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.catalog.outbox.storage import Outbox
-from dbt_oci_lineage.events.event import RunEvent
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.sinks.sink import Sink
@@ -21,7 +21,7 @@ Send = Callable[[Destination, Outbox | None], Receipt]  # None stands for the ou
 class Latest(NamedTuple):
     """The latest events of every job."""
 
-    events: list[RunEvent]
+    events: list[StoredEvent]
     problems: list[str]
     lacks_projects: bool = False  # some project's events may have been lost
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.catalog.outbox.storage import Outbox, opened
 from dbt_oci_lineage.catalog.outbox.tables import AnnotationRow
-from dbt_oci_lineage.events.files import read_events
+from dbt_oci_lineage.events.files import read_stored
 from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import how_to_set
 from dbt_oci_lineage.sinks.catalog import CatalogSink
@@ -44,7 +44,7 @@ class LocalState(State):
             raise UserError(f"--as-of answers from shared state. {fix}.")
         problems: list[str] = []
         files = [target_dir / EVENTS_FILE] if target_dir and (target_dir / EVENTS_FILE).exists() else []
-        return Latest(list(read_events(files, problems.append, is_masked=True)), problems)
+        return Latest(list(read_stored(files, problems.append, are_masked=True)), problems)
 
     def annotations(self, project: str) -> dict[str, str]:
         if self.settings.sandbox:  # which forgets all that is written

@@ -12,7 +12,6 @@ from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.outbox import storage
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.catalog.outbox.tables import AnnotationRow
-from dbt_oci_lineage.events.latest import event_of
 from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.shared.outbox import SharedOutbox
@@ -66,7 +65,7 @@ class SharedState(State):
         return [receipt]
 
     def latest(self, target: str | None, target_dir: Path | None, as_of: datetime | None = None) -> Latest:
-        events = list(map(event_of, self._store.lines(target, as_of)))
+        events = self._store.lines(target, as_of)
         return Latest(events, self._store.warnings, lacks_projects=self._store.has_loss)
 
     def annotations(self, project: str) -> dict[str, str]:

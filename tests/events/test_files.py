@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from support.events import content
 
 from dbt_oci_lineage.events import files
+from dbt_oci_lineage.events.event import parse_event
 from dbt_oci_lineage.events.files import parse_events, read_events
 
 EVENTS = [content("größe", 1), content("b", 2)]
@@ -22,13 +23,17 @@ LAYOUTS = {
 }
 
 
+def whole(text):
+    return parse_event(json.loads(text))
+
+
 def parse(text):
     """Whole, and again through a window that cuts every value."""
     readings = []
     for window in (2**20, 7):
         complaints = []
         with mock.patch.object(files, "_WINDOW_CHARACTERS", window):
-            events = list(parse_events(io.StringIO(text), "file", complaints.append))
+            events = list(parse_events(io.StringIO(text), "file", whole, complaints.append))
         readings.append(([event.original for event in events], complaints))
     assert readings[0] == readings[1]
     return readings[0]
@@ -86,7 +91,7 @@ def test_a_file_past_the_limit_is_refused_unread(site):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_file_is_read_only_as_far_as_its_events_are_used(layout):
     file = io.StringIO(LAYOUTS[layout](EVENTS * 10_000))
-    assert next(parse_events(file, "file", pytest.fail)).original == EVENTS[0]
+    assert next(parse_events(file, "file", whole, pytest.fail)).original == EVENTS[0]
     assert file.tell() < len(file.getvalue()) / 4
 
 
@@ -96,6 +101,6 @@ def test_an_event_past_the_limit_is_refused_and_the_rest_are_read(monkeypatch, f
     monkeypatch.setattr(files, "_WINDOW_CHARACTERS", 100)
     complaints = []
     text = io.StringIO(f'{{"huge": {filling}}}\n{json.dumps(EVENTS[1])}')
-    assert [event.original for event in parse_events(text, "file", complaints.append)] == EVENTS[1:]
+    assert [event.original for event in parse_events(text, "file", whole, complaints.append)] == EVENTS[1:]
     assert len(complaints) == 1
     assert complaints[0].startswith("file, line 1, is longer than the limit of")

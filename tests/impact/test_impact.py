@@ -4,7 +4,7 @@ import shutil
 import pytest
 from support.events import content
 
-from dbt_oci_lineage.events.files import read_events
+from dbt_oci_lineage.events.files import read_stored
 from dbt_oci_lineage.graph.reading import graph_of
 from dbt_oci_lineage.impact.reach import of_name
 
@@ -151,7 +151,7 @@ def test_mermaid_around_a_table(example):
     ],
 )
 def test_dbts_selectors_name_a_node(example, selector, label):
-    impact = of_name(graph_of(read_events([example.events_file], pytest.fail), pytest.fail), selector)
+    impact = of_name(graph_of(read_stored([example.events_file], pytest.fail), pytest.fail), selector)
     assert ".".join(filter(None, (impact.table.label, impact.column))) == label
 
 

@@ -9,7 +9,7 @@ from support.events import assert_valid, content, writers
 from support.nodes import node, result
 from support.runs import run
 
-from dbt_oci_lineage.events.files import read_events
+from dbt_oci_lineage.events.files import read_stored
 from dbt_oci_lineage.graph.reading import graph_of
 from dbt_oci_lineage.sinks.jsonl import JsonlSink
 
@@ -56,12 +56,12 @@ def test_the_facts_that_are_read_back_are_those_that_were_made(omitting, monkeyp
     run(omitting, [*NODES, skipped], [*RESULTS, replace(result(skipped, "skipped"), outcome=None)])
     assert len(made) == 12
     assert_valid(list(map(json.loads, omitting.events_file.read_text().splitlines())))
-    read = [event.facts for event in read_events([omitting.events_file], pytest.fail)]
+    read = [event.facts for event in read_stored([omitting.events_file], pytest.fail)]
     assert read == [replace(event.facts, warehouse=None, declared_tests=()) for event in made]
 
 
 def test_a_file_that_release_0_1_wrote_without_some_facets_still_gives_the_graph():
-    graph = graph_of(read_events([Path(__file__).with_name("omitted_facets.jsonl")], pytest.fail), pytest.fail)
+    graph = graph_of(read_stored([Path(__file__).with_name("omitted_facets.jsonl")], pytest.fail), pytest.fail)
     assert {table.node: table.status for table in graph.tables.values()} == {
         BASE.unique_id: "built",
         TOP.unique_id: "failed",

@@ -4,7 +4,7 @@ import pytest
 from support.events import event
 from support.nodes import START, node
 
-from dbt_oci_lineage.events.files import read_events
+from dbt_oci_lineage.events.files import read_stored
 from dbt_oci_lineage.graph.reading import graph_of
 from dbt_oci_lineage.sinks.jsonl import JsonlSink
 from dbt_oci_lineage.sinks.sink import RunInfo
@@ -75,5 +75,5 @@ def test_a_run_with_the_clock_ahead_does_not_keep_later_runs_out(write):
 def test_a_description_does_not_hide_a_failed_run(write, tmp_path):
     write("a", 1, "FAIL")
     assert write("a", 2, didRun=False) == ["a1", "a2"]
-    graph = graph_of(read_events([tmp_path / "openlineage.jsonl"], pytest.fail), pytest.fail)
+    graph = graph_of(read_stored([tmp_path / "openlineage.jsonl"], pytest.fail), pytest.fail)
     assert [table.status for table in graph.tables.values()] == ["failed"]

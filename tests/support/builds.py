@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from dbt_oci_lineage.dbt.model import Ending, Manifest, Node, Outcome, Relation, WarehouseColumn, WarehouseColumns
 from dbt_oci_lineage.dbt.sources.parts import RunContext
 from dbt_oci_lineage.events.event import encode_event, parse_event
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.graph.reading import graph_of
 from dbt_oci_lineage.lineage.cache import Cache
 from dbt_oci_lineage.lineage.run_lineage import RunLineage
@@ -85,6 +86,6 @@ def _reference(node, models, only):
 
 def graph(*builds):
     problems = []
-    lineage = graph_of([event for build in builds for event in build], problems.append)
+    lineage = graph_of([StoredEvent.of(event) for build in builds for event in build], problems.append)
     assert not problems
     return lineage

@@ -10,21 +10,18 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from dbt_oci_lineage.events.declared import VARYING
 from dbt_oci_lineage.events.event import Dataset, RunEvent
-from dbt_oci_lineage.events.facets import LIFECYCLE_FACET, OWN_FACET, Json, listed, section
+from dbt_oci_lineage.events.facets import OWN_FACET, Json, JsonFacets, listed, section
 from dbt_oci_lineage.events.facts import JobType, PublishedNode
 
-# Of a job's and a run's facets, only these count. The rest hold ids, times, the git commit or the compiled text.
-_JOB_FACETS = ("jobType", "dbt_node", "ownership")
-_RUN_FACETS = ("tags",)
 _HASH_BYTES, _SHORT_BYTES = 32, 8
 
 
 def fingerprint(event: RunEvent, salt: object = None) -> bytes:
     """Return a hash that is equal for two events of a job unless something has changed."""
-    of_job = [event.job.facets.get(name) for name in _JOB_FACETS]
-    of_job.append(section(event.job.facets, OWN_FACET).get("checksum"))  # not its code hash, which --vars may change
-    of_run = [event.run.facets.get(name) for name in _RUN_FACETS]
+    checksum = section(event.job.facets, OWN_FACET).get("checksum")  # not its code hash, which --vars may change
+    of_job, of_run = (_lasting(event.job.facets), checksum), _lasting(event.run.facets)
     tests = listed(section(event.run.facets, "test"), "tests")
     if event.facts.kind is not JobType.TEST:
         datasets = [sorted(map(_dataset, side), key=lambda each: each[:2]) for side in (event.inputs, event.outputs)]
@@ -90,9 +87,12 @@ def _assertions(dataset: Dataset) -> list[Json]:
 
 
 def _dataset(dataset: Dataset) -> tuple[Any, ...]:
-    """Leave out OVERWRITE, which a full refresh has and the next run or `sync` lacks."""
-    facets = {name: facet for name, facet in dataset.facets.items() if name != LIFECYCLE_FACET}
-    return dataset.namespace, dataset.name, facets, list(map(_verdict, _assertions(dataset)))
+    node = section(dataset.facets, OWN_FACET).get("uniqueId")
+    return dataset.namespace, dataset.name, node, _lasting(dataset.facets), list(map(_verdict, _assertions(dataset)))
+
+
+def _lasting(facets: JsonFacets) -> Json:
+    return {name: facets[name] for name in sorted(facets) if name not in VARYING}
 
 
 def _verdict(test: Any) -> Any:
