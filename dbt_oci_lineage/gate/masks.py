@@ -3,7 +3,7 @@
 import re
 from difflib import SequenceMatcher
 
-from dbt_oci_lineage.events.secrets.passwords import MASK, MASKED_NUMBER
+from dbt_oci_lineage.events.secrets.passwords import MASK, MASKED_NUMBER, MIN_LENGTH
 
 _TOKEN = re.compile(
     r"""--[^\n]*|0/\* \*{5} \*/|/\*(?!\*{4}).*?\*/|'(?:[^']|'')*'|"[^"]*"|\$\$.*?\$\$|(?:\w|\*{5})+|\S""", re.S
@@ -39,5 +39,7 @@ def as_changed(code: str) -> str:
 def _fits(masked: str, text: str) -> bool:
     if MASK not in masked or not re.search(r"[\w*]", text):
         return False
+    if MASK not in text and len(text) < len(masked.replace(MASK, "x" * MIN_LENGTH)) and masked[0] == "'":
+        return False  # it is too short to be a secret
     is_number = masked == MASKED_NUMBER and text.isdecimal()
     return is_number or bool(re.fullmatch(".*".join(map(re.escape, masked.split(MASK))), text, re.S))

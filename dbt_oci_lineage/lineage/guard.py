@@ -28,6 +28,7 @@ _WRITES = re.compile(
 
 _ADVANCES_A_SEQUENCE = re.compile(r" (?:nextval|setval|next value for) ")
 _CALLS_OVER_A_LINK = re.compile(r"@ ?\S+ (?:\. \S+ )*\(")
+_BEFORE_NO_FUNCTION = ("as", "with", "tablesample")  # an alias, a type, a CTE or a method follows
 _NOT_PLAIN = "its macros try to run more than a plain query"
 
 
@@ -106,5 +107,6 @@ def _calls(statement: TokenizedStatement) -> Iterator[tuple[exp.Identifier | Non
         return exp.Identifier(this=statement.tokens[place].text, quoted=words[place] == '"')
 
     for place, word in enumerate(words[:-1]):
-        if words[place + 1].startswith("(") and words[place + 1] != "(+)" and re.match(r'[\w"]', word):
+        is_called = words[place + 1].startswith("(") and words[place + 1] != "(+)" and re.match(r'[\w"]', word)
+        if is_called and words[place - 1] not in _BEFORE_NO_FUNCTION:
             yield name(place - 2) if place > 1 and words[place - 1] == "." else None, name(place)

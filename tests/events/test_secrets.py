@@ -53,6 +53,12 @@ def test_an_error_loses_the_part_of_a_secret_that_it_quotes():
     assert scrub_error(f"LINE 1: ...{token[19:]}' as x, '{token[:9]}...") == "LINE 1: ...*****' as x, '*****..."
 
 
+def test_an_error_loses_a_secret_that_the_warehouse_took_for_a_name():
+    remember_secrets(["Zq17EnvPw5Xc"])
+    assert scrub_error('relation "zq17envpw5xc" does not exist') == 'relation "*****" does not exist'
+    assert scrub_sql("select Zq17EnvPw5Xc as a", "postgres") == 'select "*****" as a'
+
+
 def test_an_error_loses_the_decoded_password_of_a_url_in_the_code():
     assert scrub_error("no login with p@ss/word", "attach 'db://me:p%40ss%2Fword@h'") == "no login with *****"
 
@@ -236,7 +242,7 @@ def test_queries_and_prose_about_passwords_are_left_alone(text):
         'select token "Token name", secret from t',
         "select a, -- create one; it's\n token = 'ethereum' as b from t where password='in-query'",
         "select 'set' as a, token = 'ethereum' from t where url like '%?token=%'",
-        'select analytics, "analytics".x, analytics_id, hunter9x9x9x from analytics.t join "analytics" using (id)',
+        'select analytics, "analytics".x, analytics_id, t.hunter9x9x9x from analytics.t join "analytics" using (id)',
         "select * from read_csv('data/analytics/a.csv') where kind = 'analytics.t'",
     ],
 )
@@ -252,6 +258,7 @@ def test_names_paths_and_comparisons_in_sql_are_left_alone(sql):
         ("oracle", "select q'[it's «k3y9f8e7d6»]', '\\', n'«k3y9f8e7d6»', 'scott/«swordfish»@db' from dual"),
         ("postgres", "select $a$«k3y9f8e7d6»$a$, e'\\'«k3y9f8e7d6»', 'v1_«swordfish»' /* «swordfish» */"),
         ("postgres", "select 'never closed «k3y9f8e7d6»"),
+        ("postgres", "select '«K3Y9F8E7D6»'"),
         (None, 'select "«k3y9f8e7d6»"'),
     ],
 )

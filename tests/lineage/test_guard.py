@@ -100,6 +100,7 @@ def test_sync_deletes_no_rows_and_keeps_the_last_builds_lineage(site):
             "models/daily.sql": "{{ config(materialized='incremental') }}" + clears + "select id from raw.bikes",
             "models/counts.sql": sending("select upper('a'), next_id()"),
             "models/shadowed.sql": sending("select ascii('a')"),
+            "models/by_view.sql": sending("from counter"),
             "models/saves.sql": sending("from checkpoint()"),
             "models/drops.sql": "{% if execute and env_var('SENDS', '') %}{% do adapter.drop_relation("
             "api.Relation.create('shop', 'raw', 'bikes', type='table')) %}{% endif %} select 1 as id",
@@ -112,7 +113,8 @@ def test_sync_deletes_no_rows_and_keeps_the_last_builds_lineage(site):
     )
     site.sql(
         "create schema raw; create table raw.bikes as select 1 as id; create sequence ids;"
-        "create macro next_id() as nextval('ids'); create macro ascii(x) as nextval('ids')"
+        "create macro next_id() as nextval('ids'); create macro ascii(x) as nextval('ids');"
+        "create view counter as select nextval('ids')"
     )
     assert site.run("run", "--oci-dry-run").code == 0
     synced = site.run("sync", env={"SENDS": "1"})
@@ -154,7 +156,7 @@ def test_on_postgres_no_function_with_an_effect_is_called_and_the_gate_reads_no_
         "ends": "select pg_terminate_backend(0)",
     }
     plain = {
-        "of_rows": "select max(id), extract(year from now()) from people",
+        "of_rows": "select max(id), extract(year from now()) from people as log(id) tablesample system (50)",
         "behind_a_cte": "with people as (select * from people) select * from people",
         "of_dictionary": "select pg_catalog.format_type(23, -1), count(*) from information_schema.tables, pg_class",
     }
@@ -173,8 +175,11 @@ def test_on_postgres_no_function_with_an_effect_is_called_and_the_gate_reads_no_
 
 @pytest.mark.slow
 @postgres.needs_postgres
-@pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
-def test_a_signal_cancels_the_gates_query(site, database, send, number):
+@pytest.mark.parametrize(
+    ("command", "send", "number"),
+    [(GATE, os.killpg, signal.SIGINT), (GATE, os.kill, signal.SIGTERM), (["sync"], os.killpg, signal.SIGTERM)],
+)
+def test_a_signal_cancels_the_query(site, database, command, send, number):
     def is_running():
         where = f"datname = '{database.name}' and state = 'active' and query ~ 'generate_serie[s]'"
         return bool(database.sql(f"select 1 from pg_stat_activity where {where}"))
@@ -183,7 +188,7 @@ def test_a_signal_cancels_the_gates_query(site, database, send, number):
     site.write(
         {"models/slow.sql": sending("select count(*) from generate_series(1, 9e4) a, generate_series(1, 9e4) b")}
     )
-    process = site.start(*GATE, env={"SENDS": "1"})
+    process = site.start(*command, env={"SENDS": "1"})
     wait_until(is_running)
     send(process.pid, number)
     assert site.finish(process).code == 128 + number

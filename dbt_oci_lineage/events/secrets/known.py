@@ -117,8 +117,9 @@ def exempt(value: str, key: str, environment: Mapping[str, str], *, is_in_names:
 
 def value_spans(text: str, values: frozenset[str], *, with_words: bool = True) -> Iterator[Span]:
     """Yield where the text has these values. One that is a word does not count within a longer name or a path."""
+    lower = text.lower() if values else ""
     for anchor, value in _anchored(values):
-        if anchor in text and (with_words or not is_word(value)):
+        if anchor in lower and (with_words or not is_word(value)):
             spans = (match.span() for match in _pattern(value).finditer(text))
             yield from (span for span in spans if not (is_word(value) and is_in_a_name(text, span)))
 
@@ -128,7 +129,7 @@ def fragment_spans(text: str, values: frozenset[str]) -> Iterator[Span]:
     fragments = _fragments(values)
     for start in range(len(text) - MIN_FRAGMENT + 1) if fragments else ():
         span = start, start + MIN_FRAGMENT
-        if (value := fragments.get(text[slice(*span)])) and not (is_word(value) and is_in_a_name(text, span)):
+        if (value := fragments.get(text[slice(*span)].lower())) and not (is_word(value) and is_in_a_name(text, span)):
             yield span
 
 
@@ -144,12 +145,13 @@ def is_in_a_name(text: str, span: Span) -> bool:
 @functools.lru_cache(maxsize=16)
 def _anchored(values: frozenset[str]) -> list[tuple[str, str]]:
     """Pair each value with a part that no escaping changes, which is far quicker to look for than its pattern."""
-    return [(max(re.findall(r"[A-Za-z\d]*", value), key=len), value) for value in values]
+    return [(max(re.findall(r"[A-Za-z\d]*", value), key=len).lower(), value) for value in values]
 
 
 @functools.lru_cache(maxsize=1024)
 def _pattern(value: str) -> re.Pattern[str]:
-    return re.compile("".join(map(_any_spelling, value)))
+    """Return a pattern for the value in any letter case, since a warehouse folds names. A word keeps its case."""
+    return re.compile("".join(map(_any_spelling, value)), 0 if is_word(value) else re.I)
 
 
 @functools.lru_cache(maxsize=4)
@@ -158,7 +160,9 @@ def _fragments(values: frozenset[str]) -> dict[str, str]:
         (text, value) for value in values for text in (value, quote(value, errors="replace"), json.dumps(value)[1:-1])
     ]
     return {
-        text[at : at + MIN_FRAGMENT]: value for text, value in spellings for at in range(len(text) - MIN_FRAGMENT + 1)
+        text[at : at + MIN_FRAGMENT].lower(): value
+        for text, value in spellings
+        for at in range(len(text) - MIN_FRAGMENT + 1)
     }
 
 

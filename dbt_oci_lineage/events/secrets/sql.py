@@ -10,7 +10,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from dbt_oci_lineage.events.secrets.known import is_in_a_name, known, value_spans
-from dbt_oci_lineage.events.secrets.looks import is_word
+from dbt_oci_lineage.events.secrets.looks import is_word, looks_generated
 from dbt_oci_lineage.events.secrets.passwords import (
     MASK,
     MASKED_NUMBER,
@@ -94,7 +94,8 @@ class _Tokens:
             return _Edit(max(span[0], piece.inside[0]), min(span[1], piece.inside[1]))
         if piece.kind is _Kind.NUMBER:
             return _Edit(*span, MASKED_NUMBER) if span == piece.inside else None
-        if self._has_only_names or is_word(value) or is_in_a_name(self._sql, span):
+        lacks_its_quotes = span == piece.inside and value in known().named and looks_generated(value)
+        if (self._has_only_names and not lacks_its_quotes) or is_word(value) or is_in_a_name(self._sql, span):
             return None
         return _Edit(*piece.inside) if piece.kind is _Kind.QUOTED_NAME else _Edit(*piece.inside, f'"{MASK}"')
 

@@ -11,7 +11,8 @@ from .queries import rows_of
 _POSTGRES = """
 select proname::text, bool_and(
     (nspname in ('pg_catalog', 'information_schema') or extension.objid is not null)
-    and (provolatile <> 'v' or proname ~ '^(random|gen_random_uuid|clock_timestamp|timeofday|pg_[a-z_]+_size)$'))
+    and (provolatile <> 'v'
+        or proname ~ '^(random|gen_random_uuid|uuid_generate_v4|clock_timestamp|timeofday|pg_[a-z_]+_size)$'))
 from pg_catalog.pg_proc p
 join pg_catalog.pg_namespace n on n.oid = pronamespace
 left join pg_catalog.pg_depend extension

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import signal
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -44,7 +43,6 @@ class Gate(Guard):
         self.own_target: str | None = None  # the profile's name for the connection
         self._begin = begin
         self._task: Any = None
-        self._is_stopped = False
 
     def take_over(self, *, introspects: bool) -> None:
         """Answer the wrapper's questions in place of compiling."""
@@ -59,15 +57,8 @@ class Gate(Guard):
     def _run(self, task: Any, pool: Any) -> None:
         """Serve from a thread of dbt's pool. The main thread is then free to cancel a query, as dbt does on Ctrl-C."""
         self._begin(task)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            if signal.getsignal(number) is not signal.SIG_IGN:
-                signal.signal(number, self._stop)
+        self._cancel_on_signals()
         pool.apply(self._serve, [task])
-
-    def _stop(self, *_: object) -> None:
-        if not self._is_stopped:  # a second signal would interrupt the cancelling
-            self._is_stopped = True
-            raise KeyboardInterrupt
 
     def _serve(self, task: Any) -> None:
         from dbt.adapters.factory import get_adapter
@@ -149,12 +140,6 @@ class Gate(Guard):
         if rows is not None and (not rows or None in tuple(rows[0])):
             self._ask("no_rows")
         return result
-
-    def _allowed(self, sql: str) -> str:
-        allowed = super()._allowed(sql)
-        if self._is_stopped:  # dbt has cancelled its queries already, and would miss this one
-            raise EOFError
-        return allowed
 
     def _get_relation(self, usual: Callable[..., Any], database: str, schema: str, identifier: str) -> Any:
         kind = self._ask("kind", name=[database, schema, identifier]) if self._thread.is_guarded else None

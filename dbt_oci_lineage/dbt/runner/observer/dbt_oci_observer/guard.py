@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import signal
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -42,6 +43,7 @@ class Guard:
         self._channel, self._lock, self._thread = Channel(Client(address)), threading.RLock(), _ThreadState()
         self._handlers = {"functions": partial(self._attempt, self.functions)}
         self._adapter: Any = None
+        self._is_stopped = False
 
     def take_over(self, *, introspects: bool) -> None:
         """Guard each model that dbt compiles."""
@@ -54,6 +56,7 @@ class Guard:
         def run_queue(task: Any, pool: Any) -> None:
             self._install(get_adapter(task.config))
             object.__setattr__(get_flags(), "INTROSPECT", introspects)
+            self._cancel_on_signals()
             usual_queue(task, pool)
 
         def compile(runner: Any, manifest: Any) -> Any:
@@ -64,6 +67,18 @@ class Guard:
 
     def functions(self, names: list[str]) -> dict[str, bool]:
         return functions.are_harmless(self._adapter, names)
+
+    def _cancel_on_signals(self) -> None:
+        """Make SIGTERM act as Ctrl-C, on which dbt cancels its queries."""
+
+        def stop(*_: object) -> None:
+            if not self._is_stopped:  # a second signal would interrupt the cancelling
+                self._is_stopped = True
+                raise KeyboardInterrupt
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, stop)
 
     def _install(self, adapter: Any) -> None:
         """Replace the adapter's methods for good, since after Ctrl-C a thread may still be compiling."""
@@ -93,6 +108,8 @@ class Guard:
         allowed, refusal = self._ask("query", sql=sql, adapter=self._adapter.type())
         if refusal:
             raise Refused(refusal)
+        if self._is_stopped:  # dbt has cancelled its queries already, and would miss this one
+            raise Refused("dbt was stopped")
         return str(allowed)
 
     def _ask(self, question: str, **arguments: Any) -> Any:
@@ -114,11 +131,15 @@ class Guard:
             return {"error": str(getattr(error, "msg", None) or error).strip() or type(error).__name__}
 
     def _begin_reading(self) -> None:
-        """Log in. On PostgreSQL, make the session read-only too, since a view may call a function that writes."""
+        """Log in. Where the session can be read-only it is, since a view may call a function that writes."""
         handle = self._adapter.connections.get_thread_connection().handle
         if self._adapter.type() == "postgres":
             handle.commit()  # this keeps the profile's `set role`, and frees the last query's locks
             handle.readonly = True
+        elif self._adapter.type() == "duckdb":
+            for statement in ("rollback", "begin transaction read only"):
+                with contextlib.suppress(Exception):  # none has begun yet, or DuckDB is older than 1.1
+                    handle.cursor().execute(statement)
 
     def _unguarded(self, usual: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
         with self._guarding(is_guarded=False):
