@@ -43,7 +43,7 @@ def withdrawn_tables(
     def is_withdrawn(table: WrittenTable) -> bool:
         is_deleted = declared and table.node not in declared.nodes and table.node not in declared.left_out
         is_excluded = privacy.excludes_node(table.node) or privacy.excludes_table("", table.name)
-        # Release 0.1.0 recorded no target, so a table of another name may be another target's.
+        # If its target is not known, a table of another name may be another target's.
         has_moved = table.target is not None and table.node in names and table.name not in names[table.node]
         return table.target in (None, record.target) and (is_deleted or is_excluded or has_moved)
 
@@ -98,7 +98,7 @@ def match(
             skipped[f"harvested from the database {theirs}, and not {dataset.database}; {fix}"].append(table.label)
         else:
             skipped["not harvested"].append(table.label)
-        for key in map(_key, others):  # release 0.1.0 may have written on it
+        for key in map(_key, others):  # what we wrote on a table of another database is removed
             if (written := record.tables.get(key)) and written.name == table.name:
                 withdrawn[key] = _cleared(written)
     for key, table in withdrawn.items():

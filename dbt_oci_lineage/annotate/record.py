@@ -31,7 +31,7 @@ class WrittenTable(Struct, frozen=True, omit_defaults=True):
     name: str  # the dataset's
     items: Mapping[str, Written]  # by column, as the catalog spells it
 
-    target: str | None = None  # that last wrote on it. Release 0.1.0 recorded none.
+    target: str | None = None  # that last wrote on it, if that is known
     run: str | None = None  # the id of a run that is writing on it
 
     def with_additions(self, before: "WrittenTable | None", now: "WrittenTable") -> "WrittenTable":

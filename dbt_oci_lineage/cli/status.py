@@ -227,7 +227,7 @@ def _failed_imports(to: Destination, outbox: Outbox, project: Project, state: St
     excluded = {
         (job.key, job.namespace)
         for job in outbox.ledger.jobs(to)
-        if privacy.excludes_node(job.node.unique_id) or (job.node.table and privacy.excludes_table(*job.node.table))
+        if privacy.excludes_node(job.unique_id) or (job.table and privacy.excludes_table(*job.table))
     }
     return [failed for failed in failures if (failed.job_name, failed.job_namespace) not in excluded]
 

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dbt_oci_lineage.events import upgrade
 from dbt_oci_lineage.events.facets import PRODUCER, Json, JsonFacets, is_our_producer, listed, section
 from dbt_oci_lineage.events.facts import JobFacts, TableFacts, job_key, read_facts, table_facts
 from dbt_oci_lineage.events.secrets.masking import scrub_json
@@ -72,12 +73,19 @@ def facts_of(datasets: Iterable[Dataset]) -> tuple[TableFacts, ...]:
     return tuple(table_facts(each.namespace, each.name, each.facets) for each in datasets)
 
 
-def parse_event(content: Json, *, is_masked: bool = False) -> RunEvent:
-    """`is_masked` is for an event that we stored, since masking its secrets again takes as long as all the rest."""
+def parse_event(content: Json) -> RunEvent:
+    """Return any producer's event with its secrets masked, or raise UserError."""
     msgspec.json.encode(content)  # raises now, and not in a sink, if it is not Unicode text
-    event = typed_event(content if is_masked else scrub_json(content))
+    return with_facts(typed_event(scrub_json(content)))
+
+
+def with_facts(event: RunEvent, published_job: str | None = None) -> RunEvent:
+    """Add the facts that its facets give. `published_job` is what an outbox may have stored beside it."""
     facts = read_facts(event.run.facets, event.job.facets, facts_of(event.inputs), facts_of(event.outputs))
-    return replace(event, facts=facts)
+    if not upgrade.is_needed(event.producer):
+        return replace(event, facts=facts)
+    facts = upgrade.facts(facts, event.run.facets, has_job_facets=bool(event.job.facets), published_job=published_job)
+    return replace(event, run=replace(event.run, facets=upgrade.without_facts(event.run.facets)), facts=facts)
 
 
 def typed_event(content: Json) -> RunEvent:

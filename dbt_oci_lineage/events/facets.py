@@ -9,7 +9,6 @@ PRODUCER = f"urn:dbt-oci:{__version__}"
 OWN_FACET = "dbt_oci"
 SEMANTIC_FACET = "dbt_oci_semantic"
 PROJECT_FACET = "dbt_oci_project"
-FACTS_FACET = "dbt_oci_facts"
 LIFECYCLE_FACET = "lifecycleStateChange"
 OLDER_ROWS = "In rows that an earlier run wrote"  # a transformation's description
 # By the name of our schema: the kind of facet that it defines. Validators look for this in its address.

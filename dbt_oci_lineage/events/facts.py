@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 from msgspec import Meta, Struct, ValidationError, convert
 from msgspec.structs import replace
 
-from dbt_oci_lineage.events.facets import FACTS_FACET, OWN_FACET, PROJECT_FACET, JsonFacets, listed, section
+from dbt_oci_lineage.events.facets import OWN_FACET, PROJECT_FACET, JsonFacets, listed, section
 from dbt_oci_lineage.events.project import ProjectFacet, ProjectNode
 from dbt_oci_lineage.util.enums import StrEnum
 from dbt_oci_lineage.util.errors import UserError
@@ -70,7 +70,7 @@ class JobFacts(Struct, frozen=True, omit_defaults=True, rename="camel"):
     tags: tuple[Tag, ...] = ()
     writes: str | None = None  # hooks that write several tables have a run for each, and all but the first name it
     did_run: bool = True  # False for what `sync` says, which only describes the job
-    command: str | None = None  # dbt's. Release 0.1.0 did not record it.
+    command: str | None = None  # dbt's, if it is known
     reads_all_rows: bool = True  # False under `--empty` and `--sample`
     place: Place | None = None
     retires: bool = False
@@ -108,7 +108,7 @@ class JobFacts(Struct, frozen=True, omit_defaults=True, rename="camel"):
         return self.place.database != newer.place.database or self.place.hash == newer.place.hash
 
 
-class PublishedNode(Struct, frozen=True, omit_defaults=True):
+class PublishedJob(Struct, frozen=True, omit_defaults=True):
     """What the ledger stores of a dbt node's job, so that the job can be retired."""
 
     project: str
@@ -118,19 +118,14 @@ class PublishedNode(Struct, frozen=True, omit_defaults=True):
     table: tuple[str, str] | None = None  # that relation's namespace and name
     job_name: str | None = None  # if it is not the ledger's key
     tables: tuple[tuple[str, str], ...] = ()  # all that it reads and writes
-    warehouse: str | None = None
-
-
-class PublishedJob(Struct, frozen=True):
-    """A job that the catalog has accepted."""
-
-    key: str
-    namespace: str
-    node: PublishedNode
+    warehouse: str | None = None  # its namespace, a slash, and its database if that is known
+    # The ledger stores these two as its key.
+    key: str = ""
+    namespace: str = ""
 
     @property
     def name(self) -> str:
-        return self.node.job_name or self.key
+        return self.job_name or self.key
 
     @property
     def writes(self) -> str | None:
@@ -145,10 +140,7 @@ def job_key(name: str, writes: str | None) -> str:
 def read_facts(
     run: JsonFacets, job: JsonFacets, inputs: tuple[TableFacts, ...] = (), outputs: tuple[TableFacts, ...] = ()
 ) -> JobFacts:
-    """Read the facts of an event that was parsed.
-
-    Release 0.1.0 stored some with facets omitted, and their facts in a facet.
-    """
+    """Read an event's facts from its facets, or raise UserError."""
     own, node = section(run, OWN_FACET), section(job, "dbt_node")
     tests = [*listed(section(run, "test"), "tests"), *listed(own, "brokenTests")]
     skipped = listed(section(run, PROJECT_FACET), "skipped")
@@ -173,9 +165,7 @@ def read_facts(
         outputs=outputs,
     )
     try:
-        facts = (
-            convert(run[FACTS_FACET], JobFacts) if FACTS_FACET in run else replace(read, project_nodes=nodes_in(run))
-        )
+        facts = replace(read, project_nodes=nodes_in(run))
         return replace(facts, recovered_at=convert(own["recoveredAt"], _Time)) if "recoveredAt" in own else facts
     except ValidationError as error:
         raise UserError(f"an event whose dbt_oci facets are not valid: {error}") from None

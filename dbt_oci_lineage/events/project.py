@@ -97,7 +97,7 @@ class ProjectFacet(Struct, frozen=True, rename="camel"):
     version: int = 1
     nodes: tuple[ProjectNode, ...] = ()
     readers: tuple[Reader, ...] = ()
-    code_readers: tuple[Reader, ...] = ()
+    code_readers: tuple[Reader, ...] | None = None
     left_out: frozenset[str] = frozenset()
     skipped: tuple[Skipped, ...] = ()
     checks: frozenset[str] | None = None

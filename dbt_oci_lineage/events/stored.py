@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
+from dbt_oci_lineage.events import upgrade
 from dbt_oci_lineage.events.declared import Facets
 from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent, encode_event, in_utc, typed_event
 from dbt_oci_lineage.events.facets import OWN_FACET, Json, is_our_producer, section
@@ -99,9 +100,13 @@ class StoredEvent(Struct, frozen=True, omit_defaults=True, dict=True):
             raise UserError(f"not an OpenLineage run event: {error}") from None
         run, job = _decoded(raw.run.facets), _decoded(raw.job.facets, JOB_FACETS_WITH_FACTS)
         facts = read_facts(run, job, _table_facts(raw.inputs), _table_facts(raw.outputs))
+        is_old = upgrade.is_needed(str(raw.producer))
+        if is_old:
+            facts = upgrade.facts(facts, run, has_job_facets=bool(raw.job.facets))
         kind, at = raw.event_type or EventType.OTHER, in_utc(raw.event_time)
         event = cls(raw.run.run_id, kind, at, raw.job.namespace, raw.job.name, facts, Raw(text))
-        vars(event)["_raw"] = raw  # so that it is not decoded again
+        if not is_old:
+            vars(event)["_raw"] = raw  # so that it is not decoded again
         return event
 
     @cached_property
@@ -165,7 +170,10 @@ class StoredEvent(Struct, frozen=True, omit_defaults=True, dict=True):
 
     @cached_property
     def _raw(self) -> _RawEvent:
-        return _DECODER.decode(self.body)
+        raw = _DECODER.decode(self.body)
+        if upgrade.is_needed(str(raw.producer)):
+            return _DECODER.decode(msgspec.json.encode(upgrade.event(msgspec.json.decode(self.body), self.facts)))
+        return raw
 
 
 AnyEvent = RunEvent | StoredEvent  # for what needs only an event's facts, its job and its time

@@ -118,7 +118,7 @@ class Edits:
         return [id for id in order if id in self.nodes]
 
     def is_edited(self, id: str) -> bool | None:
-        """Return None if only its SQL can tell, as with the baseline of an earlier release."""
+        """Return whether the node was edited, or None if one side has no hash, so that only its SQL can tell."""
         table, node = self.before.get(id), self.nodes[id]
         if not (table and table.definition):
             return True

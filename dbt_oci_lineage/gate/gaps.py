@@ -61,9 +61,9 @@ def blind_spots(match: Match, compiled: Findings | None) -> Iterator[str]:
         yield "Removed models: these events do not list the project's nodes"
     elif not match.before.graph.projects:
         yield "Models that the baseline lacks: it does not list the project's nodes, so they count as new"
-    is_old_baseline = not match.earlier.has_places if match.earlier else not match.before.graph.projects
-    if match.project and is_old_baseline:
-        yield "Some moves, and new tests: an earlier release wrote the baseline. Run `dbt-oci sync` in production"
+    lacks_details = not match.earlier.is_detailed if match.earlier else not match.before.graph.projects
+    if match.project and lacks_details:
+        yield "Some moves, and new tests: the baseline does not list them. Run `dbt-oci sync` in production"
     elif compiled and compiled.went_by_file:
         yield (
             f"Edits to the macros and variables of {count(len(compiled.went_by_file), 'model')}: the baseline has no "

@@ -18,7 +18,7 @@ def moved_tables(match: Match) -> list[str]:
 def has_moved(table: Table, node: ProjectNode, earlier: ProjectListing | None) -> bool:
     if not (is_built(node.unique_id) and table.definition):
         return False
-    was = earlier.nodes.get(node.unique_id) if earlier and earlier.has_places else None
+    was = earlier.nodes.get(node.unique_id) if earlier and earlier.is_detailed else None
     return _place(node) != _place(was) if was else _contradicts(node, table)
 
 

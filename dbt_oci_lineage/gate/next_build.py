@@ -218,7 +218,7 @@ class NextBuild:
         self.faults.append(BuildFault(blamed, name, Kind.MISSING, reader=reader))
 
     def _check_code_readers(self) -> None:
-        code_readers = self._match.project.code_readers if self._match.project else {}
+        code_readers = (self._match.project.code_readers if self._match.project else None) or {}
         read_by = defaultdict(list)
         for id, readers in code_readers.items():
             for reader in readers:
@@ -240,7 +240,7 @@ class NextBuild:
             missing -= {name for other in other_tables for name in self._next.get(other) or ()}
             if retyped := named & self._of_another_family(id):
                 self.doubts[id] = f"the {reader.type} {reader.name} may fail on the new type of {min(retyped)}"
-        elif earlier and earlier.has_places and reader not in earlier.code_readers.get(id, ()):
+        elif earlier and earlier.code_readers is not None and reader not in earlier.code_readers.get(id, ()):
             missing = named - columns if self._is_judged(id) else set()
         for name in sorted(missing):
             self._note_missing([id], name, reader)

@@ -12,7 +12,6 @@ from dbt_oci_lineage.events.facet_fields import Assertion
 from dbt_oci_lineage.events.project import Skipped
 from dbt_oci_lineage.events.stored import StoredDataset, StoredEvent
 from dbt_oci_lineage.graph.model import Check, ProjectListing, Table, Verdict
-from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.text import count, duration
 
 Checks = dict[tuple[str, str | None], Check]  # by the test's name, and by its column where names may repeat
@@ -26,13 +25,11 @@ class CheckReader:
     def note(self, event: StoredEvent) -> None:
         node, run = event.facts.node or "", event.run
         if event.is_ours and event.facts.is_check:
-            checks = _listed(run, event.job_name, has_failed=event.event_type is EventType.FAIL)
+            checks = _listed(run, event.job_name)
             owners = list(map(self._id_of, event.inputs if node.startswith("test.") else event.inputs[:1]))
             checks = {key: replace(check, is_shared=len(owners) > 1) for key, check in checks.items()}
             if run.own.tested_node:
                 owners, checks = [run.own.tested_node], {k: replace(c, is_shared=False) for k, c in checks.items()}
-            elif node.startswith("unit_test."):  # of release 0.1.0
-                owners = [".".join(["model", *node.split(".")[1:3]])]
             for owner in owners if checks else ():
                 self._checks[owner].pop((name_of(event.job_name), None), None)
                 self._add(owner, checks, event)
@@ -95,15 +92,13 @@ def _asserted(assertions: list[Assertion], run: Facets, *, is_dbts: bool) -> Che
     return checks
 
 
-def _listed(run: Facets, job_name: str, *, has_failed: bool) -> Checks:
+def _listed(run: Facets, job_name: str) -> Checks:
     """Return a run's own list of tests, which includes those on no single dataset, and those whose query failed."""
     checks: Checks = {}
     for test in run.test.tests or ():
         name = name_of(test.name or job_name)
         checks[name, None] = _check(name, name, test, run, has_passed=test.status == "pass")
     broken = [name_of(test.name or job_name) for test in run.own.broken_tests or ()]
-    if has_failed and not broken and all(check.status is not Verdict.FAIL for check in checks.values()):
-        broken = [name_of(job_name)]  # older events do not say which
     return checks | {(name, None): Check(name, Verdict.ERROR, reason=_message(name, run)) for name in broken}
 
 

@@ -136,13 +136,17 @@ class ProjectListing:
     nodes: Mapping[str, ProjectNode]
     exposures: Mapping[str, tuple[Exposure, ...]]  # by the node that they read
     left_out: frozenset[str]  # nodes that another target may have
-    code_readers: Mapping[str, tuple[Exposure, ...]] = field(default_factory=dict)  # tests, hooks and functions
-    has_places: bool = False  # earlier releases listed neither those readers nor where nodes are configured to be
-    checks: frozenset[str] | None = None  # its tests, and its sources with freshness. Earlier releases listed none.
+    code_readers: Mapping[str, tuple[Exposure, ...]] | None = None  # tests, hooks and functions, if they are known
+    checks: frozenset[str] | None = None  # its tests, and its sources with freshness, if they are known
     exposure_owners: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     target: str | None = None
     at: datetime | None = None  # when that invocation ended
     source_changes: tuple[SourceChange, ...] = ()
+
+    @property
+    def is_detailed(self) -> bool:
+        """Return whether it says which code reads each node, and where each node is configured to be."""
+        return self.code_readers is not None
 
     def upstream(self, unique_id: str | None) -> set[str]:
         """Return the node's parents, and theirs for as long as they are ephemeral."""

@@ -99,7 +99,7 @@ def _with_tags(table: Table, node: ProjectNode) -> Table:
 
 
 def _joined(tags: tuple[str, ...], more: Iterable[str]) -> tuple[str, ...]:
-    """The list of release 0.1.0 has only each tag's key."""
+    """Join two lists of tags. A bare key adds nothing to a tag that has it."""
     keys = {tag.partition(": ")[0] for tag in tags}
     return tuple(dict.fromkeys((*tags, *(tag for tag in more if tag not in keys))))
 

@@ -68,7 +68,6 @@ class _Write(Struct, frozen=True):
     lineage: _Origins | None = None
     was_analysed: bool = False  # so with no lineage, no column has an origin
     has_completed: bool = False
-    is_whole: bool = False  # no facet of it was omitted
     failed_on_all_rows: bool = False  # which a run on a few rows does not mend
 
     def is_replaced_by(self, other: "_Write") -> bool:
@@ -155,9 +154,7 @@ class _Reader:
             more = {name.lower(): Column(name) for name in names if name.lower() not in known}
             self._tables[id] = replace(self._tables[id], columns=(*self._tables[id].columns, *more.values()))
         spellings = {id: {column.name for column in table.columns} for id, table in self._tables.items()}
-        tables = {
-            id: self._whole(table, spellings, has_any_lineage=bool(lineages)) for id, table in self._tables.items()
-        }
+        tables = {id: self._whole(table, spellings) for id, table in self._tables.items()}
         projects = tuple(self._projects.values())
         for project in projects:
             tables = with_every_node(tables, project, self._skips)
@@ -197,8 +194,7 @@ class _Reader:
             nodes=nodes,
             exposures=_by_node(facet.readers),
             left_out=facet.left_out,
-            code_readers=_by_node(facet.code_readers),
-            has_places=facet.version > 1,
+            code_readers=None if facet.code_readers is None else _by_node(facet.code_readers),
             checks=facet.checks,
             exposure_owners=facet.exposure_owners,
             target=event.facts.target,
@@ -249,7 +245,6 @@ class _Reader:
             write,
             parents=tuple(parent for parent in inputs if parent not in (output.id, *older)),
             lineage=lineage and self._origins(lineage),
-            is_whole=event.facts.command is not None,
             was_analysed=bool(is_built and event.is_ours and output.job.sql.query and not run.extraction_error),
             has_completed=is_built,
         )
@@ -271,7 +266,7 @@ class _Reader:
                     origins.older.setdefault(name, []).append(edge(origin, older))
         return origins
 
-    def _whole(self, table: Table, spellings: dict[str, set[str]], *, has_any_lineage: bool) -> Table:
+    def _whole(self, table: Table, spellings: dict[str, set[str]]) -> Table:
         """Return the table with the edges of every job that writes it.
 
         Its status and code are a failed job's, or else its build's.
@@ -295,9 +290,7 @@ class _Reader:
         for name, of_column in chain(*(lineage.by_column.items() for lineage in lineages)):
             origins[spelled(table.id, name)] += of_column
         parents = tuple(dict.fromkeys(parent for write in writes for parent in write.parents))
-        # Under release 0.1.0, `omit_facets` may be the reason that no model has any lineage.
-        is_constant = has_any_lineage or all(write.is_whole for write in writes)
-        is_constant = is_constant and all(self._tables[id].has_schema for id in (table.id, *parents))
+        is_constant = all(self._tables[id].has_schema for id in (table.id, *parents))
         columns = [replace(column, origins=edges(origins[column.name])) for column in table.columns]
         if older := {name: kept for lineage in lineages for name, kept in lineage.older.items()}:
             columns = [replace(column, older_origins=edges(older.get(column.name, ()))) for column in columns]

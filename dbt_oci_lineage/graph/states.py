@@ -132,7 +132,7 @@ class _Judge:
                 return Trouble(
                     TableState.SKIPPED, cause, root.id, f"dbt skipped {table.label} because {_failed(cause, root)}."
                 )
-            if stale:  # earlier releases did not record the cause
+            if stale:  # dbt named no cause, as under `--fail-fast`
                 return Trouble(
                     TableState.SKIPPED, stale.cause, stale.root, f"dbt skipped {table.label}. {stale.message}"
                 )

@@ -144,7 +144,7 @@ class EventBuilder:
     def of_retired(self, job: PublishedJob, at: datetime, *, is_dropped: bool) -> tuple[RunEvent, RunEvent]:
         own = self._run_facets[OWN_FACET] | present({"retires": True, "writes": job.writes})
         run = Run(self._identity.run_id(job.key), self._run_facets | {"parent": self._parent, OWN_FACET: own})
-        outputs = [dataset.dropped(*job.node.table)] if is_dropped and job.node.table else []
+        outputs = [dataset.dropped(*job.table)] if is_dropped and job.table else []
         facts = replace(self._facts, retires=True, writes=job.writes)
         named = Job(job.namespace, job.name)
         start = _event(EventType.START, at, run, named, facts)

@@ -80,9 +80,9 @@ def is_stale(job: PublishedJob, manifest: Manifest) -> bool:
     """Return whether the job's node has been deleted from this project, or has moved and so has a job of another
     name.
     """
-    if job.node.unique_id in manifest.left_out:
+    if job.unique_id in manifest.left_out:
         return False
-    node = manifest.nodes.get(job.node.unique_id)
+    node = manifest.nodes.get(job.unique_id)
     if not node or node.is_ephemeral:
         return True
     is_named_by_place = node.kind is not ResourceType.OPERATION and job.key != node.unique_id

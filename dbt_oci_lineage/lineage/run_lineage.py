@@ -21,7 +21,7 @@ from dbt_oci_lineage.dbt.model import (
 from dbt_oci_lineage.dbt.sources.parts import RunContext
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facets import PROJECT_FACET
-from dbt_oci_lineage.events.facts import NodeFacts, PublishedJob, PublishedNode, RelationParts
+from dbt_oci_lineage.events.facts import NodeFacts, PublishedJob, RelationParts
 from dbt_oci_lineage.events.project import SourceChange
 from dbt_oci_lineage.lineage.analyzer import Model, ModelAnalyzer
 from dbt_oci_lineage.lineage.builds import BUILT_IN, Build, BuildTracer, Untraceable
@@ -91,16 +91,8 @@ class RunLineage:
         """Return the jobs of this project, target and warehouse."""
         invocation, namer = self.context.invocation, self._namer
         ours = invocation.project_name, invocation.target, self.identity.namespace
-        jobs = [job for job in published if (job.node.project, job.node.target, job.namespace) == ours]
-        namespaces = {job.node.table[0] for job in jobs if job.node.table}
-
-        def is_of_this_warehouse(node: PublishedNode) -> bool:
-            if node.warehouse:
-                return node.warehouse == namer.warehouse_name
-            # Earlier releases stored only a built table's namespace.
-            return node.table[0] == namer.namespace if node.table else namespaces <= {namer.namespace}
-
-        return [job for job in jobs if is_of_this_warehouse(job.node)]
+        warehouses = namer.warehouse_name, f"{namer.namespace}/", None
+        return [j for j in published if (j.project, j.target, j.namespace) == ours and j.warehouse in warehouses]
 
     def start(self) -> RunEvent:
         return self._events.of_invocation(EventType.START, self.context.invocation.started_at, {})
@@ -288,4 +280,4 @@ class SyncLineage(RunLineage):
                     self._missing[node.unique_id] = None
 
     def retired(self, job: PublishedJob) -> tuple[RunEvent, RunEvent]:
-        return self._events.of_retired(job, datetime.now(timezone.utc), is_dropped=job.node.relation in self._dropped)
+        return self._events.of_retired(job, datetime.now(timezone.utc), is_dropped=job.relation in self._dropped)

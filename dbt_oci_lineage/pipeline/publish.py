@@ -115,9 +115,8 @@ class Publication:
         """Find the jobs that the catalog got before their tables were excluded, and has not been sent again."""
         privacy, jobs = self.exit.privacy, {}
         for job in lineage.own_jobs(self.exit.published_jobs()):
-            tables = job.node.tables or filter(None, [job.node.table])  # earlier releases stored only that one
-            names = [name for namespace, name in tables if privacy.excludes_table(namespace, name)]
-            if job.key not in self._resent and (names or privacy.excludes_node(job.node.unique_id)):
+            names = [name for namespace, name in job.tables if privacy.excludes_table(namespace, name)]
+            if job.key not in self._resent and (names or privacy.excludes_node(job.unique_id)):
                 jobs[job] = names
         return jobs
 
@@ -126,7 +125,7 @@ class Publication:
         manifest = lineage.context.manifest
         gone = self._sources.earlier_nodes - manifest.nodes.keys() - manifest.left_out if manifest.nodes else set()
         published = lineage.own_jobs(self.exit.published_jobs()) if any(map(is_built, gone)) else []
-        return sorted({label_of(id) for job in published if (id := job.node.unique_id) in gone and is_built(id)})
+        return sorted({label_of(id) for job in published if (id := job.unique_id) in gone and is_built(id)})
 
     def _judge_backlog_without_a_run(self, project: Project) -> None:
         target = project.target_if_known()
@@ -273,7 +272,7 @@ class SyncPublication(Publication):
 
     def look_up(self, lineage: RunLineage, connection: OpenConnection) -> None:
         jobs = lineage.own_jobs(self.exit.published_jobs()) if self._retires else []
-        published = [job.node.relation for job in jobs if job.node.relation]
+        published = [job.relation for job in jobs if job.relation]
         connection.ask(lineage.undeclared_tables(), published)
 
     def end(self, lineage: RunLineage, ending: Ending) -> None:

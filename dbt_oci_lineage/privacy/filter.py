@@ -8,15 +8,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.event import RunEvent, masked, without_facets
-from dbt_oci_lineage.events.facets import FACTS_FACET, PROJECT_FACET, without_our_own
+from dbt_oci_lineage.events.facets import PROJECT_FACET, without_our_own
 from dbt_oci_lineage.events.facts import NodeFacts
 from dbt_oci_lineage.events.secrets.masking import scrub
 from dbt_oci_lineage.events.stored import AnyEvent, StoredEvent
 from dbt_oci_lineage.privacy.exclusion import Exclusion
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.enums import EventType
-
-_ONLY_FOR_US = (PROJECT_FACET, FACTS_FACET)  # they name excluded tables, and are of no use elsewhere
 
 
 class Held(NamedTuple):
@@ -153,10 +151,10 @@ class Filter:
             return self._exclusion.has_table(namespace, name)
 
     def _allowed(self, event: RunEvent) -> RunEvent | None:
-        ours = [name for name in _ONLY_FOR_US if name in event.run.facets]
-        if ours:
-            event = replace(event, facts=replace(event.facts, project_nodes=()))
-        return self._exclusion.apply(without_facets(event, [*self.settings.omit_facets, *ours]))
+        omitted = self.settings.omit_facets
+        if PROJECT_FACET in event.run.facets:  # it names excluded tables, and is of no use elsewhere
+            event, omitted = replace(event, facts=replace(event.facts, project_nodes=())), (*omitted, PROJECT_FACET)
+        return self._exclusion.apply(without_facets(event, omitted))
 
     def _held_for_its_owner(self, event: RunEvent) -> Held | None:
         """Another project or target has settings of its own, which may now exclude more than these do."""

@@ -51,7 +51,7 @@ class Name(NamedTuple):
 
     @property
     def mark(self) -> str:
-        """Return the digest from `shapes.mark_of`. A summary has none, and nor has a record of release 0.1.0."""
+        """Return the digest from `shapes.mark_of`. It is empty if the name has none."""
         return self.text.partition("_")[2].partition(".")[0]
 
     @property

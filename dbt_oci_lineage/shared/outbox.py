@@ -89,7 +89,7 @@ class SharedOutbox(ReplayedOutbox):
                 payload.type,
                 payload.time.timestamp(),
                 payload.fingerprint,
-                payload.published_node,
+                payload.published_job,
             )
             self._record.accepted.append(Accepted(row, reply.job, reply.has_succeeded))
         super().accept(to, id, payload, reply)
@@ -188,11 +188,11 @@ def drop_replaced_events(
         if line.event_type in settings.event_types:
             newest[job_key(line.job_name, line.facts.writes), line.job_namespace, line.facts.target] = line
     for event in shared.tables.rows(EventRow, destination=to.key):
-        newer = newest.get((*event.job, node.target)) if (node := event.published_node) else None
+        newer = newest.get((*event.job, node.target)) if (node := event.published_job) else None
         if newer and newer.run_id != event.run_id and newer.event_time.timestamp() > event.time:
             shared.tables.delete([event])
             shared.learn(LedgerRow(to.key, *event.job, accepted_at=0.0))  # the catalog may have imported it
 
 
 def _may_take(row: LedgerRow | EventRow, project: str | None) -> bool:
-    return (node := row.published_node) is None or node.project == project
+    return (node := row.published_job) is None or node.project == project

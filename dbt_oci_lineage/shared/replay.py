@@ -135,7 +135,7 @@ class ReplayedOutbox(Outbox):
 
     def _forget(self, project: str) -> None:
         """Forget a project, but keep its undelivered events."""
-        jobs = [row for row in self.tables.rows(LedgerRow) if (node := row.published_node) and node.project == project]
+        jobs = [row for row in self.tables.rows(LedgerRow) if (node := row.published_job) and node.project == project]
         self.tables.delete([*jobs, *self.tables.rows(RunRow, project=project)])
 
     def _accept(self, accepted: Accepted, writer: Writer) -> None:

@@ -173,12 +173,12 @@ def test_a_table_with_no_events_is_not_said_to_lack_a_column(warehouse):
 
 def test_a_baseline_of_an_earlier_release_says_what_it_cannot_tell(warehouse):
     old = graph(warehouse.build({"fleet": FLEET}))
-    old = replace_projects(old, has_places=False)
+    old = replace_projects(old, code_readers=None)
     comparison = compare(
         old, graph(warehouse.build({"fleet": FLEET}, "ci", more={"fleet": {"place": {"alias": "bikes"}}}))
     )
     assert [each.kind for each in comparison.changes] == ["moved"]
-    assert "an earlier release wrote the baseline" in as_text(comparison)
+    assert "the baseline does not list them" in as_text(comparison)
 
 
 def replace_projects(lineage, **changes):

@@ -15,11 +15,12 @@ from dbt_oci_lineage.events.event import (
     encode_event,
     parse_event,
     typed_event,
+    with_facts,
     with_run_facet,
     without_facets,
 )
 from dbt_oci_lineage.events.facets import PRODUCER, Json, section
-from dbt_oci_lineage.events.facts import JobFacts, PublishedNode
+from dbt_oci_lineage.events.facts import JobFacts
 from dbt_oci_lineage.privacy.filter import Filter, Held
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.enums import EventType
@@ -42,9 +43,9 @@ class Payload(Struct, frozen=True):
     body: bytes
     retries: int = 0  # since it was first rejected
     fingerprint: bytes | None = None  # of a closing event of ours
-    published_node: str | None = None  # as the ledger stores it
+    published_job: str | None = None  # as the ledger stores it
     failed_imports: int = 0  # of its job, ever
-    facts: JobFacts | None = None  # None: release 0.1.0 stored it
+    facts: JobFacts | None = None  # None: the outbox has none, so they are read from the event
 
 
 def prepare(event: RunEvent, settings: Settings, *, names_every_producer: bool = False) -> Payload:
@@ -60,7 +61,7 @@ def prepare(event: RunEvent, settings: Settings, *, names_every_producer: bool =
         event.event_time,
         encode_event(event),
         fingerprint=fingerprint(event, settings),
-        published_node=_published_node(event),
+        published_job=_published_job(event),
         facts=event.facts,
     )
 
@@ -70,15 +71,15 @@ def filtered(stored: Payload, privacy: Filter, *, is_followed: bool) -> Payload 
 
     Its body, and so its retry token, changes only if the filter takes something out.
     """
-    content = msgspec.json.decode(stored.body)
-    event = replace(typed_event(content), facts=stored.facts or _facts_in(content, stored.published_node))
+    event = typed_event(msgspec.json.decode(stored.body))
+    event = replace(event, facts=stored.facts) if stored.facts else with_facts(event, stored.published_job)
     allowed = privacy.stored(event, is_followed=is_followed)
     if not isinstance(allowed, RunEvent):
         return allowed
     if allowed == event:
         return stored
-    published_node = stored.published_node and _published_node(allowed)
-    return replace(stored, body=encode_event(allowed), fingerprint=None, published_node=published_node)
+    published_job = stored.published_job and _published_job(allowed)
+    return replace(stored, body=encode_event(allowed), fingerprint=None, published_job=published_job)
 
 
 def job_of(event: RunEvent) -> JobKey:
@@ -101,30 +102,9 @@ def without_code(body: bytes) -> bytes:
     return encode_event(without_facets(parse_event(msgspec.json.decode(body)), ("sql", "sourceCode")))
 
 
-def _published_node(event: RunEvent) -> str | None:
-    node = changes.published_node(event)
+def _published_job(event: RunEvent) -> str | None:
+    node = changes.published_job(event)
     return msgspec.json.encode(node).decode() if node else None
-
-
-def _facts_in(content: Json, published_node: str | None) -> JobFacts:
-    """Work out the facts of an event that was stored without them, and that may lack some facets."""
-    event = parse_event(content, is_masked=True)
-    if not published_node:
-        is_empty = event.is_ours and not (event.job.facets or event.inputs or event.outputs)
-        return replace(event.facts, retires=event.facts.retires or is_empty)
-    node = msgspec.json.decode(published_node, type=PublishedNode)
-    outputs = [
-        replace(t, node=node.unique_id) if (t.namespace, t.name) == node.table else t for t in event.facts.outputs
-    ]
-    return replace(
-        event.facts,
-        project=node.project,
-        target=node.target,
-        node=node.unique_id,
-        relation=node.relation,
-        warehouse=node.warehouse,
-        outputs=tuple(outputs),
-    )
 
 
 def _with_application_name(event: RunEvent, name: str) -> RunEvent:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from dbt_oci_lineage.events.declared import VARYING
 from dbt_oci_lineage.events.event import Dataset, RunEvent
 from dbt_oci_lineage.events.facets import OWN_FACET, Json, JsonFacets, listed, section
-from dbt_oci_lineage.events.facts import JobType, PublishedNode
+from dbt_oci_lineage.events.facts import JobType, PublishedJob
 
 _HASH_BYTES, _SHORT_BYTES = 32, 8
 
@@ -51,12 +51,12 @@ def after_accepting(known: bytes | None, new: bytes | None) -> bytes | None:
     return _joined(new, _parts(known) | _parts(new)) if known and new and _has_same_hash(new, known) else new
 
 
-def published_node(event: RunEvent) -> PublishedNode | None:
+def published_job(event: RunEvent) -> PublishedJob | None:
     facts = event.facts
     if not (event.is_ours and facts.project and facts.node):
         return None
     tables = tuple((table.namespace, table.name) for table in (*facts.inputs, *facts.outputs))
-    node = PublishedNode(facts.project, facts.target, facts.node, tables=tables, warehouse=facts.warehouse)
+    node = PublishedJob(facts.project, facts.target, facts.node, tables=tables, warehouse=facts.warehouse)
     if facts.writes:
         return replace(node, job_name=event.job.name)
     for table in facts.outputs:

@@ -10,13 +10,15 @@ from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
 from dbt_oci_lineage.catalog.oci.replies import Reply
 from dbt_oci_lineage.catalog.outbox import changes
+from dbt_oci_lineage.events import upgrade
 from dbt_oci_lineage.events.event import CLOCK_SLACK_SECONDS
-from dbt_oci_lineage.events.facts import PublishedJob, PublishedNode
+from dbt_oci_lineage.events.facts import PublishedJob
 from dbt_oci_lineage.util.enums import EventType
 
 OF_JOB = "destination = ? and job_name = ? and job_namespace = ?"
@@ -91,7 +93,7 @@ class Ledger:
         newest = at + _INSTANT if at == newest else max(at, newest)  # a second form of one run, and the first is older
         job_key, execution_key = reply.job or (None, None)
         fingerprint = confirmed(known, payload.fingerprint)
-        values = fingerprint, payload.published_node, self._now(), job_key, execution_key, newest
+        values = fingerprint, payload.published_job, self._now(), job_key, execution_key, newest
         self._db.execute(
             "insert into ledger (destination, job_name, job_namespace, fingerprint, facts, accepted_at, import_job_key,"
             " import_execution_key, newest_at) values (?, ?, ?, ?, ?, ?, ?, ?, ?)"
@@ -122,10 +124,12 @@ class Ledger:
         rows = self._db.execute(
             f"select job_name, job_namespace, facts from ledger where {current}", [to.key]
         ).fetchall()
-        return [
-            PublishedJob(name, namespace, msgspec.json.decode(facts, type=PublishedNode))
-            for name, namespace, facts in rows
-        ]
+        return upgrade.jobs_of_ledger(
+            [
+                replace(msgspec.json.decode(facts, type=PublishedJob), key=key, namespace=namespace)
+                for key, namespace, facts in rows
+            ]
+        )
 
     def open_imports(self, to: Destination) -> list[Import]:
         """Return the imports that have not ended: those that would clear a failure, and then the newest first."""

@@ -331,7 +331,7 @@ class Outbox:
             state.value,
             owner,
             payload.fingerprint,
-            payload.published_node,
+            payload.published_job,
         )
         db.execute(
             f"insert into events (destination, job_name, job_namespace, {fields}) values (?, ?, ?{', ?' * len(values)})"

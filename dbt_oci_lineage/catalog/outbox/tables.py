@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from dbt_oci_lineage.catalog.oci.payload import JobKey, Payload
 from dbt_oci_lineage.events.event import moment
-from dbt_oci_lineage.events.facts import JobFacts, PublishedNode
+from dbt_oci_lineage.events.facts import JobFacts, PublishedJob
 from dbt_oci_lineage.util.enums import EventType
 
 
@@ -37,7 +37,7 @@ class EventRow(JobRow, frozen=True):
     type: EventType
     time: float
     fingerprint: bytes | None = None
-    facts: str | None = None  # its PublishedNode
+    facts: str | None = None  # its PublishedJob
     run: int | None = None
     state: str = "waiting"
     reason: str | None = None
@@ -47,7 +47,7 @@ class EventRow(JobRow, frozen=True):
     is_outdated: int = 0
 
     @property
-    def published_node(self) -> PublishedNode | None:
+    def published_job(self) -> PublishedJob | None:
         return _node_in(self.facts)
 
     def payload(self, body: bytes = b"", facts: JobFacts | None = None) -> Payload:
@@ -61,7 +61,7 @@ class LedgerRow(JobRow, frozen=True):
     accepted_at: float
     newest_at: float = 0.0
     fingerprint: bytes | None = None
-    facts: str | None = None  # its PublishedNode
+    facts: str | None = None  # its PublishedJob
     is_retired: int = 0
     import_job_key: str | None = None
     import_execution_key: str | None = None
@@ -69,7 +69,7 @@ class LedgerRow(JobRow, frozen=True):
     import_failures: int = 0
 
     @property
-    def published_node(self) -> PublishedNode | None:
+    def published_job(self) -> PublishedJob | None:
         return _node_in(self.facts)
 
 
@@ -156,5 +156,5 @@ def _values(row: Row) -> tuple[object, ...]:
     return tuple(msgspec.to_builtins(msgspec.structs.astuple(row), builtin_types=[bytes]))
 
 
-def _node_in(stored: str | None) -> PublishedNode | None:
-    return msgspec.json.decode(stored, type=PublishedNode) if stored else None
+def _node_in(stored: str | None) -> PublishedJob | None:
+    return msgspec.json.decode(stored, type=PublishedJob) if stored else None
