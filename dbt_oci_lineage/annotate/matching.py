@@ -11,7 +11,8 @@ from dbt_oci_lineage.annotate.wanted import Annotations, WantedTable
 from dbt_oci_lineage.catalog.oci import harvest
 from dbt_oci_lineage.catalog.oci.metadata import Address, Metadata, is_same_database
 from dbt_oci_lineage.catalog.oci.resources import CallFailed, DataAsset
-from dbt_oci_lineage.graph.model import Graph, built_last, label_of
+from dbt_oci_lineage.events.ids import DatasetId, NodeId
+from dbt_oci_lineage.graph.model import Graph, built_last
 from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.util.errors import UserError
 
@@ -63,7 +64,7 @@ class _Databases:
             unread = f"the database of data asset {asset.name} could not be read"
             raise UserError(f"Nothing was written, because {unread}. {error}") from None
 
-    def may_hold(self, candidate: harvest.Harvested, table: harvest.DatasetName) -> bool:
+    def may_hold(self, candidate: harvest.Harvested, table: DatasetId) -> bool:
         written = self._record.tables.get(_key(candidate))
         if not table.database or (written and written.target is not None and written.name == table.name):
             return True  # the run that wrote on it has checked
@@ -74,9 +75,7 @@ class _Databases:
 def match(
     metadata: Metadata, wanted: list[WantedTable], withdrawn: dict[str, WantedTable], record: AnnotationRecord
 ) -> Matches:
-    harvested = harvest.Harvest(
-        metadata, [harvest.DatasetName("", table.name) for table in (*wanted, *withdrawn.values())]
-    )
+    harvested = harvest.Harvest(metadata, [DatasetId("", table.name) for table in (*wanted, *withdrawn.values())])
     if harvested.problem:  # a second table of the same name may be where it could not look
         raise UserError(f"Nothing was written, because the harvested tables could not be listed. {harvested.problem}")
     databases, withdrawn = _Databases(metadata, record), dict(withdrawn)
@@ -84,7 +83,7 @@ def match(
     claims: dict[str, list[tuple[Address, WantedTable]]] = defaultdict(list)
 
     for table in wanted:
-        dataset = harvest.DatasetName("", table.name)
+        dataset = DatasetId("", table.name)
         others = [each for each in harvested.of_any_case(dataset) if not databases.may_hold(each, dataset)]
         candidates = harvested.find(dataset, but_not=others)
         if len(candidates) == 1:
@@ -102,7 +101,7 @@ def match(
             if (written := record.tables.get(key)) and written.name == table.name:
                 withdrawn[key] = _cleared(written)
     for key, table in withdrawn.items():
-        for each in harvested.of_any_case(harvest.DatasetName("", table.name)):
+        for each in harvested.of_any_case(DatasetId("", table.name)):
             if _key(each) == key:
                 claims.setdefault(key, [(_address(each), table)])
     for rivals in (rivals for rivals in claims.values() if len(rivals) > 1):
@@ -111,7 +110,7 @@ def match(
 
 
 def _cleared(table: WrittenTable) -> WantedTable:
-    return WantedTable(table.node, table.name, label_of(table.node))
+    return WantedTable(table.node, table.name, NodeId.of(table.node).label)
 
 
 def _key(table: harvest.Harvested) -> str:

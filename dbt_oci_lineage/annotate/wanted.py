@@ -9,8 +9,7 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.catalog.oci import metadata
 from dbt_oci_lineage.catalog.oci.metadata import CODE, DESCRIPTION, HEALTH, LAST_BUILT, OWNER, PROPERTIES
-from dbt_oci_lineage.events.project import package
-from dbt_oci_lineage.graph.model import Column, Graph, Table, is_built
+from dbt_oci_lineage.graph.model import Column, Graph, Table
 from dbt_oci_lineage.graph.states import state_of
 from dbt_oci_lineage.impact.tags import Held, How, followed, lost_columns, tagged_in, unknown_tag, with_ephemeral_tags
 from dbt_oci_lineage.privacy.filter import Filter
@@ -105,9 +104,9 @@ class Annotations:
 
     def _of_its_build(self, table: Table, names: list[str]) -> dict[str, str | None]:
         """A project that only reads a table does not know how its build went."""
-        if not is_built(table.node):
+        if not table.node_id.is_buildable:
             return {LAST_BUILT: "", HEALTH: ""}
-        if package(table.node) != table.project and not (table.status or table.definition):  # another project's model
+        if table.node_id.package != table.project and not (table.status or table.definition):  # another project's model
             return {}
         return {LAST_BUILT: _last_built(table), HEALTH: self._health(table, names)}
 
@@ -179,12 +178,12 @@ class Annotations:
 
 def _is_described(table: Table) -> bool:
     """A model's events lack its descriptions if it has never been built or synced here."""
-    return not is_built(table.node) or table.definition is not None
+    return not table.node_id.is_buildable or table.definition is not None
 
 
 def _file(table: Table) -> str | None:
-    is_of_a_package = table.file and package(table.node) != table.project
-    return f"{table.file} in the package {package(table.node)}" if is_of_a_package else table.file
+    is_of_a_package = table.file and table.node_id.package != table.project
+    return f"{table.file} in the package {table.node_id.package}" if is_of_a_package else table.file
 
 
 def _last_built(table: Table) -> str | None:

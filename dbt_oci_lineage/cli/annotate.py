@@ -14,13 +14,13 @@ from dbt_oci_lineage.annotate.record import AnnotationRecord
 from dbt_oci_lineage.annotate.run import AnnotationRun
 from dbt_oci_lineage.annotate.wanted import Annotations, Inheritance, WantedTable
 from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.catalog.oci.harvest import DatasetName
 from dbt_oci_lineage.catalog.oci.metadata import Metadata
 from dbt_oci_lineage.catalog.oci.sandbox import SandboxHarvest
 from dbt_oci_lineage.cli import messages, summary
 from dbt_oci_lineage.cli.lineage import Events, of_publishing_target
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
+from dbt_oci_lineage.events.ids import DatasetId
 from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import flag, key_named
@@ -185,4 +185,4 @@ def annotate_tables(
 
 
 def _as_harvested(tables: Iterable[WantedTable]) -> SandboxHarvest:
-    return SandboxHarvest({place: table.columns for table in tables if (place := DatasetName("", table.name).place)})
+    return SandboxHarvest({place: table.columns for table in tables if (place := DatasetId("", table.name).place)})

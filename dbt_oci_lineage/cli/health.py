@@ -16,8 +16,8 @@ from dbt_oci_lineage.cli import messages
 from dbt_oci_lineage.cli.graph import AS_OF, PATH, events_in, read_graph
 from dbt_oci_lineage.cli.options import SettingsCommand, dbt_options, in_project
 from dbt_oci_lineage.dbt.project import Project
+from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.project import SourceChange
-from dbt_oci_lineage.graph.model import label_of
 from dbt_oci_lineage.graph.states import HAPPENED
 from dbt_oci_lineage.impact.health import Health, RootCause, Unhealthy, health_of
 from dbt_oci_lineage.impact.subject import selector
@@ -152,7 +152,7 @@ def _cause(cause: RootCause) -> Iterator[str]:
         if own.source_changes:
             yield "  Its sources have changed since it was last built well:"
         for change in own.source_changes[-_MOST_NAMES:]:
-            yield f"    {label_of(change.unique_id)}.{change.what.text}, noticed {_ago(change.time)}"
+            yield f"    {NodeId.of(change.unique_id).label}.{change.what.text}, noticed {_ago(change.time)}"
     else:
         yield f"{table.label} is fixed, but these have not been built since{place}"
     yield f"  Owner: {', '.join(table.owners) or 'none is set'}"
@@ -197,7 +197,7 @@ def _commands(answer: Health, project: Project) -> Iterator[str]:
         if tenants := _of_other_tenants(answer, name):
             yield f"  # with the variables and database that build {some(tenants, _MOST_NAMES)}"
         if late:
-            command = "source freshness" if all(node.startswith("source.") for node in late) else "freshness"
+            command = "source freshness" if all(NodeId.of(node).is_source for node in late) else "freshness"
             yield f"  dbt-oci {command} {shlex.join([*options, '--select', *map(select, late)])}"
         yield f"  dbt-oci build {shlex.join([*options, '--select', *map(select, nodes)])}"
 

@@ -10,8 +10,9 @@ from functools import partial
 
 from msgspec import Struct
 
-from dbt_oci_lineage.catalog.oci.harvest import DatasetName, Harvest, Harvested
+from dbt_oci_lineage.catalog.oci.harvest import Harvest, Harvested
 from dbt_oci_lineage.catalog.oci.resources import CallFailed, EntityLineage, LineageObject, Resources
+from dbt_oci_lineage.events.ids import DatasetId
 from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import Settings
@@ -39,7 +40,7 @@ class Verified(Struct, frozen=True):
 class Suggestion(Struct, frozen=True):
     """Settings that might link the unlinked tables of one data asset."""
 
-    table: DatasetName  # the first of them
+    table: DatasetId  # the first of them
     asset: str
     properties: Mapping[str, str]
     settings: Mapping[str, object]
@@ -48,7 +49,7 @@ class Suggestion(Struct, frozen=True):
 
 def published(
     events: Sequence[StoredEvent], settings: Settings, project: str | None = None
-) -> dict[DatasetName, tuple[DatasetName, ...]]:
+) -> dict[DatasetId, tuple[DatasetId, ...]]:
     """Return each table that was written, with its inputs, as the catalog was last told."""
     privacy = Filter(settings)
     privacy.learn_events(events)
@@ -56,15 +57,13 @@ def published(
     complete = sorted((e for e in own if e.event_type is EventType.COMPLETE), key=lambda event: event.event_time)
     tables = {}
     for event in privacy.new([event.as_run_event() for event in complete]):
-        inputs = [DatasetName(each.namespace, each.name) for each in event.inputs]
-        for table in (DatasetName(each.namespace, each.name) for each in event.outputs):
+        inputs = [DatasetId(each.namespace, each.name) for each in event.inputs]
+        for table in (DatasetId(each.namespace, each.name) for each in event.outputs):
             tables[table] = tuple(each for each in inputs if each != table)
     return tables
 
 
-def verify(
-    resources: Resources, tables: Mapping[DatasetName, Sequence[DatasetName]], concurrency: int
-) -> list[Verified]:
+def verify(resources: Resources, tables: Mapping[DatasetId, Sequence[DatasetId]], concurrency: int) -> list[Verified]:
     named = [table for output, inputs in tables.items() for table in (output, *inputs)]
     harvest = Harvest(resources, named)
     with ThreadPoolExecutor(concurrency) as pool:
@@ -72,10 +71,10 @@ def verify(
 
 
 def suggestions(resources: Resources, tables: Iterable[Verified], settings: Settings) -> Iterator[Suggestion]:
-    first: dict[str, DatasetName] = {}
+    first: dict[str, DatasetId] = {}
     for each in tables:
         if each.verdict is LinkStatus.NOT_LINKED and each.asset_key:
-            first.setdefault(each.asset_key, DatasetName(each.namespace, each.name))
+            first.setdefault(each.asset_key, DatasetId(each.namespace, each.name))
     for key, table in first.items():
         try:
             asset, _ = resources.data_asset(key)
@@ -87,7 +86,7 @@ def suggestions(resources: Resources, tables: Iterable[Verified], settings: Sett
         yield Suggestion(table, asset.name, properties, _worth_trying(table, properties, settings))
 
 
-def _verified(resources: Resources, harvest: Harvest, table: DatasetName, inputs: Sequence[DatasetName]) -> Verified:
+def _verified(resources: Resources, harvest: Harvest, table: DatasetId, inputs: Sequence[DatasetId]) -> Verified:
     candidates = harvest.find(table)
     verdict, reason = LinkStatus.UNKNOWN, harvest.problem
     if not table.place:
@@ -108,7 +107,7 @@ def _verified(resources: Resources, harvest: Harvest, table: DatasetName, inputs
 
 
 def _link(
-    resources: Resources, harvest: Harvest, harvested: Harvested, inputs: Sequence[DatasetName]
+    resources: Resources, harvest: Harvest, harvested: Harvested, inputs: Sequence[DatasetId]
 ) -> tuple[LinkStatus, str | None]:
     try:
         upstream = _upstream(resources.upstream(harvested.asset, harvested.entity), harvested.entity.key)
@@ -140,7 +139,7 @@ def _upstream(pages: Sequence[EntityLineage], key: str) -> list[LineageObject] |
     return None if is_about_others or not is_named else [objects[each] for each in reached]
 
 
-def _is_same(table: DatasetName, shown: LineageObject, harvest: Harvest) -> bool:
+def _is_same(table: DatasetId, shown: LineageObject, harvest: Harvest) -> bool:
     name = (shown.display_name or "").lower()
     if name == table.name.lower() or any(each.entity.key == shown.object_key for each in harvest.find(table)):
         return True
@@ -149,7 +148,7 @@ def _is_same(table: DatasetName, shown: LineageObject, harvest: Harvest) -> bool
     return name == own_name.lower() and (not schema or not shown.parent_path or schema.lower() in path)
 
 
-def _worth_trying(table: DatasetName, properties: Mapping[str, str], settings: Settings) -> dict[str, object]:
+def _worth_trying(table: DatasetId, properties: Mapping[str, str], settings: Settings) -> dict[str, object]:
     """Return settings that make our names equal to the asset's properties.
 
     An Autonomous Database's asset has only `database`.
@@ -160,7 +159,7 @@ def _worth_trying(table: DatasetName, properties: Mapping[str, str], settings: S
         namespace = f"{table.namespace.partition(':')[0]}://{address}"
         if namespace != table.namespace:
             suggested["namespace"] = namespace
-    first, database = ".".join(table.name.split(".")[:-2]), properties.get("database")
+    first, database = table.database, properties.get("database")
     rules = [{"from": pattern.pattern, "to": text} for pattern, text in settings.rename]
     prefix = f"^{re.escape(first)}\\." if first else "^"
     if database and database != first:

@@ -8,8 +8,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from dbt_oci_lineage.dbt.model import ColumnReader, Node, ResourceType
+from dbt_oci_lineage.dbt.model import ColumnReader, Node
 from dbt_oci_lineage.events.facets import Json, listed, section
+from dbt_oci_lineage.events.ids import NodeId, ResourceType
 from dbt_oci_lineage.events.secrets.sql import scrub_sql
 
 COLUMN_TEST = "column test"  # its one word is certainly a column
@@ -93,7 +94,7 @@ def _hooks(config: Json) -> Iterator[str]:
 def _named_in(text: str, node: Node) -> list[str]:
     """Return the parents that the text's `ref` and `source` calls name."""
     names = ["." + ".".join(re.findall(r"""['"]([^'"]+)['"]""", call)) for call in _REFERENCE.findall(text)]
-    return [parent for parent in node.parents if re.sub(r"\.v\d+$", "", parent).endswith(tuple(names))]
+    return [parent for parent in node.parents if NodeId.of(parent).without_version.endswith(tuple(names))]
 
 
 def _fixture_columns(fixture: Json) -> set[str]:
@@ -112,24 +113,26 @@ class SemanticLayer:
     def __init__(self, entries: Mapping[str, Json]) -> None:
         """`entries` are by unique id, and may include exposures."""
         self._entries = entries
-        self._models = [entry for unique_id, entry in entries.items() if unique_id.startswith("semantic_model.")]
+        self._models = [
+            entry for unique_id, entry in entries.items() if NodeId.of(unique_id).kind is ResourceType.SEMANTIC_MODEL
+        ]
 
     def readers(self, unique_id: str) -> dict[str, ColumnReader]:
         """Return the entry, once for each node that it reads."""
-        entry, kind = self._entries[unique_id], unique_id.partition(".")[0]
+        entry, kind = self._entries[unique_id], NodeId.of(unique_id).kind
         by_node = defaultdict(list)
         for node, word in sorted(self._reads(unique_id, frozenset())):
             by_node[node].append(word)
-        kind = str(entry.get("type") or kind) if kind == "exposure" else kind.replace("_", " ")
-        return {node: ColumnReader(unique_id, entry["name"], kind, tuple(named)) for node, named in by_node.items()}
+        label = str(entry.get("type") or kind) if kind is ResourceType.EXPOSURE else kind.replace("_", " ")
+        return {node: ColumnReader(unique_id, entry["name"], label, tuple(named)) for node, named in by_node.items()}
 
     def _reads(self, unique_id: str, above: frozenset[str]) -> Reads:
         entry = self._entries[unique_id]
-        if unique_id.startswith("semantic_model."):
+        if NodeId.of(unique_id).kind is ResourceType.SEMANTIC_MODEL:
             return _of_elements(entry, (element for kind in _ELEMENTS for element in entry.get(kind) or ()))
         reads = self._of_filters(entry)
         for parent in set(_parents(entry)) & self._entries.keys() - above:
-            if parent.startswith("semantic_model."):
+            if NodeId.of(parent).kind is ResourceType.SEMANTIC_MODEL:
                 reads |= _of_metric(entry, self._entries[parent])
             else:
                 reads |= self._reads(parent, above | {unique_id})

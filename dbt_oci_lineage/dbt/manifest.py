@@ -15,6 +15,7 @@ from msgspec import Raw, Struct
 from dbt_oci_lineage.dbt.code_readers import SemanticLayer, code_readers, code_words, words
 from dbt_oci_lineage.dbt.model import CHANGES_SESSION, ColumnReader, Manifest, ManifestExposure, Node
 from dbt_oci_lineage.events.facets import Json, section
+from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.secrets.known import remember_defaults, without_secret_values
 from dbt_oci_lineage.util.text import one_line
 
@@ -281,7 +282,7 @@ def _attached_node(test: Json) -> str | None:
     parents = _parents(test)
     if not attached or attached in parents:
         return attached
-    return next((parent for parent in parents if parent.split(".")[2:] == attached.split(".")[2:]), attached)
+    return next((parent for parent in parents if NodeId.of(parent).label == NodeId.of(attached).label), attached)
 
 
 def _tested_parent(node: Json, test: Json) -> str | None:

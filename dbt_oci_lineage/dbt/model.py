@@ -9,28 +9,13 @@ from typing import Any
 from msgspec import Struct
 
 from dbt_oci_lineage.events.facts import RelationParts
+from dbt_oci_lineage.events.ids import NodeId, ResourceType
 from dbt_oci_lineage.util.enums import StrEnum
 
 # SQL that may make a temporary table or set the current schema. It may say yes too often.
 CHANGES_SESSION = re.compile(r"(?i)\b(temp|temporary|volatile|current_schema)\b|\s#\w")
 ViewColumns = tuple[tuple[str, str], ...]  # each column's name in an Oracle editioning view, and in its table
 RelationName = tuple[str, str, str]  # its database, schema and name
-
-
-class ResourceType(StrEnum):
-    MODEL = "model"
-    SEED = "seed"
-    SNAPSHOT = "snapshot"
-    SOURCE = "source"
-    FUNCTION = "function"
-    TEST = "test"
-    UNIT_TEST = "unit_test"
-    OPERATION = "operation"
-    OTHER = "other"
-
-
-RESOURCE_TYPES = {kind.value: kind for kind in ResourceType}
-_DATASETS = (ResourceType.MODEL, ResourceType.SEED, ResourceType.SNAPSHOT, ResourceType.SOURCE)
 
 
 class Outcome(StrEnum):
@@ -113,8 +98,12 @@ class Node(Struct, frozen=True, kw_only=True):
     tested_column: str | None = None
 
     @property
+    def node_id(self) -> NodeId:
+        return NodeId.of(self.unique_id)
+
+    @property
     def kind(self) -> ResourceType:
-        return RESOURCE_TYPES.get(self.unique_id.partition(".")[0], ResourceType.OTHER)
+        return self.node_id.kind
 
     @property
     def materialized(self) -> str | None:
@@ -130,7 +119,7 @@ class Node(Struct, frozen=True, kw_only=True):
 
     @property
     def is_dataset(self) -> bool:
-        return self.kind in _DATASETS and not self.is_ephemeral
+        return self.node_id.may_have_table and not self.is_ephemeral
 
 
 class Manifest(Struct, frozen=True):
@@ -179,6 +168,10 @@ class NodeResult(Struct, frozen=True, kw_only=True):
     materializing: tuple[str, ...] = ()  # the same of a materialization that is not dbt's or its adapter's
     other_batches: tuple[str, ...] = ()  # of a microbatch model: the SQL that differs from `code` in more than times
     made_table: bool = False  # dbt was seen to create its table anew
+
+    @property
+    def node_id(self) -> NodeId:
+        return NodeId.of(self.unique_id)
 
 
 class Invocation(Struct, frozen=True, kw_only=True):

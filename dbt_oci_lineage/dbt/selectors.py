@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection
 from pathlib import PurePosixPath
 
-from dbt_oci_lineage.dbt.model import Node, ResourceType
+from dbt_oci_lineage.dbt.model import Node
+from dbt_oci_lineage.events.ids import ResourceType
 
 
 def exact_selectors(nodes: Collection[Node]) -> dict[str, str]:
@@ -14,20 +15,15 @@ def exact_selectors(nodes: Collection[Node]) -> dict[str, str]:
     for node in by_id.values():
         parts = ".".join(node.fqn).split(".")
         starts = (".".join(parts[first:end]) for first in (0, 1) for end in range(first + 1, len(parts) + 1))
-        for name in (node.name, _name(node), *starts):
+        for name in (node.name, node.node_id.label, *starts):
             selected[name].add(node.unique_id)
     selectors = {}
     for unique_id, node in by_id.items():
-        if node.is_dataset and len(selected[_name(node)]) > 1:
+        if node.is_dataset and len(selected[node.node_id.label]) > 1:
             fqn = ".".join(node.fqn)
             selectors[unique_id] = fqn if len(selected[fqn]) == 1 else exact_selector(node)
     return selectors
 
 
 def exact_selector(node: Node) -> str:
-    return f"{'.'.join(node.fqn)},file:{PurePosixPath(node.file).name},resource_type:{node.unique_id.split('.')[0]}"
-
-
-def _name(node: Node) -> str:
-    """Return the node's name, with its version if it has one."""
-    return node.unique_id.split(".", 2)[-1]
+    return f"{'.'.join(node.fqn)},file:{PurePosixPath(node.file).name},resource_type:{node.kind}"

@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 
 from dbt_oci_lineage.dbt import jinja
 from dbt_oci_lineage.dbt.manifest import ArtifactMetadata
+from dbt_oci_lineage.events.ids import NodeId, ResourceType
 from dbt_oci_lineage.util.errors import UserError
 
 _DATABASE_KEYS = ("database", "dbname", "catalog", "project")
@@ -42,7 +43,11 @@ class Relations(Struct):
             if any(uid.endswith(f"generate_{part}_name") and not uid.startswith(built_in) for uid in self.macros):
                 continue
             for unique_id, node in self.nodes.items():
-                is_plain = unique_id.startswith(("model.", "seed.")) and node.config and not getattr(node.config, part)
+                is_plain = (
+                    NodeId.of(unique_id).kind in (ResourceType.MODEL, ResourceType.SEED)
+                    and node.config
+                    and not getattr(node.config, part)
+                )
                 if is_plain and (value := getattr(node, part)):
                     yield part, value
 

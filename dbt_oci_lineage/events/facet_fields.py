@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from dbt_oci_lineage.events.facets import Json
+from dbt_oci_lineage.events.ids import NodeId, ResourceType
 from dbt_oci_lineage.events.project import Reader, tag_text
 from dbt_oci_lineage.util.text import without_colours
 
@@ -117,7 +118,7 @@ class Exposure(Struct, frozen=True, omit_defaults=True):
     @property
     def is_metric(self) -> bool:
         """Return whether it is a metric, a semantic model or a saved query."""
-        return self.columns is not None and not self.key.startswith("exposure.")
+        return self.columns is not None and NodeId.of(self.unique_id).kind is not ResourceType.EXPOSURE
 
     @classmethod
     def of(cls, reader: Reader) -> "Exposure":

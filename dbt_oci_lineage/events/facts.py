@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, ValidationError, convert
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.facets import OWN_FACET, PROJECT_FACET, JsonFacets, listed, section
+from dbt_oci_lineage.events.ids import DatasetId, JobId, JobRole, NodeId
 from dbt_oci_lineage.events.project import ProjectFacet, ProjectNode
 from dbt_oci_lineage.util.enums import StrEnum
 from dbt_oci_lineage.util.errors import UserError
@@ -30,6 +31,12 @@ class JobType(StrEnum):
 BUILDS = (JobType.MODEL, JobType.SEED, JobType.SNAPSHOT)
 CHECKS = (JobType.TEST, JobType.FRESHNESS)
 JOB_FACETS_WITH_FACTS, DATASET_FACETS_WITH_FACTS = ("jobType", "dbt_node"), (OWN_FACET, "tags")
+_ROLES: dict[JobType | None, JobRole] = {
+    JobType.TEST: JobRole.TEST,
+    JobType.FRESHNESS: JobRole.FRESHNESS,
+    JobType.HOOK: JobRole.HOOK,
+    JobType.OPERATION: JobRole.HOOK,
+}
 _JOB_TYPES = {kind.value: kind for kind in JobType}
 
 
@@ -49,12 +56,16 @@ class TableFacts(Struct, frozen=True, omit_defaults=True):
     node: str | None = None  # dbt's unique id
     tags: tuple[Tag, ...] = ()
 
+    @property
+    def dataset_id(self) -> DatasetId:
+        return DatasetId(self.namespace, self.name)
+
 
 class NodeFacts(Struct, frozen=True, omit_defaults=True):
     node: str
     parents: tuple[str, ...] = ()
     tags: tuple[Tag, ...] = ()
-    tables: tuple[tuple[str, str], ...] = ()  # their namespaces and names
+    tables: tuple[DatasetId, ...] = ()
 
     @classmethod
     def of(cls, node: ProjectNode) -> "NodeFacts":
@@ -83,6 +94,19 @@ class JobFacts(Struct, frozen=True, omit_defaults=True, rename="camel"):
     # These two are in no other facet.
     warehouse: str | None = None  # the target's namespace and database
     declared_tests: tuple[str, ...] = ()  # all of the table's, whichever ran
+
+    @property
+    def node_id(self) -> NodeId:
+        return NodeId.of(self.node)
+
+    def job_id(self, namespace: str, name: str) -> JobId:
+        """Return the id of the job that has these facts, and this namespace and name."""
+        if not self.node:
+            return JobId(f"{namespace} {name}", JobRole.OTHER, self.writes)
+        role = _ROLES.get(self.kind, JobRole.BUILD)
+        if role is JobRole.HOOK and name.endswith(f".{JobRole.MATERIALIZATION}"):  # its type is HOOK too
+            role = JobRole.MATERIALIZATION
+        return JobId(self.node, role, self.writes)
 
     @property
     def builds(self) -> bool:
@@ -115,9 +139,9 @@ class PublishedJob(Struct, frozen=True, omit_defaults=True):
     target: str | None
     unique_id: str
     relation: RelationParts | None = None  # if it builds one
-    table: tuple[str, str] | None = None  # that relation's namespace and name
+    table: DatasetId | None = None  # that relation's
     job_name: str | None = None  # if it is not the ledger's key
-    tables: tuple[tuple[str, str], ...] = ()  # all that it reads and writes
+    tables: tuple[DatasetId, ...] = ()  # all that it reads and writes
     warehouse: str | None = None  # its namespace, a slash, and its database if that is known
     # The ledger stores these two as its key.
     key: str = ""

@@ -7,7 +7,8 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.event import is_future
-from dbt_oci_lineage.events.facts import JobFacts, JobType, job_key
+from dbt_oci_lineage.events.facts import JobFacts, JobType
+from dbt_oci_lineage.events.ids import JobId, JobRole
 from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.util.enums import EventType
 
@@ -71,13 +72,7 @@ def _is_overtaken(new: Sequence[StoredEvent], earlier: Sequence[StoredEvent]) ->
 def _recoveries(lines: Iterable[StoredEvent]) -> dict[str, datetime | None]:
     """Return the time of each success's recovery, by run id."""
     recoveries = Recoveries()
-    times = (
-        (
-            line.run_id,
-            recoveries.note(f"{line.job_namespace} {line.job_name}", line.event_type, line.event_time, line.facts),
-        )
-        for line in lines
-    )
+    times = ((line.run_id, recoveries.note(line)) for line in lines)
     return {run_id: at for run_id, at in times if at}
 
 
@@ -101,11 +96,9 @@ def _without_moved_tables(lines: Sequence[StoredEvent]) -> list[StoredEvent]:
 
 
 def _latest_of_jobs(lines: Iterable[StoredEvent]) -> set[str]:
-    by_job: dict[tuple[str, str], list[StoredEvent]] = defaultdict(list)
+    by_job: dict[JobId, list[StoredEvent]] = defaultdict(list)
     for line in lines:
-        # A model's job is renamed when it moves to another schema, so it is known by its node.
-        name = line.job_name.rpartition(".")[2] if line.facts.node else line.job_name
-        by_job[line.facts.node or line.job_namespace, job_key(name, line.facts.writes)].append(line)
+        by_job[line.job_id].append(line)
     run_ids = set()
     for of_job in by_job.values():
         for history in _by_table(of_job):
@@ -156,28 +149,25 @@ class Recoveries:
     """
 
     def __init__(self) -> None:
-        self._broken: set[str] = set()
-        self._recovered_at: dict[str, datetime] = {}
+        self._broken: set[tuple[JobId, object]] = set()  # each with its tenant's table, or None for any
+        self._recovered_at: dict[tuple[JobId, object], datetime] = {}
 
-    def note(self, job_id: str, kind: EventType, at: datetime, facts: JobFacts) -> datetime | None:
+    def note(self, event: StoredEvent) -> datetime | None:
         """Note an event, oldest first. For a success, return the time of the job's recovery, if there was one."""
+        facts, kind = event.facts, event.event_type
         if facts.is_invocation and facts.reads_all_rows:
-            self._broken.update(facts.reported)  # the nodes that it skipped
-        if (
-            not (facts.did_run and facts.reads_all_rows)
-            or facts.is_invocation
-            or facts.kind in (JobType.TEST, JobType.HOOK)
-        ):
+            self._broken.update((JobId(skipped, JobRole.BUILD), None) for skipped in facts.reported)
+        is_whole_run = facts.did_run and facts.reads_all_rows
+        if not is_whole_run or facts.is_invocation or facts.kind in (JobType.TEST, JobType.HOOK):
             return None
-        node = f"{facts.node} freshness" if facts.kind is JobType.FRESHNESS else facts.node or job_id
-        job = f"{node} {facts.table}" if facts.table else node
+        job, for_any_tenant = (event.job_id, facts.table), (event.job_id, None)
         if kind is EventType.FAIL or (kind is EventType.ABORT and not facts.is_check):
             self._broken.add(job)
         if kind is not EventType.COMPLETE:
             return None
-        if self._broken & {job, node}:
-            self._broken -= {job, node}
-            self._recovered_at[job] = at
+        if self._broken & {job, for_any_tenant}:
+            self._broken -= {job, for_any_tenant}
+            self._recovered_at[job] = event.event_time
         elif facts.recovered_at:
             self._recovered_at[job] = max(facts.recovered_at, self._recovered_at.get(job, facts.recovered_at))
         return self._recovered_at.get(job)

@@ -5,6 +5,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from dbt_oci_lineage.events.ids import DatasetId, NodeId
+
 
 class _Part(Struct, frozen=True, rename="camel", omit_defaults=True):
     pass
@@ -37,7 +39,7 @@ class ProjectNode(_Part, frozen=True):
     code_hash: str | None = None
     selector: str | None = None  # for dbt's --select, where its name would select other nodes too
     tags: tuple[NodeTag, ...] = ()
-    tables: tuple[tuple[str, str], ...] = ()  # the namespace and name of its own, then of any deferred copy or file
+    tables: tuple[DatasetId, ...] = ()  # its own, then any deferred copy or file
     incremental_words: frozenset[str] = frozenset()
     own_words: frozenset[str] = frozenset()  # of those, the ones that it selects from its own table
     file: str = ""
@@ -49,6 +51,10 @@ class ProjectNode(_Part, frozen=True):
     has_contract: bool = False
     column_tags: Mapping[str, tuple[str, ...]] = {}  # each as `KEY` or `KEY: VALUE`
     struct_fields: tuple[str, ...] = ()  # that its YAML documents, such as `address.zip`
+
+    @property
+    def node_id(self) -> NodeId:
+        return NodeId.of(self.unique_id)
 
 
 class Reader(_Part, frozen=True):
@@ -105,11 +111,6 @@ class ProjectFacet(Struct, frozen=True, rename="camel"):
     has_failed_nodes: bool = False  # which then explain why the invocation failed
     failed_hooks: Mapping[str, str] = {}
     source_changes: tuple[SourceChange, ...] = ()  # that this run and earlier ones noticed, oldest first
-
-
-def package(unique_id: str | None) -> str:
-    parts = (unique_id or "").split(".")
-    return parts[1] if len(parts) > 1 else ""
 
 
 def tag_text(key: str, value: str | None) -> str:

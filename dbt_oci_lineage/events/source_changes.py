@@ -9,14 +9,13 @@ from msgspec import ValidationError
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facet_fields import SchemaField
 from dbt_oci_lineage.events.facts import TableFacts
+from dbt_oci_lineage.events.ids import DatasetId, NodeId
 from dbt_oci_lineage.events.project import ColumnChange, SourceChange
 from dbt_oci_lineage.events.stored import StoredDataset, StoredEvent
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.warehouses import types
 
 _KEPT_CHANGES = 500  # in a project's facet
-
-TableName = tuple[str, str]  # a namespace and a name
 
 
 class SeenSource(NamedTuple):
@@ -44,13 +43,13 @@ def column_changes(old: Sequence[TypedColumn], new: Sequence[TypedColumn]) -> It
             yield ColumnChange(column.name, "added", after=column.type)
 
 
-def latest_sources(lines: Iterable[StoredEvent]) -> dict[TableName, tuple[SeenSource, StoredEvent]]:
+def latest_sources(lines: Iterable[StoredEvent]) -> dict[DatasetId, tuple[SeenSource, StoredEvent]]:
     """Find what each source's columns were when they were last seen, and the line that says so."""
-    sources: dict[TableName, tuple[SeenSource, StoredEvent]] = {}
-    settled: set[TableName] = set()
+    sources: dict[DatasetId, tuple[SeenSource, StoredEvent]] = {}
+    settled: set[DatasetId] = set()
     for line in sorted(lines, key=lambda line: line.event_time, reverse=True):
         for dataset in line.inputs if line.event_type is not EventType.START else ():
-            name = dataset.namespace, dataset.name
+            name = DatasetId(dataset.namespace, dataset.name)
             if name not in settled and "schema" in dataset.given:
                 settled.add(name)
                 if source := _as_source(dataset):
@@ -72,7 +71,7 @@ class SourceWatch:
 
     def note(self, events: Iterable[RunEvent]) -> None:
         for dataset in (dataset for event in events for dataset in event.inputs):
-            name = dataset.namespace, dataset.name
+            name = DatasetId(dataset.namespace, dataset.name)
             if name in self._unseen and (source := _as_source(StoredDataset(*name, dataset.facets))):
                 changes = column_changes(self._unseen.pop(name).columns, source.columns)
                 self.changes += [
@@ -97,7 +96,7 @@ def _as_source(dataset: StoredDataset) -> SeenSource | None:
         node = dataset.own.unique_id or ""
     except ValidationError:  # the commands that read events report it
         return None
-    columns = columns_of(dataset) if node.startswith("source.") else ()
+    columns = columns_of(dataset) if NodeId.of(node).is_source else ()
     return SeenSource(TableFacts(dataset.namespace, dataset.name, node), columns) if columns else None
 
 

@@ -25,6 +25,7 @@ from dbt_oci_lineage.events.facts import (
     read_facts,
     table_facts,
 )
+from dbt_oci_lineage.events.ids import JobId
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.errors import UserError
 
@@ -129,6 +130,10 @@ class StoredEvent(Struct, frozen=True, omit_defaults=True, dict=True):
     @property
     def is_ours(self) -> bool:
         return is_our_producer(str(self._raw.producer))
+
+    @property
+    def job_id(self) -> JobId:
+        return self.facts.job_id(self.job_namespace, self.job_name)
 
     @property
     def job_key(self) -> str:

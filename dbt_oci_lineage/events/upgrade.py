@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.events.facets import OWN_FACET, Json, JsonFacets, listed, section
 from dbt_oci_lineage.events.facts import JobFacts, PublishedJob
+from dbt_oci_lineage.events.ids import ResourceType
 from dbt_oci_lineage.util.errors import UserError
 
 _PRODUCER = "urn:dbt-oci:0.1.0"
@@ -32,7 +33,7 @@ def facts(read: JobFacts, run: JsonFacets, *, has_job_facets: bool, published_jo
     if not published_job:  # an event that retired a job said so only by being empty
         return replace(read, retires=read.retires or not (has_job_facets or read.inputs or read.outputs))
     job = msgspec.json.decode(published_job, type=PublishedJob)
-    outputs = (replace(t, node=job.unique_id) if (t.namespace, t.name) == job.table else t for t in read.outputs)
+    outputs = (replace(t, node=job.unique_id) if t.dataset_id == job.table else t for t in read.outputs)
     return replace(
         read,
         project=job.project,
@@ -53,8 +54,8 @@ def event(content: Json, known: JobFacts) -> Json:
     """Add to an event what today's would say, for the answers."""
     facets = content["run"]["facets"] = section(content, "run", "facets")
     own = facets[OWN_FACET] = section(facets, OWN_FACET)
-    if (known.node or "").startswith("unit_test."):
-        own.setdefault("testedNode", ".".join(["model", *str(known.node).split(".")[1:3]]))
+    if (test := known.node_id).kind is ResourceType.UNIT_TEST:
+        own.setdefault("testedNode", f"model.{test.package}.{test.parent_name}")
     if known.is_check and content.get("eventType") == "FAIL" and not _names_a_failure(facets):
         own["brokenTests"] = [{}]  # the job itself stands for whichever test it was
     has_lineage = any(section(output, "facets", "columnLineage") for output in listed(content, "outputs"))
@@ -74,10 +75,10 @@ def jobs_of_ledger(jobs: Sequence[PublishedJob]) -> list[PublishedJob]:
     namespaces: dict[tuple[str, str | None, str], set[str]] = defaultdict(set)
     for job in jobs:
         if job.table:
-            namespaces[job.project, job.target, job.namespace].add(job.table[0])
+            namespaces[job.project, job.target, job.namespace].add(job.table.namespace)
 
     def upgraded(job: PublishedJob) -> PublishedJob:
-        possible = {job.table[0]} if job.table else namespaces[job.project, job.target, job.namespace]
+        possible = {job.table.namespace} if job.table else namespaces[job.project, job.target, job.namespace]
         warehouse = _SEVERAL_WAREHOUSES if len(possible) > 1 else next((f"{each}/" for each in possible), None)
         tables = job.tables or ((job.table,) if job.table else ())
         return replace(job, tables=tables, warehouse=job.warehouse or warehouse)

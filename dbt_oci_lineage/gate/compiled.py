@@ -19,7 +19,6 @@ from dbt_oci_lineage.dbt.sources.parts import NodeResults, RunContext, Source
 from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.gate.code import STAR
 from dbt_oci_lineage.gate.edits import Edits, Findings
-from dbt_oci_lineage.gate.logic import place_of
 from dbt_oci_lineage.gate.rehearsal import Rehearsal
 from dbt_oci_lineage.graph import model as graphs
 from dbt_oci_lineage.graph.reading import graph_of
@@ -123,7 +122,7 @@ def _columns(edits: Edits, findings: Findings, traced: set[str]) -> WarehouseCol
     named: dict[RelationName, Sequence[graphs.Column]] = {}
     for table in edits.before.values():
         if table.has_schema:
-            named[("".join(table.name.lower().split(".")[-3:-2]), *place_of(table))] = table.columns
+            named[("".join(table.dataset_id.parts[-3:-2]).lower(), *table.dataset_id.lower_place)] = table.columns
     for id, node in (edits.sources | edits.nodes).items():
         old = edits.before[id].columns if id in edits.before and edits.before[id].has_schema else ()
         columns = findings.queries.get(id) or findings.sources.get(id) or (() if id in traced else old)

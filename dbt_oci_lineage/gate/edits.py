@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
-from dbt_oci_lineage.dbt.model import Node, Relation, ResourceType
+from dbt_oci_lineage.dbt.model import Node, Relation
 from dbt_oci_lineage.dbt.sources.parts import RunContext
+from dbt_oci_lineage.events.ids import ResourceType
 from dbt_oci_lineage.events.project import ProjectNode
 from dbt_oci_lineage.gate import code
 from dbt_oci_lineage.gate.changes import BuildFault
-from dbt_oci_lineage.gate.logic import place_of
 from dbt_oci_lineage.gate.matching import Side, has_left
 from dbt_oci_lineage.gate.warehouse import Columns, TableNames
 from dbt_oci_lineage.graph.model import Graph, ProjectListing
@@ -60,7 +60,7 @@ class Edits:
 
     def _add_nodes(self) -> None:
         project = ProjectListing(self._invocation.project_name, self._listed, {}, self._manifest.left_out)
-        gone = {place_of(table)[1]: id for id, table in self.before.items() if has_left(table, project)}
+        gone = {table.dataset_id.lower_place[1]: id for id, table in self.before.items() if has_left(table, project)}
         for unique_id, node in self._manifest.nodes.items():
             if node.is_dataset and node.kind is not ResourceType.SOURCE:
                 renamed = None if unique_id in self.before else gone.get(node.relation.identifier.lower())
@@ -70,7 +70,7 @@ class Edits:
                     self.names.add(_parts(relation), id)
         for id, table in self.before.items():
             if table.namespace:
-                self.baseline_names.add(table.name.split("."), id)
+                self.baseline_names.add(table.dataset_id.parts, id)
         for id in self._declared.keys() & self.before.keys():
             self.baseline_names.add(self._declared[id], id)
 
@@ -84,7 +84,7 @@ class Edits:
                     self.sources.setdefault(id, node)
         for id, table in self.before.items():
             if table.namespace:
-                self.names.add(table.name.split("."), id)
+                self.names.add(table.dataset_id.parts, id)
 
     def listed(self, node: Node) -> ProjectNode:
         return self._listed[node.unique_id]
@@ -112,7 +112,7 @@ class Edits:
         except CycleError:  # a model reads a later one by its name, or through a source
             order = list(
                 TopologicalSorter(
-                    {id: self._declared_parents(id, ("model", "seed", "snapshot")) for id in self.nodes}
+                    {id: self._declared_parents(id, with_sources=False) for id in self.nodes}
                 ).static_order()
             )
         return [id for id in order if id in self.nodes]
@@ -140,8 +140,11 @@ class Edits:
         if not was.sql:
             return bool(was.checksum)
         run = self._invocation
-        places = {place_of(table)[0], *(str(each).lower() for each in (was.target, run.target, node.relation.schema))}
-        old = {place_of(self.before[each]): each for each in (*table.parents, id)}
+        places = {
+            table.dataset_id.lower_place[0],
+            *(str(each).lower() for each in (was.target, run.target, node.relation.schema)),
+        }
+        old = {self.before[each].dataset_id.lower_place: each for each in (*table.parents, id)}
         old |= {self._declared[each]: each for each in table.parents if each in self._declared}
         new = {
             ((relation.schema or "").lower(), relation.identifier.lower()): self.ids[each.unique_id]
@@ -165,9 +168,9 @@ class Edits:
             parents[id] = [each for each in dict.fromkeys([*self._declared_parents(id), *named]) if each != id]
         return parents
 
-    def _declared_parents(self, id: str, kinds: tuple[str, ...] = ("",)) -> list[str]:
+    def _declared_parents(self, id: str, *, with_sources: bool = True) -> list[str]:
         ancestors = self._manifest.ancestors(self.nodes[id])
-        return [self.ids[each.unique_id] for each in ancestors if each.unique_id.startswith(kinds)]
+        return [self.ids[each.unique_id] for each in ancestors if with_sources or each.node_id.is_buildable]
 
 
 def _parts(relation: Relation) -> tuple[str | None, str | None, str]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from dbt_oci_lineage.events.ids import ResourceType
 from dbt_oci_lineage.gate.changes import Change, Kind, NotCompared
 from dbt_oci_lineage.gate.edits import Findings
 from dbt_oci_lineage.gate.logic import Difference
 from dbt_oci_lineage.gate.matching import Match
-from dbt_oci_lineage.graph.model import Graph, Status, Table, is_built
+from dbt_oci_lineage.graph.model import Graph, Status, Table
 from dbt_oci_lineage.util.text import count
 
 _OF_COLUMNS = (Kind.ADDED, Kind.DROPPED, Kind.RETYPED)
@@ -34,7 +35,7 @@ def not_compared(
         else:
             reason = _why_not_built(match, table, compiled)
         is_held_back = compiled and compiled.was_asked and id not in compiled.edited and id not in doubts
-        if reason and is_built(table.node) and not (is_held_back and id in match.built):
+        if reason and table.node_id.is_buildable and not (is_held_back and id in match.built):
             yield NotCompared(table, reason)
 
 
@@ -94,7 +95,7 @@ def _gap(old: Table, new: Table, logic: Difference | None, *, is_inferred: bool)
         return "its columns are not known"
     if not logic.is_known:
         return "the events have neither its code nor a checksum"
-    is_seed = (new.node or "").startswith("seed.")
+    is_seed = new.node_id.kind is ResourceType.SEED
     return "a build would give its types" if is_inferred and is_seed and logic.rows else None
 
 

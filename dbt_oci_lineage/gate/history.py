@@ -5,12 +5,13 @@ from datetime import datetime
 from typing import NamedTuple
 
 from dbt_oci_lineage.events.facts import TableFacts
+from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.source_changes import column_changes
 from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.gate.changes import Kind
 from dbt_oci_lineage.gate.compare import Differences
 from dbt_oci_lineage.gate.matching import Match
-from dbt_oci_lineage.graph.model import Graph, Table, label_of
+from dbt_oci_lineage.graph.model import Graph, Table
 from dbt_oci_lineage.graph.reading import graph_of
 from dbt_oci_lineage.shared.lineage import latest_lineage, lines_of
 from dbt_oci_lineage.shared.objects import Record
@@ -84,6 +85,7 @@ class _Replay:
         """Note the record's changes, and return all that it says."""
         if record.forgotten:
             self._shapes = {k: s for k, s in self._shapes.items() if _project(s) != record.forgotten}
+            self.changes = [change for change in self.changes if change.project != record.forgotten]
         run = record.lineage
         lines = [line for line in run.lines if (line.facts.target or run.target) == self._target] if run else []
         shapes = shapes_in(lines)
@@ -171,4 +173,4 @@ def _built_table(key: SightingKey, shape: Sighting) -> Table:
 
 def _table(facts: TableFacts) -> Table:
     node = facts.node or ""
-    return Table(node, facts.name, label_of(node), node.partition(".")[0], facts.namespace, node)
+    return Table(node, facts.name, NodeId.of(node).label, NodeId.of(node).kind, facts.namespace, node)

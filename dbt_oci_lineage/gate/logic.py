@@ -41,12 +41,6 @@ class Reading(Struct, frozen=True):
     unions: tuple[tuple[tuple[str, ...], ...], ...]  # the columns of the two sides of each union by position
 
 
-def place_of(table: Table) -> tuple[str, str]:
-    """Return its schema and name, in lower case."""
-    *_, schema, name = f".{table.name.lower()}".split(".")
-    return schema, name
-
-
 @dataclass(frozen=True)
 class ModelVersion:
     """One side's version of a table."""
@@ -66,7 +60,7 @@ class ModelVersion:
 
     @cached_property
     def sql(self) -> str:
-        tables = dict(self.synonyms) | {place_of(table): table.id for table in (*self.parents, self.table)}
+        tables = dict(self.synonyms) | {table.dataset_id.lower_place: table.id for table in (*self.parents, self.table)}
         has_batches = self.definition.incremental.get("strategy") == "microbatch"
         sql = code.normalised(self.definition.sql or "", tables, self.places, has_batches=has_batches)
         return code.without_run_ids(sql, self.definition.invocation_id)

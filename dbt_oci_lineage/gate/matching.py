@@ -6,8 +6,9 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.events.project import ProjectNode, package
-from dbt_oci_lineage.gate.logic import ModelVersion, place_of
+from dbt_oci_lineage.events.ids import NodeId
+from dbt_oci_lineage.events.project import ProjectNode
+from dbt_oci_lineage.gate.logic import ModelVersion
 from dbt_oci_lineage.graph.model import Edge, Graph, ProjectListing, Status, Table, built_last
 
 
@@ -65,16 +66,19 @@ class Match:
             id: table for id, table in self.before.tables.items() if self.project and has_left(table, self.project)
         }
         # A model whose file was renamed is the same table for as long as it keeps its alias.
-        aliases = {place_of(table)[1]: id for id, table in self.gone.items()}
-        by_place = {place_of(table): id for id, table in self.before.tables.items() if table.namespace}
+        aliases = {table.dataset_id.lower_place[1]: id for id, table in self.gone.items()}
+        by_place = {table.dataset_id.lower_place: id for id, table in self.before.tables.items() if table.namespace}
         ids = {}
         for id, table in current.tables.items():
-            is_built_here = table.node and not table.node.startswith("source.")
-            name = place_of(table)[1]
+            is_built_here = table.node and not table.node_id.is_source
+            name = table.dataset_id.lower_place[1]
             if not is_built_here:
                 is_known = table.node in self.before.tables  # if not, CI may have it in another database
                 ids[id] = (
-                    self.before.ids.get(id) or (not is_known and by_place.get(place_of(table))) or table.node or id
+                    self.before.ids.get(id)
+                    or (not is_known and by_place.get(table.dataset_id.lower_place))
+                    or table.node
+                    or id
                 )
             elif table.node not in self.before.tables and name in aliases:
                 ids[id] = aliases[name]
@@ -122,7 +126,7 @@ class Match:
 
     def _model(self, side: Side, id: str) -> ModelVersion:
         both = [each.tables[id] for each in (self.before, self.now) if id in each.tables]
-        places = {part for t in both for part in t.name.lower().split(".")[-3:-1]}
+        places = {part.lower() for t in both for part in t.dataset_id.parts[-3:-1]}
         places |= {(t.definition.target or "").lower() for t in both if t.definition}
         table, parents = side.models[id]
         synonyms = [(side.declared[each.id], each.id) for each in parents if each.id in side.declared]
@@ -147,6 +151,6 @@ class Match:
 def has_left(table: Table, project: ProjectListing) -> bool:
     """Return whether the project built this table, and no longer has its node."""
     node = table.node or ""
-    if not (table.definition and (table.definition.project or package(node)) == project.name):
+    if not (table.definition and (table.definition.project or NodeId.of(node).package) == project.name):
         return False
     return project.is_ephemeral(node) or (node not in project.nodes and node not in project.left_out)

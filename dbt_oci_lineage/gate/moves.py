@@ -3,9 +3,8 @@
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.project import ProjectNode
-from dbt_oci_lineage.gate.logic import place_of
 from dbt_oci_lineage.gate.matching import Match
-from dbt_oci_lineage.graph.model import Graph, ProjectListing, Table, is_built
+from dbt_oci_lineage.graph.model import Graph, ProjectListing, Table
 from dbt_oci_lineage.impact.reach import SQL, Impact, Use
 
 
@@ -16,7 +15,7 @@ def moved_tables(match: Match) -> list[str]:
 
 
 def has_moved(table: Table, node: ProjectNode, earlier: ProjectListing | None) -> bool:
-    if not (is_built(node.unique_id) and table.definition):
+    if not (node.node_id.is_buildable and table.definition):
         return False
     was = earlier.nodes.get(node.unique_id) if earlier and earlier.is_detailed else None
     return _place(node) != _place(was) if was else _contradicts(node, table)
@@ -24,7 +23,7 @@ def has_moved(table: Table, node: ProjectNode, earlier: ProjectListing | None) -
 
 def readers_of_old_name(match: Match, graph: Graph, id: str) -> Impact:
     """A `ref` follows the model. A source, SQL that spells the name out, and another producer's job do not."""
-    table, old_place = match.before.tables[id], place_of(match.before.tables[id])
+    table, old_place = match.before.tables[id], match.before.tables[id].dataset_id.lower_place
     projects = [*match.before.graph.projects, *filter(None, [match.project])]
     latest = {project.name: project for project in projects}.values()
     sources = {
@@ -41,12 +40,12 @@ def readers_of_old_name(match: Match, graph: Graph, id: str) -> Impact:
 
 def _place(node: ProjectNode) -> dict[str, str]:
     """An alias that only repeats the model's name moves nothing."""
-    name = "_".join(node.unique_id.split(".")[2:]).lower()
+    name = node.node_id.default_alias.lower()
     return {key: value.lower() for key, value in node.place.items() if (key, value.lower()) != ("alias", name)}
 
 
 def _contradicts(node: ProjectNode, table: Table) -> bool:
     """Compare the config with the table's name, for a baseline that does not say how the node was configured."""
-    schema, name = place_of(table)
+    schema, name = table.dataset_id.lower_place
     place = {key: value for key, value in _place(node).items() if "{" not in value}
     return place.get("alias", name) != name or not schema.endswith(place.get("schema", ""))

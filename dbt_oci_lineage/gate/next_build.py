@@ -14,7 +14,7 @@ from dbt_oci_lineage.gate.edits import Findings
 from dbt_oci_lineage.gate.kept import KeptTable
 from dbt_oci_lineage.gate.logic import Difference, ModelVersion, Reading
 from dbt_oci_lineage.gate.matching import Match
-from dbt_oci_lineage.graph.model import Column, Graph, Status, Table, is_built
+from dbt_oci_lineage.graph.model import Column, Graph, Status, Table
 from dbt_oci_lineage.warehouses import types
 
 Names = Sequence[str] | None  # of columns, in lower case. None: not known.
@@ -49,7 +49,7 @@ class NextBuild:
         self._ignored: dict[str, dict[str, str]] = defaultdict(dict)  # columns that only CI has, and the model to blame
         self._order = graph.parents_first()
         for id in self._order:
-            if is_built(graph.tables[id].node) and id not in match.gone:
+            if graph.tables[id].node_id.is_buildable and id not in match.gone:
                 self._build(id)
                 self._check_event_times(id)
         self._check_code_readers()

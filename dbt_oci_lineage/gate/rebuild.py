@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
+from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.gate.changes import Change, Kind, NotCompared, Rebuild
 from dbt_oci_lineage.gate.matching import Match
-from dbt_oci_lineage.graph.model import Graph, Table, is_built
+from dbt_oci_lineage.graph.model import Graph, Table
 from dbt_oci_lineage.util.reach import closure
 
 _ALTERS_COLUMNS = (Kind.DROPPED, Kind.RETYPED)
@@ -23,7 +24,7 @@ def needed(
     ids |= closure({change.impact.table.id for change in changes if change.kind is Kind.ADDED}, passing_on)
     ids |= {table.id for table in new}
     ids |= graph.downstream(each.table.id for each in not_compared if each.table.id not in left_out)
-    ids = {id for id in ids - match.gone.keys() if is_built(match.unique_id(id))}
+    ids = {id for id in ids - match.gone.keys() if NodeId.of(match.unique_id(id)).is_buildable}
     altered = {c.impact.table.id for c in changes if c.needs_full_refresh or c.kind in _ALTERS_COLUMNS}
     replaced = {id for id in ids & graph.tables.keys() if id in altered or graph.tables[id].kind in ("table", "view")}
     return ids | graph.views_dropped_with(replaced)
@@ -39,6 +40,6 @@ def commands(match: Match, graph: Graph, ids: Collection[str], changes: Sequence
     selectors = defaultdict(list)
     for id in ids:
         if not match.project or match.unique_id(id) in match.project.nodes:
-            selectors[turns.get(id, 0)].append(match.node(id).selector or match.unique_id(id).split(".", 2)[2])
+            selectors[turns.get(id, 0)].append(match.node(id).selector or NodeId.of(match.unique_id(id)).label)
     for turn in sorted(selectors):
         yield Rebuild(tuple(sorted(selectors[turn])), is_full_refresh=turn % 2 == 1)

@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
-from dbt_oci_lineage.dbt.model import Node, ResourceType
+from dbt_oci_lineage.dbt.model import Node
 from dbt_oci_lineage.dbt.runner.waiting import RefusedError, WaitingDbt
+from dbt_oci_lineage.events.ids import NodeId, ResourceType
 from dbt_oci_lineage.events.secrets.masking import scrub_error
 from dbt_oci_lineage.events.secrets.passwords import MASK
 from dbt_oci_lineage.gate import masks
@@ -46,7 +47,9 @@ class Rehearsal:
         self._look_up_sources()
         for id in self._edits.parents_first():
             self._visit(id, self._edits.nodes[id])
-        if self._edits.adapter == "oracle" and any(id.startswith("snapshot.") for id in self._findings.queries):
+        if self._edits.adapter == "oracle" and any(
+            NodeId.of(id).kind is ResourceType.SNAPSHOT for id in self._findings.queries
+        ):
             self._findings.knows_true = self._warehouse.accepts("select 1 as one from dual where true")
         return self._findings
 
@@ -207,7 +210,9 @@ class Rehearsal:
         if rendering.is_made_from_rows or may_lack_pivoted:
             raise _DoubtError(_ROWS)
         control = self._control(id)
-        has_functions = any(parent.startswith("function.") for parent in node.parents)  # which CI has not built
+        has_functions = any(
+            NodeId.of(parent).kind is ResourceType.FUNCTION for parent in node.parents
+        )  # which CI has not built
         has_control = isinstance(control, tuple) and not has_functions
         if isinstance(control, str):
             raise _DoubtError(f"this target refuses production's SQL too: {_shown(control)}")

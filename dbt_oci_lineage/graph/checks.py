@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.events.declared import Facets
 from dbt_oci_lineage.events.facet_fields import Assertion
+from dbt_oci_lineage.events.ids import NodeId, ResourceType, TestId
 from dbt_oci_lineage.events.project import Skipped
 from dbt_oci_lineage.events.stored import StoredDataset, StoredEvent
 from dbt_oci_lineage.graph.model import Check, ProjectListing, Table, Verdict
 from dbt_oci_lineage.util.text import count, duration
 
-Checks = dict[tuple[str, str | None], Check]  # by the test's name, and by its column where names may repeat
+Checks = dict[TestId, Check]
 
 
 class CheckReader:
@@ -23,28 +24,27 @@ class CheckReader:
         self._checks: dict[str, Checks] = defaultdict(dict)  # by table, or by a node that has no events yet
 
     def note(self, event: StoredEvent) -> None:
-        node, run = event.facts.node or "", event.run
         if event.is_ours and event.facts.is_check:
-            checks = _listed(run, event.job_name)
-            owners = list(map(self._id_of, event.inputs if node.startswith("test.") else event.inputs[:1]))
-            checks = {key: replace(check, is_shared=len(owners) > 1) for key, check in checks.items()}
-            if run.own.tested_node:
-                owners, checks = [run.own.tested_node], {k: replace(c, is_shared=False) for k, c in checks.items()}
+            is_on_no_table = event.facts.node_id.kind is ResourceType.TEST
+            owners = list(map(self._id_of, event.inputs if is_on_no_table else event.inputs[:1]))
+            if tested_node := event.run.own.tested_node:
+                owners = [tested_node]
+            checks = {key: replace(check, is_shared=len(owners) > 1) for key, check in _listed(event).items()}
             for owner in owners if checks else ():
-                self._checks[owner].pop((name_of(event.job_name), None), None)
+                self._checks[owner].pop(TestId(None, event.job_name), None)
                 self._add(owner, checks, event)
         for dataset in event.inputs:
             if assertions := dataset.as_input.data_quality_assertions.assertions:
-                self._add(self._id_of(dataset), _asserted(assertions, run, is_dbts=event.is_ours), event)
+                self._add(self._id_of(dataset), _asserted(assertions, event), event)
 
     def note_skipped(self, test: Skipped, project: str, at: datetime) -> None:
-        """A skip says nothing of the data, so it does not replace a verdict that the data is wrong."""
-        key = name_of(test.unique_id), None
+        """Note that dbt skipped a test. That says nothing of the data, so a verdict that the data is wrong stays."""
+        key = TestId(test.unique_id)
         holders = [owner for owner, checks in self._checks.items() if key in checks]
         if any(self._checks[owner][key].status not in (Verdict.PASS, Verdict.SKIPPED) for owner in holders):
             return
         for owner in [test.tested_node] if test.tested_node else holders:
-            self._checks[owner][key] = Check(key[0], Verdict.SKIPPED, node=test.unique_id, project=project, at=at)
+            self._checks[owner][key] = Check(_name(key), Verdict.SKIPPED, node=key.node, project=project, at=at)
 
     def of(self, table: Table, projects: Mapping[str, ProjectListing]) -> tuple[Check, ...]:
         """Return the table's checks, without the tests that their project has since deleted."""
@@ -59,57 +59,65 @@ class CheckReader:
         )
 
     def _add(self, owner: str, checks: Checks, event: StoredEvent) -> None:
-        nodes = {name_of(unique_id): unique_id for unique_id in event.facts.reported}
         for key, check in checks.items():
-            self._checks[owner][key] = replace(
-                check, node=nodes.get(key[0]), project=event.facts.project, at=event.event_time
-            )
+            self._checks[owner].pop(TestId(None, _name(key)), None)  # the same test, in an event that gave no node
+            self._checks[owner][key] = replace(check, node=key.node, project=event.facts.project, at=event.event_time)
             if (table := self._tables.get(owner)) and table.node in self._checks:
                 self._checks[table.node].pop(key, None)
 
 
 def _is_outdated(check: Check, table: Table) -> bool:
     """A unit test runs before its model is built, and reads none of its rows."""
-    is_of_rows = check.status is Verdict.PASS and not (check.node or "").startswith("unit_test.")
+    is_of_rows = check.status is Verdict.PASS and NodeId.of(check.node).kind is not ResourceType.UNIT_TEST
     return bool(is_of_rows and check.at and table.built_at and check.at < table.built_at)
 
 
-def name_of(unique_id: str) -> str:
-    """A generic test's id ends in a hash, and a unit test's has its model's name before its own."""
-    if unique_id.count(".") < 2:
-        return unique_id
-    kind, _, *names = unique_id.split(".")
-    return names[0] if kind == "test" else names[-1]
+def _name(test: TestId) -> str:
+    return NodeId.of(test.node).name if test.node else test.name
 
 
-def _asserted(assertions: list[Assertion], run: Facets, *, is_dbts: bool) -> Checks:
-    """Return what a run says of the dataset that it tests."""
+def _asserted(assertions: list[Assertion], event: StoredEvent) -> Checks:
+    """Return what a run says of the dataset that it tests.
+
+    An assertion has only a name. Our own run lists the same tests in the same order, with their unique ids.
+    """
+    listed = [test.name for test in event.run.test.tests or ()]
+    by_name = {NodeId.of(unique_id).name: unique_id for unique_id in event.facts.reported}
     checks: Checks = {}
-    for test in assertions:
+    for place, test in enumerate(assertions):
         name = test.name or test.assertion or ""
-        check = _check(test.assertion or name, name, test, run, has_passed=bool(test.success))
-        checks[name, None if is_dbts else test.column] = check
+        key = TestId(None, name, test.column)
+        if event.is_ours:
+            node = listed[place] if len(listed) == len(assertions) else by_name.get(name)
+            key = TestId(node) if node else TestId(None, name)
+        check = _check(key, test, event.run, has_passed=bool(test.success))
+        kind = test.assertion or name
+        checks[key] = replace(check, name=kind, test=None if name == kind else name)
     return checks
 
 
-def _listed(run: Facets, job_name: str) -> Checks:
+def _listed(event: StoredEvent) -> Checks:
     """Return a run's own list of tests, which includes those on no single dataset, and those whose query failed."""
-    checks: Checks = {}
+
+    def id_of(test: Assertion) -> TestId:
+        node = test.name or (event.facts.node if event.facts.node_id.is_test else None)
+        return TestId(node) if node else TestId(None, event.job_name)
+
+    run, checks = event.run, {}
     for test in run.test.tests or ():
-        name = name_of(test.name or job_name)
-        checks[name, None] = _check(name, name, test, run, has_passed=test.status == "pass")
-    broken = [name_of(test.name or job_name) for test in run.own.broken_tests or ()]
-    return checks | {(name, None): Check(name, Verdict.ERROR, reason=_message(name, run)) for name in broken}
+        checks[id_of(test)] = _check(id_of(test), test, run, has_passed=test.status == "pass")
+    for key in map(id_of, run.own.broken_tests or ()):
+        checks[key] = Check(_name(key), Verdict.ERROR, reason=_message(key, run))
+    return checks
 
 
-def _check(kind: str, name: str, test: Assertion, run: Facets, *, has_passed: bool) -> Check:
-    own_name = None if name == kind else name
+def _check(key: TestId, test: Assertion, run: Facets, *, has_passed: bool) -> Check:
     if has_passed:
-        return Check(kind, Verdict.PASS, test.column, own_name)
+        return Check(_name(key), Verdict.PASS, test.column)
     measure = _measure(str(test.actual or ""))
     is_warning = test.severity == "warn"
-    reason = ". ".join(filter(None, (measure, None if is_warning else _message(name, run))))
-    return Check(kind, Verdict.WARN if is_warning else Verdict.FAIL, test.column, own_name, reason or None)
+    reason = ". ".join(filter(None, (measure, None if is_warning else _message(key, run))))
+    return Check(_name(key), Verdict.WARN if is_warning else Verdict.FAIL, test.column, reason=reason or None)
 
 
 def _measure(actual: str) -> str:
@@ -119,8 +127,8 @@ def _measure(actual: str) -> str:
     return f"Its newest row was {duration(int(age[1]))} old" if age else actual
 
 
-def _message(name: str, run: Facets) -> str | None:
+def _message(test: TestId, run: Facets) -> str | None:
     """A run of several tests has each message after its test's unique id."""
     whole, *parts = re.split(r"^(test\.\S+): ", run.error_message.error or "", flags=re.M)
-    messages = {name_of(unique_id): text.strip() for unique_id, text in zip(parts[::2], parts[1::2], strict=True)}
-    return messages.get(name) or whole.strip() or None
+    messages = {unique_id: text.strip() for unique_id, text in zip(parts[::2], parts[1::2], strict=True)}
+    return messages.get(test.node) or whole.strip() or None

@@ -2,7 +2,7 @@
 
 import re
 
-from dbt_oci_lineage.graph.model import Graph, TableState, Trouble, Verdict, is_built
+from dbt_oci_lineage.graph.model import Graph, TableState, Trouble, Verdict
 
 _MERMAID_EDGES, _MERMAID_CHARACTERS = 500, 50_000  # its defaults, which GitHub keeps
 _MERMAID_STYLES = {
@@ -19,7 +19,7 @@ def mermaid(graph: Graph) -> str:
         words, style = _mark(
             graph.troubles.get(id), has_warning=any(check.status is Verdict.WARN for check in table.checks)
         )
-        if is_built(table.node) and not (words or table.built_at):
+        if table.node_id.is_buildable and not (words or table.built_at):
             words = "<br>no recorded build"
         lines.append(f'{ids[id]}["{_escaped(table.label)}{words}"]{style}')
         lines += [f"{ids[parent]} --> {ids[id]}" for parent in table.parents if parent in ids]

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.events.facet_fields import Exposure
 from dbt_oci_lineage.events.facets import Json
-from dbt_oci_lineage.events.project import ProjectNode, SourceChange, package
+from dbt_oci_lineage.events.ids import DatasetId, NodeId
+from dbt_oci_lineage.events.project import ProjectNode, SourceChange
 from dbt_oci_lineage.util.enums import StrEnum
 from dbt_oci_lineage.util.reach import closure
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
@@ -109,7 +110,7 @@ class Check(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_freshness(self) -> bool:
-        return is_built(self.node) or (self.node or "").startswith("source.")
+        return NodeId.of(self.node).may_have_table
 
 
 class Definition(Struct, frozen=True):
@@ -164,7 +165,7 @@ class ProjectListing:
         kept = [
             exposure
             for exposure in table.exposures
-            if exposure.unique_id in self._by_source or package(exposure.unique_id) not in self._packages
+            if exposure.unique_id in self._by_source or NodeId.of(exposure.unique_id).package not in self._packages
         ]
         current = self.exposures.get(table.node or "", ())
         by_id = {exposure.unique_id or exposure: exposure for exposure in (*kept, *current)}
@@ -172,21 +173,13 @@ class ProjectListing:
 
     @cached_property
     def _packages(self) -> set[str]:
-        return {self.name, *map(package, self.nodes)}
+        return {self.name, *(node.node_id.package for node in self.nodes.values())}
 
     @cached_property
     def _by_source(self) -> set[str | None]:
         return {
-            e.unique_id for node, exposures in self.exposures.items() if node.startswith("source.") for e in exposures
+            e.unique_id for node, exposures in self.exposures.items() if NodeId.of(node).is_source for e in exposures
         }
-
-
-def is_built(unique_id: str | None) -> bool:
-    return (unique_id or "").startswith(("model.", "seed.", "snapshot."))
-
-
-def label_of(unique_id: str) -> str:
-    return unique_id.split(".", 2)[-1]
 
 
 def is_owner_tag(tag: str) -> bool:
@@ -236,13 +229,19 @@ class Table(Struct, frozen=True, omit_defaults=True):
     checks: tuple[Check, ...] = ()
     exposures: tuple[Exposure, ...] = ()
 
+    @property
+    def node_id(self) -> NodeId:
+        return NodeId.of(self.node)
+
+    @property
+    def dataset_id(self) -> DatasetId:
+        return DatasetId(self.namespace, self.name)
+
     def is_called(self, name: str) -> bool:
         """Match a dbt name, with or without its version, or the end of the dataset's name."""
-        node = self.node or ""
-        unversioned = node.rpartition(".")[0] if node.startswith("model.") and node.count(".") == 3 else node
         return any(
             f".{each}".lower().endswith(f".{name}".lower())
-            for each in (self.name, node, unversioned, self.label)
+            for each in (self.name, self.node, self.node_id.without_version, self.label)
             if each
         )
 
@@ -348,5 +347,5 @@ class Graph:
         try:
             return list(TopologicalSorter({id: table.parents for id, table in self.tables.items()}).static_order())
         except CycleError:  # hooks and other producers may write in a circle, and dbt's own models cannot
-            models = {id: table.parents if is_built(table.node) else () for id, table in self.tables.items()}
+            models = {id: table.parents if table.node_id.is_buildable else () for id, table in self.tables.items()}
             return sorted(self.tables, key=lambda id: len(closure([id], models.__getitem__)))

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.events.project import ProjectNode, Skipped, package, tag_text
-from dbt_oci_lineage.graph.model import ProjectListing, Status, Table, built_last, is_built, label_of
+from dbt_oci_lineage.events.ids import NodeId
+from dbt_oci_lineage.events.project import ProjectNode, Skipped, tag_text
+from dbt_oci_lineage.graph.model import ProjectListing, Status, Table, built_last
 
 
 class Skip(NamedTuple):
@@ -26,7 +27,7 @@ def with_every_node(tables: dict[str, Table], project: ProjectListing, skips: Ma
     ids |= {unique_id: unique_id for unique_id in project.nodes if unique_id not in ids}
     for unique_id, node in project.nodes.items():
         table = tables.setdefault(ids[unique_id], _without_events(node))
-        if is_built(unique_id) and not table.definition and not table.parents:
+        if NodeId.of(unique_id).is_buildable and not table.definition and not table.parents:
             parents = sorted(ids[id] for id in project.upstream(unique_id) if not project.is_ephemeral(id))
             tables[table.id] = replace(table, parents=tuple(parents))
     tables = {id: _as_declared(table, project) for id, table in tables.items()}
@@ -40,13 +41,13 @@ def with_every_node(tables: dict[str, Table], project: ProjectListing, skips: Ma
 def _ids(tables: Mapping[str, Table], project: ProjectListing) -> dict[str, str]:
     """Find each node's table. A source may point at a model's, and another project's seed has the id of a model."""
     ids = {table.node or "": table.id for table in built_last(tables.values())}
-    by_place = {tuple(table.name.lower().split(".")[-2:]): table.id for table in tables.values()}
+    by_place = {table.dataset_id.lower_place: table.id for table in tables.values()}
     for unique_id, node in project.nodes.items():
-        is_foreign = node.tables and package(unique_id) != project.name
-        place = node.relation or (node.tables[0][1].split(".")[-2:] if is_foreign else ())
+        is_foreign = node.tables and NodeId.of(unique_id).package != project.name
+        place = node.relation or (node.tables[0].lower_place if is_foreign else ("", ""))
         if project.is_ephemeral(unique_id):
             ids.pop(unique_id, None)  # any table is from before it became ephemeral
-        elif unique_id not in ids and (id := by_place.get(tuple(map(str.lower, place)))):
+        elif unique_id not in ids and (id := by_place.get((place[0].lower(), place[1].lower()))):
             ids[unique_id] = id
     return ids
 
@@ -106,6 +107,6 @@ def _joined(tags: tuple[str, ...], more: Iterable[str]) -> tuple[str, ...]:
 
 def _without_events(node: ProjectNode) -> Table:
     """Return a table for a node that has no events. It has no namespace, since it is not known to exist."""
-    label, kind = label_of(node.unique_id), node.materialized or node.unique_id.partition(".")[0]
+    label, kind = node.node_id.label, node.materialized or node.node_id.kind
     # The lineage of an ephemeral model's columns is in that of its readers.
     return Table(node.unique_id, label, label, kind, "", node.unique_id, has_column_lineage=kind == "ephemeral")

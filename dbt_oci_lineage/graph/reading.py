@@ -17,6 +17,7 @@ from dbt_oci_lineage.events.event import is_future
 from dbt_oci_lineage.events.facet_fields import ColumnLineage, ExplicitLineage, Exposure, InputField, Transformation
 from dbt_oci_lineage.events.facets import OLDER_ROWS
 from dbt_oci_lineage.events.facts import JobType
+from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.latest import Recoveries
 from dbt_oci_lineage.events.project import ProjectFacet, Reader
 from dbt_oci_lineage.events.stored import StoredDataset, StoredEvent
@@ -130,8 +131,7 @@ class _Reader:
                 self._write(_Output(id, dataset, event, job), is_own_table=not place)
         if event.is_ours and event.event_type in _STATUSES:  # nothing follows it, so its facets need not be kept
             del self._run_outputs[event.run_id]
-        job_id = f"{event.job_namespace} {event.job_name}"
-        if at := self._recoveries.note(job_id, event.event_type, event.event_time, event.facts):
+        if at := self._recoveries.note(event):
             for id in list(inputs)[:1] if event.facts.kind is JobType.FRESHNESS else outputs:
                 self._note_recovery(id, at)
         if event.is_ours:
@@ -176,11 +176,11 @@ class _Reader:
     def _note_project(self, event: StoredEvent, facet: ProjectFacet, started_at: datetime) -> None:
         name, nodes = event.facts.project or "", {node.unique_id: node for node in facet.nodes}
         for skipped in facet.skipped:
-            if skipped.unique_id.startswith(("test.", "unit_test.")):
+            if NodeId.of(skipped.unique_id).is_test:
                 self._checks.note_skipped(skipped, name, event.event_time)
             elif node := nodes.get(skipped.unique_id):
                 has_table = node.tables and node.materialized != "ephemeral"
-                table = self._described.id(StoredDataset(*node.tables[0])) if has_table else None
+                table = self._described.id(node.tables[0]) if has_table else None
                 was = self._skips.get(node.unique_id)
                 reads_all_rows = event.facts.reads_all_rows or bool(was and was.reads_all_rows)
                 self._skips[node.unique_id] = Skip(skipped, table, event.event_time, reads_all_rows)
@@ -321,7 +321,7 @@ def _with_outcome(write: _Write, output: _Output) -> _Write:
 def _with_node(table: Table, node: str, output: _Output) -> Table:
     """Return the table with what the event says of the dbt node that builds it."""
     if not output.dataset.own.unique_id and table.node != node:  # it failed, so has no facets
-        table = replace(table, node=node, kind=node.partition(".")[0])
+        table = replace(table, node=node, kind=NodeId.of(node).kind)
     file, url = output.job.dbt_node.original_file_path, output.job.source_code_location.url
     table = replace(table, project=output.event.facts.project, file=file, url=url)
     return replace(table, definition=_definition(output)) if output.status is Status.BUILT else table

@@ -8,8 +8,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from dbt_oci_lineage.events.facts import JobFacts
+from dbt_oci_lineage.events.ids import NodeId, ResourceType
 from dbt_oci_lineage.events.stored import StoredEvent
-from dbt_oci_lineage.graph.checks import name_of
 from dbt_oci_lineage.graph.model import (
     Check,
     Graph,
@@ -20,8 +20,6 @@ from dbt_oci_lineage.graph.model import (
     TableState,
     Trouble,
     Verdict,
-    is_built,
-    label_of,
 )
 from dbt_oci_lineage.util.enums import EventType
 
@@ -49,7 +47,7 @@ def state_of(graph: Graph, table: Table) -> str | None:
     """Return None if nothing is recorded: no build, and no test or freshness check that ran."""
     if trouble := graph.troubles.get(table.id):
         return trouble.state
-    is_checked = not is_built(table.node) and any(check.status is not Verdict.SKIPPED for check in table.checks)
+    is_checked = not table.node_id.is_buildable and any(check.status is not Verdict.SKIPPED for check in table.checks)
     return "healthy" if table.built_at or is_checked else None
 
 
@@ -102,7 +100,7 @@ class _Judge:
         def is_since_its_build(at: datetime | None) -> bool:
             return at is not None and (table.built_at is None or table.built_at < at)
 
-        can_be_built = table.status is not None or is_built(table.node)
+        can_be_built = table.status is not None or table.node_id.is_buildable
         if not (fix and is_since_its_build(fix[0]) and can_be_built) or is_always_current(table):
             return None
         # What was skipped below a failure recovers with it, so the root is the furthest up of those that recovered.
@@ -124,7 +122,7 @@ class _Judge:
         if table.status is Status.STOPPED:
             return trouble(TableState.STOPPED, "Its latest run was stopped.")
         if table.status is Status.MISSING:
-            how = f"dbt dropped it when it rebuilt {label_of(table.skipped_for)}." if table.skipped_for else ""
+            how = f"dbt dropped it when it rebuilt {NodeId.of(table.skipped_for).label}." if table.skipped_for else ""
             return trouble(TableState.MISSING, how or "`dbt-oci sync` did not find it.")
         if table.status is Status.SKIPPED:
             if cause := table.skipped_for:
@@ -154,10 +152,10 @@ def _verdict(check: Check) -> str:
 
 
 def _failed(cause: str, root: Table) -> str:
-    if not cause.startswith(("test.", "unit_test.")):
-        return f"{label_of(cause)} failed"
+    if not NodeId.of(cause).is_test:
+        return f"{NodeId.of(cause).label} failed"
     is_on_root = any(check.node == cause for check in root.checks)
-    return f"the test {name_of(cause)} failed" + (f" on {root.label}" if is_on_root else "")
+    return f"the test {NodeId.of(cause).name} failed" + (f" on {root.label}" if is_on_root else "")
 
 
 def _name(table: Table) -> str:
@@ -192,7 +190,7 @@ class ErrorReader:
         for error in self._of_jobs.values():
             project = projects.get(error.project or "")
             checks = project.checks if project else None
-            if checks is None or error.node in checks or not (error.node or "").startswith("test."):
+            if checks is None or error.node in checks or NodeId.of(error.node).kind is not ResourceType.TEST:
                 yield error
 
     def note(self, event: StoredEvent) -> None:
@@ -207,7 +205,7 @@ class ErrorReader:
             if has_failed:
                 self._with_failed_jobs.add(facts.parent_run)
             is_of_a_table = facts.builds or facts.inputs or run.own.tested_node
-            if has_failed and not (is_of_a_table or (facts.node or "").startswith("unit_test.")):
+            if has_failed and not (is_of_a_table or facts.node_id.kind is ResourceType.UNIT_TEST):
                 self._of_jobs[event.job_name] = error(facts.node, message)  # a function, or a test that reads no table
             elif event.event_type is EventType.COMPLETE:
                 self._of_jobs.pop(event.job_name, None)

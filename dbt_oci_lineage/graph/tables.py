@@ -10,9 +10,9 @@ from msgspec import ValidationError
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.facet_fields import Exposure, Identifier, Symlink
-from dbt_oci_lineage.events.project import package
+from dbt_oci_lineage.events.ids import DatasetId, NodeId
 from dbt_oci_lineage.events.stored import StoredDataset, StoredEvent
-from dbt_oci_lineage.graph.model import Column, Table, label_of
+from dbt_oci_lineage.graph.model import Column, Table
 
 # Of namespaces that hold files. A slash in a name does not make one, since SAP's tables have such names.
 _FILE_SCHEMES = {"file", "oci", "s3", "s3a", "s3n", "gs", "abfs", "abfss", "wasb", "wasbs", "adl", "hdfs", "dbfs"}
@@ -34,12 +34,12 @@ class TableReader:
         for dataset, _ in datasets:
             for link in _symlinks(dataset):
                 own = self._name(dataset)
-                other = self._name(Identifier(str(link.namespace), str(link.name)))
+                other = self._name(DatasetId(str(link.namespace), str(link.name)))
                 if own != other and not {own, other} <= ours:
                     is_better = other in ours or (own not in ours and link.type == "TABLE")
                     self._names |= {own: other} if is_better else {other: own}
 
-    def id(self, dataset: StoredDataset | Identifier) -> str:
+    def id(self, dataset: StoredDataset | Identifier | DatasetId) -> str:
         key = dataset.namespace, dataset.name
         return self._ids.get(key) or self._ids.setdefault(key, " ".join(self._name(dataset)))
 
@@ -62,7 +62,7 @@ class TableReader:
             self._builders[id] = project
         # Another project knows little of the table: to dbt, even a seed that it reads is a model.
         is_of_another_project = self._builders.get(id, project) != project
-        is_source_of_a_model = (node or "").startswith("source.") and table.node and table.kind != "source"
+        is_source_of_a_model = NodeId.of(node).is_source and table.node and table.kind != "source"
         is_second_hand = bool(node and (is_of_another_project or is_source_of_a_model))
         if node and not is_second_hand:
             table = _of_node(table, node, dataset)
@@ -91,7 +91,7 @@ class TableReader:
         )
         return id
 
-    def _name(self, dataset: StoredDataset | Identifier) -> tuple[str, str]:
+    def _name(self, dataset: StoredDataset | Identifier | DatasetId) -> tuple[str, str]:
         name = dataset.namespace, dataset.name
         while name in self._names:
             name = self._names[name]
@@ -100,10 +100,14 @@ class TableReader:
 
 def _of_node(table: Table, node: str, dataset: StoredDataset) -> Table:
     """A dbt project says all that it knows each time, so what it said before goes. Other projects' exposures stay."""
-    kind = (dataset.dbt_model.config or {}).get("materialized") or node.partition(".")[0]
+    kind = (dataset.dbt_model.config or {}).get("materialized") or NodeId.of(node).kind
     if node != table.node:
         return replace(table, node=node, kind=kind)
-    others = (exposure for exposure in table.exposures if package(exposure.unique_id) not in ("", package(node)))
+    others = (
+        exposure
+        for exposure in table.exposures
+        if NodeId.of(exposure.unique_id).package not in ("", NodeId.of(node).package)
+    )
     return replace(table, kind=kind, tags=(), owners=(), exposures=tuple(others))
 
 
@@ -145,7 +149,7 @@ def labels(tables: Collection[Table]) -> dict[str, str]:
 
 def _ever_longer(table: Table) -> Iterator[str]:
     if table.node:
-        yield label_of(table.node)
+        yield table.node_id.label
     separator = "/" if table.kind == "file" else "."
     parts = [table.name] if table.namespace.startswith(_STREAMS) else table.name.rstrip("/").split(separator)
     fewest_parts = 2 if table.node else 1  # a node's own name has been tried

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
+from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.project import SourceChange
-from dbt_oci_lineage.graph.model import Check, Graph, RunError, Table, TableState, Trouble, is_built
+from dbt_oci_lineage.graph.model import Check, Graph, RunError, Table, TableState, Trouble
 from dbt_oci_lineage.graph.states import is_always_current, state_of
 from dbt_oci_lineage.impact.subject import subject
 
@@ -39,7 +40,7 @@ class RootCause:
         """
         if not self.own or self.own.trouble.state is not TableState.SKIPPED:
             return False
-        return not self.own.trouble.cause.startswith(("test.", "unit_test."))
+        return not NodeId.of(self.own.trouble.cause).is_test
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,9 @@ def health_of(graph: Graph, name: str | None) -> Health:
         rerun=_rerun(graph, tables),
         graph=graph,
         outdated=tuple((table, check) for table in tables for check in table.checks if check.is_outdated),
-        not_known=tuple(t for t in tables if is_built(t.node) and t.kind != "ephemeral" and not state_of(graph, t)),
+        not_known=tuple(
+            t for t in tables if t.node_id.is_buildable and t.kind != "ephemeral" and not state_of(graph, t)
+        ),
     )
 
 
@@ -144,7 +147,7 @@ def _rerun(graph: Graph, tables: list[Table]) -> dict[str, list[str]]:
         if table.kind == "ephemeral" and trouble.state is TableState.FAILED:  # its readers were skipped, and are listed
             continue
         if (
-            is_built(table.node)
+            table.node_id.is_buildable
             and table.kind != "ephemeral"
             and not (trouble.state is TableState.FAILING and _is_tested_elsewhere(table))
         ):

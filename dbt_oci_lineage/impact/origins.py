@@ -9,7 +9,8 @@ from sqlglot import Dialect, Generator, exp
 from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.scope import Scope, build_scope
 
-from dbt_oci_lineage.graph.model import Edge, Graph, Table, label_of
+from dbt_oci_lineage.events.ids import NodeId
+from dbt_oci_lineage.graph.model import Edge, Graph, Table
 from dbt_oci_lineage.impact.reach import UNKNOWN, Impact, Step, Use
 from dbt_oci_lineage.impact.subject import Subject
 from dbt_oci_lineage.lineage.sql.parsing import UnreadableError, parse
@@ -93,7 +94,7 @@ class Expressions:
         cte = expression.find_ancestor(exp.CTE)
         while cte:
             for unique_id in table.ephemeral_models:
-                if cte.alias.lower().endswith(f"__cte__{label_of(unique_id).lower()}"):
+                if cte.alias.lower().endswith(f"__cte__{NodeId.of(unique_id).label.lower()}"):
                     return self._files.get(unique_id)
             cte = cte.find_ancestor(exp.CTE)
         return table.file

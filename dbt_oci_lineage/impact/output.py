@@ -5,7 +5,7 @@ from itertools import chain
 
 from dbt_oci_lineage.events.facet_fields import Exposure
 from dbt_oci_lineage.events.facets import Json
-from dbt_oci_lineage.graph.model import Table, is_built
+from dbt_oci_lineage.graph.model import Table
 from dbt_oci_lineage.impact.layout import Line, Page, Section
 from dbt_oci_lineage.impact.reach import ROWS, SQL, UNKNOWN, Impact, Step, Use, Whole
 from dbt_oci_lineage.impact.tags import How, Spread
@@ -115,7 +115,7 @@ def _step(step: Step) -> Iterator[Line]:
         yield 2, f"= {text}" if file in (None, table.file) else f"= {text} (in {file})"
     if step.origins:
         yield 2, f"from {', '.join(step.origins)}"
-    elif is_built(table.node) and table.kind != "seed" and not table.has_column_lineage:
+    elif table.node_id.is_buildable and table.kind != "seed" and not table.has_column_lineage:
         yield 2, "Its origin is not known, because the table has no column lineage."
 
 

@@ -9,9 +9,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dbt_oci_lineage.events.facet_fields import Exposure
+from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.project import ProjectNode
-from dbt_oci_lineage.graph.checks import name_of
-from dbt_oci_lineage.graph.model import Graph, Table, label_of
+from dbt_oci_lineage.graph.model import Graph, Table
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import nearest
 
@@ -132,25 +132,24 @@ def plain_name(graph: Graph, given: str) -> str:
 def selector(graph: Graph, project: str, unique_id: str) -> str:
     """Return what `dbt --select` takes for this node alone."""
     listed = graph.project(project)
-    nodes, kind = listed.nodes if listed else {}, unique_id.partition(".")[0]
-    if kind == "source":
-        is_shared = len(_sources(nodes, label_of(unique_id))) > 1
-        return f"source:{unique_id.partition('.')[2] if is_shared else label_of(unique_id)}"
-    if kind not in ("test", "unit_test"):
-        return (unique_id in nodes and nodes[unique_id].selector) or label_of(unique_id)
-    name = name_of(unique_id)
-    is_shared = any(name in (*id.split(".")[1:3], *PurePosixPath(node.file).parts) for id, node in nodes.items())
-    return f"{name},resource_type:{kind}" if is_shared else name
+    nodes, node = listed.nodes if listed else {}, NodeId.of(unique_id)
+    if node.is_source:
+        return f"source:{node.with_package if len(_sources(nodes, node.label)) > 1 else node.label}"
+    if not node.is_test:
+        return (unique_id in nodes and nodes[unique_id].selector) or node.label
+    names = (name for each in nodes.values() for name in _selectable_names(each))
+    return f"{node.name},resource_type:{node.kind}" if node.name in names else node.name
+
+
+def _selectable_names(node: ProjectNode) -> tuple[str, ...]:
+    """Return the bare names that would select the node: its package's, its own, and those of its folders."""
+    return node.node_id.package, node.node_id.parent_name, *PurePosixPath(node.file).parts
 
 
 def _sources(nodes: Mapping[str, ProjectNode], value: str) -> list[str]:
     """Find sources by `source`, `source.table` or `package.source.table`."""
-    selected = []
-    for id in (id for id in nodes if id.startswith("source.")):
-        _, package, source, table = f"{id}..".split(".")[:4]
-        if value.removesuffix(".*") in (source, f"{source}.{table}", f"{package}.{source}.{table}"):
-            selected.append(id)
-    return selected
+    sources = (each for each in map(NodeId.of, nodes) if each.is_source)
+    return [s.text for s in sources if value.removesuffix(".*") in (s.parent_name, s.label, s.with_package)]
 
 
 def _through_source(graph: Graph, nodes: dict[str, ProjectNode], name: str) -> str:
@@ -168,6 +167,5 @@ def _is_in(file: str, given: str) -> bool:
 
 def _qualified_names(node: ProjectNode) -> list[str]:
     """dbt's fqn has the folders below the first, with or without the package. A version may follow as .v2 or _v2."""
-    _, package, *own = node.unique_id.split(".")
-    folders = PurePosixPath(node.file).parts[1:-1]
-    return [".".join([package, *folders, *own]), ".".join([*folders, *own]), "_".join(own)]
+    id, folders = node.node_id, PurePosixPath(node.file).parts[1:-1]
+    return [".".join([id.package, *folders, id.label]), ".".join([*folders, id.label]), id.default_alias]

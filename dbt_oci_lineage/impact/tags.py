@@ -175,7 +175,7 @@ def _tags_from(node: ProjectNode, model: Table, reader: Table) -> Iterator[tuple
     from dbt_oci_lineage.lineage.sql.analysis import DIRECT, AnalysisRequest, TableName  # sqlglot is slow to import
     from dbt_oci_lineage.lineage.sql.queries import analyse
 
-    definition, alias = reader.definition, node.tables[0][1].rpartition(".")[2] if node.tables else model.label
+    definition, alias = reader.definition, node.tables[0].table if node.tables else model.label
     cte = re.search(rf"(?i)\b(\w*dbt__cte__{re.escape(alias)}_*)(?=\s+as\s*\()", (definition and definition.sql) or "")
     if not (definition and cte and reader.has_column_lineage):
         return

@@ -7,8 +7,9 @@ from functools import cached_property, partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dbt_oci_lineage.dbt.model import CHANGES_SESSION, Invocation, Manifest, Node, NodeResult, Outcome, ResourceType
+from dbt_oci_lineage.dbt.model import CHANGES_SESSION, Invocation, Manifest, Node, NodeResult, Outcome
 from dbt_oci_lineage.events.facts import JobType
+from dbt_oci_lineage.events.ids import ResourceType
 from dbt_oci_lineage.lineage.jobs import JobRun
 from dbt_oci_lineage.lineage.naming import DatasetNamer, NamedTable
 from dbt_oci_lineage.lineage.schemas import ColumnsOf

@@ -8,6 +8,7 @@ from msgspec import Struct, ValidationError
 from dbt_oci_lineage.dbt.model import Manifest
 from dbt_oci_lineage.events.facet_fields import InputField
 from dbt_oci_lineage.events.facets import OLDER_ROWS
+from dbt_oci_lineage.events.ids import DatasetId
 from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.lineage.naming import DatasetNamer, NamedTable
 from dbt_oci_lineage.lineage.sql.analysis import Subtype, TableName
@@ -56,7 +57,7 @@ class EarlierBuilds:
 
         def table_of(origin: InputField) -> NamedTable:
             declared = nodes.get((origin.namespace, origin.name))
-            database, schema, name = ["", "", *origin.name.split(".")][-3:]
+            database, schema, name = ["", "", *DatasetId(origin.namespace, origin.name).parts][-3:]
             guesses = [namer.of(declared)] if declared else []
             guesses.append(namer.named(TableName(database if namer.rules.has_databases else "", schema, name)))
             as_it_was = NamedTable(origin.namespace, origin.name, TableName("", "", origin.name, is_file=True))

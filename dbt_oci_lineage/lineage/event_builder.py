@@ -8,10 +8,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 from openlineage.client.facet_v2 import tags_run
 
-from dbt_oci_lineage.dbt.model import Manifest, Node, NodeResult, Outcome, ResourceType
+from dbt_oci_lineage.dbt.model import Manifest, Node, NodeResult, Outcome
 from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent, facts_of, masked, without_datasets
 from dbt_oci_lineage.events.facets import LIFECYCLE_FACET, OWN_FACET, Json, section
 from dbt_oci_lineage.events.facts import JobFacts, JobType, Place, PublishedJob, nodes_in, tags_in
+from dbt_oci_lineage.events.ids import ResourceType
 from dbt_oci_lineage.events.secrets.masking import scrub_facet
 from dbt_oci_lineage.lineage.analyzer import Model
 from dbt_oci_lineage.lineage.builds import Build

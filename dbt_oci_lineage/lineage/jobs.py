@@ -15,21 +15,27 @@ from openlineage.client.serde import Serde
 from openlineage.common.provider.dbt.utils import get_parent_run_metadata
 
 from dbt_oci_lineage.dbt.command import FRESHNESS_OF_ALL
-from dbt_oci_lineage.dbt.model import Invocation, Manifest, Node, NodeResult, Outcome, ResourceType
+from dbt_oci_lineage.dbt.model import Invocation, Manifest, Node, NodeResult, Outcome
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.events.facts import BUILDS, JobType, PublishedJob
+from dbt_oci_lineage.events.ids import JobId, JobRole, ResourceType
 from dbt_oci_lineage.lineage.facets.common import facet
 from dbt_oci_lineage.settings.values import TRUTH
 
 log = logging.getLogger(__name__)
 
-# Each kind of node's job, and the end of its name.
-_JOBS = {
+# The job that builds each kind of node, and the end of its name. A job of any other role ends in that role.
+_BUILD_JOBS = {
     ResourceType.MODEL: (JobType.MODEL, ""),
     ResourceType.SEED: (JobType.SEED, ".seed"),
     ResourceType.SNAPSHOT: (JobType.SNAPSHOT, ".snapshot"),
     ResourceType.FUNCTION: (JobType.FUNCTION, ".function"),
-    ResourceType.SOURCE: (JobType.FRESHNESS, ".freshness"),
+}
+_OTHER_JOBS = {
+    JobRole.TEST: JobType.TEST,
+    JobRole.FRESHNESS: JobType.FRESHNESS,
+    JobRole.HOOK: JobType.HOOK,
+    JobRole.MATERIALIZATION: JobType.HOOK,
 }
 
 
@@ -37,15 +43,15 @@ class NodeJob(Struct, frozen=True):
     name: str
     kind: JobType
     node: Node  # what it builds or checks; the test itself when that is on no dataset
+    role: JobRole
+
+    @property
+    def id(self) -> JobId:
+        return JobId(self.node.unique_id, self.role)
 
     @property
     def builds(self) -> bool:
         return self.kind in BUILDS
-
-    @property
-    def is_materialization(self) -> bool:
-        """Return whether it is for the other tables that a custom materialization writes."""
-        return self.kind is JobType.HOOK and self.name.endswith(".materialization")
 
     @property
     def runs_statements(self) -> bool:
@@ -66,31 +72,33 @@ def job_of(unique_id: str, manifest: Manifest, command: str) -> NodeJob | None:
     node = manifest.nodes.get(unique_id)
     if node is None or node.is_ephemeral:
         return None
-    if node.kind in (ResourceType.TEST, ResourceType.UNIT_TEST):
+    if node.node_id.is_test:
         tested = manifest.nodes.get(node.tested_node or "")
         if tested and tested.is_dataset:
-            return NodeJob(f"{_stem(tested)}.test", JobType.TEST, tested)
-        return NodeJob(unique_id, JobType.TEST, node)
-    is_checked = command == FRESHNESS_OF_ALL and node.is_dataset
-    kind, suffix = _JOBS.get(ResourceType.SOURCE if is_checked else node.kind, (None, ""))
-    return NodeJob(_stem(node) + suffix, kind, node) if kind else None
+            return _job(tested, JobRole.TEST)
+        return NodeJob(unique_id, JobType.TEST, node, JobRole.TEST)
+    if node.kind is ResourceType.SOURCE or (command == FRESHNESS_OF_ALL and node.is_dataset):
+        return _job(node, JobRole.FRESHNESS)
+    return _job(node, JobRole.BUILD) if node.kind in _BUILD_JOBS else None
 
 
 def is_stale(job: PublishedJob, manifest: Manifest) -> bool:
-    """Return whether the job's node has been deleted from this project, or has moved and so has a job of another
-    name.
-    """
+    """Return whether the job's node has been deleted from this project, or has moved and so has jobs of other names."""
     if job.unique_id in manifest.left_out:
         return False
     node = manifest.nodes.get(job.unique_id)
     if not node or node.is_ephemeral:
         return True
-    is_named_by_place = node.kind is not ResourceType.OPERATION and job.key != node.unique_id
-    return is_named_by_place and not f"{job.name}.".startswith(f"{_stem(node)}.")
+    if node.node_id.is_operation or job.key == node.unique_id:  # its name does not depend on its place
+        return False
+    roles = [*_OTHER_JOBS, *([JobRole.BUILD] if node.kind in _BUILD_JOBS else [])]
+    return job.name not in (_job(node, role).name for role in roles)
 
 
-def _stem(node: Node) -> str:
-    return ".".join(filter(None, (node.relation.database, node.relation.schema, node.unique_id.partition(".")[2])))
+def _job(node: Node, role: JobRole) -> NodeJob:
+    kind, suffix = _BUILD_JOBS[node.kind] if role is JobRole.BUILD else (_OTHER_JOBS[role], f".{role}")
+    stem = ".".join(filter(None, (node.relation.database, node.relation.schema, node.node_id.with_package)))
+    return NodeJob(stem + suffix, kind, node, role)
 
 
 class JobRunCollector:
@@ -103,28 +111,28 @@ class JobRunCollector:
         self.empty_passes = 0  # tests that passed on no rows, or on a sample
         self._manifest, self._invocation = manifest, invocation
         jobs = (job_of(unique_id, manifest, invocation.command) for unique_id in selected)
-        self._awaited = Counter(job.name for job in jobs if job)
-        self._jobs: dict[str, NodeJob] = {}
-        self._results: dict[str, list[NodeResult]] = defaultdict(list)
+        self._awaited = Counter(job.id for job in jobs if job)
+        self._jobs: dict[JobId, NodeJob] = {}
+        self._results: dict[JobId, list[NodeResult]] = defaultdict(list)
 
     def add(self, result: NodeResult) -> list[JobRun]:
         of_materialization = replace(result, statements=result.materializing, post_hooks=0)
         runs = (
             self._add_result(result),
-            self._add_statements(result, "hook"),
-            self._add_statements(of_materialization, "materialization"),
+            self._add_statements(result, JobRole.HOOK),
+            self._add_statements(of_materialization, JobRole.MATERIALIZATION),
         )
         return list(filter(None, runs))
 
-    def _add_statements(self, result: NodeResult, suffix: str) -> JobRun | None:
+    def _add_statements(self, result: NodeResult, role: JobRole) -> JobRun | None:
         """Add the job of a node's statements, which succeeded whatever became of the node."""
         if not (result.statements and (node := self._manifest.nodes.get(result.unique_id))):
             return None
-        job = NodeJob(f"{_stem(node)}.{suffix}", JobType.HOOK, node)
+        job = _job(node, role)
         if node.kind is ResourceType.OPERATION:
-            job = NodeJob(f"{self._invocation.project_name}.operation.{node.name}", JobType.OPERATION, node)
+            job = NodeJob(f"{self._invocation.project_name}.operation.{node.name}", JobType.OPERATION, node, role)
         succeeded = replace(result, status="success", outcome=Outcome.COMPLETE, query_id=None)
-        self._jobs[job.name], self._results[job.name] = job, [succeeded]
+        self._jobs[job.id], self._results[job.id] = job, [succeeded]
         return self._run(job)
 
     def _add_result(self, result: NodeResult) -> JobRun | None:
@@ -136,20 +144,22 @@ class JobRunCollector:
             self.not_run[result.status] += 1
             if result.status == "skipped":
                 self.skipped.add(result.unique_id)
-        elif result.status == "pass" and result.unique_id.startswith("test.") and not self._invocation.reads_all_rows:
+        elif (
+            result.status == "pass" and result.node_id.kind is ResourceType.TEST and not self._invocation.reads_all_rows
+        ):
             self.empty_passes += 1
         else:
-            self._jobs[job.name] = job
-            self._results[job.name].append(result)
-        self._awaited[job.name] -= 1
-        return self._run(job) if self._awaited[job.name] == 0 and job.name in self._jobs else None
+            self._jobs[job.id] = job
+            self._results[job.id].append(result)
+        self._awaited[job.id] -= 1
+        return self._run(job) if self._awaited[job.id] == 0 and job.id in self._jobs else None
 
     def runs(self) -> list[JobRun]:
         """Return every job that ran at all."""
         return list(map(self._run, self._jobs.values()))
 
     def _run(self, job: NodeJob) -> JobRun:
-        return JobRun(job, tuple(sorted(self._results[job.name], key=lambda result: result.unique_id)))
+        return JobRun(job, tuple(sorted(self._results[job.id], key=lambda result: result.unique_id)))
 
 
 class Identity(Struct, frozen=True):

@@ -7,16 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from urllib.parse import urlsplit
 
-from dbt_oci_lineage.dbt.model import (
-    Invocation,
-    Manifest,
-    Node,
-    Relation,
-    RelationName,
-    ResourceType,
-    ViewColumns,
-    WarehouseColumns,
-)
+from dbt_oci_lineage.dbt.model import Invocation, Manifest, Node, Relation, RelationName, ViewColumns, WarehouseColumns
+from dbt_oci_lineage.events.ids import ResourceType
 from dbt_oci_lineage.events.secrets.masking import scrub_location
 from dbt_oci_lineage.lineage.sql.analysis import TableName
 from dbt_oci_lineage.settings.keys import Settings

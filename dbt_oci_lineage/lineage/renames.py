@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dbt_oci_lineage.events.ids import JobRole
 from dbt_oci_lineage.lineage.analyzer import Model, ModelAnalyzer
 from dbt_oci_lineage.lineage.jobs import JobRun
 from dbt_oci_lineage.lineage.naming import NamedTable
@@ -27,7 +28,7 @@ class Renames:
                 table = analyzer.namer.of(run.job.node)
                 self._built.add(table)
                 self._by_name[table] = _Move(table)
-            elif run.job.runs_statements and not run.job.is_materialization:
+            elif run.job.runs_statements and run.job.role is not JobRole.MATERIALIZATION:
                 self._follow(run, analyzer)
 
     @property

@@ -9,19 +9,12 @@ from functools import cached_property, partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dbt_oci_lineage.dbt.model import (
-    Ending,
-    NodeResult,
-    Outcome,
-    RelationName,
-    ResourceType,
-    ViewColumns,
-    WarehouseColumns,
-)
+from dbt_oci_lineage.dbt.model import Ending, NodeResult, Outcome, RelationName, ViewColumns, WarehouseColumns
 from dbt_oci_lineage.dbt.sources.parts import RunContext
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facets import PROJECT_FACET
 from dbt_oci_lineage.events.facts import NodeFacts, PublishedJob, RelationParts
+from dbt_oci_lineage.events.ids import JobId, JobRole, ResourceType
 from dbt_oci_lineage.events.project import SourceChange
 from dbt_oci_lineage.lineage.analyzer import Model, ModelAnalyzer
 from dbt_oci_lineage.lineage.builds import BUILT_IN, Build, BuildTracer, Untraceable
@@ -68,7 +61,7 @@ class RunLineage:
         self._events = EventBuilder(self.identity, manifest, self._namer, did_run=self.did_run)
         self.earlier = EarlierBuilds()
         self._early_builds: dict[str, Build] = {}
-        self._sent_early: set[str] = set()
+        self._sent_early: set[JobId] = set()
         self._missing: dict[str, str | None] = {}  # nodes whose tables the warehouse lacks, each with the cause
         self._named: set[RelationName] = set()  # by any job so far
         self._declared: set[RelationName] = set()  # of those, the ones that the observer looks up unasked
@@ -112,7 +105,7 @@ class RunLineage:
     def early_jobs(self, runs: Sequence[JobRun], *, are_final: bool) -> Iterator[JobEvents]:
         """Yield jobs while dbt still runs, so with inferred columns."""
         if are_final:
-            self._sent_early.update(run.job.name for run in runs)
+            self._sent_early.update(run.job.id for run in runs)
         return self._jobs(runs, self._inferring, self._early_builds)
 
     def undeclared_tables(self) -> set[RelationName]:
@@ -152,7 +145,7 @@ class RunLineage:
             if own.stored[:3] in absent or (own.stored[:3] in self._declared and tracer.schemas.lacks(own)):
                 self._missing[view] = table
         builds: dict[str, Build] = {}
-        yield from self._jobs([run for run in runs if run.job.name not in self._sent_early], tracer, builds)
+        yield from self._jobs([run for run in runs if run.job.id not in self._sent_early], tracer, builds)
         if (columns.relations or columns.resolved) and columns.at is None:
             self._remember(columns, tracer.schemas, (self._early_builds | builds).values())
 
@@ -214,7 +207,7 @@ class RunLineage:
     def _other_job(self, analyzer: ModelAnalyzer, columns_of: ColumnsOf, run: JobRun) -> JobEvents:
         if run.job.runs_statements:
             written, analysis = analyzer.written(run.job.node, run.results[0], columns_of)
-            if run.job.is_materialization:  # the model's own job tells of its table
+            if run.job.role is JobRole.MATERIALIZATION:  # the model's own job tells of its table
                 written = [model for model in written if model.table != analyzer.namer.of(run.job.node)]
             elif analysis.renames:
                 written += Renames(self._collector.runs(), analyzer).written(run, columns_of)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from pathlib import Path
 
-from dbt_oci_lineage.dbt.model import DocumentedColumn, Node, ResourceType, WarehouseColumn, WarehouseColumns
+from dbt_oci_lineage.dbt.model import DocumentedColumn, Node, WarehouseColumn, WarehouseColumns
+from dbt_oci_lineage.events.ids import ResourceType
 from dbt_oci_lineage.lineage.naming import DatasetNamer, NamedTable
 from dbt_oci_lineage.lineage.sql.analysis import Analysis, Origin, OutputColumn
 from dbt_oci_lineage.util.files import as_text

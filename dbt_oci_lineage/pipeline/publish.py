@@ -12,9 +12,9 @@ from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.sources.parts import NodeResults, OpenConnection, Part, RunContext, Source
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facts import CHECKS, PublishedJob
+from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.project import SourceChange
 from dbt_oci_lineage.events.source_changes import SourceWatch
-from dbt_oci_lineage.graph.model import is_built, label_of
 from dbt_oci_lineage.lineage.cache import Cache
 from dbt_oci_lineage.lineage.earlier import EarlierBuilds
 from dbt_oci_lineage.lineage.event_builder import JobEvents
@@ -124,8 +124,12 @@ class Publication:
         """Name the published models that the project's previous run had, and this one has not."""
         manifest = lineage.context.manifest
         gone = self._sources.earlier_nodes - manifest.nodes.keys() - manifest.left_out if manifest.nodes else set()
-        published = lineage.own_jobs(self.exit.published_jobs()) if any(map(is_built, gone)) else []
-        return sorted({label_of(id) for job in published if (id := job.unique_id) in gone and is_built(id)})
+        published = (
+            lineage.own_jobs(self.exit.published_jobs()) if any(NodeId.of(id).is_buildable for id in gone) else []
+        )
+        return sorted(
+            {NodeId.of(id).label for job in published if (id := job.unique_id) in gone and NodeId.of(id).is_buildable}
+        )
 
     def _judge_backlog_without_a_run(self, project: Project) -> None:
         target = project.target_if_known()
@@ -224,7 +228,7 @@ def _by_source(changes: Sequence[SourceChange], manifest: Manifest) -> Iterator[
         models = (node for node in manifest.nodes.values() if node.is_dataset)
         readers = sum(any(parent.unique_id == unique_id for parent in manifest.ancestors(node)) for node in models)
         yield ChangedSource(
-            label_of(unique_id), [each.what for each in changes if each.unique_id == unique_id], readers
+            NodeId.of(unique_id).label, [each.what for each in changes if each.unique_id == unique_id], readers
         )
 
 

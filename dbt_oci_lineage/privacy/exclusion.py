@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dbt_oci_lineage.events.event import RunEvent, without_datasets
 from dbt_oci_lineage.events.facts import JobFacts, NodeFacts, TableFacts, Tag
-from dbt_oci_lineage.events.project import package
+from dbt_oci_lineage.events.ids import NodeId, ResourceType
 from dbt_oci_lineage.events.secrets.passwords import MASK
 from dbt_oci_lineage.events.stored import AnyEvent
 from dbt_oci_lineage.privacy.pruning import Mentions, without_mentions
@@ -94,7 +94,7 @@ class Exclusion:
 
     def exclude_what_others_build(self, own_nodes: Iterable[str]) -> None:
         """Exclude other projects' tables, since their tags are not known and any of them might match."""
-        self._built_here = {node for node in own_nodes if not node.startswith("source.")}
+        self._built_here = {node for node in own_nodes if not NodeId.of(node).is_source}
         self._excludes_others, self._is_current = True, False
 
     def has_node(self, unique_id: str) -> bool:
@@ -156,8 +156,8 @@ class Exclusion:
         """Return a table's own name, and dbt's names for it."""
         if id in self._names:
             return [self._names[id], *(name for node in self._same[id] for name in self._names_of(node))]
-        is_table = id.startswith(("model.", "seed.", "snapshot.", "source."))
-        return [re.sub(r"\.v\d+$", "", id).rpartition(".")[2]] if is_table else []
+        node = NodeId.of(id)
+        return [node.name] if node.may_have_table else []
 
     def _is_excluded_job(self, event: RunEvent) -> bool:
         facts = event.facts
@@ -170,13 +170,13 @@ class Exclusion:
         if written and self._excluded.issuperset(written[:1] if event.is_ours and not facts.is_check else written):
             return True
         # The tests on one table have it first, and only lose the others.
-        tested = facts.inputs[:1] if facts.node and not facts.node.startswith("test.") else facts.inputs
+        tested = facts.inputs[:1] if facts.node and facts.node_id.kind is not ResourceType.TEST else facts.inputs
         return facts.is_check and not self._excluded.isdisjoint(_ids(tested))
 
 
 def _matches(pattern: Pattern, tags: Sequence[Tag], node: str | None, name: str | None) -> bool:
     if pattern.kind == "package":
-        return bool(node) and _is_like(package(node), pattern.name)
+        return bool(node) and _is_like(NodeId.of(node).package, pattern.name)
     if pattern.kind == "tag":
         values = [tag.value for tag in tags if _is_like(tag.key, pattern.name)]
         if pattern.value is None:

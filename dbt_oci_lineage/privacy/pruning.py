@@ -139,7 +139,7 @@ def without_mentions(event: RunEvent, mentions: Mentions) -> RunEvent | None:
     if unwanted := {(table.namespace, table.name) for table in tables}:
         event = without_datasets(event, lambda *name: name in unwanted)
     pruner = _Pruner(mentions, set(_own_names(event)))
-    if _is_test(event.facts.node) and pruner.spans(event.facts.node or ""):
+    if event.facts.node_id.is_test and pruner.spans(event.facts.node or ""):
         return None
     content = msgspec.json.decode(encode_event(event))
     pruned = pruner.pruned(content, "", "")
@@ -161,10 +161,10 @@ def _own_names(event: RunEvent) -> Iterator[str]:
     yield from filter(None, (facts.project, facts.target, facts.project and f"-{facts.project}"))
     if facts.retires:  # the catalog has this name already, and nothing else can withdraw the job
         yield event.job.name
-    if facts.node and not _is_test(facts.node) and not facts.node.startswith("operation."):
+    if facts.node and not facts.node_id.is_test and not facts.node_id.is_operation:
         yield from (event.job.name, facts.node)
     for table in (*facts.inputs, *facts.outputs):
-        yield from filter(None, (table.namespace, table.name, table.node, table.name.rpartition(".")[2]))
+        yield from filter(None, (table.namespace, table.name, table.node, table.dataset_id.table))
     for dataset in (*event.inputs, *event.outputs):
         lineage = section(dataset.facets, "columnLineage")
         origins = [
@@ -176,10 +176,6 @@ def _own_names(event: RunEvent) -> Iterator[str]:
             *(each.get("field") for each in (*origins, *listed(lineage, "dataset"))),
         ]
         yield from (name for name in map(str, columns) if re.fullmatch(r"[\w$#]+", name))
-
-
-def _is_test(node: str | None) -> bool:
-    return node is not None and node.startswith(("test.", "unit_test."))
 
 
 class _Pruner:

@@ -8,10 +8,10 @@ from support.nodes import node
 from support.runs import run
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.catalog.oci.harvest import DatasetName
 from dbt_oci_lineage.catalog.oci.resources import Resources
 from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_PATH
 from dbt_oci_lineage.cli.verify import suggestions, verify
+from dbt_oci_lineage.events.ids import DatasetId
 
 NAMESPACE = "oracle://db:1521"
 
@@ -50,7 +50,7 @@ def lineage(name, parents):
 
 
 def table(name):
-    return DatasetName(NAMESPACE, f"svc_high.{name}")
+    return DatasetId(NAMESPACE, f"svc_high.{name}")
 
 
 class Verified(NamedTuple):

@@ -134,6 +134,16 @@ def test_unchanged_runs_are_not_read(site, bucket):
     assert len(bucket.requests) <= 6
 
 
+def test_a_forgotten_project_is_not_listed(shop):
+    start = now()
+    shop.run(project_name="old"), shop.run()
+    shop.models["fleet"]["price"] = "price"
+    shop.run(project_name="old")
+    assert shop.changes(start) == [("fleet", "price", "added")]
+    assert shop.site.call("shared-state", "forget", "old").code == 0
+    assert shop.changes(start) == []
+
+
 def test_times_that_are_pruned_or_lost_are_named(shop):
     start = now()
     for _ in range(3):

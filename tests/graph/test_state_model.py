@@ -14,8 +14,9 @@ from support.runs import run
 
 from dbt_oci_lineage.dbt.model import Node, Outcome, Relation
 
-PARENTS = {"a": ["raw"], "b": ["a"], "c": ["b"], "d": ["a"], "e": []}
-TESTED = ("a", "b")
+# The models are named as their jobs' names end, and each tested one has two tests of the same name.
+PARENTS = {"test": ["raw"], "hook": ["test"], "seed": ["hook"], "freshness": ["test"], "snapshot": []}
+TESTS = {name: [f"test.shop.is_set.{name}{number}" for number in (1, 2)] for name in ("test", "hook")}
 STEPS = ("build", "build", "build", "run", "run", "test", "source freshness", "run --empty", "parse error")
 
 
@@ -27,15 +28,10 @@ def project():
     nodes = {"raw": node("raw", kind="source", has_freshness=True)}
     for name, parents in PARENTS.items():
         nodes[name] = node(name, *map(nodes.get, parents), config={"materialized": "table"})
-    for name in TESTED:
-        model = nodes[name].unique_id
-        nodes[f"test {name}"] = Node(
-            unique_id=f"test.shop.check_{name}",
-            name=f"check_{name}",
-            relation=Relation("db", "audit", f"check_{name}"),
-            parents=(model,),
-            tested_node=model,
-        )
+    for name, tests in TESTS.items():
+        model, relation = nodes[name].unique_id, Relation("db", "audit", "is_set")
+        for test in tests:
+            nodes[test] = Node(unique_id=test, name="is_set", relation=relation, parents=(model,), tested_node=model)
     return nodes
 
 
@@ -44,7 +40,7 @@ class Truth:
     """What has happened in one target."""
 
     trouble: dict = field(default_factory=dict)  # failed, skipped or late, by table
-    failing: set = field(default_factory=set)
+    failing: dict = field(default_factory=dict)  # the table of each failing test
     built_at: dict = field(default_factory=dict)
     fixed_at: dict = field(default_factory=dict)
     cannot_parse: bool = False
@@ -64,7 +60,7 @@ class Truth:
 
     def states(self):
         stale = {name: "stale" for name in PARENTS if self.is_stale(name)}
-        return stale | dict.fromkeys(self.failing, "failing") | self.trouble
+        return stale | dict.fromkeys(self.failing.values(), "failing") | self.trouble
 
 
 def results_of(step, nodes, truth, chance):
@@ -76,7 +72,7 @@ def results_of(step, nodes, truth, chance):
         truth.succeed("raw")
         return [result(nodes["raw"], "pass", age_seconds=1)]
     results, held_back = [], set()
-    for name in [name for name in PARENTS if chance.random() < 0.7] or ["a"]:
+    for name in [name for name in PARENTS if chance.random() < 0.7] or ["test"]:
         is_skipped = not held_back.isdisjoint(ancestors(name))
         if step == "run --empty":
             results.append(result(nodes[name]))
@@ -91,17 +87,19 @@ def results_of(step, nodes, truth, chance):
         elif step != "test":
             results.append(result(nodes[name]))
             truth.succeed(name)
-        if name not in TESTED or step not in ("build", "test"):
-            continue
-        if step == "build" and (is_skipped or name in held_back):
-            results.append(result(nodes[f"test {name}"], "skipped", None))
-        elif chance.random() < 0.3:
-            results.append(result(nodes[f"test {name}"], "fail", Outcome.FAIL, failures=2))
-            truth.failing.add(name)
-            held_back.add(name)
-        else:
-            results.append(result(nodes[f"test {name}"], "pass", failures=0))
-            truth.failing.discard(name)
+        is_built = not (is_skipped or name in held_back)
+        for test in TESTS.get(name, ()) if step in ("build", "test") else ():
+            if step == "build" and not is_built:
+                results.append(result(nodes[test], "skipped", None))
+            elif step == "test" and chance.random() < 0.4:  # it was not selected
+                continue
+            elif chance.random() < 0.25:
+                results.append(result(nodes[test], "fail", Outcome.FAIL, failures=2))
+                truth.failing[test] = name
+                held_back.add(name)
+            else:
+                results.append(result(nodes[test], "pass", failures=0))
+                truth.failing.pop(test, None)
     return results
 
 

@@ -5,22 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from dbt_oci_lineage.catalog.oci.resources import CallFailed, DataAsset, Entity, Resources
-
-
-class DatasetName(NamedTuple):
-    namespace: str
-    name: str
-
-    @property
-    def place(self) -> tuple[str, str] | None:
-        """Return its schema and its own name. A file has no such place."""
-        parts = self.name.split(".")
-        return (parts[-2], parts[-1]) if len(parts) > 1 and "/" not in self.name else None
-
-    @property
-    def database(self) -> str:
-        """Return its database, or Oracle's service. It is empty where names have only two parts."""
-        return ".".join(self.name.split(".")[:-2])
+from dbt_oci_lineage.events.ids import DatasetId
 
 
 class Harvested(NamedTuple):
@@ -32,7 +17,7 @@ class Harvested(NamedTuple):
 class Harvest:
     """What every data asset holds in the schemas of these tables. Each schema is listed once."""
 
-    def __init__(self, resources: Resources, tables: Iterable[DatasetName]) -> None:
+    def __init__(self, resources: Resources, tables: Iterable[DatasetId]) -> None:
         self.problem: str | None = None  # why some may be missing
         self._schemas = {table.place[0].lower() for table in tables if table.place}
         self._tables: dict[tuple[str, str], list[Harvested]] = defaultdict(list)
@@ -46,11 +31,11 @@ class Harvest:
             if asset.key != own_key and not (provider_type and asset.type_key == provider_type):
                 self._add(resources, asset)
 
-    def of_any_case(self, table: DatasetName) -> list[Harvested]:
+    def of_any_case(self, table: DatasetId) -> list[Harvested]:
         schema, name = table.place or ("", "")
         return self._tables.get((schema.lower(), name.lower()), [])
 
-    def find(self, table: DatasetName, but_not: Collection[Harvested] = ()) -> list[Harvested]:
+    def find(self, table: DatasetId, but_not: Collection[Harvested] = ()) -> list[Harvested]:
         alike = [each for each in self.of_any_case(table) if each not in but_not]
         if len({each.asset.key for each in alike}) == 1:  # Oracle may have both ORDERS and "Orders"
             return [each for each in alike if (each.schema, each.entity.name) == table.place] or alike

@@ -55,13 +55,13 @@ def published_job(event: RunEvent) -> PublishedJob | None:
     facts = event.facts
     if not (event.is_ours and facts.project and facts.node):
         return None
-    tables = tuple((table.namespace, table.name) for table in (*facts.inputs, *facts.outputs))
+    tables = tuple(table.dataset_id for table in (*facts.inputs, *facts.outputs))
     node = PublishedJob(facts.project, facts.target, facts.node, tables=tables, warehouse=facts.warehouse)
     if facts.writes:
         return replace(node, job_name=event.job.name)
     for table in facts.outputs:
         if table.node == facts.node:
-            return replace(node, relation=facts.relation, table=(table.namespace, table.name))
+            return replace(node, relation=facts.relation, table=table.dataset_id)
     return node
 
 

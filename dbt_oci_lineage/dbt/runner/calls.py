@@ -14,6 +14,7 @@ from dbt_oci_lineage.dbt.runner import journal
 from dbt_oci_lineage.dbt.runner.process import Exited, Message, QueryTimedOut
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
 from dbt_oci_lineage.events.facts import RelationParts
+from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.secrets.masking import scrub_error
 from dbt_oci_lineage.util.text import one_line
 
@@ -189,7 +190,7 @@ class Call:
                     self._views[record.to] = record.view_columns
             case journal.Completed():
                 self.completed = record
-                operations = [unique_id for unique_id in self._statements if unique_id.startswith("operation.")]
+                operations = [unique_id for unique_id in self._statements if NodeId.of(unique_id).is_operation]
                 self._results += map(self._operation_result, operations)
             case journal.ColumnRows():
                 self._note_columns(record)
@@ -215,7 +216,7 @@ class Call:
             self.reported.add(result.unique_id)
             # dbt calls a query that it cancelled an error.
             was_cancelled = self._calls.signals.came_before(record.at) and result.status in ("error", "runtime error")
-            if result.unique_id.startswith("operation."):
+            if result.node_id.is_operation:
                 # Only newer versions of dbt give a hook a result, so its statements are taken when dbt has ended.
                 if result.outcome is Outcome.FAIL:
                     self._results.append(result)

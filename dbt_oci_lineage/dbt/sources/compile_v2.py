@@ -21,7 +21,7 @@ from dbt_oci_lineage.dbt import manifest as manifests
 from dbt_oci_lineage.dbt import profiles
 from dbt_oci_lineage.dbt.command import SYNC
 from dbt_oci_lineage.dbt.manifest import RawManifest
-from dbt_oci_lineage.dbt.model import Ending, Node, NodeResult, Outcome, ResourceType, WarehouseColumns
+from dbt_oci_lineage.dbt.model import Ending, Node, NodeResult, Outcome, WarehouseColumns
 from dbt_oci_lineage.dbt.project import PROJECT_FILE, Project
 from dbt_oci_lineage.dbt.runner.journal import ObserverOptions
 from dbt_oci_lineage.dbt.runner.process import DbtProcess
@@ -31,6 +31,7 @@ from dbt_oci_lineage.dbt.sources import artifacts
 from dbt_oci_lineage.dbt.sources.compile import NOTHING_SELECTED, REFUSED, compiled, failure
 from dbt_oci_lineage.dbt.sources.parts import FinishedRun, Source
 from dbt_oci_lineage.dbt.sources.senders import Macros, senders
+from dbt_oci_lineage.events.ids import NodeId, ResourceType
 from dbt_oci_lineage.util.errors import UserError, reason
 from dbt_oci_lineage.util.files import read_text
 from dbt_oci_lineage.util.text import named_values
@@ -114,7 +115,7 @@ class Compiler:
         if code:
             raise failure(_error_in(output))
         nodes = artifacts.read(target_dir / "manifest.json", RawManifest).nodes
-        return _LISTED.findall(output), [unique_id for unique_id in nodes if unique_id.startswith("operation.")]
+        return _LISTED.findall(output), [unique_id for unique_id in nodes if NodeId.of(unique_id).is_operation]
 
     def _call(
         self, name: str, options: Sequence[str], folder: Path, target_dir: Path, left_out: Sequence[str] = ()

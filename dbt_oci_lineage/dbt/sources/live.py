@@ -23,6 +23,7 @@ from dbt_oci_lineage.dbt.sources import artifacts
 from dbt_oci_lineage.dbt.sources.parts import FinishedRun, NodeResults, OpenConnection, Part, RunContext
 from dbt_oci_lineage.events.event import in_utc
 from dbt_oci_lineage.events.facts import RelationParts
+from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import count
@@ -65,7 +66,7 @@ class RunningDbt:
     def _from_journal(self, call: Call, began: Began) -> Iterator[Part]:
         context = self.context(began)
         if unique_id := call.operation:
-            macro = Node(unique_id=unique_id, name=unique_id.rpartition(".")[2], relation=Relation(None, None, ""))
+            macro = Node(unique_id=unique_id, name=NodeId.of(unique_id).name, relation=Relation(None, None, ""))
             context = replace(
                 context, manifest=replace(context.manifest, nodes={**context.manifest.nodes, unique_id: macro})
             )

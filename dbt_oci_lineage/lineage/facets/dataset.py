@@ -13,6 +13,7 @@ from openlineage.common.provider.dbt.facets import DbtExposuresDatasetFacet
 from dbt_oci_lineage.dbt.model import DocumentedColumn, Invocation, Manifest, Node, NodeResult
 from dbt_oci_lineage.events.event import Dataset
 from dbt_oci_lineage.events.facets import LIFECYCLE_FACET, OWN_FACET, SEMANTIC_FACET, Json, own_facet
+from dbt_oci_lineage.events.ids import DatasetId
 from dbt_oci_lineage.lineage.facets.common import facet, ownership_facet, present, tags_facet
 from dbt_oci_lineage.lineage.naming import DatasetNamer, NamedTable
 from dbt_oci_lineage.lineage.schemas import Columns
@@ -97,7 +98,7 @@ def _hierarchy(table: NamedTable) -> Json | None:
 
     A dot or a database link in a part would mislead.
     """
-    parts, stored = table.name.split("."), table.stored
+    parts, stored = DatasetId(table.namespace, table.name).parts, table.stored
     if stored.is_file or len(parts) not in (2, 3) or any(mark in "".join(stored[:3]) for mark in ".@"):
         return None
     kinds = ("DATABASE", "SCHEMA", "TABLE")[-len(parts) :]

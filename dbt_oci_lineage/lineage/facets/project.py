@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 import msgspec
 
 from dbt_oci_lineage.dbt.code_readers import code_words
-from dbt_oci_lineage.dbt.model import ColumnReader, Manifest, ManifestExposure, Node, NodeResult, ResourceType
+from dbt_oci_lineage.dbt.model import ColumnReader, Manifest, ManifestExposure, Node, NodeResult
 from dbt_oci_lineage.dbt.selectors import exact_selectors
 from dbt_oci_lineage.events.facets import Json, own_facet
+from dbt_oci_lineage.events.ids import DatasetId, NodeId, ResourceType
 from dbt_oci_lineage.events.project import (
     Keeping,
     NodeTag,
@@ -28,7 +29,6 @@ from dbt_oci_lineage.util.text import without_colours
 _CLOCKS = ("current_", "sysdate", "systimestamp")  # these look like columns in `updated_at`
 _KEPT = ("incremental", "snapshot", "seed", "materialized_view")
 _MERGE_KEYS = ("unique_key", "updated_at", "check_cols", "merge_update_columns")
-_TESTS = (ResourceType.TEST, ResourceType.UNIT_TEST)
 
 
 def not_built(
@@ -36,7 +36,7 @@ def not_built(
 ) -> list[Skipped]:
     """`missing` holds the nodes whose tables the warehouse lacks, each with the node that it was dropped with."""
     causes = _causes_of_skips(manifest, failures)
-    if start_hook := next((id for id in failures if id.startswith("operation.") and "-on-run-start-" in id), None):
+    if start_hook := next((id for id in failures if NodeId.of(id).is_operation and "-on-run-start-" in id), None):
         causes = dict.fromkeys(skipped, start_hook) | causes
     ephemeral = [id for id in failures if id in manifest.nodes and manifest.nodes[id].is_ephemeral]
     return [
@@ -55,7 +55,7 @@ def project(
 ) -> Json | None:
     if not manifest.nodes:
         return None
-    checks = (node.unique_id for node in manifest.nodes.values() if node.kind in _TESTS or node.has_freshness)
+    checks = (node.unique_id for node in manifest.nodes.values() if node.node_id.is_test or node.has_freshness)
     facet = ProjectFacet(
         version=2,
         nodes=nodes,
@@ -63,11 +63,11 @@ def project(
         code_readers=tuple(_readers(manifest.code_readers)),
         exposure_owners=manifest.exposure_owners,
         checks=frozenset(checks),
-        left_out=frozenset(filter(_builds, manifest.left_out - manifest.turned_off)),
+        left_out=frozenset(id for id in manifest.left_out - manifest.turned_off if NodeId.of(id).is_buildable),
         skipped=tuple(skipped),
         has_failed_nodes=bool(failures),
         source_changes=tuple(source_changes),
-        failed_hooks={id: _error(result) for id, result in failures.items() if id.startswith("operation.")},
+        failed_hooks={id: _error(result) for id, result in failures.items() if result.node_id.is_operation},
     )
     return own_facet("project", **msgspec.to_builtins(facet, order="deterministic"))
 
@@ -86,7 +86,7 @@ def nodes_of(manifest: Manifest, namer: DatasetNamer) -> Iterator[ProjectNode]:
             code_hash=node.code_hash,
             selector=selectors.get(node.unique_id),
             tags=tuple(NodeTag(tag["key"], tag["value"]) for tag in tags_of(node)),
-            tables=tuple((table.namespace, table.name) for table in tables if table),
+            tables=tuple(DatasetId(table.namespace, table.name) for table in tables if table),
             incremental_words=frozenset(node.incremental_words),
             own_words=frozenset(node.own_words),
             file=node.file,
@@ -181,7 +181,3 @@ def _column_tags(node: Node) -> dict[str, tuple[str, ...]]:
             for name in dict.fromkeys((column.name, column.name.partition(".")[0])):  # a struct has its fields' tags
                 tags[name] = tuple(dict.fromkeys([*tags.get(name, ()), *keys]))
     return tags
-
-
-def _builds(unique_id: str) -> bool:
-    return unique_id.partition(".")[0] in (ResourceType.MODEL, ResourceType.SEED, ResourceType.SNAPSHOT)

@@ -7,8 +7,9 @@ from openlineage.client import facet_v2 as spec
 from openlineage.common.provider.dbt.facets import DbtRunRunFacet, DbtVersionRunFacet
 
 from dbt_oci_lineage import __version__
-from dbt_oci_lineage.dbt.model import Invocation, Node, NodeResult, Outcome, ResourceType, ViewColumns
+from dbt_oci_lineage.dbt.model import Invocation, Node, NodeResult, Outcome, ViewColumns
 from dbt_oci_lineage.events.facets import OWN_FACET, Json, own_facet
+from dbt_oci_lineage.events.ids import ResourceType
 from dbt_oci_lineage.events.secrets.masking import scrub_error
 from dbt_oci_lineage.lineage.facets.common import facet, present
 from dbt_oci_lineage.lineage.jobs import JobRun
