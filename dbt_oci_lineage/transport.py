@@ -20,7 +20,7 @@ from dbt_oci_lineage.util.text import count
 from dbt_oci_lineage.util.threads import for_at_most
 
 if TYPE_CHECKING:
-    from dbt_oci_lineage.pipeline.exit import Exit
+    from dbt_oci_lineage.pipeline.dispatcher import Dispatcher
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class OciTransport(Transport):
         self.config = config
         self._lock = threading.Lock()
         # By process: Airflow forks for each event, and a fork can use neither our threads nor our SQLite connection.
-        self._exits: dict[int, Exit] = {}
+        self._dispatchers: dict[int, Dispatcher] = {}
         self._unwanted: dict[str, RunEvent] = {}  # by run
         remember_environment(os.environ)
         settings = config.settings
@@ -61,7 +61,7 @@ class OciTransport(Transport):
             os.register_at_fork(after_in_child=self._forked)
 
     def emit(self, event: Any) -> None:
-        from dbt_oci_lineage.pipeline.exit import Exit
+        from dbt_oci_lineage.pipeline.dispatcher import Dispatcher
 
         content = json.loads(Serde.to_json(event))
         if "run" not in content:
@@ -69,18 +69,20 @@ class OciTransport(Transport):
         with self._lock:
             if not (whole := self._merged(parse_event(content))):
                 return
-            if is_first := os.getpid() not in self._exits:
-                self._exits[os.getpid()] = Exit.to_the_catalog(self.config.settings, is_transport=True)
-            exit = self._exits[os.getpid()]
-            exit.send([whole])
+            if is_first := os.getpid() not in self._dispatchers:
+                self._dispatchers[os.getpid()] = Dispatcher.to_the_catalog(self.config.settings, is_transport=True)
+            dispatcher = self._dispatchers[os.getpid()]
+            dispatcher.send([whole])
             if is_first:  # a process that emits once may end without closing, as Airflow's forks do
-                exit.flush(_FIRST_EVENT_SECONDS)
+                dispatcher.flush(_FIRST_EVENT_SECONDS)
 
     def close(self, timeout: float = -1) -> bool:
         """Return True if nothing is left. With no timeout, it waits for as long as the catalog keeps accepting."""
         with self._lock:
-            exit = self._exits.pop(os.getpid(), None)
-        receipts = exit.close(for_at_most(timeout if timeout >= 0 else float("inf"))).receipts if exit else ()
+            dispatcher = self._dispatchers.pop(os.getpid(), None)
+        receipts = (
+            dispatcher.close(for_at_most(timeout if timeout >= 0 else float("inf"))).receipts if dispatcher else ()
+        )
         if not receipts:
             return True
         (receipt,) = receipts

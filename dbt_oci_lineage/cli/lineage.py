@@ -18,7 +18,7 @@ from dbt_oci_lineage.state.choice import state_of
 from dbt_oci_lineage.state.interface import State
 from dbt_oci_lineage.state.shared import SharedState
 from dbt_oci_lineage.util.errors import UserError
-from dbt_oci_lineage.util.files import EVENTS_FILE, OTHER_TARGETS_FILE
+from dbt_oci_lineage.util.files import EVENTS_FILE
 from dbt_oci_lineage.util.text import one_line
 
 log = logging.getLogger(__name__)
@@ -64,32 +64,17 @@ def of_project(project: Project, as_of: datetime | None = None, *, is_alone: boo
         raise UserError(f"There is no {path}. Run `dbt-oci sync` or `dbt-oci build` first.")
 
     def read(problems: list[str]) -> list[StoredEvent]:
-        latest = state.latest(None, project.target_dir, as_of)
+        latest = state.latest(wanted := project.chosen_target, project.target_dir, as_of)
         problems += latest.problems
-        return _of_chosen_target(latest.events, project, path, problems)
+        if wanted and not latest.events and (others := state.latest(None, project.target_dir).events):
+            targets = " and ".join(sorted({event.facts.target or "" for event in others}))
+            raise UserError(
+                f"{path} has the runs of target {targets}, and none of target {wanted}. "
+                f"Run `dbt-oci sync --target {wanted}` first."
+            )
+        return latest.events
 
     return Events(str(path), read)
-
-
-def _of_chosen_target(
-    events: list[StoredEvent], project: Project, path: Path, problems: list[str]
-) -> list[StoredEvent]:
-    """The file holds the latest target's events. Those of earlier targets are beside it."""
-    if not (wanted := project.chosen_target):
-        return events
-    kept = [event for event in events if event.facts.target in (None, wanted)]
-    is_latest = not events or any(event.facts.target == wanted and event.facts.project_nodes for event in events)
-    if not is_latest and (aside := path.with_name(OTHER_TARGETS_FILE)).exists():
-        kept += (
-            event for event in read_stored([aside], problems.append, are_masked=True) if event.facts.target == wanted
-        )
-    if events and not kept:
-        others = " and ".join(sorted({event.facts.target or "" for event in events}))
-        raise UserError(
-            f"{path} has the runs of target {others}, and none of target {wanted}. "
-            f"Run `dbt-oci sync --target {wanted}` first."
-        )
-    return kept
 
 
 def of_publishing_target(project: Project) -> tuple[Project, list[StoredEvent], list[str]]:

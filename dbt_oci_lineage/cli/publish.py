@@ -18,7 +18,7 @@ from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.event import RunEvent, merge_run, parse_event
 from dbt_oci_lineage.events.files import read_events
-from dbt_oci_lineage.pipeline.exit import Exit
+from dbt_oci_lineage.pipeline.dispatcher import Dispatcher
 from dbt_oci_lineage.pipeline.report import RunReport
 from dbt_oci_lineage.sinks.sink import RunInfo
 from dbt_oci_lineage.util.enums import EventType
@@ -79,12 +79,12 @@ def _summary(published: Published) -> Iterator[summary.Line]:
 
 def publish_files(files: Sequence[Path], project: Project, progress: Progress) -> Published:
     settings = project.settings
-    exit = Exit.to_the_catalog(settings)
+    dispatcher = Dispatcher.to_the_catalog(settings)
     target = project.target_if_known() if settings.shares_state else settings.target or None
     run = RunInfo(
         datetime.now(timezone.utc), "publish", target, target_dir=project.target_dir_if_found, is_in_order=False
     )
-    exit.privacy.speak_for(project.name_if_found, target)
+    dispatcher.privacy.speak_for(project.name_if_found, target)
     problems: list[str] = []
     read, without_a_run = Counter[EventType](), Counter[str]()
     try:
@@ -93,20 +93,20 @@ def publish_files(files: Sequence[Path], project: Project, progress: Progress) -
             spool.execute("create table events (run_id, content)")
             for event in read_events(files, problems.append, without_a_run):
                 read[event.event_type] += 1
-                exit.privacy.learn_events([event])
+                dispatcher.privacy.learn_events([event])
                 spool.execute(
                     "insert into events values (?, ?)", [event.run.run_id, msgspec.json.encode(event.original)]
                 )
-            exit.begin_run(run)
+            dispatcher.begin_run(run)
             events = _merged_by_run(spool, settings.event_types)
             while batch := list(islice(events, 100)):
-                exit.send(batch)
+                dispatcher.send(batch)
     except sqlite3.OperationalError as error:
         problems.append(
             f"Not all events were sent: a temporary file failed ({error}). Free some disk space, or set TMPDIR."
         )
-    exit.end_run(run)
-    return Published(exit.close(progress), read, without_a_run, problems)
+    dispatcher.end_run(run)
+    return Published(dispatcher.close(progress), read, without_a_run, problems)
 
 
 def _merged_by_run(spool: sqlite3.Connection, wanted: Collection[EventType]) -> Iterator[RunEvent]:

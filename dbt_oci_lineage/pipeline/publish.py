@@ -1,4 +1,4 @@
-"""From a source of dbt's results, through events, to the exit."""
+"""From a source of dbt's results, through events, to the dispatcher."""
 
 import logging
 from collections import Counter
@@ -15,13 +15,14 @@ from dbt_oci_lineage.events.facts import CHECKS, PublishedJob
 from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.project import SourceChange
 from dbt_oci_lineage.events.source_changes import SourceWatch
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.lineage.cache import Cache
 from dbt_oci_lineage.lineage.earlier import EarlierBuilds
 from dbt_oci_lineage.lineage.event_builder import JobEvents
 from dbt_oci_lineage.lineage.jobs import JobRun, is_stale
 from dbt_oci_lineage.lineage.run_lineage import RunLineage, SyncLineage
 from dbt_oci_lineage.lineage.sql.pool import AnalysisPool
-from dbt_oci_lineage.pipeline.exit import Exit
+from dbt_oci_lineage.pipeline.dispatcher import Dispatcher
 from dbt_oci_lineage.pipeline.report import ChangedSource, Counts, RunReport
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.sinks.sink import RunInfo
@@ -48,7 +49,9 @@ class Publication:
         self._source, self._progress = source, progress
         self._cache = Cache(source.settings.state_folder)
         self._pool = AnalysisPool(self._cache)
-        self._exits: list[Exit] = []  # a script may call dbt under several targets, each with its own settings
+        self._dispatchers: list[
+            Dispatcher
+        ] = []  # a script may call dbt under several targets, each with its own settings
         self._invocations: list[RunLineage] = []  # those not yet ended, each the parent of the next
         self._runs = 0
         self._counts: Counter[str] = Counter()
@@ -63,8 +66,8 @@ class Publication:
         self._deleted_models: list[str] = []
 
     @property
-    def exit(self) -> Exit:
-        return self._exits[-1]
+    def dispatcher(self) -> Dispatcher:
+        return self._dispatchers[-1]
 
     def run(self) -> RunReport:
         errors = []
@@ -73,7 +76,7 @@ class Publication:
                 self._open(self._source.settings)
             for part in self._source.parts:
                 self._add(part)
-            if not self._runs and self._exits and (project := self._source.project):
+            if not self._runs and self._dispatchers and (project := self._source.project):
                 self._judge_backlog_without_a_run(project)
         except UserError as error:
             if not (self._runs or self._invocations):
@@ -86,35 +89,37 @@ class Publication:
         return self._close(errors, self._progress)
 
     def while_running(self, lineage: RunLineage, runs: Sequence[JobRun]) -> None:
-        if self.exit.settings.live:
+        if self.dispatcher.settings.live:
             self._send_jobs(lineage.early_jobs(runs, are_final=True))
         else:
-            self.exit.store_provisional(_events(lineage.early_jobs(runs, are_final=False)))
+            self.dispatcher.store_provisional(_events(lineage.early_jobs(runs, are_final=False)))
 
     def look_up(self, lineage: RunLineage, connection: OpenConnection) -> None:
         connection.ask(lineage.undeclared_tables(), ())
 
     def end(self, lineage: RunLineage, ending: Ending) -> None:
-        if self.exit.settings.exclude:
+        if self.dispatcher.settings.exclude:
             self._still_published.update(*self.jobs_with_excluded_tables(lineage).values())
         if lineage.did_run:  # `sync` names every job that is stale
             self._deleted_models += self._newly_deleted(lineage)
-        self.exit.send([lineage.end(ending, self._sources.all_changes())])
+        self.dispatcher.send([lineage.end(ending, self._sources.all_changes())])
         self._not_run += lineage.not_run
         self._counts.update(empty_passes=lineage.empty_passes)
         if not self._invocations:
             self._runs += 1
             self._changed_sources += _by_source(self._sources.changes, lineage.context.manifest)
-            self.exit.end_run(_run_info(lineage.context))
+            self.dispatcher.end_run(_run_info(lineage.context))
 
     def send(self, events: Sequence[RunEvent]) -> None:
         self._sources.note(events)
-        self._resent.update(event.job_key for event in self.exit.send(events) if event.event_type is EventType.COMPLETE)
+        self._resent.update(
+            event.job_key for event in self.dispatcher.send(events) if event.event_type is EventType.COMPLETE
+        )
 
     def jobs_with_excluded_tables(self, lineage: RunLineage) -> dict[PublishedJob, list[str]]:
         """Find the jobs that the catalog got before their tables were excluded, and has not been sent again."""
-        privacy, jobs = self.exit.privacy, {}
-        for job in lineage.own_jobs(self.exit.published_jobs()):
+        privacy, jobs = self.dispatcher.privacy, {}
+        for job in lineage.own_jobs(self.dispatcher.state.published_jobs()):
             names = [name for namespace, name in job.tables if privacy.excludes_table(namespace, name)]
             if job.key not in self._resent and (names or privacy.excludes_node(job.unique_id)):
                 jobs[job] = names
@@ -125,7 +130,9 @@ class Publication:
         manifest = lineage.context.manifest
         gone = self._sources.earlier_nodes - manifest.nodes.keys() - manifest.left_out if manifest.nodes else set()
         published = (
-            lineage.own_jobs(self.exit.published_jobs()) if any(NodeId.of(id).is_buildable for id in gone) else []
+            lineage.own_jobs(self.dispatcher.state.published_jobs())
+            if any(NodeId.of(id).is_buildable for id in gone)
+            else []
         )
         return sorted(
             {NodeId.of(id).label for job in published if (id := job.unique_id) in gone and NodeId.of(id).is_buildable}
@@ -133,12 +140,12 @@ class Publication:
 
     def _judge_backlog_without_a_run(self, project: Project) -> None:
         target = project.target_if_known()
-        self.exit.privacy.speak_for(project.name_if_found, target, or_any_project=True)
-        self.exit.learn_earlier_runs(target, project.target_dir_if_found)
+        self.dispatcher.privacy.speak_for(project.name_if_found, target, or_any_project=True)
+        self.dispatcher.learn_earlier_runs(target, project.target_dir_if_found)
 
     def _open(self, settings: Settings) -> None:
-        if not self._exits or settings != self.exit.settings:
-            self._exits.append(Exit.to_every_sink(settings))
+        if not self._dispatchers or settings != self.dispatcher.settings:
+            self._dispatchers.append(Dispatcher.to_every_sink(settings))
 
     def _add(self, part: Part) -> None:
         if isinstance(part, RunContext):
@@ -154,11 +161,11 @@ class Publication:
         parent = self._invocations[-1].identity if self._invocations else None
         lineage = self.lineage_type(context, parent, self._pool, self._cache)
         self._open(context.settings)
-        self.exit.privacy.speak_for(context.invocation.project_name or None, context.invocation.target)
-        self.exit.privacy.learn_manifest(lineage.nodes())
+        self.dispatcher.privacy.speak_for(context.invocation.project_name or None, context.invocation.target)
+        self.dispatcher.privacy.learn_manifest(lineage.nodes())
         if not parent:
-            self.exit.begin_run(_run_info(context))
-        earlier = self.exit.earlier_lines(_run_info(context), are_needed=lineage.needs_earlier_builds)
+            self.dispatcher.begin_run(_run_info(context))
+        earlier = self._earlier_events(context, are_needed=lineage.needs_earlier_builds)
         if lineage.needs_earlier_builds:
             lineage.earlier = EarlierBuilds(earlier)
         if not parent:
@@ -167,7 +174,18 @@ class Publication:
         self._faults += context.manifest.faults
         if known := context.invocation.profile_targets:
             self._unknown_targets = tuple(name for name in context.settings.routes if name and name not in known)
-        self.exit.send([lineage.start()])
+        self.dispatcher.send([lineage.start()])
+
+    def _earlier_events(self, context: RunContext, *, are_needed: bool) -> list[StoredEvent]:
+        """Return the latest events of the run's project, from shared state or else from `openlineage.jsonl`."""
+        state, run = self.dispatcher.state, _run_info(context)
+        try:
+            events = state.earlier_events(run.target, context.target_dir)
+        except UserError as error:  # the sink reports it too, if it lasts until the run ends
+            level = logging.WARNING if are_needed else logging.DEBUG
+            log.log(level, "Origins that only an earlier build could see may be left out. %s", error)
+            events = state.events_file.read(context.target_dir, run.target)
+        return [event for event in events if event.facts.project == run.project]
 
     def _add_results(self, lineage: RunLineage, part: NodeResults) -> None:
         runs = lineage.collect(part.results)
@@ -178,9 +196,9 @@ class Publication:
         if part.columns.fault:
             self._faults.append(part.columns.fault)
         jobs = lineage.final_jobs(part.columns)
-        if self.exit.privacy.follows_data:  # a later job may show that an earlier one is downstream
+        if self.dispatcher.privacy.follows_data:  # a later job may show that an earlier one is downstream
             all_jobs = list(jobs)
-            self.exit.privacy.learn_events(_events(all_jobs))
+            self.dispatcher.privacy.learn_events(_events(all_jobs))
             jobs = iter(all_jobs)
         self._send_jobs(jobs)
 
@@ -211,7 +229,7 @@ class Publication:
             faults=tuple(dict.fromkeys(self._faults)),
             errors=tuple(errors),
         )
-        for each in self._exits:
+        for each in self._dispatchers:
             report = each.close(progress, report)
         return report
 
@@ -275,14 +293,14 @@ class SyncPublication(Publication):
         list(lineage.early_jobs(runs, are_final=False))
 
     def look_up(self, lineage: RunLineage, connection: OpenConnection) -> None:
-        jobs = lineage.own_jobs(self.exit.published_jobs()) if self._retires else []
+        jobs = lineage.own_jobs(self.dispatcher.state.published_jobs()) if self._retires else []
         published = [job.relation for job in jobs if job.relation]
         connection.ask(lineage.undeclared_tables(), published)
 
     def end(self, lineage: RunLineage, ending: Ending) -> None:
         assert isinstance(lineage, SyncLineage)
         if ending.outcome is not Outcome.ABORT:
-            published = lineage.own_jobs(self.exit.published_jobs())
+            published = lineage.own_jobs(self.dispatcher.state.published_jobs())
             self._stale = [job for job in published if is_stale(job, lineage.context.manifest)]
             if self._retires:
                 excluded = self.jobs_with_excluded_tables(lineage)

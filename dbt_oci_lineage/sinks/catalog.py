@@ -1,25 +1,19 @@
 """The sink for OCI Data Catalog."""
 
-import logging
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
 from msgspec.structs import replace
 
 from dbt_oci_lineage.catalog.oci import payload
-from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.payload import JobKey
 from dbt_oci_lineage.catalog.outbox.delivery import Delivery
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.catalog.outbox.storage import Put
 from dbt_oci_lineage.events.event import RunEvent
-from dbt_oci_lineage.events.facts import PublishedJob
-from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.sinks.sink import RunInfo, Sink
 from dbt_oci_lineage.util.threads import Progress, for_at_most
-
-log = logging.getLogger(__name__)
 
 
 class CatalogSink(Sink):
@@ -38,31 +32,6 @@ class CatalogSink(Sink):
         self._unsent: list[RunEvent] = []
         self._has_news = False  # this run has an event to send
         self._unchanged = self._unchanged_before = 0  # jobs so far, and before this run
-
-    @classmethod
-    def open(cls, privacy: Filter, *, names_every_producer: bool = False) -> "CatalogSink | None":
-        """Return None if the settings name nowhere to send to, or ask that nothing be sent."""
-        settings = privacy.settings
-        if settings.dry_run:
-            return None
-        to = Destination.of(settings) if settings.is_safe_to_send else None
-        credentials = None
-        if settings.sandbox:
-            from dbt_oci_lineage.catalog.oci.sandbox import Sandbox
-
-            sandbox = Sandbox()
-            to, credentials = sandbox.destination(settings.payload_encoding), sandbox.credentials()
-        return (
-            cls(Delivery(to, privacy, credentials), settings, names_every_producer=names_every_producer) if to else None
-        )
-
-    def published_jobs(self) -> list[PublishedJob]:
-        with self.delivery.outbox() as outbox:
-            jobs = outbox.use(lambda store: store.ledger.jobs(outbox.to))
-            if outbox.is_unreadable:
-                cost = "dbt-oci cannot tell whether the catalog has deleted or excluded models"
-                log.warning("The outbox cannot be read, so %s.", cost)
-        return jobs
 
     def withdraw(self, events: Iterable[RunEvent]) -> None:
         """Forget the provisional forms of these events."""

@@ -9,7 +9,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from typing import NamedTuple
 
 from msgspec import structs
 
@@ -17,12 +16,11 @@ from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.outbox.delivery import Delivery
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.events.event import RunEvent
-from dbt_oci_lineage.events.facts import PublishedJob
 from dbt_oci_lineage.events.stored import StoredEvent
-from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.shared.objects import Lineage
 from dbt_oci_lineage.shared.outbox import SharedOutbox
-from dbt_oci_lineage.shared.store import SharedStore, Unavailable
+from dbt_oci_lineage.shared.session import SharedSession
+from dbt_oci_lineage.shared.store import Unavailable
 from dbt_oci_lineage.sinks.catalog import CatalogSink
 from dbt_oci_lineage.sinks.sink import Recorded, RunInfo, Sink
 from dbt_oci_lineage.util.enums import EventType
@@ -51,13 +49,6 @@ class LineageSink(Sink):
         return Recorded()
 
 
-class _Opened(NamedTuple):
-    """A working copy of the shared outbox, and the sink that sends from it."""
-
-    sink: CatalogSink
-    outbox: SharedOutbox
-
-
 @dataclass
 class _Batch:
     """What has happened since the last record."""
@@ -68,44 +59,27 @@ class _Batch:
 
 
 class SharedCatalogSink(Sink):
-    """Sends to the catalog through shared state, which it opens when it first needs it.
+    """Sends to the catalog through shared state, or through `state_dir` once the session has fallen back."""
 
-    After any failure it falls back on `state_dir` for good.
-    """
-
-    def __init__(self, store: SharedStore, privacy: Filter, to: Destination, *, names_every_producer: bool) -> None:
+    def __init__(self, session: SharedSession, *, names_every_producer: bool) -> None:
         self.lineage = LineageSink()
-        self._store, self._privacy, self._settings = store, privacy, privacy.settings
-        self._to, self._names_every_producer = to, names_every_producer
-        store.prepare()
+        self._session, self._store, self._settings = session, session.store, session.privacy.settings
+        self._names_every_producer = names_every_producer
         # Others may have sent anything, so the local ledger is never believed.
         self._local = CatalogSink(
-            Delivery(to, privacy), replace(self._settings, resend_after=0), names_every_producer=names_every_producer
+            Delivery(session.to, session.privacy),
+            replace(self._settings, resend_after=0),
+            names_every_producer=names_every_producer,
         )
-        self._opened: _Opened | None = None
-        self._problems: list[str] = []  # why shared state is no longer used, then what that costs
+        self._shared: CatalogSink | None = None
         self._run: RunInfo | None = None
+        self._has_fallen_back = False  # so the local sink has been told of the run
         self._batch = _Batch()
-
-    @property
-    def _project(self) -> str | None:
-        return self._run.project if self._run else None
-
-    def published_jobs(self) -> list[PublishedJob]:
-        try:
-            if not self._problems:
-                return self._open().sink.published_jobs()
-        except Unavailable as error:
-            self._fall_back(error)
-        self._problems.append("dbt-oci cannot tell whether the catalog has deleted or excluded models.")
-        return []
-
-    def earlier_lines(self, run: RunInfo) -> list[StoredEvent] | None:
-        return None if self._problems else self._store.lines_before_this_run(run.target)
 
     def begin_run(self, run: RunInfo) -> None:
         self._run = self._batch.begun = run
-        if self._problems:
+        self._session.project = run.project
+        if self._session.problems:
             self._send_batch()
 
     def store_provisional(self, events: Sequence[RunEvent]) -> None:
@@ -114,11 +88,11 @@ class SharedCatalogSink(Sink):
     def send(self, events: Sequence[RunEvent]) -> None:
         waiting = self._batch.events
         waiting += [event for event in events if event.event_type in self._settings.event_types]
-        if self._problems or len(waiting) >= _EVENTS_IN_A_RECORD or (self._settings.live and waiting):
+        if self._session.problems or len(waiting) >= _EVENTS_IN_A_RECORD or (self._settings.live and waiting):
             self._send_batch()
 
     def flush(self, seconds: float) -> None:
-        (self._opened.sink if self._opened else self._local).flush(seconds)
+        (self._open()[0] if self._session.opened else self._local).flush(seconds)
         self._send_batch()  # as the receipt
 
     def end_run(self, run: RunInfo) -> None:
@@ -126,45 +100,46 @@ class SharedCatalogSink(Sink):
         self._send_batch()
 
     def close(self, progress: Progress) -> Receipt:
-        if self._batch.events or (not self._opened and progress(0, 0)):  # with no run, the backlog is still sent
+        if self._batch.events or (
+            not self._session.opened and progress(0, 0)
+        ):  # with no run, the backlog is still sent
             self._send_batch()
-        if self._problems:
+        if self._session.problems:
             receipt = self._local.close(progress)
             self._hand_over_late()
-        elif self._opened:
-            receipt = self._close_shared(self._opened, progress)
+        elif self._session.opened:
+            receipt = self._close_shared(progress)
         else:
             receipt = self._local.delivery.close()
-        if self._privacy.lacks_other_projects:
+        if self._session.privacy.lacks_other_projects:
             cost = "Other projects' tags are not known, so tables that this project does not build are left out."
-            self._problems.append(cost)
-        problems = [" ".join(dict.fromkeys(self._problems))] if self._problems else []
+            self._session.problems.append(cost)
+        problems = [" ".join(dict.fromkeys(self._session.problems))] if self._session.problems else []
         return structs.replace(receipt, warnings=(*self._store.warnings, *problems))
 
-    def _open(self) -> _Opened:
-        if not self._opened:
-            outbox = self._store.open_outbox(self._to, self._project)
-            delivery = Delivery(self._to, self._privacy, outbox=outbox)
-            sink = CatalogSink(
-                delivery, self._settings, _offset(outbox), names_every_producer=self._names_every_producer
-            )
-            self._opened = _Opened(sink, outbox)
-        return self._opened
+    def _open(self) -> tuple[CatalogSink, SharedOutbox]:
+        delivery, outbox = self._session.open()
+        if not self._shared:
+            every = self._names_every_producer
+            self._shared = CatalogSink(delivery, self._settings, _offset(outbox), names_every_producer=every)
+        return self._shared, outbox
 
     def _send_batch(self) -> None:
         sink = self._local
         try:
-            if not self._problems:
+            if not self._session.problems:
                 sink = self._record_batch()
                 self._local.withdraw(self._batch.events)
         except Unavailable as error:
-            self._fall_back(error)
-        if self._problems:
+            self._session.fall_back(error)
+        if self._session.problems:
+            if not self._has_fallen_back:
+                self._batch.begun, self._has_fallen_back = self._run, True
             self._give_batch(self._local, timedelta())
         self._batch = _Batch()
         if not self._run or self._run.is_in_order:
             sink.delivery.start()
-        if self._settings.live and not self._problems:  # a transport may never be closed
+        if self._settings.live and not self._session.problems:  # a transport may never be closed
             self._store.summarise_if_due()
 
     def _give_batch(self, sink: CatalogSink, clock_offset: timedelta) -> None:
@@ -176,19 +151,19 @@ class SharedCatalogSink(Sink):
 
     def _record_batch(self) -> CatalogSink:
         """Sending stays paused, since no event may leave before a record has it."""
-        has_just_read = self._opened is None
-        sink, outbox = opened = self._open()
+        has_just_read = self._session.opened is None
+        sink, outbox = self._open()
         sink.delivery.pause()
         stored_before = sink.stored
         self._give_batch(sink, _offset(outbox))
         # Under `live`, a batch of unchanged jobs is not worth a request.
         is_unchanged = self._batch.events and sink.stored == stored_before
         if not (self._settings.live and is_unchanged) or has_just_read or self._batch.ended:
-            self._write(opened.outbox, self._to, has_just_read=has_just_read)
+            self._write(outbox, self._session.to, has_just_read=has_just_read)
         return sink
 
     def _write(self, outbox: SharedOutbox, sends_to: Destination | None, *, has_just_read: bool = False) -> None:
-        with self._opened.sink.delivery.outbox() if self._opened else contextlib.nullcontext():
+        with self._session.opened.delivery.outbox() if self._session.opened else contextlib.nullcontext():
             record = outbox.next_record(sends_to)
         if lines := [
             structs.replace(line, event_time=line.event_time + _offset(outbox)) for line in self.lineage.lines
@@ -202,16 +177,16 @@ class SharedCatalogSink(Sink):
             self._store.write(record, has_just_read=has_just_read)
         self.lineage.lines = []
 
-    def _close_shared(self, opened: _Opened, progress: Progress) -> Receipt:
-        sink, outbox = opened
+    def _close_shared(self, progress: Progress) -> Receipt:
+        sink, outbox = self._open()
         try:
             if self._local.delivery.close().has_own_left:  # provisional events whose final forms never came
                 sink.delivery.pause()
                 with sink.delivery.outbox():
-                    self._store.take_local_rows(outbox, self._to, self._project)
-                self._write(outbox, self._to)
+                    self._store.take_local_rows(outbox, self._session.to, self._session.project)
+                self._write(outbox, self._session.to)
         except Unavailable as error:
-            self._problems.append(f"{error} Some events stay in the outbox in {self._settings.outbox_folder}.")
+            self._session.problems.append(f"{error} Some events stay in the outbox in {self._settings.outbox_folder}.")
             return sink.delivery.close()
         receipt = sink.close(progress)
         try:
@@ -219,20 +194,15 @@ class SharedCatalogSink(Sink):
             self._store.summarise_if_due()
         except Unavailable as error:
             cost = "It could not record what the catalog accepted, so the next run sends those again."
-            self._problems.append(f"{error} {cost}")
+            self._session.problems.append(f"{error} {cost}")
         return structs.replace(receipt, shared_state=str(self._store))
-
-    def _fall_back(self, error: Unavailable) -> None:
-        self._problems.append(f"{error} This run sends every job, changed or not.")
-        self._batch.begun = self._run
-        if self._opened:
-            self._opened.sink.delivery.close()
-            self._opened = None
 
     def _hand_over_late(self) -> None:
         """If shared state is back by now, it learns what was sent, and takes what was not, before this machine goes."""
         try:
-            self._write(self._store.open_outbox(self._to, self._project), sends_to=None, has_just_read=True)
+            self._write(
+                self._store.open_outbox(self._session.to, self._session.project), sends_to=None, has_just_read=True
+            )
         except Unavailable as error:
             log.debug("Still: %s", error)  # the run warns of its first failure
 

@@ -9,8 +9,6 @@ from dbt_oci_lineage.catalog.oci.payload import JobKey
 from dbt_oci_lineage.catalog.outbox.ledger import RunStart
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.events.event import RunEvent
-from dbt_oci_lineage.events.facts import PublishedJob
-from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.util.threads import Progress
 
 
@@ -47,20 +45,12 @@ class Sink(ABC):
         """An invocation with no parent in the source is about to send its first event."""
         return
 
-    def earlier_lines(self, run: RunInfo) -> list[StoredEvent] | None:
-        """Return the target's latest events from before this run, if it keeps any. It may raise UserError."""
-        return None
-
     def store_provisional(self, events: Sequence[RunEvent]) -> None:
         """Store events that count only if this process dies before their final forms come."""
         return
 
     @abstractmethod
     def send(self, events: Sequence[RunEvent]) -> None: ...
-
-    def published_jobs(self) -> list[PublishedJob]:
-        """Return the jobs of dbt's nodes that the sink's ledger has, if it keeps one."""
-        return []
 
     def flush(self, seconds: float) -> None:
         """Start sending, and wait for so long at most."""

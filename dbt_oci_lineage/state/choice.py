@@ -20,7 +20,9 @@ def teach(privacy: Filter, state: State, target: str | None, target_dir: Path | 
         return None
     try:
         latest = state.latest(target, target_dir)
-        privacy.learn_earlier_runs(latest.events)
+        # On this machine, another target's run may have seen the project's tags more lately.
+        newest = [] if state.has_other_projects else state.latest(None, target_dir).events
+        privacy.learn_earlier_runs([*latest.events, *newest])
         problem = " ".join(latest.problems) if latest.lacks_projects else None
     except Unavailable as error:
         problem = str(error)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.catalog.outbox.storage import Outbox
+from dbt_oci_lineage.events.facts import PublishedJob
 from dbt_oci_lineage.events.stored import StoredEvent
-from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import Settings
-from dbt_oci_lineage.sinks.sink import Sink
+from dbt_oci_lineage.state.events_file import EventsFile
 
 Send = Callable[[Destination, Outbox | None], Receipt]  # None stands for the outbox in `state_dir`
 
@@ -33,14 +33,19 @@ class State(ABC):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.events_file = EventsFile()  # every run writes it, whichever state it has
 
     @abstractmethod
     def __str__(self) -> str:
         """Return where it is, for messages."""
 
     @abstractmethod
-    def sinks(self, privacy: Filter, *, names_every_producer: bool) -> list[Sink]:
-        """Return the sinks through which a run's events reach this state and the catalog."""
+    def published_jobs(self) -> list[PublishedJob]:
+        """Return the jobs that the catalog has, by the ledger of the delivery that is under way. It never raises."""
+
+    def earlier_events(self, target: str | None, target_dir: Path | None) -> list[StoredEvent]:
+        """Return the target's latest events from before this run."""
+        return self.events_file.read(target_dir, target) if target_dir else []
 
     @abstractmethod
     def outbox(self, project: str | None, *, must_save: bool = False) -> AbstractContextManager[Outbox]:
@@ -50,7 +55,8 @@ class State(ABC):
     def send_backlog(self, project: str | None, send: Send) -> list[Receipt]: ...
 
     @abstractmethod
-    def latest(self, target: str | None, target_dir: Path | None, as_of: datetime | None = None) -> Latest: ...
+    def latest(self, target: str | None, target_dir: Path | None, as_of: datetime | None = None) -> Latest:
+        """Return the latest events of every job under this target."""
 
     @abstractmethod
     def annotations(self, project: str) -> dict[str, str]:

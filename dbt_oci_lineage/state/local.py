@@ -6,28 +6,44 @@ from contextlib import AbstractContextManager
 from datetime import datetime
 from pathlib import Path
 
+from dbt_oci_lineage.catalog.oci.destination import Destination
+from dbt_oci_lineage.catalog.outbox.delivery import Delivery
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.catalog.outbox.storage import Outbox, opened
 from dbt_oci_lineage.catalog.outbox.tables import AnnotationRow
-from dbt_oci_lineage.events.files import read_stored
+from dbt_oci_lineage.events.facts import PublishedJob
 from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import how_to_set
-from dbt_oci_lineage.sinks.catalog import CatalogSink
-from dbt_oci_lineage.sinks.sink import Sink
 from dbt_oci_lineage.state.interface import Latest, Send, State
 from dbt_oci_lineage.util.errors import UserError, reason
-from dbt_oci_lineage.util.files import EVENTS_FILE, private_file
+from dbt_oci_lineage.util.files import private_file
 
 log = logging.getLogger(__name__)
 
 
 class LocalState(State):
+    _delivery: Delivery | None = None
+
     def __str__(self) -> str:
         return str(self.settings.outbox_folder)
 
-    def sinks(self, privacy: Filter, *, names_every_producer: bool) -> list[Sink]:
-        sink = CatalogSink.open(privacy, names_every_producer=names_every_producer)
-        return [sink] if sink else []
+    def start_delivery(self, privacy: Filter) -> Delivery | None:
+        """Open the outbox for sending. Return None if the settings name nowhere to send to, or ask that nothing be."""
+        settings = self.settings
+        if settings.dry_run:
+            return None
+        to = Destination.of(settings) if settings.is_safe_to_send else None
+        credentials = None
+        if settings.sandbox:
+            from dbt_oci_lineage.catalog.oci.sandbox import Sandbox
+
+            sandbox = Sandbox()
+            to, credentials = sandbox.destination(settings.payload_encoding), sandbox.credentials()
+        self._delivery = Delivery(to, privacy, credentials) if to else None
+        return self._delivery
+
+    def published_jobs(self) -> list[PublishedJob]:
+        return self._delivery.published_jobs() if self._delivery else []
 
     def outbox(self, project: str | None, *, must_save: bool = False) -> AbstractContextManager[Outbox]:
         return opened(self.settings.outbox_folder)
@@ -38,13 +54,11 @@ class LocalState(State):
         return [send(backlog.to.reached_by(self.settings), None) for backlog in backlogs]
 
     def latest(self, target: str | None, target_dir: Path | None, as_of: datetime | None = None) -> Latest:
-        """The file holds the events of the latest run's target, whichever that was."""
         if as_of:
             fix = f"Set {how_to_set('shared_state')}, and give a --target that publishes"
             raise UserError(f"--as-of answers from shared state. {fix}.")
         problems: list[str] = []
-        files = [target_dir / EVENTS_FILE] if target_dir and (target_dir / EVENTS_FILE).exists() else []
-        return Latest(list(read_stored(files, problems.append, are_masked=True)), problems)
+        return Latest(self.events_file.read(target_dir, target, problems.append) if target_dir else [], problems)
 
     def annotations(self, project: str) -> dict[str, str]:
         if self.settings.sandbox:  # which forgets all that is written

@@ -12,13 +12,14 @@ from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.outbox import storage
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.catalog.outbox.tables import AnnotationRow
+from dbt_oci_lineage.events.facts import PublishedJob
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.shared.outbox import SharedOutbox
 from dbt_oci_lineage.shared.replay import annotations_in, cloud_runs_in
+from dbt_oci_lineage.shared.session import SharedSession
 from dbt_oci_lineage.shared.store import SharedStore, Unavailable
-from dbt_oci_lineage.sinks.shared import SharedCatalogSink
-from dbt_oci_lineage.sinks.sink import Sink
 from dbt_oci_lineage.state.interface import Latest, Send, State
 from dbt_oci_lineage.state.local import LocalState
 
@@ -32,15 +33,25 @@ class SharedState(State):
         super().__init__(settings)
         self._to = Destination.partial(settings)
         self._store, self._local = SharedStore(settings), LocalState(settings)
+        self._session: SharedSession | None = None
         self._outbox: SharedOutbox | None = None
         self._local_annotations: dict[str, str] = {}  # those that shared state lacks
 
     def __str__(self) -> str:
         return f"shared state {self._store}"
 
-    def sinks(self, privacy: Filter, *, names_every_producer: bool) -> list[Sink]:
-        sink = SharedCatalogSink(self._store, privacy, self._to, names_every_producer=names_every_producer)
-        return [sink.lineage, sink]  # in this order, so that one record holds an event for both
+    def start_session(self, privacy: Filter) -> SharedSession:
+        self._session = SharedSession(self._store, privacy, self._to)
+        return self._session
+
+    def published_jobs(self) -> list[PublishedJob]:
+        return self._session.published_jobs() if self._session else []
+
+    def earlier_events(self, target: str | None, target_dir: Path | None) -> list[StoredEvent]:
+        """Return them from shared state, or raise Unavailable. Once the run has fallen back, they are the file's."""
+        if self._session and self._session.problems:
+            return super().earlier_events(target, target_dir)
+        return self._store.lines_before_this_run(target)
 
     @contextlib.contextmanager
     def outbox(self, project: str | None, *, must_save: bool = False) -> Iterator[storage.Outbox]:

@@ -18,12 +18,17 @@ from dbt_oci_lineage.catalog.oci.throttle import Throttle
 from dbt_oci_lineage.catalog.outbox.storage import Outbox, opened
 from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.sinks.catalog import CatalogSink
+from dbt_oci_lineage.state.local import LocalState
 
 JOB = {"importJobExecutionKey": "execution"}
 
 
+def open_sink(settings):
+    return CatalogSink(LocalState(settings).start_delivery(Filter(settings)), settings, names_every_producer=False)
+
+
 def deliver(site, events, idle_timeout=20, **changes):
-    sink = CatalogSink.open(Filter(site.settings(timeout=idle_timeout, **changes)))
+    sink = open_sink(site.settings(timeout=idle_timeout, **changes))
     sink.send(events)
     return sink.close(lambda *_: True)
 
@@ -209,7 +214,7 @@ def stored(site):
 def test_our_own_events_go_first_and_the_backlog_gets_only_the_timeout(site):
     leave_waiting(site, [payload(f"a{number}") for number in range(2000)])
     site.catalog.script = lambda *_: time.sleep(0.02)
-    sink = CatalogSink.open(Filter(site.settings(timeout=0.3, concurrency=1)))
+    sink = open_sink(site.settings(timeout=0.3, concurrency=1))
     sink.send([event("z", 1), event("z", 2)])
     sink.delivery.wait(60, lambda *_: len(site.received) < 3)
     receipt = sink.close(lambda *_: True)
@@ -248,7 +253,7 @@ def test_an_outbox_that_cannot_be_written_holds_nothing_up(site, caplog, monkeyp
         raise sqlite3.OperationalError("database or disk is full")
 
     leave_waiting(site, [payload("backlog", 1), payload("backlog", 2)])
-    sink = CatalogSink.open(Filter(site.settings(timeout=1)))
+    sink = open_sink(site.settings(timeout=1))
     sink.store_provisional([event("held", 1)])
     with (
         contextlib.closing(sqlite3.connect(site.root / "state/outbox.sqlite")) as other,
@@ -287,7 +292,7 @@ def test_with_no_thread_to_be_had_events_still_go(site, monkeypatch, caplog):
 
 
 def test_an_event_that_another_process_delivers_counts_for_the_one_that_stored_it(site):
-    sink = CatalogSink.open(Filter(site.settings()))
+    sink = open_sink(site.settings())
     sink.send([event("mine")])
     assert deliver(site, []).earlier == 1
     receipt = sink.close(lambda *_: True)

@@ -19,7 +19,7 @@ from support.events import content, event, inputs, writers
 from support.nodes import START, node, result
 from support.runs import run
 
-from dbt_oci_lineage.pipeline.exit import Exit
+from dbt_oci_lineage.pipeline.dispatcher import Dispatcher
 from dbt_oci_lineage.shared import bucket as real_bucket
 from dbt_oci_lineage.shared import store
 from dbt_oci_lineage.shared.store import SharedStore
@@ -256,9 +256,9 @@ def test_of_twelve_writers_that_end_together_few_write_a_summary(site, bucket):
                 together.wait()
 
     def write(number):
-        exit = Exit.to_the_catalog(site.settings(state_dir=site.root / str(number), timeout=200))
-        exit.send([event(f"job{number}")])
-        return exit.close(carry_on).warnings
+        dispatcher = Dispatcher.to_the_catalog(site.settings(state_dir=site.root / str(number), timeout=200))
+        dispatcher.send([event(f"job{number}")])
+        return dispatcher.close(carry_on).warnings
 
     bucket.script = wait_for_all
     with ThreadPoolExecutor(12) as pool:

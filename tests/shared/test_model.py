@@ -25,13 +25,14 @@ from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_ID, DATA_ASSET_KEY
 from dbt_oci_lineage.catalog.outbox import delivery, order
 from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent, parse_event
 from dbt_oci_lineage.events.facts import JobFacts, JobType
-from dbt_oci_lineage.pipeline.exit import Exit
+from dbt_oci_lineage.pipeline.dispatcher import Dispatcher
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.shared import log, objects, storage, store
 from dbt_oci_lineage.shared.replay import SENDING_SECONDS
 from dbt_oci_lineage.shared.storage import PAGE, Storage
 from dbt_oci_lineage.shared.store import SharedStore
 from dbt_oci_lineage.sinks.sink import RunInfo
+from dbt_oci_lineage.state.choice import state_of
 from dbt_oci_lineage.util import threads
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.errors import UserError
@@ -98,18 +99,18 @@ class Process(threading.Thread):
 
     def publish(self):
         settings = replace(SETTINGS, state_dir=self.machine.folder, send="all" if self.foreign else "changes")
-        exit, now = Exit(settings), datetime.fromtimestamp(time.time(), timezone.utc)
-        exit.privacy.speak_for("shop", "prod")
-        self.sinks = exit._sinks
+        dispatcher, now = Dispatcher(state_of(settings)), datetime.fromtimestamp(time.time(), timezone.utc)
+        dispatcher.privacy.speak_for("shop", "prod")
+        self.sinks = dispatcher._sinks
         run = RunInfo(now, "run", "prod", None if self.foreign else "shop", nodes=[f"model.shop.{job}" for job in JOBS])
         events = [parse_event(content(name)) for name in self.foreign]
         events = events or [built(job, version, now) for job, version in self.versions.items()]
-        exit.begin_run(run)
-        exit.store_provisional([] if self.foreign else events)
+        dispatcher.begin_run(run)
+        dispatcher.store_provisional([] if self.foreign else events)
         self.pause()
-        exit.send(events)
-        exit.end_run(run)
-        exit.close(threads.carry_on)
+        dispatcher.send(events)
+        dispatcher.end_run(run)
+        dispatcher.close(threads.carry_on)
 
 
 def built(job, version, at):

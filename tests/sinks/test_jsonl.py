@@ -8,6 +8,7 @@ from dbt_oci_lineage.events.files import read_stored
 from dbt_oci_lineage.graph.reading import graph_of
 from dbt_oci_lineage.sinks.jsonl import JsonlSink
 from dbt_oci_lineage.sinks.sink import RunInfo
+from dbt_oci_lineage.state.events_file import EventsFile
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def write(tmp_path):
             "facets": {"dbt_node": {"unique_id": f"model.shop.{name}"}},
         }
         run = {"runId": f"{name}{second}", "facets": {"dbt_oci": {"target": target} | own}}
-        sink = JsonlSink()
+        sink = JsonlSink(EventsFile())
         sink.send(
             [
                 event(name, second, each, job=job, run=run, outputs=[{"namespace": "db", "name": name}])

@@ -22,6 +22,7 @@ from dbt_oci_lineage.catalog.outbox import order
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.catalog.outbox.resilient import ResilientOutbox
 from dbt_oci_lineage.catalog.outbox.storage import FAULTS, LOCK_SECONDS, EventState, Outbox, Put
+from dbt_oci_lineage.events.facts import PublishedJob
 from dbt_oci_lineage.events.secrets.masking import scrub
 from dbt_oci_lineage.privacy.filter import Filter, Held
 from dbt_oci_lineage.util.errors import HOW_TO_DEBUG, UserError, bug_message
@@ -81,6 +82,15 @@ class Delivery:
     def outbox(self) -> Iterator[ResilientOutbox]:
         with self._lock:
             yield self._outbox
+
+    def published_jobs(self) -> list[PublishedJob]:
+        """Return the jobs of dbt's nodes that the ledger has."""
+        with self.outbox() as outbox:
+            jobs = outbox.use(lambda store: store.ledger.jobs(outbox.to))
+            if outbox.is_unreadable:
+                cost = "dbt-oci cannot tell whether the catalog has deleted or excluded models"
+                log.warning("The outbox cannot be read, so %s.", cost)
+        return jobs
 
     def start(self) -> None:
         """Send now, and not only in `wait`."""
