@@ -16,10 +16,10 @@ import msgspec
 from msgspec.structs import replace
 from overhead import ROUNDS, Bench
 
-from dbt_oci_lineage.shared import objects
-from dbt_oci_lineage.shared.log import WINDOW, History
-from dbt_oci_lineage.shared.replay import ReplayedOutbox
-from dbt_oci_lineage.shared.shapes import mark_of
+from dbt_oci_lineage.state.shared import objects
+from dbt_oci_lineage.state.shared.log import WINDOW, History
+from dbt_oci_lineage.state.shared.replay import ReplayedOutbox
+from dbt_oci_lineage.state.shared.shapes import mark_of
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 

@@ -9,13 +9,13 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from dbt_oci_lineage.commands.send_events import CloudOptions, send_finished_run
-from dbt_oci_lineage.commands.sync import sync_project
 from dbt_oci_lineage.dbt.command import CLOUD_HOST, DbtCommand
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
 from dbt_oci_lineage.events.secrets.known import remember_environment
 from dbt_oci_lineage.events.secrets.masking import scrub
-from dbt_oci_lineage.pipeline.report import RunReport
+from dbt_oci_lineage.publish.report import RunReport
+from dbt_oci_lineage.publish.send_events import CloudOptions, send_finished_run
+from dbt_oci_lineage.publish.sync import sync_project
 from dbt_oci_lineage.settings.keys import KEYS, flag
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.threads import carry_on

@@ -20,7 +20,7 @@ from dbt_oci_lineage.util.text import count
 from dbt_oci_lineage.util.threads import for_at_most
 
 if TYPE_CHECKING:
-    from dbt_oci_lineage.pipeline.dispatcher import Dispatcher
+    from dbt_oci_lineage.publish.dispatcher import Dispatcher
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class OciTransport(Transport):
             os.register_at_fork(after_in_child=self._forked)
 
     def emit(self, event: Any) -> None:
-        from dbt_oci_lineage.pipeline.dispatcher import Dispatcher
+        from dbt_oci_lineage.publish.dispatcher import Dispatcher
 
         content = json.loads(Serde.to_json(event))
         if "run" not in content:

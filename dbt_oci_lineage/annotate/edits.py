@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.annotate.record import THE_TABLE, Written, digest
 from dbt_oci_lineage.annotate.wanted import HIDDEN_CAUSE, Wanted, WantedTable
+from dbt_oci_lineage.answers.graph.model import TableState
 from dbt_oci_lineage.catalog.oci.metadata import (
     CHANGED_SINCE_READ,
     DESCRIPTION,
@@ -22,7 +23,6 @@ from dbt_oci_lineage.catalog.oci.metadata import (
     as_stored,
 )
 from dbt_oci_lineage.catalog.oci.resources import CallFailed
-from dbt_oci_lineage.graph.model import TableState
 
 # If the record is lost, these two would never be updated again and would turn false. So we also know them by form.
 _OUR_FORMS = {

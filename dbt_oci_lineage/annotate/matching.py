@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from dbt_oci_lineage.annotate.record import AnnotationRecord, WrittenTable
 from dbt_oci_lineage.annotate.wanted import Annotations, WantedTable
+from dbt_oci_lineage.answers.graph.model import Graph, built_last
 from dbt_oci_lineage.catalog.oci import harvest
 from dbt_oci_lineage.catalog.oci.metadata import Address, Metadata, is_same_database
 from dbt_oci_lineage.catalog.oci.resources import CallFailed, DataAsset
 from dbt_oci_lineage.events.ids import DatasetId, NodeId
-from dbt_oci_lineage.graph.model import Graph, built_last
-from dbt_oci_lineage.privacy.filter import Filter
+from dbt_oci_lineage.events.privacy.filter import Filter
 from dbt_oci_lineage.util.errors import UserError
 
 

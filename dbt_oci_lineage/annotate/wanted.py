@@ -7,12 +7,20 @@ from datetime import timezone
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dbt_oci_lineage.answers.graph.model import Column, Graph, Table
+from dbt_oci_lineage.answers.graph.states import state_of
+from dbt_oci_lineage.answers.impact.tags import (
+    Held,
+    How,
+    followed,
+    lost_columns,
+    tagged_in,
+    unknown_tag,
+    with_ephemeral_tags,
+)
 from dbt_oci_lineage.catalog.oci import metadata
 from dbt_oci_lineage.catalog.oci.metadata import CODE, DESCRIPTION, HEALTH, LAST_BUILT, OWNER, PROPERTIES
-from dbt_oci_lineage.graph.model import Column, Graph, Table
-from dbt_oci_lineage.graph.states import state_of
-from dbt_oci_lineage.impact.tags import Held, How, followed, lost_columns, tagged_in, unknown_tag, with_ephemeral_tags
-from dbt_oci_lineage.privacy.filter import Filter
+from dbt_oci_lineage.events.privacy.filter import Filter
 
 CUT_MARK = " [cut: dbt has the rest]"
 HIDDEN_CAUSE = "the cause is not shown"

@@ -21,8 +21,8 @@ from dbt_oci_lineage.cli.lineage import Events, of_publishing_target
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.ids import DatasetId
+from dbt_oci_lineage.events.privacy.filter import Filter
 from dbt_oci_lineage.events.stored import StoredEvent
-from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import flag, key_named
 from dbt_oci_lineage.state.choice import state_of, teach
 from dbt_oci_lineage.util.errors import INCOMPLETE, UserError

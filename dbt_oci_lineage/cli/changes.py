@@ -6,6 +6,12 @@ from itertools import groupby
 
 import click
 
+from dbt_oci_lineage.answers.changes import PastChange, Timeline, timeline
+from dbt_oci_lineage.answers.gate.output import described
+from dbt_oci_lineage.answers.graph.model import Graph
+from dbt_oci_lineage.answers.impact.layout import Page, Section
+from dbt_oci_lineage.answers.impact.output import table_json
+from dbt_oci_lineage.answers.impact.subject import subject
 from dbt_oci_lineage.cli import summary
 from dbt_oci_lineage.cli.graph import AS_OF, events_in, read_graph
 from dbt_oci_lineage.cli.impact import FORMAT, show
@@ -13,14 +19,8 @@ from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.event import parse_time
 from dbt_oci_lineage.events.facets import Json
-from dbt_oci_lineage.gate.history import PastChange, Timeline, timeline
-from dbt_oci_lineage.gate.output import described
-from dbt_oci_lineage.graph.model import Graph
-from dbt_oci_lineage.impact.layout import Page, Section
-from dbt_oci_lineage.impact.output import table_json
-from dbt_oci_lineage.impact.subject import subject
 from dbt_oci_lineage.settings.keys import how_to_set
-from dbt_oci_lineage.shared.store import SharedStore
+from dbt_oci_lineage.state.shared.store import SharedStore
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import count
 

@@ -1,4 +1,4 @@
-"""The list of commands, and the two that the Python API shares.
+"""The group of commands, and the two that the Python API shares.
 
 Every other command is the function of its name in the file of its name. That is imported only when it is used, so that
 help and completion are quick.
@@ -15,53 +15,29 @@ from click.shell_completion import CompletionItem
 
 from dbt_oci_lineage import __version__
 from dbt_oci_lineage.cli import messages, summary
+from dbt_oci_lineage.cli.names import DBT_COMMANDS, SECTIONS, SUMMARIES
 from dbt_oci_lineage.cli.options import ARGUMENTS, SettingsCommand, in_project
-from dbt_oci_lineage.dbt.command import CLOUD_HOST, WRAPPED_COMMANDS
+from dbt_oci_lineage.dbt.command import CLOUD_HOST
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
 from dbt_oci_lineage.events.secrets.known import remember_environment
 from dbt_oci_lineage.util.errors import INCOMPLETE, UserError
 
-_DBT_COMMANDS = {name.split()[0]: f"Run `dbt {name}`, then deliver its lineage." for name in WRAPPED_COMMANDS}
-_SECTIONS = {
-    "Run dbt, and deliver its lineage": _DBT_COMMANDS,
-    "Ask": {
-        "health": "Show what failed, what is stale, and what to run again.",
-        "changes": "Show what changed in production's tables and sources, and when.",
-        "impact": "Show what a change breaks, or where data comes from.",
-        "graph": "Write the lineage as a page, a chart or a spreadsheet.",
-    },
-    "Publish": {
-        "sync": "Publish the project as it stands, building nothing.",
-        "annotate": "Write descriptions, tags and health into the catalog.",
-        "send-events": "Send the lineage of a finished run.",
-        "publish": "Send any producer's OpenLineage events to the catalog.",
-        "status": "Show whether the lineage arrived.",
-        "outbox": "List, send or delete undelivered events.",
-    },
-    "Set up": {
-        "setup": "Find the catalog and its data asset, and write dbt_oci.yml.",
-        "doctor": "Check the set-up, and name each fix.",
-        "shared-state": "Delete old history, or a project, from shared state.",
-    },
-}
-_SUMMARIES = {name: text for section in _SECTIONS.values() for name, text in section.items()}
-
 
 class _Commands(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        if name in self.commands or name not in _SUMMARIES:
+        if name in self.commands or name not in SUMMARIES:
             return self.commands.get(name)
         module = name.replace("-", "_")
         command: click.Command = getattr(importlib.import_module(f"dbt_oci_lineage.cli.{module}"), module)
         return command
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
-        names = [CompletionItem(name, help=text) for name, text in _SUMMARIES.items() if name.startswith(incomplete)]
+        names = [CompletionItem(name, help=text) for name, text in SUMMARIES.items() if name.startswith(incomplete)]
         return names + click.Command.shell_complete(self, ctx, incomplete)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, section in _SECTIONS.items():
+        for title, section in SECTIONS.items():
             with formatter.section(title):
                 formatter.write_dl(list(section.items()))
 
@@ -81,7 +57,7 @@ def dbt_oci() -> None:
 
 
 # Listed for help and completion. The script hands these to dbt before click sees them.
-for _name, _summary in _DBT_COMMANDS.items():
+for _name, _summary in DBT_COMMANDS.items():
     dbt_oci.add_command(SettingsCommand(_name, help=_summary))
 
 
@@ -104,7 +80,7 @@ def send_events(
 
     It is read from dbt's artifacts, or from dbt Cloud. dbt Cloud's token is read from DBT_CLOUD_API_TOKEN.
     """
-    from dbt_oci_lineage.commands.send_events import CloudOptions, send_finished_run
+    from dbt_oci_lineage.publish.send_events import CloudOptions, send_finished_run
 
     with messages.progress_bar() as progress:
         cloud = CloudOptions(cloud_run, cloud_job, cloud_account, cloud_host, since)
@@ -123,7 +99,7 @@ def sync(options: tuple[str, ...], *, sends_all: bool, retire: bool) -> None:
     It compiles the project, asks the warehouse for columns, and sends each model, seed and snapshot that exists there
     and has changed. Other options, such as --select and --target, go to `dbt compile`.
     """
-    from dbt_oci_lineage.commands.sync import sync_project
+    from dbt_oci_lineage.publish.sync import sync_project
 
     command = dataclasses.replace(click.get_current_context().meta[ARGUMENTS], args=options)
     signals = StopSignals().listening()

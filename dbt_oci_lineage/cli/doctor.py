@@ -32,12 +32,12 @@ from dbt_oci_lineage.dbt.runner.executable import cannot_start, find_dbt
 from dbt_oci_lineage.dbt.sources import artifacts
 from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent
 from dbt_oci_lineage.events.facts import NodeFacts
+from dbt_oci_lineage.events.privacy.filter import Filter
 from dbt_oci_lineage.lineage.facets.project import nodes_of
 from dbt_oci_lineage.lineage.naming import DatasetNamer
-from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings import openlineage
 from dbt_oci_lineage.settings.keys import HOW_TO_SET_IDS, Settings, unknown_targets
-from dbt_oci_lineage.shared.store import SharedStore
+from dbt_oci_lineage.state.shared.store import SharedStore
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.errors import CHECK_FAILED, UserError
 from dbt_oci_lineage.util.text import count, one_line

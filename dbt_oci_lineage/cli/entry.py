@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from dbt_oci_lineage.cli.names import OWN_COMMANDS
 from dbt_oci_lineage.dbt.command import DbtCommand, parse
 from dbt_oci_lineage.dbt.project import Project, find_project
 from dbt_oci_lineage.dbt.runner.executable import exec_dbt, find_dbt
@@ -15,11 +16,6 @@ from dbt_oci_lineage.settings.layers import resolve
 from dbt_oci_lineage.settings.openlineage import configuration_text
 from dbt_oci_lineage.util.errors import BAD_INPUT, UserError
 from dbt_oci_lineage.util.files import read_text
-
-OWN_COMMANDS = (
-    *("setup", "doctor", "sync", "send-events", "publish", "annotate"),
-    *("status", "outbox", "shared-state", "graph", "impact", "health", "changes"),
-)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -70,9 +66,9 @@ def _wrap(command: DbtCommand) -> None:
 
         sys.exit(show_help_after_dbts(find_dbt(_configured_dbt(command)), command.args))
     from dbt_oci_lineage.cli import messages, summary
-    from dbt_oci_lineage.commands.run import exit_code, start_dbt
     from dbt_oci_lineage.dbt.runner.signals import StopSignals
-    from dbt_oci_lineage.pipeline.report import RunReport
+    from dbt_oci_lineage.publish.report import RunReport
+    from dbt_oci_lineage.publish.run import exit_code, start_dbt
 
     messages.suggest_with(command)
     with messages.held():

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import click
 
+from dbt_oci_lineage.answers.graph import mermaid, page, spreadsheet
+from dbt_oci_lineage.answers.graph.model import Graph
+from dbt_oci_lineage.answers.impact.subject import subject
+from dbt_oci_lineage.answers.impact.tags import with_ephemeral_tags
 from dbt_oci_lineage.cli import lineage, messages, summary
 from dbt_oci_lineage.cli.lineage import Events
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.event import parse_time
-from dbt_oci_lineage.graph import mermaid, page, spreadsheet
-from dbt_oci_lineage.graph.model import Graph
-from dbt_oci_lineage.impact.subject import subject
-from dbt_oci_lineage.impact.tags import with_ephemeral_tags
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.files import write_whole
 from dbt_oci_lineage.util.text import count
@@ -64,7 +64,7 @@ def graph(
         if warning := mermaid.mermaid_warning(text):
             messages.say(warning, is_trouble=True)
     else:
-        from dbt_oci_lineage.impact.origins import Expressions  # sqlglot is slow to import
+        from dbt_oci_lineage.answers.impact.origins import Expressions  # sqlglot is slow to import
 
         text = page.html(lineage, Expressions(lineage).of)
         output = output or (Path() if files else project.target_dir) / "lineage.html"

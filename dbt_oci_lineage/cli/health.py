@@ -12,15 +12,15 @@ from typing import Any
 
 import click
 
+from dbt_oci_lineage.answers.graph.states import HAPPENED
+from dbt_oci_lineage.answers.health import Health, RootCause, Unhealthy, health_of
+from dbt_oci_lineage.answers.impact.subject import selector
 from dbt_oci_lineage.cli import messages
 from dbt_oci_lineage.cli.graph import AS_OF, PATH, events_in, read_graph
 from dbt_oci_lineage.cli.options import SettingsCommand, dbt_options, in_project
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.project import SourceChange
-from dbt_oci_lineage.graph.states import HAPPENED
-from dbt_oci_lineage.impact.health import Health, RootCause, Unhealthy, health_of
-from dbt_oci_lineage.impact.subject import selector
 from dbt_oci_lineage.util.errors import CHECK_FAILED
 from dbt_oci_lineage.util.text import count, duration, some
 

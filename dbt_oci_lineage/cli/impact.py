@@ -17,28 +17,28 @@ from typing import TYPE_CHECKING
 import click
 from msgspec.structs import replace
 
+from dbt_oci_lineage.answers.graph.model import Graph
+from dbt_oci_lineage.answers.impact import output, reach, tags
+from dbt_oci_lineage.answers.impact.layout import Page, as_markdown, as_text
+from dbt_oci_lineage.answers.impact.subject import plain_name, subject
 from dbt_oci_lineage.cli import lineage, messages, summary
 from dbt_oci_lineage.cli.graph import AS_OF, PATH, events_in, read_graph
 from dbt_oci_lineage.cli.lineage import Events
 from dbt_oci_lineage.cli.options import SettingsCommand, dbt_options, in_project
-from dbt_oci_lineage.commands.compile import Compile
 from dbt_oci_lineage.dbt.command import DbtCommand
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
 from dbt_oci_lineage.events.facets import Json
-from dbt_oci_lineage.graph.model import Graph
-from dbt_oci_lineage.impact import output, reach, tags
-from dbt_oci_lineage.impact.layout import Page, as_markdown, as_text
-from dbt_oci_lineage.impact.subject import plain_name, subject
+from dbt_oci_lineage.publish.compile import Compile
 from dbt_oci_lineage.util.errors import CHECK_FAILED, INCOMPLETE, UserError
 from dbt_oci_lineage.util.text import one_line
 from dbt_oci_lineage.util.threads import carry_on
 
 if TYPE_CHECKING:  # the gate is slow to import, and a question about a name does not need it
+    from dbt_oci_lineage.answers.gate.comparison import Comparison
+    from dbt_oci_lineage.answers.gate.compiled import Compiled
+    from dbt_oci_lineage.answers.gate.edits import Findings
     from dbt_oci_lineage.dbt.sources.live import RunningDbt
-    from dbt_oci_lineage.gate.changes import Comparison
-    from dbt_oci_lineage.gate.compiled import Compiled
-    from dbt_oci_lineage.gate.edits import Findings
 
 
 log = logging.getLogger(__name__)
@@ -148,7 +148,7 @@ def impact(
     else:
         current = read_graph(events_in(files, project, None, is_alone=True), needs_tables=False)
         comparison = compare_builds(read_graph(baseline), current, accept=accept, tags=tags)
-    from dbt_oci_lineage.gate import output as gate_output
+    from dbt_oci_lineage.answers.gate import output as gate_output
 
     show(gate_output.page(comparison), gate_output.as_json(comparison), form)
     if (fails and comparison.is_breaking) or comparison.has_spread:
@@ -188,7 +188,7 @@ def follow(graph: Graph, name: str, *, with_expressions: bool) -> reach.Impact |
         return tags.spread(graph.with_older_rows(), name.removeprefix("tag:"))
     if not (asks_upstream := re.fullmatch(r"\d*\+(.+)", name)):
         return reach.of_name(graph, name)
-    from dbt_oci_lineage.impact.origins import origins_of  # sqlglot is slow to import
+    from dbt_oci_lineage.answers.impact.origins import origins_of  # sqlglot is slow to import
 
     name = asks_upstream[1]
     if name.startswith("tag:"):
@@ -202,8 +202,8 @@ def follow(graph: Graph, name: str, *, with_expressions: bool) -> reach.Impact |
 def compare_builds(
     baseline: Graph, current: Graph, *, accept: Sequence[str], tags: Sequence[str], compiled: Findings | None = None
 ) -> Comparison:
-    from dbt_oci_lineage.gate.changes import is_called
-    from dbt_oci_lineage.gate.compare import compare
+    from dbt_oci_lineage.answers.gate.compare import compare
+    from dbt_oci_lineage.answers.gate.comparison import is_called
 
     if current.error:
         raise UserError(
@@ -222,7 +222,7 @@ def compare_builds(
 def compile_change(options: DbtCommand, signals: StopSignals, read_baseline: Callable[[], Graph]) -> Compiled:
     compile = Compile(options, signals)
     if compile.is_v2:
-        from dbt_oci_lineage.gate.compiled import inferred
+        from dbt_oci_lineage.answers.gate.compiled import inferred
 
         return inferred(compile.from_artifacts(), read_baseline())
     listener = Listener()
@@ -230,7 +230,7 @@ def compile_change(options: DbtCommand, signals: StopSignals, read_baseline: Cal
     def rehearse(dbt: RunningDbt, output: Callable[[], str], _: object) -> Compiled:
         with listener:  # dbt ends once this is closed
             # This import is slow, as is reading the baseline, so both are done while dbt starts.
-            from dbt_oci_lineage.gate.compiled import rehearsed
+            from dbt_oci_lineage.answers.gate.compiled import rehearsed
 
             return rehearsed(dbt, listener, output, read_baseline())
 

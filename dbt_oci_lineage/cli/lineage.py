@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
+from dbt_oci_lineage.answers.graph.model import Graph
+from dbt_oci_lineage.answers.graph.reading import graph_of
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.files import read_stored
 from dbt_oci_lineage.events.stored import StoredEvent
-from dbt_oci_lineage.graph.model import Graph
-from dbt_oci_lineage.graph.reading import graph_of
 from dbt_oci_lineage.settings.keys import how_to_set
 from dbt_oci_lineage.state.choice import state_of
 from dbt_oci_lineage.state.interface import State
-from dbt_oci_lineage.state.shared import SharedState
+from dbt_oci_lineage.state.shared_state import SharedState
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.files import EVENTS_FILE
 from dbt_oci_lineage.util.text import one_line

@@ -18,9 +18,9 @@ from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.event import RunEvent, merge_run, parse_event
 from dbt_oci_lineage.events.files import read_events
-from dbt_oci_lineage.pipeline.dispatcher import Dispatcher
-from dbt_oci_lineage.pipeline.report import RunReport
-from dbt_oci_lineage.sinks.sink import RunInfo
+from dbt_oci_lineage.publish.dispatcher import Dispatcher
+from dbt_oci_lineage.publish.report import RunReport
+from dbt_oci_lineage.publish.sinks.sink import RunInfo
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.errors import BAD_INPUT, INCOMPLETE, UserError
 from dbt_oci_lineage.util.text import count

@@ -7,7 +7,7 @@ from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.event import is_future, parse_time
 from dbt_oci_lineage.settings.keys import how_to_set
-from dbt_oci_lineage.shared.store import SharedStore
+from dbt_oci_lineage.state.shared.store import SharedStore
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import count
 

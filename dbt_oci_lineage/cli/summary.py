@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dbt_oci_lineage.cli import messages
-from dbt_oci_lineage.pipeline.report import Counts, RunReport
+from dbt_oci_lineage.publish.report import Counts, RunReport
 from dbt_oci_lineage.settings.keys import HOW_TO_SET_IDS, Settings, unknown_targets
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.text import count, markdown, some

@@ -13,8 +13,8 @@ from msgspec import Struct
 from dbt_oci_lineage.catalog.oci.harvest import Harvest, Harvested
 from dbt_oci_lineage.catalog.oci.resources import CallFailed, EntityLineage, LineageObject, Resources
 from dbt_oci_lineage.events.ids import DatasetId
+from dbt_oci_lineage.events.privacy.filter import Filter
 from dbt_oci_lineage.events.stored import StoredEvent
-from dbt_oci_lineage.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.enums import EventType, StrEnum
 from dbt_oci_lineage.util.reach import closure

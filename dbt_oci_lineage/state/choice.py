@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from dbt_oci_lineage.privacy.filter import Filter
+from dbt_oci_lineage.events.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import Settings
-from dbt_oci_lineage.shared.store import Unavailable
 from dbt_oci_lineage.state.interface import State
 from dbt_oci_lineage.state.local import LocalState
-from dbt_oci_lineage.state.shared import SharedState
+from dbt_oci_lineage.state.shared.store import Unavailable
+from dbt_oci_lineage.state.shared_state import SharedState
 
 
 def state_of(settings: Settings) -> State:

@@ -9,10 +9,10 @@ from pathlib import Path
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.outbox.delivery import Delivery
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
+from dbt_oci_lineage.catalog.outbox.rows import AnnotationRow
 from dbt_oci_lineage.catalog.outbox.storage import Outbox, opened
-from dbt_oci_lineage.catalog.outbox.tables import AnnotationRow
 from dbt_oci_lineage.events.facts import PublishedJob
-from dbt_oci_lineage.privacy.filter import Filter
+from dbt_oci_lineage.events.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import how_to_set
 from dbt_oci_lineage.state.interface import Latest, Send, State
 from dbt_oci_lineage.util.errors import UserError, reason

@@ -16,8 +16,8 @@ from dbt_oci_lineage.catalog.oci.replies import Reply, ReplyKind
 from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_ID
 from dbt_oci_lineage.catalog.oci.throttle import Throttle
 from dbt_oci_lineage.catalog.outbox.storage import Outbox, opened
-from dbt_oci_lineage.privacy.filter import Filter
-from dbt_oci_lineage.sinks.catalog import CatalogSink
+from dbt_oci_lineage.events.privacy.filter import Filter
+from dbt_oci_lineage.publish.sinks.catalog import CatalogSink
 from dbt_oci_lineage.state.local import LocalState
 
 JOB = {"importJobExecutionKey": "execution"}

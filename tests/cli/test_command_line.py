@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from support.events import content
 
 from dbt_oci_lineage import __version__
-from dbt_oci_lineage.cli.entry import OWN_COMMANDS
+from dbt_oci_lineage.cli.names import OWN_COMMANDS
 from dbt_oci_lineage.dbt.command import LINEAGE_COMMANDS, parse
 
 words = st.text(min_size=1).filter(lambda word: not word.startswith("-"))
@@ -118,7 +118,7 @@ def test_help_groups_every_command_by_its_purpose(site):
     assert sorted(listed["Ask"] + listed["Publish"] + listed["Set up"]) == sorted(OWN_COMMANDS)
 
 
-@pytest.mark.parametrize("name", OWN_COMMANDS)
+@pytest.mark.parametrize("name", sorted(OWN_COMMANDS))
 def test_the_list_of_commands_says_what_each_ones_help_says(site, name):
     summary = re.search(rf"^  {name} +(.+)", site.call("--help").stdout, re.M)[1]
     assert f"\n\n  {summary}\n" in site.call(name, "--help").stdout

@@ -2,10 +2,10 @@
 
 import json
 
-from dbt_oci_lineage.gate import output as of_gate
-from dbt_oci_lineage.gate.changes import Comparison
-from dbt_oci_lineage.impact import layout
-from dbt_oci_lineage.impact import output as of_question
+from dbt_oci_lineage.answers.gate import output as of_gate
+from dbt_oci_lineage.answers.gate.comparison import Comparison
+from dbt_oci_lineage.answers.impact import layout
+from dbt_oci_lineage.answers.impact import output as of_question
 
 
 def as_text(answer):

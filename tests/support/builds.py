@@ -10,11 +10,11 @@ import duckdb
 import msgspec
 from msgspec.structs import replace
 
+from dbt_oci_lineage.answers.graph.reading import graph_of
 from dbt_oci_lineage.dbt.model import Ending, Manifest, Node, Outcome, Relation, WarehouseColumn, WarehouseColumns
 from dbt_oci_lineage.dbt.sources.parts import RunContext
 from dbt_oci_lineage.events.event import encode_event, parse_event
 from dbt_oci_lineage.events.stored import StoredEvent
-from dbt_oci_lineage.graph.reading import graph_of
 from dbt_oci_lineage.lineage.cache import Cache
 from dbt_oci_lineage.lineage.run_lineage import RunLineage
 from dbt_oci_lineage.lineage.sql.pool import AnalysisPool

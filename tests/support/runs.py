@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.dbt.model import Ending, Outcome, WarehouseColumn, WarehouseColumns
 from dbt_oci_lineage.dbt.sources.parts import NodeResults, RunContext, Source
-from dbt_oci_lineage.pipeline.publish import SyncPublication, publish
-from dbt_oci_lineage.pipeline.report import RunReport
+from dbt_oci_lineage.publish.publication import SyncPublication, publish
+from dbt_oci_lineage.publish.report import RunReport
 from dbt_oci_lineage.util.threads import carry_on
 from support.nodes import invocation, manifest, result
 

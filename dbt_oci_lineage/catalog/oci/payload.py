@@ -21,7 +21,7 @@ from dbt_oci_lineage.events.event import (
 )
 from dbt_oci_lineage.events.facets import PRODUCER, Json, section
 from dbt_oci_lineage.events.facts import JobFacts
-from dbt_oci_lineage.privacy.filter import Filter, Held
+from dbt_oci_lineage.events.privacy.filter import Filter, Held
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.enums import EventType
 

@@ -23,8 +23,8 @@ from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.catalog.outbox.resilient import ResilientOutbox
 from dbt_oci_lineage.catalog.outbox.storage import FAULTS, LOCK_SECONDS, EventState, Outbox, Put
 from dbt_oci_lineage.events.facts import PublishedJob
+from dbt_oci_lineage.events.privacy.filter import Filter, Held
 from dbt_oci_lineage.events.secrets.masking import scrub
-from dbt_oci_lineage.privacy.filter import Filter, Held
 from dbt_oci_lineage.util.errors import HOW_TO_DEBUG, UserError, bug_message
 from dbt_oci_lineage.util.text import one_line
 from dbt_oci_lineage.util.threads import Progress, start_thread

@@ -28,7 +28,7 @@ from dbt_oci_lineage.catalog.oci.replies import Reply
 from dbt_oci_lineage.catalog.outbox.file import check_next_time, connect, is_damage
 from dbt_oci_lineage.catalog.outbox.lease import Liveness, ProcessLease
 from dbt_oci_lineage.catalog.outbox.ledger import OF_JOB, Import, Ledger, RunStart
-from dbt_oci_lineage.catalog.outbox.tables import OutboxTables
+from dbt_oci_lineage.catalog.outbox.rows import OutboxTables
 from dbt_oci_lineage.events.event import CLOCK_SLACK_SECONDS, moment
 from dbt_oci_lineage.util.enums import EventType, StrEnum
 from dbt_oci_lineage.util.errors import UserError, reason

@@ -14,7 +14,7 @@ from . import describing
 from .answers import Columns
 from .columns import CONNECTION_NAME, ColumnLookup
 from .guard import Guard
-from .tables import relation_of
+from .lookup import relation_of
 
 # A parse under production's name must never be reused by CI's own build, so it is saved apart.
 _OWN_FOLDER = "dbt_oci_gate"

@@ -14,7 +14,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from . import statements, tables
+from . import lookup, statements
 from .code_hashes import Hasher
 from .options import OPTIONS, restore
 
@@ -226,7 +226,7 @@ class Observer:
         self.write("completed", exit_code=0 if data.success else failure_code, error=self.error)
         try:
             if OPTIONS["queries_columns"] and self.has_begun and self.is_heard and self.error is None:
-                tables.look_up(self.task, self.finished.values(), self.call, self.write)
+                lookup.look_up(self.task, self.finished.values(), self.call, self.write)
         except BaseException as error:  # dbt's work is done, so not even Ctrl-C may change its outcome now
             self.write("columns", rows=[], error=str(error) or "the query was interrupted")
         finally:

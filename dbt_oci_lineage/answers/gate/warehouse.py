@@ -1,0 +1,260 @@
+"""CI's warehouse, made to look like production's: each table that a model or a macro names has a stand-in."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+from dbt_oci_lineage.answers.gate import stand_ins
+from dbt_oci_lineage.answers.graph.model import Column
+from dbt_oci_lineage.dbt.runner.observer.dbt_oci_observer.channel import Handlers
+from dbt_oci_lineage.dbt.runner.waiting import RefusedError, WaitingDbt
+from dbt_oci_lineage.lineage.guard import Guard, may_write
+from dbt_oci_lineage.lineage.sql.analysis import AnalysisRequest
+from dbt_oci_lineage.lineage.sql.queries import analyse
+from dbt_oci_lineage.warehouses import types
+from dbt_oci_lineage.warehouses.adapters import warehouse_for
+from dbt_oci_lineage.warehouses.dialect import DialectRules
+
+Columns = tuple[Column, ...]
+
+# Errors, in the words of PostgreSQL, DuckDB, Oracle, and most others.
+_NO_VERDICT = re.compile(
+    r"(?i)permission denied|insufficient privileges|access denied|ORA-01031|read-only transaction"
+    r"|timeout|timed out|canceling statement|connection (?:was |has been |is )?(?:lost|closed|reset)|IO Error"
+)
+_MISSING_OBJECT = re.compile(
+    r"(?i)(?:relation|schema|collation|catalog|object|table|type|function)"
+    r"(?: with name)? (\S+?)(?:\(.*\))? does not exist"
+    r"|cross-database|ORA-(?:00942|02019|04043|00902)|not found: (?:table|dataset)|invalid object name"
+    r"|TABLE_OR_VIEW_NOT_FOUND|unknown function|ORA-00904: \"\w+\"\.\"\w+\"(?=:)"
+)
+_ONLY_OF_REAL_TABLES = re.compile(
+    r"(?i)\b(?:tablesample|rowid|ctid|xmin|ora_rowscn|as\s+of)\b|\b(?:sample|partition)\s*\("
+)
+_READS_ROWS = re.compile(r"(?is)^(?!.*\bwhere\s+(?:false|1\s*=\s*0)\b[^)]*$).*\bfrom\s+(?!dual\b)")
+# Oracle's views go by their whole names, since a user's table may be called `user_events`.
+_DICTIONARY = re.compile(
+    r"(?i)(?:.*\.)?(?:information_schema|pg_catalog|sys)\..*|(?:duckdb|sqlite|svv|nls)_\w+|v\$\w+"
+    r"|pg_(?:attribute|class|constraint|database|description|index|indexes|matviews|namespace|proc|tables|type|views)"
+    r"|(?:all|dba|user)_(?:(?:tab|col|cons|ind|part|mview)_\w+|tables|views|mviews|objects|constraints|indexes"
+    r"|synonyms|sequences)|(?:all|dba)_users"
+)
+_READS_BY_FUNCTION = re.compile(r"(?i)\b(read_\w+|\w+_scan|\w+_to_xml\w*|duckdb_table_sample)\s*\(")
+_LITERAL = re.compile(r"'[^']*'|\d+")
+Sample = Sequence[Mapping[str, str]]  # the rows that a macro's query finds, with a literal for each family of type
+_DESCRIBES_SIZES = ("duckdb", "oracle", "postgres")
+
+
+class TableNames:
+    """The tables that names in SQL stand for. The first to be given a name keeps it."""
+
+    def __init__(self) -> None:
+        self._ids: dict[tuple[str, str], dict[str, str]] = {}  # by schema and name, then by database
+
+    def add(self, parts: Sequence[str | None], id: str) -> None:
+        database, schema, name = _lower(parts)
+        self._ids.setdefault((schema, name), {}).setdefault(database, id)
+
+    def find(self, parts: Sequence[str | None]) -> str | None:
+        database, schema, name = _lower(parts)
+        ids = self._ids.get((schema, name), {})
+        in_any_database = set(ids.values())
+        return ids.get(database) or (in_any_database.pop() if len(in_any_database) == 1 else None)
+
+
+class DescribedTables(NamedTuple):
+    names: TableNames
+    columns: Mapping[str, Columns]  # by id, for those that are known
+
+
+@dataclass
+class Rendering:
+    """A model's SQL, and what its macros did to make it."""
+
+    sql: str = ""
+    error: str | None = None
+    listed: set[str] = field(default_factory=set)  # the ids of the tables that they asked about
+    reads_rows: bool = False
+    is_made_from_rows: bool = False  # more than its literals may depend on the rows that they read
+    refusal: str | None = None  # why one of their statements was not sent
+
+
+class StandInWarehouse:
+    def __init__(
+        self, dbt: WaitingDbt, adapter: str, tables: DescribedTables, kind_of: Callable[[str], str | None]
+    ) -> None:
+        """`tables` are as production's next build will find them. `kind_of` says `table` or `view` of an id."""
+        self.describes_sizes = adapter in _DESCRIBES_SIZES
+        self._dbt, self._tables, self._kind_of = dbt, tables, kind_of
+        self._rules = warehouse_for(adapter).rules
+        self._dialect, self._guard = self._rules.dialect, Guard(self._rules, dbt.functions)
+        self._stand_in = cache(dbt.stand_in)
+
+    def render(self, unique_id: str, *, without: str | None = None, pivoted: Sequence[str] = ()) -> Rendering:
+        """`without` is the id of a table that macros must not find. `pivoted` are columns that rows may have named."""
+
+        def rendered(sample: Sample) -> Rendering:
+            rendering = Rendering()
+            try:
+                rendering.sql = self._dbt.render(unique_id, self._answers(rendering, without, sample))
+            except RefusedError as error:
+                rendering.error = str(error)
+            return rendering
+
+        first = rendered(_sample("ab"))
+        if not first.reads_rows or first.refusal:
+            return first
+        is_alike = _LITERAL.sub("", first.sql) == _LITERAL.sub("", rendered(_sample("cde")).sql)
+        first.is_made_from_rows |= bool(first.error) or not is_alike
+        words = set(re.findall(r"\w+", first.sql.lower()))
+        if values := [name.lower() for name in pivoted if name.isidentifier() and name.lower() not in words]:
+            as_in_production = rendered(_sample(values))
+            first.sql = first.sql if as_in_production.error else as_in_production.sql
+        return first
+
+    def can_describe(self, sql: str) -> bool:
+        return not may_write(sql, self._dialect)
+
+    def describe(self, sql: str, tables: DescribedTables | None = None) -> Columns:
+        """Return the query's columns, or raise RefusedError with the warehouse's error."""
+        if not self.can_describe(sql):
+            raise RefusedError("it is not a plain query")
+        described = self._dbt.describe(self._with_stand_ins(sql, tables or self._tables))
+        names = [column.name for column in described]
+        if repeated := next((name for name in names if names.count(name) > 1), None):  # a query may, but not a table
+            raise RefusedError(f'column "{repeated}" is selected more than once')
+        return tuple(Column(column.name, column.type) for column in described)
+
+    def of_contract(self, unique_id: str, sql: str) -> Columns:
+        """Return the contract's columns, or raise RefusedError with dbt's error if the SQL does not match them."""
+
+        def query(sql: str, adapter: str) -> tuple[str, str | None]:
+            """dbt only describes the model's SQL, so it may call any function and name any table."""
+            return self._with_stand_ins(sql, self._tables), None if self.can_describe(sql) else "it is not a query"
+
+        answers: Handlers = {**self._answers(Rendering(), None, ()), "query": query}
+        return self.describe(self._dbt.check_contract(unique_id, sql, answers))
+
+    def of_seed(self, unique_id: str, old: Columns) -> Columns:
+        """A column with no values keeps its old type, since any type holds it."""
+        columns = self._dbt.read_seed(unique_id)
+        described = self.describe(self._dbt.stand_in([(each.name, each.type) for each in columns], quotes=False))
+        was = {column.name: column for column in old}
+        return tuple(was.get(new.name, new) if c.is_empty else new for c, new in zip(columns, described, strict=True))
+
+    def accepts(self, sql: str, tables: DescribedTables | None = None) -> bool:
+        try:
+            self.describe(sql, tables)
+        except RefusedError:
+            return False
+        return True
+
+    def may_be_its_own_lack(self, error: str, sql: str, parents: Sequence[str], *, has_control: bool) -> bool:
+        """Return whether an error may come from this warehouse or from a stand-in, so that production need not have
+        it.
+        """
+        if _NO_VERDICT.search(error) or _ONLY_OF_REAL_TABLES.search(sql):
+            return True
+        if not all(self.accepts(query) for id in parents if (query := self._query_for(id, self._tables))):
+            return True
+        missing = _MISSING_OBJECT.search(error)
+        return bool(missing) and not has_control and not (missing and _is_built_in(missing[1], self._dialect))
+
+    def _answers(self, rendering: Rendering, without: str | None, sample: Sample) -> Handlers:
+        def kind(name: list[str | None]) -> str | None:
+            """An empty answer says that there is no such table, and None that the real warehouse must be asked."""
+            if not (id := self._tables.names.find(name)):
+                return None
+            answer = "" if id == without else self._kind_of(id)
+            if answer is None:
+                rendering.listed.add(id)
+            return answer
+
+        def columns(name: list[str | None]) -> list[tuple[str, str | None]] | None:
+            if not (id := self._tables.names.find(name)):
+                return None
+            rendering.listed.add(id)
+            if id == without:
+                return []
+            return [(each.name, each.type or "") for each in self._tables.columns.get(id, ())] or None
+
+        def query(sql: str, adapter: str) -> tuple[str, str | None]:
+            sent = self._with_stand_ins(sql, self._tables, rendering.listed, sample)
+            if refusal := self._guard.refusal(sql) or _reading_of_real_rows(sent, self._rules):
+                rendering.refusal = refusal
+            elif _READS_ROWS.search(sql):
+                rendering.reads_rows = True
+                rendering.is_made_from_rows |= sent == sql  # it reads the data dictionary, which is only CI's
+            return sent, refusal
+
+        def no_rows() -> bool:
+            rendering.is_made_from_rows |= rendering.reads_rows
+            return True
+
+        return {"kind": kind, "columns": columns, "query": query, "no_rows": no_rows}
+
+    def _with_stand_ins(
+        self, sql: str, tables: DescribedTables, read: set[str] | None = None, sample: Sample = ()
+    ) -> str:
+        def stand_in(parts: Sequence[str]) -> str | None:
+            id = tables.names.find(parts)
+            if id and read is not None:
+                read.add(id)
+            return self._query_for(id, tables, sample) if id else None
+
+        return stand_ins.with_stand_ins(sql, self._dialect, stand_in)
+
+    def _query_for(self, id: str, tables: DescribedTables, sample: Sample = ()) -> str | None:
+        columns = tuple((each.name, each.type or "") for each in tables.columns.get(id, ()))
+        rows = tuple(tuple(row.get(types.family(kind), "null") for _, kind in columns) for row in sample)
+        return self._stand_in(columns, rows) if columns else None
+
+
+def with_length_units(described: Columns, sql: str, known: Sequence[Column]) -> Columns:
+    """Oracle's description does not say whether a length counts characters. A cast does, or a column of that name."""
+
+    def with_unit(column: Column) -> Column:
+        sized = re.fullmatch(r"((?:VARCHAR2|CHAR)\((\d+))\)", column.type or "")
+        if not sized:
+            return column
+        cast = re.search(rf'(?i)\(\s*{sized[2]}\s*(char|byte)?\s*\)\s*\)\s*(?:as\s+)?"?{re.escape(column.name)}\b', sql)
+        namesakes = [
+            each.type for each in known if each.name == column.name and types.family(each.type or "") == "text"
+        ]
+        same_length = [kind for kind in namesakes if kind and types.length(kind) == int(sized[2])]
+        unit = (cast[1] or "") if cast else next(iter(same_length or namesakes), None) or ""
+        return Column(column.name, f"{sized[1]} CHAR)") if unit.upper().rstrip(")").endswith("CHAR") else column
+
+    return tuple(map(with_unit, described))
+
+
+def _reading_of_real_rows(sql: str, rules: DialectRules) -> str | None:
+    """Return why a macro's query, with its stand-ins, must not be sent. It may read only the data dictionary."""
+    if re.match(r"(?is)(?:\s|/\*.*?\*/|--[^\n]*)*(?:describe|desc|show)\b", sql):
+        return None
+    names = (".".join(filter(None, table[1:3])) for table in analyse(AnalysisRequest(sql, rules)).tables)
+    real = [*(name for name in names if not _DICTIONARY.fullmatch(name)), *_READS_BY_FUNCTION.findall(sql)]
+    return f"its macros' query reads {real[0]}, which has no stand-in" if real else None
+
+
+def _sample(texts: Sequence[str]) -> Sample:
+    """Make a row for each text. Every sample spans the same numbers and dates, so a date spine is as long in each."""
+    days = [1, 9, *[5] * len(texts)]
+    return [
+        {"number": str(day), "text": f"'{text}'", "time": f"date '2020-01-0{day}'", "boolean()": "false"}
+        for day, text in zip(days, [*texts, texts[0]], strict=False)
+    ]
+
+
+def _is_built_in(function: str | None, dialect: str | None) -> bool:
+    """PostgreSQL also says that `sum(text)` does not exist."""
+    from sqlglot import Dialect
+
+    return (function or "").upper() in Dialect.get_or_raise(dialect).parser_class.FUNCTIONS
+
+
+def _lower(parts: Sequence[str | None]) -> tuple[str, str, str]:
+    database, schema, name = ((part or "").strip('"').lower() for part in ("", "", *parts)[-3:])
+    return database, schema, name

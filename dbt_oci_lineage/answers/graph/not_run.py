@@ -1,0 +1,112 @@
+"""Every node of the project, from its own list. Without them, a partial run would look like the whole project."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from dbt_oci_lineage.answers.graph.model import ProjectListing, Status, Table, built_last
+from dbt_oci_lineage.events.ids import NodeId
+from dbt_oci_lineage.events.project import ProjectNode, Skipped, tag_text
+
+
+class Skip(NamedTuple):
+    """What an invocation said of a node that has no event of that invocation."""
+
+    entry: Skipped
+    table: str | None  # the id that its table has, if it has one
+    at: datetime
+    reads_all_rows: bool
+
+
+def with_every_node(tables: dict[str, Table], project: ProjectListing, skips: Mapping[str, Skip]) -> dict[str, Table]:
+    """Return the tables, with one that has no namespace for each node that has no events, ephemeral or not."""
+    tables = dict(tables)
+    ids = _ids(tables, project)
+    ids |= {unique_id: unique_id for unique_id in project.nodes if unique_id not in ids}
+    for unique_id, node in project.nodes.items():
+        table = tables.setdefault(ids[unique_id], _without_events(node))
+        if NodeId.of(unique_id).is_buildable and not table.definition and not table.parents:
+            parents = sorted(ids[id] for id in project.upstream(unique_id) if not project.is_ephemeral(id))
+            tables[table.id] = replace(table, parents=tuple(parents))
+    tables = {id: _as_declared(table, project) for id, table in tables.items()}
+    for unique_id, node in project.nodes.items():
+        tables[ids[unique_id]] = _with_tags(tables[ids[unique_id]], node)
+    for unique_id in project.nodes.keys() & skips.keys():
+        tables |= {each.id: each for each in _not_built(skips[unique_id], tables, ids[unique_id])}
+    return tables
+
+
+def _ids(tables: Mapping[str, Table], project: ProjectListing) -> dict[str, str]:
+    """Find each node's table. A source may point at a model's, and another project's seed has the id of a model."""
+    ids = {table.node or "": table.id for table in built_last(tables.values())}
+    by_place = {table.dataset_id.lower_place: table.id for table in tables.values()}
+    for unique_id, node in project.nodes.items():
+        is_foreign = node.tables and NodeId.of(unique_id).package != project.name
+        place = node.relation or (node.tables[0].lower_place if is_foreign else ("", ""))
+        if project.is_ephemeral(unique_id):
+            ids.pop(unique_id, None)  # any table is from before it became ephemeral
+        elif unique_id not in ids and (id := by_place.get((place[0].lower(), place[1].lower()))):
+            ids[unique_id] = id
+    return ids
+
+
+def _not_built(skip: Skip, tables: Mapping[str, Table], latest_id: str) -> Iterator[Table]:
+    entry, table = skip.entry, tables.get(skip.table or "") or tables[latest_id]
+    if entry.error:
+        readers = (each for each in tables.values() if entry.unique_id in each.ephemeral_models)
+        if table.kind == "ephemeral" and not any(each.built_at and each.built_at > skip.at for each in readers):
+            yield replace(table, status=Status.FAILED, error=entry.error)
+    elif table.status is Status.FAILED or (table.namespace and skip.table and table.id != skip.table):
+        return  # it has not run since it failed, or this is another tenant's table
+    elif not entry.is_missing:
+        yield replace(table, status=Status.SKIPPED, skipped_for=entry.cause, error=None)
+    elif table.definition:
+        yield replace(table, status=Status.MISSING, skipped_for=entry.cause, error=None)
+
+
+def _as_declared(table: Table, project: ProjectListing) -> Table:
+    """The manifest is newer than a table's own events."""
+    node = project.nodes.get(table.node or "")
+    if not node or (project.is_ephemeral(node.unique_id) and table.namespace):
+        is_deleted = table.project == project.name and table.node not in project.left_out
+        return replace(table, status=None, error=None, recovered_at=None) if is_deleted else table
+    return replace(
+        table,
+        project=table.project or project.name,
+        file=table.file or node.file,
+        owners=node.owners or table.owners,
+        ephemeral_models=tuple(sorted(filter(project.is_ephemeral, project.upstream(node.unique_id)))),
+        exposures=project.exposures_of(table),
+    )
+
+
+def _with_tags(table: Table, node: ProjectNode) -> Table:
+    """Add what YAML has said of it since it was last built."""
+    if not (node.tags or node.column_tags or node.struct_fields):
+        return table
+    by_column = {name.strip('"').lower(): tags for name, tags in node.column_tags.items()}
+    columns = (
+        replace(
+            column,
+            tags=_joined(column.tags, by_column.get(column.name.lower(), ())),
+            fields=tuple(each for each in node.struct_fields if each.lower().startswith(f"{column.name.lower()}.")),
+        )
+        for column in table.columns
+    )
+    own = [tag_text(tag.key, tag.value) for tag in node.tags if tag.value != "false"]
+    return replace(table, tags=_joined(table.tags, own), columns=tuple(columns))
+
+
+def _joined(tags: tuple[str, ...], more: Iterable[str]) -> tuple[str, ...]:
+    """Join two lists of tags. A bare key adds nothing to a tag that has it."""
+    keys = {tag.partition(": ")[0] for tag in tags}
+    return tuple(dict.fromkeys((*tags, *(tag for tag in more if tag not in keys))))
+
+
+def _without_events(node: ProjectNode) -> Table:
+    """Return a table for a node that has no events. It has no namespace, since it is not known to exist."""
+    label, kind = node.node_id.label, node.materialized or node.node_id.kind
+    # The lineage of an ephemeral model's columns is in that of its readers.
+    return Table(node.unique_id, label, label, kind, "", node.unique_id, has_column_lineage=kind == "ephemeral")

@@ -1,0 +1,372 @@
+"""From events to a graph. Each fact about a table comes from the newest event that states it."""
+
+import dataclasses
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime, timezone
+from itertools import chain
+from sys import intern
+from typing import NamedTuple
+
+from msgspec import Struct, ValidationError
+from msgspec.structs import replace
+
+from dbt_oci_lineage.answers.graph.checks import CheckReader
+from dbt_oci_lineage.answers.graph.descriptions import TableReader, labels
+from dbt_oci_lineage.answers.graph.feeds import explicit_outputs, feeds_of
+from dbt_oci_lineage.answers.graph.model import (
+    NOT_BUILT,
+    Column,
+    Definition,
+    Edge,
+    Graph,
+    ProjectListing,
+    Status,
+    Table,
+)
+from dbt_oci_lineage.answers.graph.not_run import Skip, with_every_node
+from dbt_oci_lineage.answers.graph.states import ErrorReader, troubles
+from dbt_oci_lineage.events.declared import Facets
+from dbt_oci_lineage.events.event import is_future
+from dbt_oci_lineage.events.facet_fields import ColumnLineage, ExplicitLineage, Exposure, InputField, Transformation
+from dbt_oci_lineage.events.facets import OLDER_ROWS
+from dbt_oci_lineage.events.facts import JobType
+from dbt_oci_lineage.events.ids import NodeId
+from dbt_oci_lineage.events.latest import Recoveries
+from dbt_oci_lineage.events.project import ProjectFacet, Reader
+from dbt_oci_lineage.events.stored import StoredDataset, StoredEvent
+from dbt_oci_lineage.util.enums import EventType
+
+_STATUSES = {EventType.COMPLETE: Status.BUILT, EventType.FAIL: Status.FAILED, EventType.ABORT: Status.STOPPED}
+_BUILD = "", ""  # stands for the name of the job by which dbt builds a table, which may change
+
+
+def graph_of(events: Iterable[StoredEvent], on_problem: Callable[[str], None]) -> Graph:
+    ordered = sorted(events, key=lambda e: (not is_future(e.event_time), e.event_time, e.event_type in _STATUSES))
+    reader = _Reader(TableReader(ordered))
+    for event in ordered:
+        try:
+            reader.note(event)
+        except ValidationError as error:
+            on_problem(
+                f"Skipped the {event.event_type} event of {event.job_name}, because a facet is not valid: {error}."
+            )
+    return reader.graph()
+
+
+class _Origins(NamedTuple):
+    """A job's column lineage of one table, with each column as the event spells it."""
+
+    by_column: dict[str, list[Edge]]
+    of_rows: list[Edge]
+    older: dict[str, list[Edge]]  # by column
+
+    def edges(self) -> Iterator[Edge]:
+        return chain(self.of_rows, *self.by_column.values())
+
+
+class _Write(Struct, frozen=True):
+    """What one job does to one table."""
+
+    status: Status
+    first_at: datetime
+    at: datetime
+    error: str | None = None
+    sql: str | None = None
+    parents: tuple[str, ...] = ()
+    lineage: _Origins | None = None
+    was_analysed: bool = False  # so with no lineage, no column has an origin
+    has_completed: bool = False
+    failed_on_all_rows: bool = False  # which a run on a few rows does not mend
+
+    def is_replaced_by(self, other: "_Write") -> bool:
+        """Return whether this job failed, and then went on under the other's name.
+
+        Jobs that read quite different tables are taken to be two writers, and not one that was renamed.
+        """
+        reads_alike = not (self.parents and other.parents) or not set(self.parents).isdisjoint(other.parents)
+        return self.status in NOT_BUILT and other.status is Status.BUILT and self.at < other.first_at and reads_alike
+
+
+class _Output(NamedTuple):
+    """One output of an event."""
+
+    id: str  # the table's
+    dataset: StoredDataset
+    event: StoredEvent
+    job: Facets  # the event's, decoded once
+
+    @property
+    def status(self) -> Status:
+        return _STATUSES.get(self.event.event_type, Status.RUNNING)
+
+    @property
+    def node(self) -> str | None:
+        """Return the dbt node that the job builds, if it builds one."""
+        return self.event.facts.node if self.event.facts.builds else None
+
+
+class _Reader:
+    def __init__(self, tables: TableReader) -> None:
+        self._described, self._tables = tables, tables.tables
+        self._writes: dict[str, dict[tuple[str, str], _Write]] = defaultdict(dict)  # by table, then by job
+        self._checks = CheckReader(tables.tables, tables.id)
+        self._errors, self._recoveries = ErrorReader(), Recoveries()
+        self._projects: dict[str, ProjectListing] = {}
+        self._started_at: dict[str, datetime] = {}  # of invocations, by run id
+        self._parsed_at: dict[str, datetime] = {}  # by project: when the invocation that describes it started
+        self._skips: dict[str, Skip] = {}  # by node
+        # A run may name its datasets in any of its events.
+        self._run_inputs: dict[str, dict[str, None]] = defaultdict(dict)
+        self._run_outputs: dict[str, dict[str, StoredDataset]] = defaultdict(dict)
+        self._run_lineage: dict[str, ExplicitLineage] = {}
+
+    def note(self, event: StoredEvent) -> None:
+        job, run = event.job, event.run
+        inputs, outputs = self._run_inputs[event.run_id], self._run_outputs[event.run_id]
+        inputs |= dict.fromkeys(self._described.note_input(dataset, event) for dataset in event.inputs)
+        if job.lineage:
+            self._run_lineage[event.run_id] = job.lineage
+        for dataset in (*event.outputs, *explicit_outputs(job.lineage)):
+            id = self._described.note(dataset, event, is_output=True)
+            if id in outputs and outputs[id].given:
+                facets = {**outputs[id].given, **dataset.given}
+                dataset = StoredDataset(dataset.namespace, dataset.name, facets, None, dataset.as_output.given)
+            outputs[id] = dataset
+        self._checks.note(event)
+        if event.event_type in _STATUSES or not event.is_ours:
+            for place, (id, dataset) in enumerate(outputs.items()):
+                self._write(_Output(id, dataset, event, job), is_own_table=not place)
+        if event.is_ours and event.event_type in _STATUSES:  # nothing follows it, so its facets need not be kept
+            del self._run_outputs[event.run_id]
+        if at := self._recoveries.note(event):
+            for id in list(inputs)[:1] if event.facts.kind is JobType.FRESHNESS else outputs:
+                self._note_recovery(id, at)
+        if event.is_ours:
+            self._errors.note(event)
+        if event.is_ours and event.facts.is_invocation:
+            started_at = self._started_at.setdefault(event.run_id, event.event_time)
+            if run.project:
+                self._note_project(event, run.project, started_at)
+
+    def graph(self) -> Graph:
+        lineages = [(id, w.lineage) for id, writes in self._writes.items() for w in writes.values() if w.lineage]
+        # These are all that is known of the columns of a table with no schema.
+        mentioned: dict[str, list[str]] = {id: [] for id, table in self._tables.items() if not table.has_schema}
+        for id, lineage in lineages if mentioned else ():
+            mentioned.get(id, []).extend(lineage.by_column)
+            for edge in lineage.edges():
+                mentioned.get(edge.table, []).append(edge.column)
+        for id, names in mentioned.items():
+            known = {column.name.lower() for column in self._tables[id].columns}
+            more = {name.lower(): Column(name) for name in names if name.lower() not in known}
+            self._tables[id] = replace(self._tables[id], columns=(*self._tables[id].columns, *more.values()))
+        spellings = {id: {column.name for column in table.columns} for id, table in self._tables.items()}
+        tables = {id: self._whole(table, spellings) for id, table in self._tables.items()}
+        projects = tuple(self._projects.values())
+        for project in projects:
+            tables = with_every_node(tables, project, self._skips)
+        ephemeral = {id: tables.pop(id) for id in list(tables) if tables[id].kind == "ephemeral"}
+        named = labels(tables.values())
+        tables = {
+            id: replace(t, label=named[id], checks=self._checks.of(t, self._projects)) for id, t in tables.items()
+        }
+        ephemeral = {id: replace(t, checks=self._checks.of(t, self._projects)) for id, t in ephemeral.items()}
+        errors = tuple(self._errors.errors(self._projects))
+        graph = Graph(tables, projects, self._errors.before_any_node, errors, ephemeral=ephemeral)
+        unwell = [id for id, each in ephemeral.items() if each.status or any(c.has_failed for c in each.checks)]
+        return dataclasses.replace(graph, troubles=troubles(graph.with_ephemeral(unwell)))
+
+    def _note_recovery(self, id: str, at: datetime) -> None:
+        table = self._tables[id]
+        self._tables[id] = replace(table, recovered_at=max(at, table.recovered_at or at))
+
+    def _note_project(self, event: StoredEvent, facet: ProjectFacet, started_at: datetime) -> None:
+        name, nodes = event.facts.project or "", {node.unique_id: node for node in facet.nodes}
+        for skipped in facet.skipped:
+            if NodeId.of(skipped.unique_id).is_test:
+                self._checks.note_skipped(skipped, name, event.event_time)
+            elif node := nodes.get(skipped.unique_id):
+                has_table = node.tables and node.materialized != "ephemeral"
+                table = self._described.id(node.tables[0]) if has_table else None
+                was = self._skips.get(node.unique_id)
+                reads_all_rows = event.facts.reads_all_rows or bool(was and was.reads_all_rows)
+                self._skips[node.unique_id] = Skip(skipped, table, event.event_time, reads_all_rows)
+        parsed_at = self._parsed_at.get(name, started_at)
+        if started_at < parsed_at and not is_future(parsed_at):  # a build of an older commit has ended late
+            return
+        self._parsed_at[name] = started_at
+        self._projects.pop(name, None)
+        self._projects[name] = ProjectListing(
+            name=name,
+            nodes=nodes,
+            exposures=_by_node(facet.readers),
+            left_out=facet.left_out,
+            code_readers=None if facet.code_readers is None else _by_node(facet.code_readers),
+            checks=facet.checks,
+            exposure_owners=facet.exposure_owners,
+            target=event.facts.target,
+            at=event.event_time,
+            source_changes=facet.source_changes,
+        )
+
+    def _write(self, output: _Output, *, is_own_table: bool) -> None:
+        id, event, status = output.id, output.event, output.status
+        writes, table = self._writes[id], self._tables[id]
+        key = _BUILD if output.node else (event.job_namespace, event.job_name)
+        write = _with_outcome(writes.get(key) or _Write(status, event.event_time, event.event_time), output)
+        if status is Status.BUILT or not write.has_completed:
+            write = self._with_lineage(write, output)
+        if output.node:
+            self._end_skip(output.node, output)
+        if output.node and is_own_table:
+            table = _with_node(table, output.node, output)
+        if status is Status.BUILT and event.facts.did_run and (output.node or _BUILD not in writes):
+            rows = output.dataset.as_output.output_statistics.row_count
+            table = replace(table, built_at=event.event_time if event.facts.reads_all_rows else None, rows=rows)
+        writes[key], self._tables[id] = write, table
+        for name, other in list(writes.items()):
+            # A hook that writes a model's table does not fix that model.
+            if name != _BUILD and other.is_replaced_by(write):
+                del writes[name]
+                self._note_recovery(id, write.at)
+
+    def _end_skip(self, node: str, output: _Output) -> None:
+        """Forget that dbt skipped the node, or that its table was missing, if this event says otherwise."""
+        skip, facts = self._skips.get(node), output.event.facts
+        if not skip or skip.table not in (None, output.id):
+            return
+        has_run = facts.did_run and (facts.reads_all_rows or output.status in NOT_BUILT or not skip.reads_all_rows)
+        if has_run or (skip.entry.is_missing and output.status is Status.BUILT):
+            del self._skips[node]
+
+    def _with_lineage(self, write: _Write, output: _Output) -> _Write:
+        event, run = output.event, output.event.run
+        feeds = feeds_of(output.dataset, output.dataset.lineage, self._run_lineage.get(event.run_id))
+        lineage = feeds.columns or output.dataset.column_lineage
+        inputs: Iterable[str] = self._run_inputs[event.run_id]
+        if feeds.inputs is not None:
+            inputs = dict.fromkeys(self._described.note_input(each, event) for each in feeds.inputs)
+        older = {self._described.id(each) for each in event.inputs if each.name in (run.own.older_inputs or ())}
+        is_built = output.status is Status.BUILT
+        return replace(
+            write,
+            parents=tuple(parent for parent in inputs if parent not in (output.id, *older)),
+            lineage=lineage and self._origins(lineage),
+            was_analysed=bool(is_built and event.is_ours and output.job.sql.query and not run.extraction_error),
+            has_completed=is_built,
+        )
+
+    def _origins(self, lineage: ColumnLineage) -> _Origins:
+        id_of = self._described.id
+
+        def edge(origin: InputField, how: Transformation) -> Edge:
+            return Edge(id_of(origin), intern(origin.field), intern(how.subtype or ""), bool(how.masking))
+
+        origins = _Origins({}, [edge(each, _strongest(each)) for each in lineage.dataset or ()], {})
+        for name, field in lineage.fields.items():
+            origins.by_column[intern(name)] = current = []
+            for origin in field.input_fields:
+                if (how := _strongest(origin)).description != OLDER_ROWS:
+                    current.append(edge(origin, how))
+                if origin.transformations and origin.transformations[-1].description == OLDER_ROWS:
+                    older = next(each for each in origin.transformations if each.description == OLDER_ROWS)
+                    origins.older.setdefault(name, []).append(edge(origin, older))
+        return origins
+
+    def _whole(self, table: Table, spellings: dict[str, set[str]]) -> Table:
+        """Return the table with the edges of every job that writes it.
+
+        Its status and code are a failed job's, or else its build's.
+        """
+        by_job = self._writes.get(table.id, {})
+        writes = [by_job[key] for key in sorted(by_job, key=lambda key: (by_job[key].status is Status.BUILT, key))]
+        lineages = [write.lineage for write in writes if write.lineage]
+
+        def spelled(id: str, name: str) -> str:
+            names = spellings.get(id, ())
+            return name if name in names else next((n for n in sorted(names) if n.lower() == name.lower()), name)
+
+        def edges(given: Iterable[Edge]) -> tuple[Edge, ...]:
+            exact = (
+                e if e.column in spellings.get(e.table, ()) else replace(e, column=spelled(e.table, e.column))
+                for e in given
+            )
+            return tuple(dict.fromkeys(exact))
+
+        origins: dict[str, list[Edge]] = defaultdict(list)
+        for name, of_column in chain(*(lineage.by_column.items() for lineage in lineages)):
+            origins[spelled(table.id, name)] += of_column
+        parents = tuple(dict.fromkeys(parent for write in writes for parent in write.parents))
+        is_constant = all(self._tables[id].has_schema for id in (table.id, *parents))
+        columns = [replace(column, origins=edges(origins[column.name])) for column in table.columns]
+        if older := {name: kept for lineage in lineages for name, kept in lineage.older.items()}:
+            columns = [replace(column, older_origins=edges(older.get(column.name, ()))) for column in columns]
+        table = replace(
+            table,
+            columns=tuple(columns),
+            parents=parents,
+            influences=edges(chain(*(lineage.of_rows for lineage in lineages))),
+            has_column_lineage=bool(writes) and all(w.lineage or (w.was_analysed and is_constant) for w in writes),
+        )
+        return replace(table, status=writes[0].status, error=writes[0].error, sql=writes[0].sql) if writes else table
+
+
+def _with_outcome(write: _Write, output: _Output) -> _Write:
+    """Return the write with this event's status, error and code."""
+    event, status, reads_all_rows = output.event, output.status, output.event.facts.reads_all_rows
+    # Neither a description from `sync` nor a success on a few rows mends a failure.
+    if event.facts.did_run and (reads_all_rows or status is not Status.BUILT or not write.failed_on_all_rows):
+        failed_on_all_rows = status in NOT_BUILT and (reads_all_rows or write.failed_on_all_rows)
+        write = replace(write, status=status, at=event.event_time, failed_on_all_rows=failed_on_all_rows)
+        write = replace(write, error=event.run.error_message.error)
+    if write.at == event.event_time or write.status is Status.BUILT:
+        code = output.job.sql.query or output.job.source_code.source_code
+        write = replace(write, sql=code or (write.sql if status is Status.RUNNING else None))
+    return write
+
+
+def _with_node(table: Table, node: str, output: _Output) -> Table:
+    """Return the table with what the event says of the dbt node that builds it."""
+    if not output.dataset.own.unique_id and table.node != node:  # it failed, so has no facets
+        table = replace(table, node=node, kind=NodeId.of(node).kind)
+    file, url = output.job.dbt_node.original_file_path, output.job.source_code_location.url
+    table = replace(table, project=output.event.facts.project, file=file, url=url)
+    return replace(table, definition=_definition(output)) if output.status is Status.BUILT else table
+
+
+def _strongest(origin: InputField) -> Transformation:
+    return origin.transformations[0] if origin.transformations else Transformation()
+
+
+def _by_node(readers: Iterable[Reader]) -> dict[str, tuple[Exposure, ...]]:
+    by_node: dict[str, tuple[Exposure, ...]] = defaultdict(tuple)
+    for reader in readers:
+        by_node[reader.node] += (Exposure.of(reader),)
+    return dict(by_node)
+
+
+def _started_at(event: StoredEvent) -> datetime:
+    """Our run ids are UUIDv7s, which begin with the time at which dbt started."""
+    if match := re.match(r"([0-9a-f]{8})-([0-9a-f]{4})-7", event.run_id):
+        return datetime.fromtimestamp(int(match[1] + match[2], 16) / 1000, timezone.utc)
+    return event.event_time
+
+
+def _definition(output: _Output) -> Definition:
+    event, job, run = output.event, output.job, output.event.run
+    incremental = (output.dataset.dbt_model.config or {}).get("incremental")
+    return Definition(
+        project=event.facts.project,
+        target=event.facts.target,
+        adapter=job.sql.dialect,
+        checksum=job.own.checksum,
+        code_hash=job.own.code_hash,
+        variables_hash=job.own.variables_hash,
+        sql=job.sql.query,
+        python=job.source_code.source_code,
+        incremental=incremental if isinstance(incremental, dict) else {},
+        invocation_id=run.dbt_run.invocation_id,
+        started_at=_started_at(event) if event.is_ours else event.event_time,
+    )

@@ -1,0 +1,125 @@
+"""The graph as CSV, with one row for each column."""
+
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache
+
+from dbt_oci_lineage.answers.graph.model import Column, Graph, Table, is_owner_tag
+from dbt_oci_lineage.answers.graph.states import state_of
+
+HEADER = (
+    *("table", "column", "type", "description", "tags", "inherited_tags"),
+    *("owners", "origins", "used_by", "node", "state"),
+)
+_UNKNOWN = "not known"
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_LONGEST_CELL = 32_000  # Excel breaks the row at 32,767 characters
+
+ColumnId = tuple[str, str]  # a table's id, and a column's name
+
+
+def spreadsheet(graph: Graph, ids: Collection[str]) -> str:
+    """Return the CSV of these tables. Origins and uses come from the whole graph."""
+    text = io.StringIO()
+    text.write("\ufeff")  # without it, Excel does not read the file as UTF-8
+    writer = csv.writer(text)
+    writer.writerow(HEADER)
+    sheet = _Sheet(graph)
+    as_text = cache(_as_text)  # most cells repeat
+    for table in sorted(map(graph.tables.__getitem__, ids), key=lambda table: (table.name, table.id)):
+        writer.writerows(map(as_text, row) for row in sheet.rows(table))
+    return text.getvalue()
+
+
+def _as_text(cell: str) -> str:
+    if len(cell) > _LONGEST_CELL:
+        cell = cell[:_LONGEST_CELL] + " [cut]"
+    return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell
+
+
+class _Sheet:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._uses: dict[ColumnId, list[str]] = defaultdict(list)
+        self._inherited: dict[ColumnId, set[str]] = {}
+        self._held: dict[ColumnId, set[str]] = {}  # a column's own tags, its table's, and the inherited ones
+        tables = [graph.tables[id] for id in graph.parents_first()]
+        for table in tables:
+            self._note_uses(table)
+        pending = dict.fromkeys(table.id for table in tables if _has_tags(table))
+        while pending:  # a table may feed itself, or one above it
+            del pending[id := next(iter(pending))]
+            if self._inherit(graph.tables[id]):
+                pending |= dict.fromkeys((id, *graph.children[id]))
+
+    def rows(self, table: Table) -> Iterator[tuple[str, ...]]:
+        state = state_of(self._graph, table) or _UNKNOWN
+        children = map(self._graph.tables.__getitem__, self._graph.children[table.id])
+        untraced = [f"{child.name} (perhaps)" for child in children if not child.has_column_lineage]
+        owners, tags = _joined(table.owners), _tags(table, Column(""))
+        # A table whose columns are not known still has a row.
+        for column in table.columns or [Column("")]:
+            readers = [
+                f"{reader.name} ({reader.type or 'exposure'})"
+                for reader in table.exposures
+                if reader.columns is None or column.name.lower() in reader.columns
+            ]
+            yield (
+                table.name,
+                column.name,
+                column.type or "",
+                column.description or "",
+                _joined([*column.tags, *tags]),
+                _joined(sorted(self._inherited.get((table.id, column.name), ()))),
+                owners,
+                self._origins(table, column),
+                _joined([*self._uses.get((table.id, column.name), ()), *untraced, *readers]),
+                table.node or "",
+                state,
+            )
+
+    def _note_uses(self, table: Table) -> None:
+        for edge in table.influences:
+            self._uses[edge.table, edge.column].append(f"{table.name} (its rows)")
+        for column in table.columns:
+            for edge in column.origins:
+                self._uses[edge.table, edge.column].append(f"{table.name}.{column.name}")
+
+    def _inherit(self, table: Table) -> bool:
+        """Return whether any of its columns now holds more tags."""
+        unsure, has_more = set() if table.has_column_lineage else self._perhaps_held_by(table), False
+        for column in table.columns or [Column("")]:
+            inherited = set(unsure)
+            for edge in column.origins:
+                if edge.is_direct and not edge.is_masked:
+                    inherited.update(self._held.get((edge.table, edge.column), ()))
+            held = inherited.union(_tags(table, column))
+            has_more |= held != self._held.get((table.id, column.name), set())
+            self._inherited[table.id, column.name], self._held[table.id, column.name] = inherited, held
+        return has_more
+
+    def _perhaps_held_by(self, table: Table) -> set[str]:
+        """With no column lineage, any of its columns may hold any value of its parents."""
+        columns = [(id, c.name) for id in table.parents for c in self._graph.tables[id].columns or [Column("")]]
+        tags = {tag for column in columns for tag in self._held.get(column, ())}
+        return {tag.removesuffix(" (perhaps)") + " (perhaps)" for tag in tags}
+
+    def _origins(self, table: Table, column: Column) -> str:
+        if table.parents and not table.has_column_lineage and not column.origins:
+            return _UNKNOWN
+        tables = self._graph.tables
+        return _joined([f"{tables[edge.table].name}.{edge.column}" for edge in column.origins if edge.table in tables])
+
+
+def _tags(table: Table, column: Column) -> list[str]:
+    return [*column.tags, *(tag for tag in table.tags if not is_owner_tag(tag))]
+
+
+def _has_tags(table: Table) -> bool:
+    return any(column.tags for column in table.columns) or not all(map(is_owner_tag, table.tags))
+
+
+def _joined(texts: Sequence[str]) -> str:
+    return "; ".join(dict.fromkeys(texts) if len(texts) > 1 else texts)

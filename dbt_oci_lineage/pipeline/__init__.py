@@ -1,1 +1,0 @@
-"""From a source to the sinks, through one exit."""
