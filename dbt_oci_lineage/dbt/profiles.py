@@ -13,6 +13,7 @@ from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.secrets.known import exempt, remember_environment, remember_secrets, remember_variables
 from dbt_oci_lineage.events.secrets.passwords import passwords_in
 from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.warehouses.adapters import warehouse_for
 from dbt_oci_lineage.warehouses.oracle import VARIABLES as ORACLE_VARIABLES
 
 _SECRET_KEY = re.compile(r"pass|pwd|secret|token|credential|authorization|signature|key($|_id)|private_?key", re.I)
@@ -106,7 +107,7 @@ def _remember_connection(values: Mapping[str, Any], render: Render) -> None:
 
 def _exempt_names(values: Mapping[str, Any], render: Render, environment: Mapping[str, str]) -> None:
     """A variable that holds a schema's name is public in every table's, and masking it would falsify the SQL."""
-    in_names = (*_NAME_KEYS, "user") if values.get("type") == "oracle" else _NAME_KEYS  # an Oracle user is a schema
+    in_names = (*_NAME_KEYS, "user") if warehouse_for(str(values.get("type"))).user_is_a_schema else _NAME_KEYS
     for key in _PUBLIC_KEYS:
         with contextlib.suppress(UserError):  # it is reported where the value is needed
             exempt(str(render(values.get(key))), key, environment, is_in_names=key in in_names)

@@ -1,8 +1,6 @@
 """Which target a run had, where dbt has not recorded it, as dbt 2.0 does not."""
 
-import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -11,8 +9,8 @@ from dbt_oci_lineage.dbt import jinja
 from dbt_oci_lineage.dbt.manifest import ArtifactMetadata
 from dbt_oci_lineage.events.ids import NodeId, ResourceType
 from dbt_oci_lineage.util.errors import UserError
-
-_DATABASE_KEYS = ("database", "dbname", "catalog", "project")
+from dbt_oci_lineage.warehouses.adapters import warehouse_for
+from dbt_oci_lineage.warehouses.connections import DATABASE, SCHEMA
 
 
 class _Config(Struct):
@@ -74,14 +72,7 @@ def _contradicts(values: object, shown: set[tuple[str, str]]) -> bool:
     """Only a literal can: Jinja may have had another value during the run."""
     if not isinstance(values, dict):
         return False
-    written = {
-        "type": values.get("type"),
-        "database": next(filter(None, map(values.get, _DATABASE_KEYS)), None),
-        "schema": values.get("schema") or values.get("dataset"),
-    }
-    if written["type"] == "duckdb":  # whose profile may leave both unsaid
-        path = str(values.get("path"))
-        file = re.fullmatch(r"(\w+)\.(duck)?db", Path(path).name) if not jinja.is_template(path) else None
-        written |= {"database": written["database"] or (file and file[1]), "schema": written["schema"] or "main"}
+    database, schema = warehouse_for(str(values.get("type"))).default_place(values)
+    written = {"type": values.get("type"), "database": DATABASE(values) or database, "schema": SCHEMA(values) or schema}
     literals = {part: text for part, text in written.items() if isinstance(text, str) and not jinja.is_template(text)}
     return any(part in literals and literals[part].strip('"`').lower() != value for part, value in shown)

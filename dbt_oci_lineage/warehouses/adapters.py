@@ -2,122 +2,47 @@
 
 import re
 from collections.abc import Callable, Mapping
-from pathlib import PurePath
-from typing import Any
-from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from dbt_oci_lineage.warehouses import oracle
+from dbt_oci_lineage.warehouses.connections import (
+    DATABASE,
+    HOST,
+    SCHEMA,
+    ProfileTarget,
+    TargetReader,
+    athena_glue_catalog,
+    duckdb_attachments,
+    duckdb_file,
+    duckdb_place,
+    glue_catalog,
+    oracle_schema,
+    postgres_schema,
+    server,
+    snowflake_account,
+    spark_server,
+    sql_server,
+)
 from dbt_oci_lineage.warehouses.dialect import RULES, DialectRules
-
-Connection = Mapping[str, Any]
-Reader = Callable[[Connection], str]
-
-
-def _first(*keys: str, default: str = "") -> Reader:
-    return lambda connection: str(next(filter(None, map(connection.get, keys)), default))
-
-
-_SCHEMA = _first("schema", "dataset")
-_DATABASE = _first("database", "dbname", "catalog", "project")
-_HOST = _first("host", "server", "hostname", "software_host", "cloud_host", "account", "url")
-
-
-def _server(scheme: str, default_port: int | None = None) -> Reader:
-    def namespace(connection: Connection) -> str:
-        port = connection.get("port") or default_port
-        host = _HOST(connection) or "localhost"
-        return f"{scheme}://{host}:{port}" if port else f"{scheme}://{host}"
-
-    return namespace
-
-
-def _duckdb(connection: Connection) -> str:
-    return f"duckdb://{_first('path', default=':memory:')(connection).partition('?')[0]}"  # a token may follow
-
-
-def _duckdb_attachments(connection: Connection) -> Mapping[str, tuple[str, str]]:
-    places = {}
-    for attached in connection.get("attach") or ():
-        path = str(attached.get("path"))
-        if attached.get("type") == "postgres" or path.startswith(("postgres:", "postgresql:")):
-            place = _attached_postgres(path)
-        elif attached.get("type") in (None, "duckdb") and not re.match(r"\w\w+:(?!//)", path):
-            place = _duckdb({"path": path}), PurePath(path.partition("?")[0]).name.partition(".")[0]
-        else:
-            place = None  # it keeps the name that it has here
-        if place:
-            places[str(attached.get("alias") or place[1])] = place
-    return places
-
-
-def _attached_postgres(path: str) -> tuple[str, str] | None:
-    """Find the host and port in a URL, or in pairs such as `host=db dbname=shop`."""
-    url = urlsplit(path if "://" in path else "")
-    keys = dict(re.findall(r"(\w+)='?([^\s'&]+)", path))
-    host = url.hostname or keys.get("host")
-    database = url.path[1:] or keys.get("dbname")
-    if not (host and database):
-        return None
-    return _server("postgres", 5432)({"host": host, "port": url.port or keys.get("port")}), database
-
-
-def _snowflake(connection: Connection) -> str:
-    from openlineage.common.provider.snowflake import fix_account_name  # slow to import, and questions do without it
-
-    return f"snowflake://{fix_account_name(_first('account')(connection))}"
-
-
-def _spark(connection: Connection) -> str:
-    ports = {"http": 443, "odbc": 443, "thrift": 10001}
-    return _server("spark", ports.get(str(connection.get("method"))))(connection)
-
-
-def _sql_server(connection: Connection) -> str:
-    """The adapter ignores the port of a named instance."""
-    host = _HOST(connection)
-    return f"mssql://{host}" if "\\" in host else _server("mssql", 1433)(connection)
-
-
-def _aws_account(arn: object) -> str:
-    parts = str(arn).split(":")
-    return parts[4] if len(parts) > 4 else ""
-
-
-def _glue(connection: Connection) -> str:
-    account = connection.get("account_id") or _aws_account(connection.get("role_arn"))
-    return f"arn:aws:glue:{connection.get('region')}:{account}"
-
-
-def _athena_glue(connection: Connection) -> str:
-    account = _aws_account(connection.get("assume_role_arn"))
-    return account and f"arn:aws:glue:{connection.get('region_name')}:{account}"
-
-
-def _oracle_schema(connection: Connection) -> str:
-    """Return the user's own schema, or the owner's for a proxy user written as `proxy[owner]`.
-
-    A wallet login has no user.
-    """
-    return re.sub(r".*\[(.*)\]", r"\1", _first("user", "username", "schema")(connection))
-
-
-def _postgres_schema(connection: Connection) -> str:
-    return _first("search_path", default="public")(connection).split(",")[0].strip()
+from dbt_oci_lineage.warehouses.gate import UNTRIED, GateRules
 
 
 class Warehouse(Struct, frozen=True):
     rules: DialectRules
-    namespace: Reader
-    default_schema: Reader = _SCHEMA  # of a table that the SQL names alone
-    default_database: Reader = _DATABASE
+    namespace: TargetReader
+    gate: GateRules
+    default_schema: TargetReader = SCHEMA  # of a table that the SQL names alone
+    default_database: TargetReader = DATABASE
+    # The database and the schema of a model, where the profile names neither.
+    default_place: Callable[[ProfileTarget], tuple[str | None, str | None]] = lambda _: (None, None)
+    user_is_a_schema: bool = False
     needs_connection: bool = True  # to give its namespace
-    symlink_namespace: Reader | None = None  # of another catalog that knows the same tables
+    symlink_namespace: TargetReader | None = None  # of another catalog that knows the same tables
     # By alias: the namespace and the name that each attached database has when it is used directly.
-    attachments: Callable[[Connection], Mapping[str, tuple[str, str]]] = lambda _: {}
+    attachments: Callable[[ProfileTarget], Mapping[str, tuple[str, str]]] = lambda _: {}
     counts_rows: Callable[[str | None, str], bool] = lambda *_: True  # of a materialization in a language
-    service: Reader | None = None  # stands for the database in names, which are then spelled as stored
+    service: TargetReader | None = None  # stands for the database in names, which are then spelled as stored
     quotes_seed_column: Callable[[str], bool] = lambda _: True  # by its header, unless `quote_columns` is set
     drops_views: bool = False  # dbt replaces a table or a view with `drop ... cascade`
     quotes_sources: bool = True  # unless a source says otherwise
@@ -161,36 +86,84 @@ _ORACLE_TYPES = (
     (r"real", "FLOAT(63)"),
     (r"timestamp( with (?:local )?time zone)?", r"TIMESTAMP(6)\1"),
 )
-_MYSQL = Warehouse(RULES["mysql"], _server("mysql", 3306))
-_PRESTO = Warehouse(RULES["presto"], _server("presto", 8080))
+_STRINGS = GateRules(text_type="string")
+_PG_CATALOG = (
+    r"pg_(?:attribute|class|constraint|database|description|index|indexes|matviews|namespace|proc|tables|type|views)"
+)
+_DUCKDB_GATE = GateRules(
+    describes_sizes=True,
+    kept={"alters_in_place": True, "default_strategy": "delete+insert", "compares_families": False},
+    kept_in_mode={"ignore": {"merges_by_name": True}, "seed": {"fails_on_dropped": True, "loads_by_position": True}},
+    no_verdict=("IO Error",),
+    dictionary=(r"(?:duckdb|sqlite)_\w+", _PG_CATALOG),
+    reads_by_function=(r"read_\w+", r"\w+_scan", "duckdb_table_sample"),
+)
+_ORACLE_GATE = GateRules(
+    describes_sizes=True,
+    text_type="VARCHAR2(4000)",
+    query_with_true="select 1 as one from dual where true",
+    kept={"widened_text": "VARCHAR2({})", "updates_join_columns": False},
+    kept_in_mode={"snapshot": {"compares_new_columns": True}, "materialized_view": {"applies_new_query": True}},
+    no_verdict=("ORA-01031",),
+    missing_object=("ORA-(?:00942|02019|04043|00902)", r'ORA-00904: "\w+"\."\w+"(?=:)'),
+    only_of_real_tables=(r"\bora_rowscn\b",),
+    # These go by their whole names, since a user's table may be called `user_events`.
+    dictionary=(
+        r"(?:all|dba|user)_(?:tables|views|mviews|objects|constraints|indexes|synonyms|sequences)",
+        *(r"(?:all|dba|user)_(?:tab|col|cons|ind|part|mview)_\w+", r"(?:all|dba)_users", r"nls_\w+", r"v\$\w+"),
+    ),
+)
+_POSTGRES_GATE = GateRules(
+    describes_sizes=True,
+    kept={"default_strategy": "delete+insert", "compares_families": False, "alters_under_views": False},
+    only_of_real_tables=(r"\b(?:ctid|xmin)\b",),
+    dictionary=(_PG_CATALOG,),
+    reads_by_function=(r"\w+_to_xml\w*",),
+)
+_REDSHIFT_GATE = GateRules(
+    kept={"default_strategy": "delete+insert", "alters_under_views": False}, dictionary=(r"svv_\w+", _PG_CATALOG)
+)
+
+_MYSQL = Warehouse(RULES["mysql"], server("mysql", 3306), UNTRIED)
+_PRESTO = Warehouse(RULES["presto"], server("presto", 8080), UNTRIED)
 
 WAREHOUSES = {
     "athena": Warehouse(
         RULES["athena"],
         lambda c: f"awsathena://athena.{c.get('region_name')}.amazonaws.com",
-        symlink_namespace=_athena_glue,
+        UNTRIED,
+        symlink_namespace=athena_glue_catalog,
     ),
-    "bigquery": Warehouse(RULES["bigquery"], lambda _: "bigquery", needs_connection=False),
-    "clickhouse": Warehouse(RULES["clickhouse"], _server("clickhouse", 8123)),
-    "databricks": Warehouse(RULES["databricks"], lambda c: f"databricks://{_HOST(c)}"),
-    "db2": Warehouse(DialectRules(), _server("db2", 50000)),
-    "dremio": Warehouse(RULES["dremio"], _server("dremio")),
+    "bigquery": Warehouse(
+        RULES["bigquery"],
+        lambda _: "bigquery",
+        GateRules(text_type="string", missing_object=("not found: (?:table|dataset)",)),
+        needs_connection=False,
+    ),
+    "clickhouse": Warehouse(RULES["clickhouse"], server("clickhouse", 8123), UNTRIED),
+    "databricks": Warehouse(RULES["databricks"], lambda c: f"databricks://{HOST(c)}", _STRINGS),
+    "db2": Warehouse(DialectRules(), server("db2", 50000), UNTRIED),
+    "dremio": Warehouse(RULES["dremio"], server("dremio"), UNTRIED),
     "duckdb": Warehouse(
         RULES["duckdb"],
-        _duckdb,
+        duckdb_file,
+        _DUCKDB_GATE,
         lambda _: "main",
-        attachments=_duckdb_attachments,
+        default_place=duckdb_place,
+        attachments=duckdb_attachments,
         type_names=_DUCKDB_TYPES,
     ),
-    "fabric": Warehouse(RULES["fabric"], _server("fabric-warehouse"), lambda _: "dbo"),
-    "glue": Warehouse(RULES["spark"], _glue),
+    "fabric": Warehouse(RULES["fabric"], server("fabric-warehouse"), UNTRIED, lambda _: "dbo"),
+    "glue": Warehouse(RULES["spark"], glue_catalog, UNTRIED),
     "mariadb": _MYSQL,
     "mysql": _MYSQL,
     "mysql5": _MYSQL,
     "oracle": Warehouse(
         RULES["oracle"],
         lambda c: f"oracle://{oracle.locate(c).addresses}",
-        _oracle_schema,
+        _ORACLE_GATE,
+        oracle_schema,
+        user_is_a_schema=True,
         counts_rows=oracle.counts_rows,
         service=lambda c: oracle.locate(c).service,
         quotes_seed_column=oracle.needs_quotes,
@@ -200,33 +173,38 @@ WAREHOUSES = {
     ),
     "postgres": Warehouse(
         RULES["postgres"],
-        _server("postgres", 5432),
-        _postgres_schema,
+        server("postgres", 5432),
+        _POSTGRES_GATE,
+        postgres_schema,
         type_names=_POSTGRES_TYPES,
         drops_views=True,
     ),
     "presto": _PRESTO,
     "redshift": Warehouse(
         RULES["redshift"],
-        _server("redshift", 5439),
-        _postgres_schema,
+        server("redshift", 5439),
+        _REDSHIFT_GATE,
+        postgres_schema,
         drops_views=True,
     ),
     "snowflake": Warehouse(
         RULES["snowflake"],
-        _snowflake,
+        snowflake_account,
+        GateRules(kept={"alters_in_place": True}),
         quotes_seed_column=lambda _: False,
         quotes_sources=False,
     ),
-    "spark": Warehouse(RULES["spark"], _spark),
-    "sqlserver": Warehouse(RULES["tsql"], _sql_server, lambda _: "dbo"),
-    "synapse": Warehouse(RULES["tsql"], _server("sqlserver", 1433), lambda _: "dbo"),
-    "teradata": Warehouse(DialectRules("teradata", has_databases=False), _server("teradata", 1025)),
-    "trino": Warehouse(RULES["trino"], _server("trino", 8080)),
+    "spark": Warehouse(RULES["spark"], spark_server, _STRINGS),
+    "sqlserver": Warehouse(RULES["tsql"], sql_server, UNTRIED, lambda _: "dbo"),
+    "synapse": Warehouse(RULES["tsql"], server("sqlserver", 1433), UNTRIED, lambda _: "dbo"),
+    "teradata": Warehouse(DialectRules("teradata", has_databases=False), server("teradata", 1025), UNTRIED),
+    "trino": Warehouse(RULES["trino"], server("trino", 8080), UNTRIED),
     "watsonx_presto": _PRESTO,
 }
 
 
 def warehouse_for(adapter: str) -> Warehouse:
     scheme = re.sub(r"[^a-z0-9]+", "-", adapter.lower()) or "dbt"
-    return WAREHOUSES.get(adapter) or Warehouse(DialectRules(), lambda c: _server(scheme)(c) if _HOST(c) else scheme)
+    return WAREHOUSES.get(adapter) or Warehouse(
+        DialectRules(), lambda c: server(scheme)(c) if HOST(c) else scheme, UNTRIED
+    )

@@ -99,3 +99,18 @@ _ROWS = (
     DialectRules("tsql", needs_recursive=False),
 )
 RULES = {rules.dialect: rules for rules in _ROWS}
+
+NAMED_BY_ALIAS = "?"  # the one column is named after the alias, or else the function
+# By dialect and name: the columns of each table function that always has the same.
+TABLE_FUNCTIONS = {
+    ("duckdb", "generate_series"): "generate_series",
+    ("duckdb", "range"): "range",
+    ("postgres", "generate_series"): NAMED_BY_ALIAS,
+    ("postgres", "generate_subscripts"): NAMED_BY_ALIAS,
+    ("postgres", "regexp_split_to_table"): NAMED_BY_ALIAS,
+    ("postgres", "string_to_table"): NAMED_BY_ALIAS,
+    **{("postgres", f"{json}_each{text}"): "key value" for json in ("json", "jsonb") for text in ("", "_text")},
+    ("snowflake", "flatten"): "seq key path index value this",
+    ("snowflake", "split_to_table"): "seq index value",
+    ("snowflake", "strtok_split_to_table"): "seq index value",
+}

@@ -8,7 +8,6 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,47 +16,12 @@ from dbt_oci_lineage.answers.gate.comparison import BuildFault, Kind
 from dbt_oci_lineage.answers.graph.model import VIEWS, Column, Graph, Table
 from dbt_oci_lineage.events.project import ProjectNode
 from dbt_oci_lineage.warehouses import types
+from dbt_oci_lineage.warehouses.adapters import warehouse_for
+from dbt_oci_lineage.warehouses.gate import KeptRules
 
 _UNSIZED_TEXT = 256  # the length that dbt takes text to have, if it has none
-_ANY = ""
 
 
-class Rules(NamedTuple):
-    fails_on: tuple[Kind, ...] = ()
-    adds: bool = False  # a new column to the table
-    syncs: bool = False  # it drops a lost column, and converts a retyped one
-    widens_text: bool = True
-    widened_text: str = "character varying({})"
-    alters_in_place: bool = False  # otherwise a column that is widened or converted ends up last
-    default_strategy: str = "merge"
-    alters_under_views: bool = True  # it can drop or alter a column that a view reads
-    compares_families: bool = True  # text with a number, say
-    merges_by_name: bool = False  # so a lost column is null in new rows
-    loads_by_position: bool = False
-    compares_new_columns: bool = False  # a snapshot reads them from the old table before it adds them
-    updates_join_columns: bool = True  # a merge may update a column that its condition names
-    applies_new_query: bool = False  # a materialized view follows `on_configuration_change` for its SQL too
-
-
-# By adapter, then by `on_schema_change` or the materialization. Each row that matches overrides those above it.
-RULES: dict[tuple[str, str], dict[str, Any]] = {
-    (_ANY, "ignore"): {"fails_on": (Kind.DROPPED,)},  # dbt selects all of the table's columns from the query
-    (_ANY, "fail"): {"fails_on": (Kind.DROPPED, Kind.ADDED, Kind.RETYPED)},
-    (_ANY, "append_new_columns"): {"adds": True},
-    (_ANY, "sync_all_columns"): {"adds": True, "syncs": True},
-    (_ANY, "snapshot"): {"adds": True},
-    (_ANY, "seed"): {"fails_on": (Kind.ADDED,), "widens_text": False},
-    (_ANY, "materialized_view"): {"widens_text": False},
-    ("duckdb", _ANY): {"alters_in_place": True, "default_strategy": "delete+insert", "compares_families": False},
-    ("duckdb", "ignore"): {"merges_by_name": True},
-    ("duckdb", "seed"): {"fails_on": (Kind.ADDED, Kind.DROPPED), "loads_by_position": True},
-    ("oracle", _ANY): {"widened_text": "VARCHAR2({})", "updates_join_columns": False},
-    ("oracle", "snapshot"): {"compares_new_columns": True},
-    ("oracle", "materialized_view"): {"applies_new_query": True},
-    ("postgres", _ANY): {"default_strategy": "delete+insert", "compares_families": False, "alters_under_views": False},
-    ("redshift", _ANY): {"default_strategy": "delete+insert", "alters_under_views": False},
-    ("snowflake", _ANY): {"alters_in_place": True},
-}
 _ON_SCHEMA_CHANGE = ("ignore", "fail", "append_new_columns", "sync_all_columns")
 _UNKEYED_STRATEGIES = ("append", "insert_overwrite")
 
@@ -95,12 +59,8 @@ class KeptTable:
         return None if config.full_refresh and mode != "snapshot" and old.kind != "view" else table
 
     @cached_property
-    def rules(self) -> Rules:
-        rules = Rules()
-        for (adapter, mode), changes in RULES.items():
-            if adapter in (_ANY, self.adapter) and mode in (_ANY, self.mode):
-                rules = rules._replace(**changes)
-        return rules
+    def rules(self) -> KeptRules:
+        return warehouse_for(self.adapter).gate.kept_rules(self.mode)
 
     def next_columns(self, query: Sequence[Column]) -> list[Column]:
         """Return the table's columns after the next build. If that goes wrong, a full refresh gives it the query's."""
@@ -155,13 +115,13 @@ class KeptTable:
     def _of_columns(self, new: dict[str, Column]) -> Iterator[BuildFault]:
         lost, added = ([name for name in a if name not in b] for a, b in ((self._old, new), (new, self._old)))
         is_by_name = self.rules.merges_by_name and self._strategy == "merge"
-        if Kind.DROPPED in self.rules.fails_on and not (is_by_name and not self.node.keeping.merge_exclude_columns):
+        if self.rules.fails_on_dropped and not (is_by_name and not self.node.keeping.merge_exclude_columns):
             yield from (self._fault(name, Kind.DROPPED, self._fails) for name in lost)
         elif self.earlier and not self.rules.syncs:
             why = "production's table keeps it, with its not_null constraint, so its next build fails"
             required = self.earlier.keeping.required_columns
             yield from (self._fault(name, Kind.DROPPED, why) for name in lost if name in required)
-        if Kind.ADDED in self.rules.fails_on:
+        if self.rules.fails_on_added:
             yield from (self._fault(name, Kind.ADDED, self._fails) for name in added)
         if self.rules.loads_by_position and not (lost or added) and list(new) != list(self._old):
             yield self._fault(None, Kind.REORDERED, "dbt loads its file by position, into the old table's columns")
@@ -172,7 +132,7 @@ class KeptTable:
             if not (old_type and new_type) or types.is_same(old_type, new_type):
                 continue
             widened = self._widened(old_type, new_type)
-            if Kind.RETYPED in self.rules.fails_on and _differs_to_dbt(widened or old_type, new_type):
+            if self.rules.fails_on_retyped and _differs_to_dbt(widened or old_type, new_type):
                 yield self._fault(name, Kind.RETYPED, self._fails)
             elif self.rules.syncs and not types.converts(old_type, new_type):
                 yield self._fault(name, Kind.RETYPED, "its old values may not convert to the new type")

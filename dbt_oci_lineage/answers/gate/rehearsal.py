@@ -28,7 +28,6 @@ from dbt_oci_lineage.util.text import one_line
 from dbt_oci_lineage.warehouses import types
 
 _MAY_BE_SET_IN_PRODUCTION = re.compile(r"Env var required|Required var")
-_TEXT = {"oracle": "VARCHAR2(4000)", "bigquery": "string", "databricks": "string", "spark": "string"}
 _INVALID = "which is invalid"
 _ROWS = "its SQL is made from rows of the warehouse, which only a build reads"
 
@@ -53,10 +52,9 @@ class Rehearsal:
         self._look_up_sources()
         for id in self._edits.parents_first():
             self._visit(id, self._edits.nodes[id])
-        if self._edits.adapter == "oracle" and any(
-            NodeId.of(id).kind is ResourceType.SNAPSHOT for id in self._findings.queries
-        ):
-            self._findings.knows_true = self._warehouse.accepts("select 1 as one from dual where true")
+        has_snapshots = any(NodeId.of(id).kind is ResourceType.SNAPSHOT for id in self._findings.queries)
+        if has_snapshots and (query := self._warehouse.gate.query_with_true):
+            self._findings.knows_true = self._warehouse.accepts(query)
         return self._findings
 
     def _look_up_sources(self) -> None:
@@ -239,7 +237,7 @@ class Rehearsal:
         else:
             described, more = _spelled_as(old, described, self._is_same_type), []
         if node.kind is ResourceType.SNAPSHOT:
-            was, text = {column.name.lower(): column for column in old}, _TEXT.get(self._edits.adapter, "text")
+            was, text = {column.name.lower(): column for column in old}, self._warehouse.gate.text_type
             for meaning, name in snapshot_columns(node, self._edits.rules).items():
                 kind = text if meaning in ("dbt_scd_id", "dbt_is_deleted") else "timestamp"
                 more.append(was.get(name.lower(), Column(name, kind)))
@@ -258,7 +256,7 @@ class Rehearsal:
             self._findings.faults += [BuildFault(id, name, Kind.MISSING, why) for name in sorted(declared ^ selected)]
             return described
         contracted = self._warehouse.of_contract(node.unique_id, sql)
-        if node.materialized == "view" or not self._warehouse.describes_sizes:
+        if node.materialized == "view" or not self._warehouse.gate.describes_sizes:
             return described
         written = " ".join(f"{each.data_type}) {each.name}" for each in node.columns)
         return _spelled_as(self._old.get(id, ()), with_length_units(contracted, written, ()), self._is_same_type)
@@ -313,7 +311,7 @@ class Rehearsal:
     def _is_same_type(self, old: Column, new: Column) -> bool:
         if not (old.type and new.type):
             return False
-        if self._warehouse.describes_sizes:
+        if self._warehouse.gate.describes_sizes:
             return types.is_same(old.type, new.type)
         return types.family(old.type) == types.family(new.type)
 

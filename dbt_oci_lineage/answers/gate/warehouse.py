@@ -16,35 +16,13 @@ from dbt_oci_lineage.lineage.sql.queries import analyse
 from dbt_oci_lineage.warehouses import types
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
 from dbt_oci_lineage.warehouses.dialect import DialectRules
+from dbt_oci_lineage.warehouses.gate import GateRules
 
 Columns = tuple[Column, ...]
 
-# Errors, in the words of PostgreSQL, DuckDB, Oracle, and most others.
-_NO_VERDICT = re.compile(
-    r"(?i)permission denied|insufficient privileges|access denied|ORA-01031|read-only transaction"
-    r"|timeout|timed out|canceling statement|connection (?:was |has been |is )?(?:lost|closed|reset)|IO Error"
-)
-_MISSING_OBJECT = re.compile(
-    r"(?i)(?:relation|schema|collation|catalog|object|table|type|function)"
-    r"(?: with name)? (\S+?)(?:\(.*\))? does not exist"
-    r"|cross-database|ORA-(?:00942|02019|04043|00902)|not found: (?:table|dataset)|invalid object name"
-    r"|TABLE_OR_VIEW_NOT_FOUND|unknown function|ORA-00904: \"\w+\"\.\"\w+\"(?=:)"
-)
-_ONLY_OF_REAL_TABLES = re.compile(
-    r"(?i)\b(?:tablesample|rowid|ctid|xmin|ora_rowscn|as\s+of)\b|\b(?:sample|partition)\s*\("
-)
 _READS_ROWS = re.compile(r"(?is)^(?!.*\bwhere\s+(?:false|1\s*=\s*0)\b[^)]*$).*\bfrom\s+(?!dual\b)")
-# Oracle's views go by their whole names, since a user's table may be called `user_events`.
-_DICTIONARY = re.compile(
-    r"(?i)(?:.*\.)?(?:information_schema|pg_catalog|sys)\..*|(?:duckdb|sqlite|svv|nls)_\w+|v\$\w+"
-    r"|pg_(?:attribute|class|constraint|database|description|index|indexes|matviews|namespace|proc|tables|type|views)"
-    r"|(?:all|dba|user)_(?:(?:tab|col|cons|ind|part|mview)_\w+|tables|views|mviews|objects|constraints|indexes"
-    r"|synonyms|sequences)|(?:all|dba)_users"
-)
-_READS_BY_FUNCTION = re.compile(r"(?i)\b(read_\w+|\w+_scan|\w+_to_xml\w*|duckdb_table_sample)\s*\(")
 _LITERAL = re.compile(r"'[^']*'|\d+")
 Sample = Sequence[Mapping[str, str]]  # the rows that a macro's query finds, with a literal for each family of type
-_DESCRIBES_SIZES = ("duckdb", "oracle", "postgres")
 
 
 class TableNames:
@@ -86,7 +64,7 @@ class StandInWarehouse:
         self, dbt: WaitingDbt, adapter: str, tables: DescribedTables, kind_of: Callable[[str], str | None]
     ) -> None:
         """`tables` are as production's next build will find them. `kind_of` says `table` or `view` of an id."""
-        self.describes_sizes = adapter in _DESCRIBES_SIZES
+        self.gate = warehouse_for(adapter).gate
         self._dbt, self._tables, self._kind_of = dbt, tables, kind_of
         self._rules = warehouse_for(adapter).rules
         self._dialect, self._guard = self._rules.dialect, Guard(self._rules, dbt.functions)
@@ -155,12 +133,12 @@ class StandInWarehouse:
         """Return whether an error may come from this warehouse or from a stand-in, so that production need not have
         it.
         """
-        if _NO_VERDICT.search(error) or _ONLY_OF_REAL_TABLES.search(sql):
+        if self.gate.is_no_verdict(error) or self.gate.needs_real_tables(sql):
             return True
         if not all(self.accepts(query) for id in parents if (query := self._query_for(id, self._tables))):
             return True
-        missing = _MISSING_OBJECT.search(error)
-        return bool(missing) and not has_control and not (missing and _is_built_in(missing[1], self._dialect))
+        missing = self.gate.missing_object_in(error)
+        return missing is not None and not has_control and not _is_built_in(missing, self._dialect)
 
     def _answers(self, rendering: Rendering, without: str | None, sample: Sample) -> Handlers:
         def kind(name: list[str | None]) -> str | None:
@@ -182,7 +160,7 @@ class StandInWarehouse:
 
         def query(sql: str, adapter: str) -> tuple[str, str | None]:
             sent = self._with_stand_ins(sql, self._tables, rendering.listed, sample)
-            if refusal := self._guard.refusal(sql) or _reading_of_real_rows(sent, self._rules):
+            if refusal := self._guard.refusal(sql) or _reading_of_real_rows(sent, self._rules, self.gate):
                 rendering.refusal = refusal
             elif _READS_ROWS.search(sql):
                 rendering.reads_rows = True
@@ -230,12 +208,12 @@ def with_length_units(described: Columns, sql: str, known: Sequence[Column]) -> 
     return tuple(map(with_unit, described))
 
 
-def _reading_of_real_rows(sql: str, rules: DialectRules) -> str | None:
+def _reading_of_real_rows(sql: str, rules: DialectRules, gate: GateRules) -> str | None:
     """Return why a macro's query, with its stand-ins, must not be sent. It may read only the data dictionary."""
     if re.match(r"(?is)(?:\s|/\*.*?\*/|--[^\n]*)*(?:describe|desc|show)\b", sql):
         return None
     names = (".".join(filter(None, table[1:3])) for table in analyse(AnalysisRequest(sql, rules)).tables)
-    real = [*(name for name in names if not _DICTIONARY.fullmatch(name)), *_READS_BY_FUNCTION.findall(sql)]
+    real = [*(name for name in names if not gate.is_in_dictionary(name)), *gate.functions_that_read(sql)]
     return f"its macros' query reads {real[0]}, which has no stand-in" if real else None
 
 
@@ -248,11 +226,11 @@ def _sample(texts: Sequence[str]) -> Sample:
     ]
 
 
-def _is_built_in(function: str | None, dialect: str | None) -> bool:
+def _is_built_in(function: str, dialect: str | None) -> bool:
     """PostgreSQL also says that `sum(text)` does not exist."""
     from sqlglot import Dialect
 
-    return (function or "").upper() in Dialect.get_or_raise(dialect).parser_class.FUNCTIONS
+    return function.upper() in Dialect.get_or_raise(dialect).parser_class.FUNCTIONS
 
 
 def _lower(parts: Sequence[str | None]) -> tuple[str, str, str]:

@@ -12,22 +12,10 @@ from dbt_oci_lineage.lineage.sql.pivots import matched, pivoted
 from dbt_oci_lineage.lineage.sql.rows import UNKNOWN, Field, Item, Rows, Unlisted, through
 from dbt_oci_lineage.lineage.sql.scope import Scope
 from dbt_oci_lineage.lineage.sql.tables import Tables
+from dbt_oci_lineage.warehouses.dialect import NAMED_BY_ALIAS, TABLE_FUNCTIONS
 
 _FILE_READER = re.compile(r"READ_(CSV|PARQUET|(ND)?JSON|XLSX)(_AUTO)?|(PARQUET|DELTA|ICEBERG)_SCAN")
 _WRAPPERS = (exp.Table, exp.Lateral, exp.TableFromRows, exp.Subquery)
-_ALIAS = "?"  # the one column is named after the alias, or else the function
-_FIXED_COLUMNS = {
-    ("duckdb", "generate_series"): "generate_series",
-    ("duckdb", "range"): "range",
-    ("postgres", "generate_series"): _ALIAS,
-    ("postgres", "generate_subscripts"): _ALIAS,
-    ("postgres", "regexp_split_to_table"): _ALIAS,
-    ("postgres", "string_to_table"): _ALIAS,
-    **{("postgres", f"{json}_each{text}"): "key value" for json in ("json", "jsonb") for text in ("", "_text")},
-    ("snowflake", "flatten"): "seq key path index value this",
-    ("snowflake", "split_to_table"): "seq index value",
-    ("snowflake", "strtok_split_to_table"): "seq index value",
-}
 
 
 class Sources:
@@ -142,8 +130,8 @@ def _fixed_columns(function: exp.Expr, alias: exp.Expr | None, scope: Scope) -> 
     name = (written_name(function) or "").lower() if isinstance(function, exp.Func) else ""
     if not name and isinstance(function, exp.GenerateSeries):
         name = "generate_series"
-    columns = _FIXED_COLUMNS.get((scope.rules.dialect or "", name), "")
-    return [alias or exp.to_identifier(name) if c == _ALIAS else exp.to_identifier(c) for c in columns.split()]
+    columns = TABLE_FUNCTIONS.get((scope.rules.dialect or "", name), "")
+    return [alias or exp.to_identifier(name) if c == NAMED_BY_ALIAS else exp.to_identifier(c) for c in columns.split()]
 
 
 def function_rows(function: exp.Expr, alias: exp.TableAlias | None, scope: Scope) -> Rows:
