@@ -19,7 +19,7 @@ from overhead import ROUNDS, Bench
 from dbt_oci_lineage.state.shared import objects
 from dbt_oci_lineage.state.shared.log import WINDOW, History
 from dbt_oci_lineage.state.shared.replay import ReplayedOutbox
-from dbt_oci_lineage.state.shared.shapes import mark_of
+from dbt_oci_lineage.state.shared.shapes import digest_of
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
@@ -57,7 +57,7 @@ def fill_a_month(bucket: Bucket, runs: list[bytes]) -> None:
     """Hourly runs of one project for 30 days, which go through these real records in turn, and then back."""
     records = [msgspec.json.decode(gzip.decompress(run), type=objects.Record) for run in runs]
     states = [ReplayedOutbox(History(objects.Summary(objects.FORMAT), [each])).summary() for each in records]
-    marks, order = list(map(mark_of, records)), [*range(len(runs)), 0]
+    marks, order = list(map(digest_of, records)), [*range(len(runs)), 0]
     names: list[str] = []
     bucket.objects.clear()
     for hour in range(HOURS + 20):

@@ -36,8 +36,8 @@ def test_the_names_and_their_arguments():
     assert [field.name for field in dataclasses.fields(Report)] == [
         *("is_whole", "problems", "tables", "accepted", "unchanged", "waiting", "rejected", "stale_jobs", "events_file")
     ]
-    with pytest.raises(AttributeError, match="publish"):
-        _ = dbt_oci_lineage.publish
+    with pytest.raises(AttributeError, match="no_such_name"):
+        _ = dbt_oci_lineage.no_such_name
 
 
 @pytest.mark.parametrize("function", [send_events, sync])

@@ -17,8 +17,8 @@ from dbt_oci_lineage.catalog.oci.metadata import (
     LAST_BUILT,
     PROPERTIES,
     Address,
+    CatalogObject,
     CatalogTag,
-    Item,
     Metadata,
     as_stored,
 )
@@ -63,7 +63,7 @@ class Edit(Struct, frozen=True):
 def edit_for(
     wanted: Wanted, texts: Mapping[str, str], tags: Sequence[CatalogTag] | None, written: Written, *, overwrites: bool
 ) -> Edit:
-    """`texts` and `tags` are the catalog's. `tags` is None if they were not read, since none can change."""
+    # `texts` and `tags` are the catalog's. `tags` is None if they were not read, since none can change.
     new, kept = {}, []
     for field, text in wanted.texts.items():
         old = texts.get(field, "")
@@ -101,7 +101,7 @@ class Plan(Struct, frozen=True):
     address: Address
     wanted: Wanted
     edit: Edit
-    item: Item
+    item: CatalogObject
     etag: str | None  # a list of columns has none
 
     @property
@@ -121,7 +121,7 @@ class Editor(Struct, frozen=True):
     ) -> tuple[list[Plan], list[str]]:
         """Return the plans, and the columns that have something to write but are not harvested."""
 
-        def plan(column: str, label: str, at: Address, wanted: Wanted, item: Item, etag: str | None) -> Plan:
+        def plan(column: str, label: str, at: Address, wanted: Wanted, item: CatalogObject, etag: str | None) -> Plan:
             ours = written.get(column, Written())
             tags = self.metadata.tags(at) if wanted.tags is not None and (wanted.tags or ours.tags) else None
             edit = edit_for(wanted, self._texts(at, item), tags, ours, overwrites=self.overwrites)
@@ -184,11 +184,13 @@ class Editor(Struct, frozen=True):
             if not error.is_denied or tag in self.metadata.tags(address):  # or else it is gone already
                 raise
 
-    def _texts(self, address: Address, item: Item) -> dict[str, str]:
+    def _texts(self, address: Address, item: CatalogObject) -> dict[str, str]:
         return {DESCRIPTION: item.description or ""} if address.attribute else item.texts(self.properties)
 
 
-def _matched(attributes: list[Item], columns: Mapping[str, Wanted]) -> Iterator[tuple[Item, str | None]]:
+def _matched(
+    attributes: list[CatalogObject], columns: Mapping[str, Wanted]
+) -> Iterator[tuple[CatalogObject, str | None]]:
     """Yield each attribute with dbt's name for it.
 
     Another letter case counts only if no other column could be meant.

@@ -63,7 +63,7 @@ class AnnotationRecord:
         self._shared_with_a_run: set[str] = set()  # tables that another run has written on meanwhile
 
     def save(self, tables: Mapping[str, WrittenTable]) -> None:
-        """The keys are harvested tables. The record is read again first, since another run may be writing too."""
+        # The keys are harvested tables. The record is read again first, since another run may be writing too.
         changed = {key: table for key, table in tables.items() if _text(table) != _text(self._saved.get(key))}
         current = self._read() if changed else {}
         for key in changed.keys() & current.keys():

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from dbt_oci_lineage.answers.graph.model import Column, Graph, Table
 from dbt_oci_lineage.answers.graph.states import state_of
 from dbt_oci_lineage.answers.impact.tags import (
-    Held,
     How,
+    TagHolders,
     followed,
     lost_columns,
     tagged_in,
@@ -46,7 +46,7 @@ class Inheritance:
         return max(columns.get(column, 0), columns.get(None, 0))
 
 
-def _held(graph: Graph, tag: str) -> Held:
+def _held(graph: Graph, tag: str) -> TagHolders:
     tagged = tagged_in(graph, tag)
     for table, _ in lost_columns(graph, tag):  # its values may go on under another name
         tagged.setdefault(table.id, {}).setdefault(None, How.UNKNOWN)
@@ -111,7 +111,7 @@ class Annotations:
         return WantedTable(table.node or "", table.name, table.label, itself, columns, others)
 
     def _of_its_build(self, table: Table, names: list[str]) -> dict[str, str | None]:
-        """A project that only reads a table does not know how its build went."""
+        # A project that only reads a table does not know how its build went.
         if not table.node_id.is_buildable:
             return {LAST_BUILT: "", HEALTH: ""}
         if table.node_id.package != table.project and not (table.status or table.definition):  # another project's model
@@ -152,11 +152,11 @@ class Annotations:
 
     def _health(self, table: Table, names: list[str]) -> str | None:
         """Return the table's state and its cause, without the error message, which may quote the data."""
-        if not (trouble := self._graph.troubles.get(table.id)):
+        if not (problem := self._graph.problems.get(table.id)):
             return state_of(self._graph, table)
-        root = self._graph.tables[trouble.root]
-        is_private = self.is_excluded(root) or self._privacy.text(trouble.cause, names) is None
-        return f"{trouble.state}: {HIDDEN_CAUSE if is_private else trouble.cause}"
+        root = self._graph.tables[problem.root]
+        is_private = self.is_excluded(root) or self._privacy.text(problem.cause, names) is None
+        return f"{problem.state}: {HIDDEN_CAUSE if is_private else problem.cause}"
 
     def _safe(
         self, label: str, texts: Mapping[str, str | None], tags: Iterable[str] | None, names: list[str], note: str = ""
@@ -185,7 +185,7 @@ class Annotations:
 
 
 def _is_described(table: Table) -> bool:
-    """A model's events lack its descriptions if it has never been built or synced here."""
+    # A model's events lack its descriptions if it has never been built or synced here.
     return not table.node_id.is_buildable or table.definition is not None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from dbt_oci_lineage.answers.graph.model import Check, Graph, RunError, Table, TableState, Trouble
+from dbt_oci_lineage.answers.graph.model import Check, Graph, Problem, RunError, Table, TableState
 from dbt_oci_lineage.answers.graph.states import is_always_current, state_of
 from dbt_oci_lineage.answers.impact.subject import subject
 from dbt_oci_lineage.events.ids import NodeId
@@ -21,7 +21,7 @@ class Unhealthy:
     name: str
     label: str
     owners: tuple[str, ...]
-    trouble: Trouble
+    problem: Problem
     exposure_type: str | None = None
     source_changes: tuple[SourceChange, ...] = ()  # upstream of it, since it was last built well
 
@@ -38,9 +38,9 @@ class RootCause:
 
         A skip by a test has a cause to show.
         """
-        if not self.own or self.own.trouble.state is not TableState.SKIPPED:
+        if not self.own or self.own.problem.state is not TableState.SKIPPED:
             return False
-        return not NodeId.of(self.own.trouble.cause).is_test
+        return not NodeId.of(self.own.problem.cause).is_test
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Health:
 
 
 def health_of(graph: Graph, name: str | None) -> Health:
-    graph = graph.with_ephemeral(graph.troubles)
+    graph = graph.with_ephemeral(graph.problems)
     ids, readers, label = set(graph.tables), list(graph.readers), None
     if name:
         asked = subject(graph, name.strip().removeprefix("+"))
@@ -97,15 +97,15 @@ def health_of(graph: Graph, name: str | None) -> Health:
 
 def _tables(graph: Graph, tables: Iterable[Table]) -> Iterator[Unhealthy]:
     for table in tables:
-        if trouble := graph.troubles.get(table.id):
-            changes = _source_changes(graph, table, trouble)
-            yield Unhealthy(table.id, table.node, table.name, table.label, table.owners, trouble, None, changes)
+        if problem := graph.problems.get(table.id):
+            changes = _source_changes(graph, table, problem)
+            yield Unhealthy(table.id, table.node, table.name, table.label, table.owners, problem, None, changes)
 
 
-def _source_changes(graph: Graph, table: Table, trouble: Trouble) -> tuple[SourceChange, ...]:
-    """A build whose rows fail a test did not go well, so what its own run noticed counts too."""
+def _source_changes(graph: Graph, table: Table, problem: Problem) -> tuple[SourceChange, ...]:
+    # A build whose rows fail a test did not go well, so what its own run noticed counts too.
     since = table.built_at
-    if trouble.state is TableState.FAILING and table.definition:
+    if problem.state is TableState.FAILING and table.definition:
         since = table.definition.started_at
     changes = [each for p in graph.projects for each in p.source_changes if not since or each.time >= since]
     above = {
@@ -121,15 +121,15 @@ def _source_changes(graph: Graph, table: Table, trouble: Trouble) -> tuple[Sourc
 def _exposures(graph: Graph, keys: Iterable[str], *, is_asked_for: bool) -> Iterator[Unhealthy]:
     for key in keys:
         reader, _ = graph.readers[key]
-        if (trouble := graph.troubles.get(key)) and (is_asked_for or not reader.is_metric):
+        if (problem := graph.problems.get(key)) and (is_asked_for or not reader.is_metric):
             owners = graph.owners_of(reader)
-            yield Unhealthy(key, reader.unique_id, reader.name, reader.name, owners, trouble, reader.type or "exposure")
+            yield Unhealthy(key, reader.unique_id, reader.name, reader.name, owners, problem, reader.type or "exposure")
 
 
 def _by_root(graph: Graph, unhealthy: Iterable[Unhealthy]) -> tuple[RootCause, ...]:
     groups: dict[str, list[Unhealthy]] = defaultdict(list)
     for each in unhealthy:
-        groups[each.trouble.root].append(each)
+        groups[each.problem.root].append(each)
     causes = []
     for root, group in groups.items():
         own = next((each for each in group if each.id == root), None)
@@ -141,15 +141,15 @@ def _by_root(graph: Graph, unhealthy: Iterable[Unhealthy]) -> tuple[RootCause, .
 def _rerun(graph: Graph, tables: list[Table]) -> dict[str, list[str]]:
     nodes: dict[str | None, dict[str | None, None]] = defaultdict(dict)  # by project
     for table in tables:
-        trouble = graph.troubles.get(table.id)
-        if not trouble or (trouble.state is TableState.STALE and is_always_current(table)):
+        problem = graph.problems.get(table.id)
+        if not problem or (problem.state is TableState.STALE and is_always_current(table)):
             continue
-        if table.kind == "ephemeral" and trouble.state is TableState.FAILED:  # its readers were skipped, and are listed
+        if table.kind == "ephemeral" and problem.state is TableState.FAILED:  # its readers were skipped, and are listed
             continue
         if (
             table.node_id.is_buildable
             and table.kind != "ephemeral"
-            and not (trouble.state is TableState.FAILING and _is_tested_elsewhere(table))
+            and not (problem.state is TableState.FAILING and _is_tested_elsewhere(table))
         ):
             is_replaced = table.kind not in ("incremental", "snapshot", "seed")
             for id in (table.id, *sorted(graph.views_dropped_with([table.id] if is_replaced else []))):
@@ -164,5 +164,5 @@ def _rerun(graph: Graph, tables: list[Table]) -> dict[str, list[str]]:
 
 
 def _is_tested_elsewhere(table: Table) -> bool:
-    """Another project may test it as a source."""
+    # Another project may test it as a source.
     return all(check.project != table.project for check in table.checks if check.has_failed)

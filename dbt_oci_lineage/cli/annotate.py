@@ -79,9 +79,9 @@ def annotate(project: Project, inherit: tuple[str, ...], *, overwrite: bool) -> 
     if real.settings.sandbox:
         messages.say("These tables are the sandbox's, a stand-in on this machine. Nothing went to OCI.")
     for reason, labels in done.failures.items():
-        messages.say(f"Could not annotate {some(labels, 10)}. {reason}", is_trouble=True)
+        messages.say(f"Could not annotate {some(labels, 10)}. {reason}", is_warning=True)
     if done.not_tried:
-        messages.say(f"{done.not_tried:,} more were not tried. Fix the error, and run this again.", is_trouble=True)
+        messages.say(f"{done.not_tried:,} more were not tried. Fix the error, and run this again.", is_warning=True)
     sys.exit(INCOMPLETE if done.failures else 0)
 
 

@@ -9,7 +9,7 @@ import click
 from dbt_oci_lineage.answers.changes import PastChange, Timeline, timeline
 from dbt_oci_lineage.answers.gate.output import described
 from dbt_oci_lineage.answers.graph.model import Graph
-from dbt_oci_lineage.answers.impact.layout import Page, Section
+from dbt_oci_lineage.answers.impact.layout import Layout, Section
 from dbt_oci_lineage.answers.impact.output import table_json
 from dbt_oci_lineage.answers.impact.subject import subject
 from dbt_oci_lineage.cli import summary
@@ -75,7 +75,7 @@ def _upstream_of(name: str, graph: Graph, all_changes: list[PastChange]) -> list
     ]
 
 
-def _page(history: Timeline, start: datetime) -> Page:
+def _page(history: Timeline, start: datetime) -> Layout:
     sections = []
     for (time, project, commit), of_run in groupby(history.changes, key=lambda change: change[:3]):
         title = ", ".join(filter(None, (_text(time), project, commit and f"commit {commit[:10]}")))
@@ -83,7 +83,7 @@ def _page(history: Timeline, start: datetime) -> Page:
     gaps = [(1, f"{_text(gap.start)} to {_text(gap.end)}. {gap.cause}.") for gap in history.gaps]
     total = count(len(history.changes), "change") if history.changes else "No change"
     verdict = f"{total} since {_text(start)}{', in the times that shared state covers' if gaps else ''}"
-    return Page(verdict, [*sections, Section("Not covered", gaps, is_folded=False)])
+    return Layout(verdict, [*sections, Section("Not covered", gaps, is_folded=False)])
 
 
 def _as_json(history: Timeline) -> Json:

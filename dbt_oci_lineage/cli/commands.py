@@ -109,7 +109,7 @@ def sync(options: tuple[str, ...], *, sends_all: bool, retire: bool) -> None:
     except UserError as error:
         if not signals.received:
             raise
-        messages.say(str(error), is_trouble=True)
+        messages.say(str(error), is_warning=True)
         sys.exit(128 + signals.received[0])
     summary.show(report, summary.synced(report, retires=retire))
     if signals.received:

@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     except UserError as error:
         from dbt_oci_lineage.cli import messages
 
-        messages.say(str(error), is_trouble=True)
+        messages.say(str(error), is_warning=True)
         sys.exit(BAD_INPUT)
 
 
@@ -49,7 +49,7 @@ def _run_own(command: DbtCommand, argv: Sequence[str]) -> None:
 
 
 def _configured_dbt(command: DbtCommand) -> Path | None:
-    """Importing YAML would be a third of our cost here, so the files are parsed only if they may hold this key."""
+    # Importing YAML would be a third of our cost here, so the files are parsed only if they may hold this key.
     project = Project(command)
     folder = project.folder_if_found
     try:

@@ -62,7 +62,7 @@ def graph(
     elif form == "mermaid":
         text = mermaid.mermaid(lineage)
         if warning := mermaid.mermaid_warning(text):
-            messages.say(warning, is_trouble=True)
+            messages.say(warning, is_warning=True)
     else:
         from dbt_oci_lineage.answers.impact.origins import Expressions  # sqlglot is slow to import
 

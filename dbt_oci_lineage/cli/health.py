@@ -55,9 +55,9 @@ def _as_json(answer: Health) -> dict[str, Any]:
         {
             "node": each.node,
             "name": each.name,
-            "state": each.trouble.state,
-            "cause": each.trouble.cause,
-            "message": each.trouble.message,
+            "state": each.problem.state,
+            "cause": each.problem.cause,
+            "message": each.problem.message,
             "owners": each.owners,
             "source_changes": list(map(_change_json, each.source_changes)),
         }
@@ -144,8 +144,8 @@ def _cause(cause: RootCause) -> Iterator[str]:
     table, own = cause.table, cause.own
     place = f" ({table.file})" if table.file else ""
     if own:
-        yield f"{table.label} {HAPPENED[own.trouble.state]}{place}"
-        yield from _quoted(own.trouble.message)
+        yield f"{table.label} {HAPPENED[own.problem.state]}{place}"
+        yield from _quoted(own.problem.message)
         if times := [check.at for check in table.checks if check.has_failed and check.at]:
             is_old = table.built_at and max(times) < table.built_at
             yield f"  Tested {_ago(max(times))}{', before it was built again' if is_old else ''}"
@@ -162,7 +162,7 @@ def _cause(cause: RootCause) -> Iterator[str]:
 def _held_back(unhealthy: Sequence[Unhealthy]) -> Iterator[str]:
     tables = [each for each in unhealthy if not each.exposure_type]
     for state in ("skipped", "stale"):
-        if names := [each.label for each in tables if each.trouble.state == state]:
+        if names := [each.label for each in tables if each.problem.state == state]:
             yield f"  {state.capitalize()} ({len(names):,}): {some(names, _MOST_NAMES)}"
     yield from (f"  Stale {_exposure(each)}" for each in unhealthy if each.exposure_type)
 
@@ -182,7 +182,7 @@ def _quoted(message: str) -> list[str]:
 def _commands(answer: Health, project: Project) -> Iterator[str]:
     """Yield the commands to run again. They say dbt-oci, since `health` would not hear of a build by plain dbt."""
 
-    is_broken = any(cause.own and cause.own.trouble.state in ("failed", "failing", "late") for cause in answer.causes)
+    is_broken = any(cause.own and cause.own.problem.state in ("failed", "failing", "late") for cause in answer.causes)
     yield "Fix the cause, and then run:" if is_broken or answer.errors else "To bring them up to date, run:"
     own_name = project.name if project.folder_if_found else None
     target = [f"--target={answer.target}"] if answer.target else []

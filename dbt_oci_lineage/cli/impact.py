@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.answers.graph.model import Graph
 from dbt_oci_lineage.answers.impact import output, reach, tags
-from dbt_oci_lineage.answers.impact.layout import Page, as_markdown, as_text
+from dbt_oci_lineage.answers.impact.layout import Layout, as_markdown, as_text
 from dbt_oci_lineage.answers.impact.subject import plain_name, subject
 from dbt_oci_lineage.cli import lineage, messages, summary
 from dbt_oci_lineage.cli.graph import AS_OF, PATH, events_in, read_graph
@@ -49,7 +49,7 @@ FORMAT = click.option(
 
 
 class _TakesFiles(SettingsCommand):
-    """A shell's glob gives several files after one option."""
+    """A command that takes several files after one option, as a shell's glob gives them."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         spelled: list[str] = []
@@ -157,7 +157,7 @@ def impact(
     sys.exit(INCOMPLETE if is_unsure and project.settings.strict else 0)
 
 
-def show(page: Page, content: Json, form: str) -> None:
+def show(page: Layout, content: Json, form: str) -> None:
     if form == "json":
         text = json.dumps(content, indent=2, ensure_ascii=False)
     else:

@@ -111,7 +111,7 @@ def target_in(baseline: Path) -> str | None:
 
 
 def _of_target(project: Project, target: str, as_of: datetime | None) -> Events:
-    """That target's settings say where shared state is, and this target's how to sign in."""
+    # That target's settings say where shared state is, and this target's how to sign in.
     own, theirs = project.settings.checked(), project.under(target).settings.checked()
     if not theirs.shared_state:
         raise UserError(f"Target {target} has no shared state. Set {how_to_set('shared_state')}.")

@@ -39,7 +39,7 @@ def suggest_with(command: DbtCommand) -> None:
 
 
 def suggest_no_settings() -> None:
-    """A flag that has just been refused must not be suggested."""
+    # A flag that has just been refused must not be suggested.
     for name in _choices.keys() - _DBTS_CHOICES:
         del _choices[name]
 
@@ -59,17 +59,17 @@ def without_controls(text: str) -> str:
     return _CONTROL.sub("?", text)
 
 
-def say(text: str, *, is_trouble: bool = False) -> None:
-    if not is_trouble and level() > logging.INFO:
+def say(text: str, *, is_warning: bool = False) -> None:
+    if not is_warning and level() > logging.INFO:
         return
     with contextlib.suppress(OSError, ValueError, AttributeError):  # stderr may be closed
         has_colour = sys.stderr.isatty() and not os.getenv("NO_COLOR") and os.name == "posix"
-        name = f"\x1b[{33 if is_trouble else 36}mdbt-oci:\x1b[0m" if has_colour else "dbt-oci:"
+        name = f"\x1b[{33 if is_warning else 36}mdbt-oci:\x1b[0m" if has_colour else "dbt-oci:"
         sys.stderr.write(f"{name} {printable(text)}\n")
         sys.stderr.flush()
 
 
-class _Handler(logging.Handler):
+class _LogHandler(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.waiting: list[logging.LogRecord] | None = None
@@ -85,10 +85,10 @@ class _Handler(logging.Handler):
         elif (text := record.getMessage()) not in self._said:
             self._said.add(text)
             if len(self._said) <= _MAX_WARNINGS:
-                say(text if len(self._said) < _MAX_WARNINGS else "More warnings are not shown.", is_trouble=True)
+                say(text if len(self._said) < _MAX_WARNINGS else "More warnings are not shown.", is_warning=True)
 
 
-_HANDLER = _Handler()
+_HANDLER = _LogHandler()
 
 
 def listen() -> None:
@@ -116,10 +116,8 @@ def held() -> Iterator[None]:
 
 @contextlib.contextmanager
 def progress_bar(work: str = "sending lineage", *, has_lines: bool = False) -> Iterator[Callable[[int, int], bool]]:
-    """It appears only on a terminal, and only once the wait is long enough to notice.
-
-    With `has_lines`, a log that is not a terminal gets a line now and then.
-    """
+    # It appears only on a terminal, and only once the wait is long enough to notice. With `has_lines`, a log that is
+    # not a terminal gets a line now and then.
     line_at = time.monotonic() + _SECONDS_BETWEEN_LINES
     due_at = time.monotonic() + 0.7
     bar: Any = None

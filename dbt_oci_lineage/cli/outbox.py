@@ -88,10 +88,10 @@ def flush(project: Project, origin: str | None, *, rejected: bool, adopt: bool) 
     summary.say(line for receipt in receipts for line in summary.delivered(receipt, counts_apart=False))
     if outdated:
         why = f"Skipped {count(outdated, 'rejected event')}, because the catalog has newer lineage of the same jobs"
-        messages.say(f"{why}. To delete them, run `dbt-oci outbox drop --rejected`.", is_trouble=True)
+        messages.say(f"{why}. To delete them, run `dbt-oci outbox drop --rejected`.", is_warning=True)
     elif (earlier := left[EventState.REJECTED] - sum(len(receipt.rejected) for receipt in receipts)) > 0:
         fix = "Add --rejected to try again, or run `dbt-oci outbox drop --rejected`"
-        messages.say(f"The outbox still has {count(earlier, 'rejected event')}. {fix}.", is_trouble=True)
+        messages.say(f"The outbox still has {count(earlier, 'rejected event')}. {fix}.", is_warning=True)
     summary.show_problems(flushed.problems)
     if not (flushed.problems or receipts or left):
         messages.say("The outbox is empty.")

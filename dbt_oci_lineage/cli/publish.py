@@ -59,7 +59,7 @@ def publish(project: Project, files: tuple[Path, ...]) -> None:
     sys.exit(BAD_INPUT if published.problems else 0)
 
 
-def _summary(published: Published) -> Iterator[summary.Line]:
+def _summary(published: Published) -> Iterator[summary.SummaryLine]:
     read, report = published.read, published.report
     wanted = report.settings.event_types
     text = f"Read {count(read.total(), 'event')}"

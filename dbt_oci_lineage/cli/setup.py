@@ -85,7 +85,7 @@ def _target(project: Project) -> str:
     with contextlib.suppress(UserError) if given else contextlib.nullcontext():  # the profile may be only in CI
         targets = list(project.outputs())
     if given and targets and given not in targets:
-        messages.say(f"This machine's profile has no target {given}, only {', '.join(targets)}.", is_trouble=True)
+        messages.say(f"This machine's profile has no target {given}, only {', '.join(targets)}.", is_warning=True)
     return given or _choose("target that is to publish", dict.fromkeys(targets, ""), "--target")
 
 

@@ -15,12 +15,12 @@ from dbt_oci_lineage.util.text import count, markdown, some
 if TYPE_CHECKING:
     from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 
-Line = tuple[str, bool]  # its text, and whether it is trouble
+SummaryLine = tuple[str, bool]  # its text, and whether it is a warning
 _MAX_NAMED = 5
 _MAX_PROBLEMS = 50
 
 
-def show(report: RunReport, more: Iterable[Line] = ()) -> None:
+def show(report: RunReport, more: Iterable[SummaryLine] = ()) -> None:
     lines = [
         *((text, True) for text in (*report.settings.problems, *report.errors)),
         *_capped(report.faults),
@@ -33,29 +33,29 @@ def show(report: RunReport, more: Iterable[Line] = ()) -> None:
     say(lines)
     if step_summary := os.getenv("GITHUB_STEP_SUMMARY"):
         items = ""
-        for text, is_trouble in lines:
-            mark = ":warning: " if is_trouble else ""
+        for text, is_warning in lines:
+            mark = ":warning: " if is_warning else ""
             items += f"- {mark}{markdown(messages.printable(text))}\n"
         with contextlib.suppress(OSError), Path(step_summary).open("a", encoding="utf-8") as file:
             file.write(f"\n### dbt-oci lineage\n\n{items}\n")
 
 
-def say(lines: Iterable[Line]) -> None:
-    for text, is_trouble in lines:
-        messages.say(text, is_trouble=is_trouble)
+def say(lines: Iterable[SummaryLine]) -> None:
+    for text, is_warning in lines:
+        messages.say(text, is_warning=is_warning)
 
 
 def show_problems(problems: Sequence[str]) -> None:
     say(_capped(problems))
 
 
-def _capped(problems: Sequence[str]) -> Iterator[Line]:
+def _capped(problems: Sequence[str]) -> Iterator[SummaryLine]:
     yield from ((text, True) for text in problems[:_MAX_PROBLEMS])
     if len(problems) > _MAX_PROBLEMS:
         yield f"{len(problems) - _MAX_PROBLEMS:,} more problems are not shown.", True
 
 
-def delivered(receipt: "Receipt", *, counts_apart: bool = True) -> Iterator[Line]:
+def delivered(receipt: "Receipt", *, counts_apart: bool = True) -> Iterator[SummaryLine]:
     is_explained = receipt.problem or receipt.rejected or receipt.waiting or receipt.unchanged or receipt.held
     if receipt.accepted or not is_explained:
         yield _accepted(receipt, counts_apart=counts_apart), False
@@ -90,12 +90,12 @@ def _accepted(receipt: "Receipt", *, counts_apart: bool) -> str:
     return f"The catalog accepted {events} for import into data asset {receipt.to.data_asset_key}."
 
 
-def excluded(report: RunReport) -> Iterator[Line]:
+def excluded(report: RunReport) -> Iterator[SummaryLine]:
     if report.excluded_tables:
         yield f"The `exclude` setting kept {count(report.excluded_tables, 'table')} out of what was sent.", False
 
 
-def synced(report: RunReport, *, retires: bool) -> Iterator[Line]:
+def synced(report: RunReport, *, retires: bool) -> Iterator[SummaryLine]:
     if withdrawn := report.withdrawn_jobs:
         yield f"Retiring {count(len(withdrawn), 'job')} that named excluded tables: {some(withdrawn)}.", False
     if not report.stale_jobs:
@@ -114,7 +114,7 @@ def how_to_publish(settings: Settings) -> str:
     return f"{HOW_TO_SET_IDS} To try it, add --oci-sandbox."
 
 
-def _built(report: RunReport) -> Iterator[Line]:
+def _built(report: RunReport) -> Iterator[SummaryLine]:
     counts = report.counts
     if report.events_file is None and not counts.tables:
         return
@@ -137,7 +137,7 @@ def _built(report: RunReport) -> Iterator[Line]:
         yield f"In all, {nodes} have no column lineage. Each one's extractionError facet gives the reason.", True
 
 
-def _left_out(counts: Counts) -> Iterator[Line]:
+def _left_out(counts: Counts) -> Iterator[SummaryLine]:
     unknown = []
     if counts.tables_without_columns:
         unknown.append(f"all the columns of {count(counts.tables_without_columns, 'table')}")
@@ -160,7 +160,7 @@ def _left_out(counts: Counts) -> Iterator[Line]:
         )
 
 
-def _changed(report: RunReport) -> Iterator[Line]:
+def _changed(report: RunReport) -> Iterator[SummaryLine]:
     for source in report.changed_sources[:_MAX_NAMED]:
         columns = some([each.text for each in source.columns], 10)
         readers = f"It is read by {count(source.readers, 'model')}"
@@ -173,7 +173,7 @@ def _changed(report: RunReport) -> Iterator[Line]:
         yield f"The catalog still has {models}. To remove that lineage, run `dbt-oci sync --retire`.", False
 
 
-def _sent(report: RunReport) -> Iterator[Line]:
+def _sent(report: RunReport) -> Iterator[SummaryLine]:
     if report.receipts:
         yield from (line for receipt in report.receipts for line in delivered(receipt))
         if (failed := report.counts.failed_checks) and EventType.FAIL not in report.settings.event_types:

@@ -29,7 +29,7 @@ _FILTER = re.compile(r"""(?:Dimension|Entity)\(\s*\\?['"](\w+)""")
 
 
 def code_words(code: str) -> set[str]:
-    """Within Jinja, a quoted word may be a column that a macro is given."""
+    # Within Jinja, a quoted word may be a column that a macro is given.
     code = _REFERENCE.sub(" ", _COMMENT.sub(" ", scrub_sql(code)))
     return words(_ALIAS.sub(" ", _JINJA.sub(lambda call: call[0].replace("'", " "), code)))
 
@@ -111,7 +111,7 @@ def words(code: str) -> set[str]:
 
 class SemanticLayer:
     def __init__(self, entries: Mapping[str, Json]) -> None:
-        """`entries` are by unique id, and may include exposures."""
+        # `entries` are by unique id, and may include exposures.
         self._entries = entries
         self._models = [
             entry for unique_id, entry in entries.items() if NodeId.of(unique_id).kind is ResourceType.SEMANTIC_MODEL
@@ -139,7 +139,7 @@ class SemanticLayer:
         return reads
 
     def _of_filters(self, entry: Json) -> Reads:
-        """A dimension is named after the entities that lead to it, and may be followed by a grain."""
+        # A dimension is named after the entities that lead to it, and may be followed by a grain.
         reads: Reads = set()
         parameters = [entry.get(key) for key in ("filter", "type_params", "query_params")]
         for path in map(str.lower, _FILTER.findall(json.dumps(parameters))):

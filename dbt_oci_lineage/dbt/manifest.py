@@ -53,7 +53,7 @@ class ArtifactMetadata(Struct, frozen=True):
     adapter_type: str | None = None
 
 
-class _Config(Struct):
+class _NodeConfig(Struct):
     """The parts of a node's configuration that lineage computes with, so that a malformed one is caught here."""
 
     materialized: str | None = None
@@ -66,7 +66,7 @@ class _Config(Struct):
 
 
 class RawManifest(Struct, frozen=True):
-    """Nodes are decoded one at a time, so a malformed one costs only itself. Macros and docs are skipped."""
+    """A manifest whose nodes are not yet decoded, so that a malformed one costs only itself."""
 
     metadata: ArtifactMetadata
     nodes: dict[str, Raw]
@@ -82,7 +82,7 @@ class RawManifest(Struct, frozen=True):
 
 
 def decode_json(text: str | bytes, shape: type[T]) -> T:
-    """dbt writes Python's JSON, which allows Infinity, NaN and lone surrogates. They become text."""
+    # dbt writes Python's JSON, which allows Infinity, NaN and lone surrogates. They become text.
     try:
         return msgspec.json.decode(text, type=shape)
     except msgspec.ValidationError:
@@ -173,7 +173,7 @@ def _is_turned_off(entry: Raw) -> bool:
 
 def _reshape(node: Json, group_owners: dict[Any, Json]) -> Json:
     config = node.get("config") or {}
-    msgspec.convert(config, _Config)
+    msgspec.convert(config, _NodeConfig)
     test = node.get("test_metadata") or {}
     meta = without_secret_values(section(node, "source_meta") | section(node, "meta") | section(config, "meta"))
     remember_defaults(node.get("raw_code") or "")
@@ -277,7 +277,7 @@ def _has_freshness(limits: Json) -> bool:
 
 
 def _attached_node(test: Json) -> str | None:
-    """A package's test stays attached to the package's model when a project overrides that, but reads the new one."""
+    # A package's test stays attached to the package's model when a project overrides that, but reads the new one.
     attached: str | None = test.get("attached_node")
     parents = _parents(test)
     if not attached or attached in parents:
@@ -286,7 +286,7 @@ def _attached_node(test: Json) -> str | None:
 
 
 def _tested_parent(node: Json, test: Json) -> str | None:
-    """Tests on sources, and all tests in old manifests, say what they test only in their `model` argument."""
+    # Tests on sources, and all tests in old manifests, say what they test only in their `model` argument.
     if node.get("resource_type") != "test":
         return None
     parents = _parents(node)

@@ -106,7 +106,7 @@ def _remember_connection(values: Mapping[str, Any], render: Render) -> None:
 
 
 def _exempt_names(values: Mapping[str, Any], render: Render, environment: Mapping[str, str]) -> None:
-    """A variable that holds a schema's name is public in every table's, and masking it would falsify the SQL."""
+    # A variable that holds a schema's name is public in every table's, and masking it would falsify the SQL.
     in_names = (*_NAME_KEYS, "user") if warehouse_for(str(values.get("type"))).user_is_a_schema else _NAME_KEYS
     for key in _PUBLIC_KEYS:
         with contextlib.suppress(UserError):  # it is reported where the value is needed

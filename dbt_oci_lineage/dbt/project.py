@@ -25,7 +25,7 @@ V1_12, V2 = (1, 12), (2, 0)
 
 @dataclass(frozen=True)
 class Project:
-    """Each file is read when it is first needed, and UserError is raised then. `settings` never raises."""
+    """A dbt project's files. Each is read on first use, and may raise UserError then. `settings` never raises."""
 
     command: DbtCommand  # with what this dbt reads from a `.env` file
     dbt_version: str | None = None
@@ -57,7 +57,7 @@ class Project:
 
     @property
     def name_if_found(self) -> str | None:
-        """Some commands work outside a project, or in one whose file dbt cannot read."""
+        # Some commands work outside a project, or in one whose file dbt cannot read.
         with contextlib.suppress(UserError):
             return self.name
         return None
@@ -180,7 +180,7 @@ def release(dbt_version: str | None) -> tuple[int, ...]:
 
 
 def _with_dotenv(command: DbtCommand, dbt_version: str | None) -> DbtCommand:
-    """Before its options, dbt 1.12 reads the nearest `.env` file, and 2.0 the one where it runs."""
+    # Before its options, dbt 1.12 reads the nearest `.env` file, and 2.0 the one where it runs.
     if release(dbt_version) < V1_12:
         return command
     cwd = command.cwd or Path.cwd()
@@ -196,7 +196,7 @@ def _with_dotenv(command: DbtCommand, dbt_version: str | None) -> DbtCommand:
 
 
 def _version_for_dotenv(command: DbtCommand) -> str | None:
-    """Looked for only if there is a `.env` file: of the installed dbt, or a newer one that wrote the results."""
+    # Looked for only if there is a `.env` file: of the installed dbt, or a newer one that wrote the results.
     if not (with_dotenv := _with_dotenv(command, "1.12")).dotenv:
         return None
     installed = installed_version(Project(command).settings.dbt)

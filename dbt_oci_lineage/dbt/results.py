@@ -13,8 +13,10 @@ from dbt_oci_lineage.dbt.model import NodeResult, Outcome, WarehouseColumn
 from dbt_oci_lineage.events.event import in_utc
 from dbt_oci_lineage.util.text import one_line
 
-_OUTCOMES = dict.fromkeys(("success", "pass", "warn"), Outcome.COMPLETE)
-_OUTCOMES |= dict.fromkeys(("error", "fail", "runtime error", "partial success"), Outcome.FAIL)
+_OUTCOMES = {
+    **dict.fromkeys(("success", "pass", "warn"), Outcome.COMPLETE),
+    **dict.fromkeys(("error", "fail", "runtime error", "partial success"), Outcome.FAIL),
+}
 
 
 class _Timing(Struct):
@@ -23,7 +25,7 @@ class _Timing(Struct):
     completed_at: datetime | None = None
 
 
-class _Row(Struct):
+class _RawResult(Struct):
     unique_id: str
     status: str
     timing: list[_Timing] | None = None
@@ -42,13 +44,13 @@ def parse_all(rows: Iterable[msgspec.Raw], default_time: datetime) -> tuple[tupl
     results, faults = [], []
     for row in rows:
         try:
-            results.append(_result(msgspec.json.decode(row, type=_Row, strict=False), default_time))
+            results.append(_result(msgspec.json.decode(row, type=_RawResult, strict=False), default_time))
         except (msgspec.MsgspecError, OverflowError, ValueError) as error:
             faults.append(f"Skipped one of dbt's results, because it could not be parsed ({one_line(error)}).")
     return tuple(results), tuple(faults)
 
 
-def _result(row: _Row, default_time: datetime) -> NodeResult:
+def _result(row: _RawResult, default_time: datetime) -> NodeResult:
     timing = [step for step in row.timing or () if step.name == "execute"] or row.timing or [_Timing()]
     response = row.adapter_response or {}
     message = row.error or (None if row.message is None else str(row.message))
@@ -82,7 +84,7 @@ def group_columns(
 
 
 def _top_level(columns: list[WarehouseColumn]) -> tuple[WarehouseColumn, ...]:
-    """BigQuery lists a struct's fields beside it, as `parent.child`."""
+    # BigQuery lists a struct's fields beside it, as `parent.child`.
     if not any("." in column.name for column in columns):
         return tuple(columns)
     structs = tuple(f"{column.name}." for column in columns if re.search(r"STRUCT|^RECORD$", column.type or "", re.I))

@@ -13,26 +13,26 @@ from dbt_oci_lineage.warehouses.adapters import warehouse_for
 from dbt_oci_lineage.warehouses.connections import DATABASE, SCHEMA
 
 
-class _Config(Struct):
+class _PlaceConfig(Struct):
     database: str | None = None
     schema: str | None = None
 
 
-class _Node(Struct):
+class _PlacedNode(Struct):
     database: str | None = None
     schema: str | None = None
-    config: _Config | None = None
+    config: _PlaceConfig | None = None
 
 
 class Relations(Struct):
     """The part of a manifest that shows its target."""
 
     metadata: ArtifactMetadata
-    nodes: dict[str, _Node] = {}
+    nodes: dict[str, _PlacedNode] = {}
     macros: dict[str, Raw] = {}
 
     def shown(self) -> Iterator[tuple[str, str]]:
-        """A model has its target's own database and schema, unless its configuration or a macro chooses them."""
+        # A model has its target's own database and schema, unless its configuration or a macro chooses them.
         adapter = self.metadata.adapter_type
         if adapter:
             yield "type", adapter
@@ -51,7 +51,7 @@ class Relations(Struct):
 
 
 def of_run(outputs: Mapping[str, Any], relations: Relations, expected: str | None) -> str:
-    """The expected one of the profile's targets, unless the manifest rules it out. Else the only one that is left."""
+    # The expected one of the profile's targets, unless the manifest rules it out. Else the only one that is left.
     shown = {(part, value.lower()) for part, value in relations.shown()}
     possible = [name for name, values in outputs.items() if not _contradicts(values, shown)] or list(outputs)
     if expected is not None and (expected in possible or expected not in outputs):
@@ -69,7 +69,7 @@ def unknown(possible: list[str]) -> UserError:
 
 
 def _contradicts(values: object, shown: set[tuple[str, str]]) -> bool:
-    """Only a literal can: Jinja may have had another value during the run."""
+    # Only a literal can: Jinja may have had another value during the run.
     if not isinstance(values, dict):
         return False
     database, schema = warehouse_for(str(values.get("type"))).default_place(values)

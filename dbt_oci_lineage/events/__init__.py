@@ -1,1 +1,1 @@
-"""The OpenLineage event, its facts, files of events, and secrets."""
+"""The OpenLineage event: its facts, its stored form, its secrets, and the filter."""

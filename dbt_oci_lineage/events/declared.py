@@ -78,7 +78,7 @@ class Facets:
     dbt_run = _read("dbt_run", fields.DbtRun, varies=True)
 
     def __init__(self, given: Mapping[str, Any] | None = None) -> None:
-        """Each facet is given as JSON's text or as its value."""
+        # Each facet is given as JSON's text or as its value.
         self.given = given or {}
 
     def only_what_is_read(self) -> Json:

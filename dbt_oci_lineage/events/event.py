@@ -178,7 +178,7 @@ def without_datasets(event: RunEvent, is_unwanted: Callable[[str, str], bool]) -
 
 
 def in_utc(time: datetime) -> datetime:
-    """A time at either end of the calendar is moved inwards, since adding to it would overflow."""
+    # A time at either end of the calendar is moved inwards, since adding to it would overflow.
     aware = time if time.tzinfo else time.replace(tzinfo=timezone.utc)
     return min(max(aware, _EARLIEST), _LATEST).astimezone(timezone.utc)
 
@@ -200,7 +200,7 @@ def is_future(time: datetime) -> bool:
 
 
 def _without_nulls(part: Any) -> Any:
-    """Some producers write null for facets that they do not have."""
+    # Some producers write null for facets that they do not have.
     if isinstance(part, list):
         return list(map(_without_nulls, part))
     return {name: value for name, value in part.items() if value is not None} if isinstance(part, dict) else part
@@ -222,7 +222,7 @@ def merge_run(events: Sequence[RunEvent], wanted: Collection[EventType]) -> list
 
 
 def with_all_of(event: RunEvent, parts: Sequence[RunEvent]) -> RunEvent:
-    """`parts` are in order, and include the event. Ours are whole already: a failed model has no outputs on purpose."""
+    # `parts` are in order, and include the event. Ours are whole already: a failed model has no outputs on purpose.
     if event.is_ours or len(parts) == 1:
         return event
     contents = [part.original or {} for part in parts]
@@ -239,7 +239,7 @@ def with_all_of(event: RunEvent, parts: Sequence[RunEvent]) -> RunEvent:
 
 
 def _with_facets(owner: Json, versions: Sequence[Json]) -> Json:
-    """A later facet replaces an earlier one of the same name."""
+    # A later facet replaces an earlier one of the same name.
     merged = dict(owner)
     for kind in ("facets", "inputFacets", "outputFacets"):
         if facets := {name: facet for version in versions for name, facet in section(version, kind).items()}:

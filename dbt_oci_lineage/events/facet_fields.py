@@ -174,7 +174,7 @@ class ErrorMessage(_Fields, frozen=True):
 
 
 class ExtractionError(_Fields, frozen=True):
-    """The facet says, by being there, that the SQL could not be analysed."""
+    """The facet that is there only if the SQL could not be analysed."""
 
 
 class OutputStatistics(_Fields, frozen=True):

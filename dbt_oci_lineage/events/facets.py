@@ -12,8 +12,13 @@ PROJECT_FACET = "dbt_oci_project"
 LIFECYCLE_FACET = "lifecycleStateChange"
 OLDER_ROWS = "In rows that an earlier run wrote"  # a transformation's description
 # By the name of our schema: the kind of facet that it defines. Validators look for this in its address.
-_BASES = dict.fromkeys(("run", "project"), "RunFacet")
-_BASES |= {"job": "JobFacet", "dataset": "DatasetFacet", "semantic": "DatasetFacet"}
+_BASES = {
+    "run": "RunFacet",
+    "project": "RunFacet",
+    "job": "JobFacet",
+    "dataset": "DatasetFacet",
+    "semantic": "DatasetFacet",
+}
 
 Json = dict[str, Any]
 JsonFacets = Mapping[str, Any]  # by name

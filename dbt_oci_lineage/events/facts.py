@@ -157,7 +157,7 @@ class PublishedJob(Struct, frozen=True, omit_defaults=True):
 
 
 def job_key(name: str, writes: str | None) -> str:
-    """No run of a hook replaces its run for another table, so each has a key of its own."""
+    # No run of a hook replaces its run for another table, so each has a key of its own.
     return f"{name} ({writes})" if writes else name
 
 

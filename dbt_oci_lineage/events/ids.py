@@ -109,7 +109,7 @@ class JobRole(StrEnum):
 
 
 class JobId(NamedTuple):
-    """A job of a dbt node keeps its id when the node moves to another schema, though its name changes."""
+    """The id of a job. It stays when the job's node moves to another schema, though the job's name changes."""
 
     owner: str  # the node's unique id. For a job with no node, its namespace and name.
     role: JobRole

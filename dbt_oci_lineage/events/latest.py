@@ -18,7 +18,7 @@ _FAILURES = (EventType.FAIL, EventType.ABORT)
 def merged(
     earlier: Iterable[StoredEvent], new: Sequence[StoredEvent], target: str | None, nodes: Collection[str]
 ) -> list[StoredEvent]:
-    """Return the lines to keep after a run under this target.
+    """Return the events to keep after a run under this target.
 
     With no `nodes`, the run could not parse the project, and nothing is deleted.
     """
@@ -27,114 +27,116 @@ def merged(
     if _is_overtaken(new, earlier):  # its nodes are those of an older commit
         nodes = ()
 
-    def is_current(line: StoredEvent) -> bool:
-        exists = not nodes or line.facts.node is None or line.facts.node in nodes
-        return not has_parsed or (exists and line.facts.target in (None, target))
+    def is_current(event: StoredEvent) -> bool:
+        exists = not nodes or event.facts.node is None or event.facts.node in nodes
+        return not has_parsed or (exists and event.facts.target in (None, target))
 
-    new_runs = {line.run_id for line in new}
-    earlier = [line for line in earlier if is_current(line)]
+    new_runs = {event.run_id for event in new}
+    earlier = [event for event in earlier if is_current(event)]
     # A run that is recorded in parts keeps its START, which tells when the project was parsed.
-    started = {line.run_id for line in new if line.event_type is EventType.START}
-    is_awaited = {line.run_id for line in new if line.facts.is_invocation} - started
-    lines = [
-        line
-        for line in earlier
-        if line.run_id not in new_runs or (line.run_id in is_awaited and line.event_type is EventType.START)
+    started = {event.run_id for event in new if event.event_type is EventType.START}
+    is_awaited = {event.run_id for event in new if event.facts.is_invocation} - started
+    events = [
+        event
+        for event in earlier
+        if event.run_id not in new_runs or (event.run_id in is_awaited and event.event_type is EventType.START)
     ]
-    lines += [line for line in new if not line.facts.retires]
+    events += [event for event in new if not event.facts.retires]
     # What was written while the clock was ahead must not keep later runs out.
     oldest_first = sorted(
-        lines, key=lambda line: (line.run_id in new_runs or not is_future(line.event_time), line.event_time)
+        events, key=lambda event: (event.run_id in new_runs or not is_future(event.event_time), event.event_time)
     )
     oldest_first = _without_moved_tables(oldest_first)
     kept = _latest_of_jobs(oldest_first) | _latest_of_nodes(oldest_first, nodes)
-    kept |= {line.run_id for line in _starts(oldest_first)[-1:]}
+    kept |= {event.run_id for event in _starts(oldest_first)[-1:]}
     recovered_at = _recoveries(oldest_first)
     # A run that is sent again has lost the failure before it.
-    recovered_at |= {line.run_id: line.facts.recovered_at for line in earlier if line.facts.recovered_at}
-    return [_with_recovery(line, recovered_at.get(line.run_id)) for line in lines if line.run_id in kept]
+    recovered_at |= {event.run_id: event.facts.recovered_at for event in earlier if event.facts.recovered_at}
+    return [_with_recovery(event, recovered_at.get(event.run_id)) for event in events if event.run_id in kept]
 
 
-def _starts(lines: Iterable[StoredEvent]) -> list[StoredEvent]:
-    return [line for line in lines if line.facts.is_invocation and line.event_type is EventType.START]
+def _starts(events: Iterable[StoredEvent]) -> list[StoredEvent]:
+    return [event for event in events if event.facts.is_invocation and event.event_type is EventType.START]
 
 
 def _is_overtaken(new: Sequence[StoredEvent], earlier: Sequence[StoredEvent]) -> bool:
-    """Return whether another invocation of the same target started after the one that made these lines."""
-    own_runs = {line.run_id for line in new} | {line.facts.parent_run for line in new}
-    own = [line for line in _starts([*earlier, *new]) if line.run_id in own_runs]
-    others = [line for line in _starts(earlier) if line.run_id not in own_runs and not is_future(line.event_time)]
+    """Return whether another invocation of the same target started after the one that made these events."""
+    own_runs = {event.run_id for event in new} | {event.facts.parent_run for event in new}
+    own = [event for event in _starts([*earlier, *new]) if event.run_id in own_runs]
+    others = [event for event in _starts(earlier) if event.run_id not in own_runs and not is_future(event.event_time)]
     return bool(own) and any(
-        line.event_time > own[-1].event_time and line.facts.target == own[-1].facts.target for line in others
+        event.event_time > own[-1].event_time and event.facts.target == own[-1].facts.target for event in others
     )
 
 
-def _recoveries(lines: Iterable[StoredEvent]) -> dict[str, datetime | None]:
+def _recoveries(events: Iterable[StoredEvent]) -> dict[str, datetime | None]:
     """Return the time of each success's recovery, by run id."""
     recoveries = Recoveries()
-    times = ((line.run_id, recoveries.note(line)) for line in lines)
+    times = ((event.run_id, recoveries.note(event)) for event in events)
     return {run_id: at for run_id, at in times if at}
 
 
-def _with_recovery(line: StoredEvent, at: datetime | None) -> StoredEvent:
-    if at and line.event_type is EventType.COMPLETE:
-        return replace(line, facts=replace(line.facts, recovered_at=at))
-    return line
+def _with_recovery(event: StoredEvent, at: datetime | None) -> StoredEvent:
+    if at and event.event_type is EventType.COMPLETE:
+        return replace(event, facts=replace(event.facts, recovered_at=at))
+    return event
 
 
-def _without_moved_tables(lines: Sequence[StoredEvent]) -> list[StoredEvent]:
+def _without_moved_tables(events: Sequence[StoredEvent]) -> list[StoredEvent]:
     """Leave out the events of a node's old table, once its new one has been built."""
     newest: dict[str | None, JobFacts] = {}
     kept = []
-    for line in reversed(lines):
-        facts, newer = line.facts, newest.get(line.facts.node)
+    for event in reversed(events):
+        facts, newer = event.facts, newest.get(event.facts.node)
         if not (facts.table and newer) or facts.table == newer.table or facts.is_other_tenant(newer):
-            kept.append(line)
-        if facts.table and not newer and line.event_type is EventType.COMPLETE:
+            kept.append(event)
+        if facts.table and not newer and event.event_type is EventType.COMPLETE:
             newest[facts.node] = facts
     return kept[::-1]
 
 
-def _latest_of_jobs(lines: Iterable[StoredEvent]) -> set[str]:
+def _latest_of_jobs(events: Iterable[StoredEvent]) -> set[str]:
     by_job: dict[JobId, list[StoredEvent]] = defaultdict(list)
-    for line in lines:
-        by_job[line.job_id].append(line)
+    for event in events:
+        by_job[event.job_id].append(event)
     run_ids = set()
     for of_job in by_job.values():
         for history in _by_table(of_job):
             # Neither a description from `sync` nor a run on a few rows replaces a run that may have failed.
-            runs = [line for line in history if line.facts.did_run]
-            whole_runs = [line for line in runs if line.facts.reads_all_rows]
-            successes = [line for line in history if line.event_type is EventType.COMPLETE]
-            with_project = [line for line in history if line.facts.project_nodes]
+            runs = [event for event in history if event.facts.did_run]
+            whole_runs = [event for event in runs if event.facts.reads_all_rows]
+            successes = [event for event in history if event.event_type is EventType.COMPLETE]
+            with_project = [event for event in history if event.facts.project_nodes]
             run_ids |= {each[-1].run_id for each in (history, runs, whole_runs, successes, with_project) if each}
-            if runs and runs[0].facts.is_invocation and any(line.event_type in _FAILURES for line in runs):
-                run_ids |= {*{(line.facts.command, line.facts.reads_all_rows): line.run_id for line in runs}.values()}
+            if runs and runs[0].facts.is_invocation and any(event.event_type in _FAILURES for event in runs):
+                run_ids |= {
+                    *{(event.facts.command, event.facts.reads_all_rows): event.run_id for event in runs}.values()
+                }
     return run_ids
 
 
-def _by_table(lines: Sequence[StoredEvent]) -> Iterable[list[StoredEvent]]:
+def _by_table(events: Sequence[StoredEvent]) -> Iterable[list[StoredEvent]]:
     """Keep each tenant's events apart. One that names no tenant goes with the next that does, or else the last."""
-    if len({line.facts.table for line in lines}) == 1:
-        return [list(lines)]
+    if len({event.facts.table for event in events}) == 1:
+        return [list(events)]
     tables = defaultdict(list)
-    table = next(line.facts.table for line in reversed(lines) if line.facts.table)
-    for line in reversed(lines):
-        table = line.facts.table or table
-        tables[table].append(line)
+    table = next(event.facts.table for event in reversed(events) if event.facts.table)
+    for event in reversed(events):
+        table = event.facts.table or table
+        tables[table].append(event)
     return (each[::-1] for each in tables.values())
 
 
-def _latest_of_nodes(lines: Iterable[StoredEvent], nodes: Collection[str]) -> set[str]:
-    """A run may hold only some of a table's tests. A skip is kept until the node runs, and hides no earlier verdict."""
+def _latest_of_nodes(events: Iterable[StoredEvent], nodes: Collection[str]) -> set[str]:
+    # A run may hold only some of a table's tests. A skip is kept until the node runs, and hides no earlier verdict.
     verdicts: dict[tuple[str, object], str] = {}
     skips: dict[tuple[str, bool], str] = {}
-    for line in (line for line in lines if line.event_type is not EventType.START):
-        facts = line.facts
+    for event in (event for event in events if event.event_type is not EventType.START):
+        facts = event.facts
         if facts.is_invocation:
-            skips |= {(node, facts.reads_all_rows): line.run_id for node in facts.reported}
+            skips |= {(node, facts.reads_all_rows): event.run_id for node in facts.reported}
             continue
-        verdicts |= {(node, facts.table): line.run_id for node in facts.reported}
+        verdicts |= {(node, facts.table): event.run_id for node in facts.reported}
         for node in [facts.node or ""] if facts.builds and facts.did_run else facts.reported:
             skips.pop((node, False), None)
             skips.pop((node, facts.reads_all_rows), None)

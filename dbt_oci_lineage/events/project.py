@@ -8,16 +8,16 @@ from msgspec import Struct
 from dbt_oci_lineage.events.ids import DatasetId, NodeId
 
 
-class _Part(Struct, frozen=True, rename="camel", omit_defaults=True):
+class _FacetPart(Struct, frozen=True, rename="camel", omit_defaults=True):
     pass
 
 
-class NodeTag(_Part, frozen=True):
+class NodeTag(_FacetPart, frozen=True):
     key: str
     value: str
 
 
-class Keeping(_Part, frozen=True):
+class Keeping(_FacetPart, frozen=True):
     """The config that decides what dbt does with a table that it keeps from one build to the next."""
 
     full_refresh: bool | None = None
@@ -31,7 +31,7 @@ class Keeping(_Part, frozen=True):
     required_columns: frozenset[str] = frozenset()  # by its contract
 
 
-class ProjectNode(_Part, frozen=True):
+class ProjectNode(_FacetPart, frozen=True):
     unique_id: str
     parents: tuple[str, ...] = ()
     materialized: str | None = None
@@ -57,7 +57,7 @@ class ProjectNode(_Part, frozen=True):
         return NodeId.of(self.unique_id)
 
 
-class Reader(_Part, frozen=True):
+class Reader(_FacetPart, frozen=True):
     """An exposure, a metric, a test or anything else that reads a node and makes no table."""
 
     unique_id: str
@@ -69,7 +69,7 @@ class Reader(_Part, frozen=True):
     words: tuple[str, ...] | None = None
 
 
-class Skipped(_Part, frozen=True):
+class Skipped(_FacetPart, frozen=True):
     """A node that an invocation knows to be not built, and that has no event to say so."""
 
     unique_id: str
@@ -79,7 +79,7 @@ class Skipped(_Part, frozen=True):
     is_missing: bool = False  # the warehouse does not have its table
 
 
-class ColumnChange(_Part, frozen=True):
+class ColumnChange(_FacetPart, frozen=True):
     column: str
     change: str  # added, dropped or retyped
     before: str | None = None  # its type
@@ -91,7 +91,7 @@ class ColumnChange(_Part, frozen=True):
         return f"{self.column} {self.change}" + (f" ({types})" if types else "")
 
 
-class SourceChange(_Part, frozen=True):
+class SourceChange(_FacetPart, frozen=True):
     unique_id: str
     namespace: str
     name: str

@@ -43,17 +43,17 @@ def column_changes(old: Sequence[TypedColumn], new: Sequence[TypedColumn]) -> It
             yield ColumnChange(column.name, "added", after=column.type)
 
 
-def latest_sources(lines: Iterable[StoredEvent]) -> dict[DatasetId, tuple[SeenSource, StoredEvent]]:
-    """Find what each source's columns were when they were last seen, and the line that says so."""
+def latest_sources(events: Iterable[StoredEvent]) -> dict[DatasetId, tuple[SeenSource, StoredEvent]]:
+    """Find what each source's columns were when they were last seen, and the event that says so."""
     sources: dict[DatasetId, tuple[SeenSource, StoredEvent]] = {}
     settled: set[DatasetId] = set()
-    for line in sorted(lines, key=lambda line: line.event_time, reverse=True):
-        for dataset in line.inputs if line.event_type is not EventType.START else ():
+    for event in sorted(events, key=lambda event: event.event_time, reverse=True):
+        for dataset in event.inputs if event.event_type is not EventType.START else ():
             name = DatasetId(dataset.namespace, dataset.name)
             if name not in settled and "schema" in dataset.given:
                 settled.add(name)
                 if source := _as_source(dataset):
-                    sources[name] = source, line
+                    sources[name] = source, event
     return sources
 
 
@@ -64,8 +64,8 @@ class SourceWatch:
         self.changes: list[SourceChange] = []
         self._started_at = started_at
         self._unseen = {name: source for name, (source, _) in latest_sources(earlier).items()}
-        listings = [line for line in earlier if line.facts.project_nodes]
-        listing = max(listings, key=lambda line: line.event_time, default=None)
+        listings = [event for event in earlier if event.facts.project_nodes]
+        listing = max(listings, key=lambda event: event.event_time, default=None)
         self.earlier_nodes = {each.node for each in listing.facts.project_nodes} if listing else set()
         self._earlier_changes = _changes_in(listing) if listing else ()
 

@@ -126,7 +126,7 @@ class ModelAnalyzer:
         return replace(model, inputs=inputs, other_batches=tuple(batches))
 
     def _as_materialized(self, model: Model, columns_of: ColumnsOf) -> Model:
-        """The statements of a custom materialization outrank the model's text, if all of them can be read."""
+        # The statements of a custom materialization outrank the model's text, if all of them can be read.
         if not (model.result.materializing and model.analysis) or self._preamble(model):
             return model
         result = replace(model.result, statements=model.result.materializing)
@@ -156,7 +156,7 @@ class ModelAnalyzer:
 
     @cached_property
     def _database(self) -> str:
-        """DuckDB's profile need not name its database, but each model does."""
+        # DuckDB's profile need not name its database, but each model does.
         models = (node for node in self._manifest.nodes.values() if node.kind is ResourceType.MODEL)
         return next((self.namer.of(node).stored.database for node in models), "")
 

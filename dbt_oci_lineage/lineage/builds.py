@@ -84,7 +84,7 @@ class BuildTracer(Struct, frozen=True):
         return [self._build(model, builds) for model in analysed]
 
     def _isolating(self, work: Pass, results: Sequence[NodeResult]) -> Sequence[Build | Untraceable]:
-        """An error affects only its own model, and if possible only that model's column lineage."""
+        # An error affects only its own model, and if possible only that model's column lineage.
         try:
             return work(results)
         except Exception:

@@ -29,7 +29,7 @@ create table if not exists entries (key blob primary key, value blob not null, u
 
 
 def _code_digest() -> bytes:
-    """People install from a checkout, where the analysis may change and the version not."""
+    # People install from a checkout, where the analysis may change and the version not.
     files = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
 

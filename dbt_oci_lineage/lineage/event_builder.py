@@ -114,7 +114,7 @@ class EventBuilder:
     def of_statements(
         self, run: JobRun, written: Sequence[Model], analysis: Analysis, columns_of: ColumnsOf
     ) -> JobEvents:
-        """A run for each table written, since an event ties each of its inputs to each of its outputs."""
+        # A run for each table written, since an event ties each of its inputs to each of its outputs.
         events: list[RunEvent] = []
         rules = self._namer.rules
         for model in written:
@@ -215,5 +215,5 @@ def _names(datasets: Datasets) -> list[Dataset]:
 
 
 def _stored_failures(test: Node, result: NodeResult) -> bool:
-    """dbt gives a test a relation only when it is to store the failing rows."""
+    # dbt gives a test a relation only when it is to store the failing rows.
     return test.kind is ResourceType.TEST and bool(test.relation.rendered) and result.failures is not None

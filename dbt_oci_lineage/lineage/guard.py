@@ -34,7 +34,7 @@ _NOT_PLAIN = "its macros try to run more than a plain query"
 
 class Guard:
     def __init__(self, rules: DialectRules, functions: Callable[[Sequence[str]], Mapping[str, bool]]) -> None:
-        """`functions` asks the warehouse whether names are known to have no effect. It may raise RefusedError."""
+        # `functions` asks the warehouse whether names are known to have no effect. It may raise RefusedError.
         self._rules, self._functions = rules, cache(functions)
 
     def refusal(self, sql: str) -> str | None:
@@ -55,7 +55,7 @@ class Guard:
         return unknown and f"its macros' query calls {unknown}, which is not known to have no effect"
 
     def _calls_that_may_have_effects(self, statement: TokenizedStatement) -> Iterator[str]:
-        """The warehouse's word counts first. Otherwise, only the standard functions that sqlglot knows are harmless."""
+        # The warehouse's word counts first. Otherwise, only the standard functions that sqlglot knows are harmless.
         rules, tree = self._rules, parse(statement, self._rules.dialect)
         unknown = {call.name.lower() for call in tree.find_all(exp.Anonymous, exp.AnonymousAggFunc)}
         calls = list(_calls(statement))

@@ -170,11 +170,11 @@ class Identity(Struct, frozen=True):
 
     @property
     def own_namespace(self) -> str:
-        """As in dbt-ol, the invocation's job is in its parent's namespace."""
+        # As in dbt-ol, the invocation's job is in its parent's namespace.
         return str(self.parent["job"]["namespace"]) if self.parent else self.namespace
 
     def run_id(self, job_name: str | None = None) -> str:
-        """A UUIDv7 with a hash for its random bits, so that sending a run twice gives the same ids."""
+        # A UUIDv7 with a hash for its random bits, so that sending a run twice gives the same ids.
         milliseconds = int(self.invocation.started_at.timestamp() * 1000)
         digest = hashlib.sha256(f"{self.invocation.id} {job_name or ''}".encode()).digest()
         bits = milliseconds << 80 | int.from_bytes(digest[:10], "big")

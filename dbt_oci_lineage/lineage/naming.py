@@ -69,14 +69,14 @@ class DatasetNamer:
 
     @property
     def warehouse_name(self) -> str:
-        """One target's name may lead to several warehouses, as through `env_var`."""
+        # One target's name may lead to several warehouses, as through `env_var`.
         return f"{self.namespace}/{self._service or self.default_database}"
 
     def database_of(self, node: Node) -> str:
         return self._service or node.relation.database or ""
 
     def of(self, node: Node) -> NamedTable:
-        """A source that points at a model is that model's table."""
+        # A source that points at a model is that model's table.
         if node.unique_id not in self._declared:
             own = self._relation(node.relation, node)
             self._declared[node.unique_id] = self._shared(own) if node.is_dataset else own
@@ -131,7 +131,7 @@ class DatasetNamer:
 
     @cached_property
     def _by_key(self) -> dict[TableName, NamedTable]:
-        """Where several nodes name one table, a model comes first, then its deferred self, then sources."""
+        # Where several nodes name one table, a model comes first, then its deferred self, then sources.
         nodes = sorted((node for node in self._manifest.nodes.values() if node.is_dataset), key=lambda n: n.unique_id)
         tables = [self._relation(node.relation, node) for node in nodes]
         tables += [self._relation(node.deferred, node, is_deferred=True) for node in nodes if node.deferred]
@@ -148,7 +148,7 @@ class DatasetNamer:
         return first if _is_of_source(own) else replace(own, sources=first.sources)
 
     def _as_looked_up(self, written: TableName) -> TableName:
-        """A bare name is in the profile's schema until the database has said where it is."""
+        # A bare name is in the profile's schema until the database has said where it is.
         if not written.is_bare:
             return written
         bare = TableName("", "", written.name)

@@ -37,7 +37,7 @@ class Renames:
         return {table: places.get(table) for table in self._built if places.get(table) != table}
 
     def written(self, run: JobRun, columns_of: ColumnsOf) -> Iterator[Model]:
-        """A table that was swapped in has the columns of the one that dbt built."""
+        # A table that was swapped in has the columns of the one that dbt built.
         for table, move in self._by_name.items():
             if move.job == run.job.name and table != move.built:
                 columns = [OutputColumn(c.name, (Origin(0, c.name),)) for c in columns_of(move.built) or ()]

@@ -216,7 +216,7 @@ class RunLineage:
 
 
 def _with_hashes(context: RunContext, cache: Cache) -> RunContext:
-    """Only the observer can hash nodes, so `send-events` after a wrapped run takes that run's hashes."""
+    # Only the observer can hash nodes, so `send-events` after a wrapped run takes that run's hashes.
     key, nodes = f"hashes of {context.invocation.id}", context.manifest.nodes
     if hashes := {id: (n.code_hash, n.place_hash, n.variables_hash) for id, n in nodes.items() if n.code_hash}:
         cache.put({key: hashes})
@@ -248,7 +248,7 @@ def _could_not_be_made(error: Exception) -> str:
 
 
 class SyncLineage(RunLineage):
-    """Under `sync` nothing was built, so only the warehouse can say what exists."""
+    """The lineage of `sync`. Nothing was built, so only the warehouse can say what exists."""
 
     verb = "sync"
     did_run = False

@@ -66,7 +66,7 @@ class SchemaResolver:
         return None
 
     def inferred(self, node: Node, analysis: Analysis | None, of_inputs: list[Columns | None]) -> Columns | None:
-        """`of_inputs` holds the columns of each of the analysis's tables."""
+        # `of_inputs` holds the columns of each of the analysis's tables.
         columns = self.declared(node)
         if not columns and analysis and analysis.names:
             columns = tuple(
@@ -104,7 +104,7 @@ class SchemaResolver:
         return self._rules.spell(header if is_quoted else header.strip(), is_quoted=is_quoted)
 
     def _key(self, database: str, schema: str, name: str) -> tuple[str, ...]:
-        """The observer spells names as the warehouse does. In `catalog.json`, some adapters spell them otherwise."""
+        # The observer spells names as the warehouse does. In `catalog.json`, some adapters spell them otherwise.
         key = self._rules.key if self._reported_at is None else str.lower
         return tuple(key(part.strip('"')) for part in (database if self._rules.has_databases else "", schema, name))
 

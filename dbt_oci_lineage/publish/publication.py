@@ -9,7 +9,7 @@ from itertools import islice
 
 from dbt_oci_lineage.dbt.model import Ending, Manifest, Outcome
 from dbt_oci_lineage.dbt.project import Project
-from dbt_oci_lineage.dbt.sources.parts import NodeResults, OpenConnection, Part, RunContext, Source
+from dbt_oci_lineage.dbt.sources.parts import NodeResults, OpenConnection, RunContext, RunPart, Source
 from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facts import CHECKS, PublishedJob
 from dbt_oci_lineage.events.ids import NodeId
@@ -147,7 +147,7 @@ class Publication:
         if not self._dispatchers or settings != self.dispatcher.settings:
             self._dispatchers.append(Dispatcher.to_every_sink(settings))
 
-    def _add(self, part: Part) -> None:
+    def _add(self, part: RunPart) -> None:
         if isinstance(part, RunContext):
             self._begin(part)
         elif isinstance(part, NodeResults):
@@ -289,7 +289,7 @@ class SyncPublication(Publication):
         )
 
     def while_running(self, lineage: RunLineage, runs: Sequence[JobRun]) -> None:
-        """The SQL is analysed now. Nothing is stored, since the tables are not yet known to exist."""
+        # The SQL is analysed now. Nothing is stored, since the tables are not yet known to exist.
         list(lineage.early_jobs(runs, are_final=False))
 
     def look_up(self, lineage: RunLineage, connection: OpenConnection) -> None:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 def sync_project(
     command: DbtCommand, signals: StopSignals, progress: Progress, *, sends_all: bool, retires: bool
 ) -> RunReport:
-    """`command` holds the options for `dbt compile`."""
+    # `command` holds the options for `dbt compile`.
 
     def publish(source: "Source", progress: Progress) -> RunReport:
         from dbt_oci_lineage.publish.publication import (

@@ -68,7 +68,7 @@ class Settings:
     columns_timeout: float = _key(values.seconds, "Seconds to wait for the warehouse before columns are inferred", 15.0)
     payload_encoding: str = _key(values.one_of("base64", "plain"), "base64, or plain to send JSON as it is", "base64")
     namespace: str | None = _key(values.text, "Replaces the datasets' namespace", guards=True)
-    rename: tuple[values.Rename, ...] = _key(values.renames, "Rules for dataset names", (), guards=True)
+    rename: tuple[values.RenameRule, ...] = _key(values.renames, "Rules for dataset names", (), guards=True)
     send: str = _key(values.one_of("all", "changes"), "all, or changes to send only jobs that differ", "all")
     resend_after: float = _key(values.days, "Days after which an unchanged job is sent again", 7.0)
     exclude: tuple[Pattern, ...] = _key(patterns, "tag:NAME, package:NAME or globs to keep out", (), guards=True)
@@ -100,12 +100,12 @@ class Settings:
 
     @property
     def columns_silence(self) -> float:
-        """Unless `columns_timeout` is set, a shorter `timeout` limits this wait too."""
+        # Unless `columns_timeout` is set, a shorter `timeout` limits this wait too.
         return self.columns_timeout if "columns_timeout" in self.origins else min(self.timeout, self.columns_timeout)
 
     @property
     def outbox_folder(self) -> Path:
-        """The sandbox has its own, so that trying it leaves the real outbox and ledger alone."""
+        # The sandbox has its own, so that trying it leaves the real outbox and ledger alone.
         return self.state_folder / "sandbox" if self.sandbox else self.state_folder
 
     @property
@@ -123,7 +123,7 @@ class Settings:
 
     @property
     def shares_state(self) -> bool:
-        """Only a target that publishes writes shared state, and answers from it."""
+        # Only a target that publishes writes shared state, and answers from it.
         return bool(self.shared_state and self.route and self.is_safe_to_send)
 
     def checked(self) -> "Settings":

@@ -46,7 +46,7 @@ def resolve(
     flags: Mapping[str, object],
     project_dir: Path | None = None,
     find_target: Callable[[], str | None] = lambda: None,
-    transports: Sequence[openlineage.Config] | None = None,
+    transports: Sequence[openlineage.OpenLineageConfig] | None = None,
     find_targets: Callable[[], Collection[str]] = tuple,
 ) -> Settings:
     """Resolve settings from flags, variables, the project's file and our transport's configuration, in that order.
@@ -83,7 +83,7 @@ def resolve(
 
 
 def _check_spelling(target: str, file: SettingsFile, find_targets: Callable[[], Collection[str]]) -> None:
-    """A block that holds lineage back must not be ignored because of a typo in its target's name."""
+    # A block that holds lineage back must not be ignored because of a typo in its target's name.
     if target in file.targets:
         return
     for name, keys in file.targets.items():
@@ -96,7 +96,7 @@ def _check_spelling(target: str, file: SettingsFile, find_targets: Callable[[], 
 
 
 def _merge(layers: Sequence[_Layer], target: str | None, unread: str | None) -> Settings:
-    """The first layer that names a key decides it. An empty value asks for the default."""
+    # The first layer that names a key decides it. An empty value asks for the default.
     chosen: dict[str, Any] = {}
     origins: dict[str, str] = {}
     named = {key_named(written) for layer in layers for written in layer.values}

@@ -8,16 +8,16 @@ from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.files import expanded, read_text
 from dbt_oci_lineage.util.text import one_line
 
-Config = dict[str, Any]
+OpenLineageConfig = dict[str, Any]
 
 
 class Transports(NamedTuple):
-    own: tuple[Config, ...] = ()
-    others: Config | None = None
+    own: tuple[OpenLineageConfig, ...] = ()
+    others: OpenLineageConfig | None = None
 
 
-def own_transports() -> tuple[Config, ...]:
-    """The client takes half a second to import, and dbt waits for this, so it is loaded only if we are named."""
+def own_transports() -> tuple[OpenLineageConfig, ...]:
+    # The client takes half a second to import, and dbt waits for this, so it is loaded only if we are named.
     return _configured().own if "dbt_oci_lineage" in configuration_text() else ()
 
 

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from dbt_oci_lineage.util.enums import EventType
 
-TRUTH = {"true": True, "yes": True, "y": True, "on": True, "1": True}
+TRUTH = dict.fromkeys(("true", "yes", "y", "on", "1"), True) | dict.fromkeys(("false", "no", "n", "off", "0"), False)
 
 _FORMS = "tag:NAME, tag:KEY=VALUE, package:NAME or a glob of table names, with a final + for all that is downstream"
 _KIND = re.compile(r"([A-Za-z_.]+)\s*:(.*)", re.S)
@@ -20,14 +20,13 @@ _SEVERAL = re.compile(r"[,;]|\s\S*[:*.]")
 _NOT_A_GLOB = re.compile(r"^[+@!~]|^\d+\+|\+\d*$|[\^\\|%{}]|\[[^\]]*$|^(tags?|package)\s*=", re.I)
 
 
-TRUTH |= {"false": False, "no": False, "n": False, "off": False, "0": False}
 MISSING = object()  # stands for the value of a flag that was given none
 
 _CATALOG_OCID = re.compile(r"ocid1\.datacatalog\.[a-z0-9]+\.[a-z0-9-]*\.[a-z0-9._-]+")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _PASTED_AROUND = " \t\r\n\"'`\u00a0\u200b\ufeff\u2018\u2019\u201c\u201d"
 
-Rename = tuple[re.Pattern[str], str]
+RenameRule = tuple[re.Pattern[str], str]
 
 
 class BucketAddress(NamedTuple):
@@ -140,7 +139,7 @@ def url(value: object) -> str:
     return address
 
 
-def renames(value: object) -> tuple[Rename, ...]:
+def renames(value: object) -> tuple[RenameRule, ...]:
     rules = []
     for rule in value if isinstance(value, list) else [value]:
         parts = {plain(key): str(part or "") for key, part in rule.items()} if isinstance(rule, dict) else {}

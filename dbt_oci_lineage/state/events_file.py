@@ -20,14 +20,14 @@ from dbt_oci_lineage.util.text import count
 log = logging.getLogger(__name__)
 
 
-class _Content(NamedTuple):
+class _FileContent(NamedTuple):
     events: list[StoredEvent]
     problems: list[str]
 
 
 class EventsFile:
     def __init__(self) -> None:
-        self._cached: tuple[object, _Content] = None, _Content([], [])  # with the file's version
+        self._cached: tuple[object, _FileContent] = None, _FileContent([], [])  # with the file's version
 
     def read(self, target_dir: Path, target: str | None, on_problem: OnProblem | None = None) -> list[StoredEvent]:
         """Return the events of this target, or with None, those of the latest run's target.
@@ -94,12 +94,12 @@ def _with_target_switched(
     return [event for event in both if _is_of(event, target)]
 
 
-def _read(path: Path) -> _Content:
+def _read(path: Path) -> _FileContent:
     problems: list[str] = []
-    return _Content(list(read_stored([path], problems.append, are_masked=True)), problems)
+    return _FileContent(list(read_stored([path], problems.append, are_masked=True)), problems)
 
 
-def _reported(content: _Content, path: Path, on_problem: OnProblem | None) -> list[StoredEvent]:
+def _reported(content: _FileContent, path: Path, on_problem: OnProblem | None) -> list[StoredEvent]:
     """Report the content's problems, and return its events."""
     for problem in content.problems:
         (on_problem or log.debug)(problem)

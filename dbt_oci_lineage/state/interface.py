@@ -49,7 +49,7 @@ class State(ABC):
 
     @abstractmethod
     def outbox(self, project: str | None, *, must_save: bool = False) -> AbstractContextManager[Outbox]:
-        """Without `must_save`, changes are saved only if the user has the right to write."""
+        """Open the outbox. Without `must_save`, changes are saved only if the user has the right to write."""
 
     @abstractmethod
     def send_backlog(self, project: str | None, send: Send) -> list[Receipt]: ...
@@ -64,7 +64,7 @@ class State(ABC):
 
     @abstractmethod
     def save_annotations(self, project: str, changed: Mapping[str, str]) -> None:
-        """An empty text says that nothing on that table is ours any more."""
+        """Save what `annotate` wrote. An empty text says that nothing on that table is ours any more."""
 
     @abstractmethod
     def cloud_runs(self, key: str) -> set[str]:

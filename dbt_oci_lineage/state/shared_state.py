@@ -76,7 +76,7 @@ class SharedState(State):
         return [receipt]
 
     def latest(self, target: str | None, target_dir: Path | None, as_of: datetime | None = None) -> Latest:
-        events = self._store.lines(target, as_of)
+        events = self._store.events(target, as_of)
         return Latest(events, self._store.warnings, lacks_projects=self._store.has_loss)
 
     def annotations(self, project: str) -> dict[str, str]:
@@ -94,12 +94,12 @@ class SharedState(State):
             self._local_annotations = {}
 
     def cloud_runs(self, key: str) -> set[str]:
-        marks = []
+        stored = []
         try:
-            marks = cloud_runs_in(self._store.read())
+            stored = cloud_runs_in(self._store.read())
         except Unavailable as error:
             log.warning("%s Runs that other machines have sent may be sent again.", error)
-        return self._local.cloud_runs(key) | {mark.partition(" ")[2] for mark in marks if mark.startswith(key)}
+        return self._local.cloud_runs(key) | {entry.partition(" ")[2] for entry in stored if entry.startswith(key)}
 
     def note_cloud_runs(self, key: str, run_ids: Collection[str]) -> None:
         self._local.note_cloud_runs(key, run_ids)

@@ -46,7 +46,7 @@ def read_text(path: Path, errors: str = "strict") -> str:
 
 
 def read_yaml(path: Path, *, was_pasted: bool = False) -> dict[Any, Any]:
-    """Text pasted from a web page may have no-break spaces, which YAML does not take for spaces."""
+    # Text pasted from a web page may have no-break spaces, which YAML does not take for spaces.
     import yaml
 
     text = read_text(path)
@@ -64,7 +64,7 @@ def read_yaml(path: Path, *, was_pasted: bool = False) -> dict[Any, Any]:
 
 
 def write_whole(path: Path, chunks: Iterable[bytes]) -> None:
-    """Readers see the old file or the new one, never a part."""
+    # Readers see the old file or the new one, never a part.
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         if path.is_symlink() or (path.exists() and not path.is_file()):  # renaming would delete the link or device

@@ -70,7 +70,7 @@ def spark_server(connection: ProfileTarget) -> str:
 
 
 def sql_server(connection: ProfileTarget) -> str:
-    """The adapter ignores the port of a named instance."""
+    # The adapter ignores the port of a named instance.
     host = HOST(connection)
     return f"mssql://{host}" if "\\" in host else server("mssql", 1433)(connection)
 

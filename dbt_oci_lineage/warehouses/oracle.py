@@ -80,7 +80,7 @@ def locate(connection: Mapping[str, Any]) -> Database:
 
 
 def _with_thick_paths(paths: list[Path], variables: Mapping[str, str]) -> list[Path]:
-    """Oracle's client also looks in these places. Instant Client's own folder is on the library path."""
+    # Oracle's client also looks in these places. Instant Client's own folder is on the library path.
     named = sum(name in variables for name in ("CONFIG_DIR", "TNS_ADMIN"))
     homes = [variables.get("ORACLE_BASE_HOME", ""), *variables.get("LD_LIBRARY_PATH", "").split(os.pathsep)]
     own = [Path(home, "network/admin/tnsnames.ora") for home in homes if home]
@@ -140,7 +140,7 @@ def needs_quotes(name: str) -> bool:
 
 
 def counts_rows(materialized: str | None, language: str) -> bool:
-    """Incremental models, view refreshes and Python models run in PL/SQL blocks, whose count is not of their rows."""
+    # Incremental models, view refreshes and Python models run in PL/SQL blocks, whose count is not of their rows.
     return language == "sql" and materialized in ("table", "seed", "snapshot")
 
 

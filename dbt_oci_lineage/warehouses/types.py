@@ -51,7 +51,7 @@ def widens(old: str, new: str) -> bool:
 
 
 def family(written: str) -> str:
-    """Types of one family take each other's values without failing, though perhaps not without rounding."""
+    # Types of one family take each other's values without failing, though perhaps not without rounding.
     name = _capacity(written).family
     if re.fullmatch(r"(date|timestamp)[\w(),]*", name) and "range" not in name:  # so not an array of them
         return "time"

@@ -27,7 +27,7 @@ def paged(items, query, wrap=lambda items: {"items": items}):
     return Answer(200, wrap(items[start : start + 1]), {"opc-next-page": start + 1} if start + 1 < len(items) else {})
 
 
-class Handler(sandbox.Handler):
+class Handler(sandbox.SandboxHandler):
     def reply(self, answer):
         if not isinstance(answer, Answer):
             return super().reply(answer)

@@ -63,7 +63,7 @@ def _set_signals(sigint):
 @contextlib.contextmanager
 def _own_messages():
     """A command sets up logging for its whole process, and says each warning once."""
-    with mock.patch.object(messages, "_HANDLER", messages._Handler()) as handler:
+    with mock.patch.object(messages, "_HANDLER", messages._LogHandler()) as handler:
         yield
     messages._choices.clear()
     for name in ("dbt_oci_lineage", "openlineage.client.transport"):

@@ -28,7 +28,7 @@ def marker(table_id: str) -> str:
 
 
 def normalised(sql: str, tables: Mapping[tuple[str, str], str], places: Collection[str], *, has_batches: bool) -> str:
-    """`tables` holds ids by schema and name, and `places` both sides' databases, schemas and targets, in lower case."""
+    # `tables` holds ids by schema and name, and `places` both sides' databases, schemas and targets, in lower case.
 
     def name(match: re.Match[str]) -> str:
         if not match[1]:

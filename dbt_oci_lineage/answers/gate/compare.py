@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from dbt_oci_lineage.answers.gate import gaps, rebuild, sources, spread
-from dbt_oci_lineage.answers.gate.comparison import BuildFault, Change, Comparison, Kind
+from dbt_oci_lineage.answers.gate.comparison import BuildFault, Change, ChangeKind, Comparison
 from dbt_oci_lineage.answers.gate.edits import Findings
 from dbt_oci_lineage.answers.gate.logic import Difference, difference
 from dbt_oci_lineage.answers.gate.matching import Match
@@ -25,7 +25,7 @@ def compare(
     compiled: Findings | None = None,
     tags: Sequence[str] = (),
 ) -> Comparison:
-    """`compiled` is given where `current` is from a compile, which has no events of unchanged models."""
+    # `compiled` is given where `current` is from a compile, which has no events of unchanged models.
     match = Match(baseline, current)
     differences = Differences(match, compiled)
     graph, logic = differences.graph, differences.logic
@@ -36,21 +36,21 @@ def compare(
     changes = [_with_real_readers(change, next_build, graph) for change in changes]
     changes = _with_suited_readers(changes, compiled) if compiled else changes
     changes += differences.of_rows(next_build.repointed)
-    changes += [Change(Kind.REMOVED, reach(graph, graph.tables[id], None)) for id in match.newly_gone]
-    changes += [Change(Kind.MOVED, readers_of_old_name(match, graph, id)) for id in moved]
+    changes += [Change(ChangeKind.REMOVED, reach(graph, graph.tables[id], None)) for id in match.newly_gone]
+    changes += [Change(ChangeKind.MOVED, readers_of_old_name(match, graph, id)) for id in moved]
     changes = _with_faults(changes, [*(compiled.faults if compiled else ()), *next_build.faults], graph)
-    changes = sources.with_drift_marked(changes, (match.before.tables, match.now.tables), logic)
+    changes = sources.with_drift_noted(changes, (match.before.tables, match.now.tables), logic)
     changes = [replace(change, is_accepted=any(map(change.is_called, accept))) for change in changes]
     if compiled:
         changes += _invalid(differences, compiled, changes, accept)
 
-    not_compared = list(gaps.not_compared(match, logic, next_build.doubts, compiled))
+    not_compared = list(gaps.not_compared(match, logic, next_build.not_compared, compiled))
     new = [table for id, table in match.built.items() if id not in match.before.tables]
     ids = rebuild.needed(match, graph, changes, new, not_compared)
     compared = {*differences.known, *(compiled.unchanged | compiled.invalid.keys() if compiled else ())}
     return Comparison(
         project=match.project.name if match.project else None,
-        compared=len(compared - next_build.doubts.keys()),
+        compared=len(compared - next_build.not_compared.keys()),
         changes=tuple(changes),
         new=tuple(new),
         not_compared=tuple(not_compared),
@@ -66,7 +66,7 @@ class Differences:
     """How the two sides' tables differ in themselves, whatever production's next build would make of that."""
 
     def __init__(self, match: Match, compiled: Findings | None = None, *, are_of_one_target: bool = False) -> None:
-        """Between two builds of one target, every difference is real. CI's may come from its own warehouse."""
+        # Between two builds of one target, every difference is real. CI's may come from its own warehouse.
         self.match, self._compiled, self._are_of_one_target = match, compiled, are_of_one_target
         before, built = match.before.tables, match.built
         self.logic = {id: _difference(match, id) for id in built if id in before and before[id].definition}
@@ -93,7 +93,7 @@ class Differences:
 
     def of_rows(self, repointed: Sequence[str] = ()) -> list[Change]:
         ids = [*(id for id in self.logic if self.logic[id].rows), *repointed, *sorted(self._repointed)]
-        return [Change(Kind.CHANGED, reach(self.graph, self.graph.tables[id], None)) for id in ids]
+        return [Change(ChangeKind.CHANGED, reach(self.graph, self.graph.tables[id], None)) for id in ids]
 
     def _seen_sources(self) -> dict[str, Sequence[Column]]:
         before, now = self.match.before.tables, self.match.now.tables
@@ -102,7 +102,7 @@ class Differences:
         return {id: seen[id] for id in seen if id in before and before[id].kind == "source" and before[id].has_schema}
 
     def _reached_by_edits(self) -> set[str]:
-        """A model that no edit reaches has not changed, however it compiles or builds in CI."""
+        # A model that no edit reaches has not changed, however it compiles or builds in CI.
         match, before = self.match, self.match.before.tables
 
         def has_changed(id: str) -> bool:
@@ -140,22 +140,22 @@ class Differences:
             if not (now := new.get(name)):
                 if was_selected is None or name.lower() in was_selected:
                     named_by = [child for child in graph.children[id] if match.latest(child).names(table, was.name)]
-                    yield Change(Kind.DROPPED, reach(graph, table, was.name, named_by), was.type)
+                    yield Change(ChangeKind.DROPPED, reach(graph, table, was.name, named_by), was.type)
                 continue
             is_changed = name.lower() in logic.columns
             # SQL spells a type in its own way, so an inferred one counts only if something behind it has changed.
             is_comparable = not is_inferred or is_changed or _is_passed_on(now) or self._has_retyped_origin(now)
             if is_comparable and was.type and now.type and not types.is_same(was.type, now.type):
-                yield Change(Kind.RETYPED, reach(graph, table, now.name), was.type, now.type)
+                yield Change(ChangeKind.RETYPED, reach(graph, table, now.name), was.type, now.type)
                 is_changed = is_changed and name.lower() not in logic.only_cast
             if is_changed:
-                yield Change(Kind.CHANGED, reach(graph, table, now.name))
+                yield Change(ChangeKind.CHANGED, reach(graph, table, now.name))
         for name, column in new.items():
             if name not in old and name.lower() not in (was_selected or ()):
-                yield Change(Kind.ADDED, Impact(table, column.name), after=column.type)
+                yield Change(ChangeKind.ADDED, Impact(table, column.name), after=column.type)
 
     def _selected_in_baseline(self, id: str) -> Collection[str] | None:
-        """A table that is merged into may have long had more or fewer columns than its query, which is not a change."""
+        # A table that is merged into may have long had more or fewer columns than its query, which is not a change.
         model = self.match.baseline_model(id)
         if self._are_of_one_target or model.table.kind not in ("incremental", "snapshot"):
             return None
@@ -185,12 +185,12 @@ def _is_passed_on(column: Column) -> bool:
 def _with_kept_types(
     changes: Sequence[Change], kept: set[tuple[str, str]], graph: Graph, logic: Mapping[str, Difference]
 ) -> list[Change]:
-    """Where a table that is merged into keeps a column's type, its readers see no new type."""
+    # Where a table that is merged into keeps a column's type, its readers see no new type.
     place = {id: number for number, id in enumerate(graph.parents_first())} if kept else {}
     unaffected, numbered = set(kept), dict(enumerate(changes))
     for index, change in sorted(numbered.items(), key=lambda item: place.get(item[1].impact.table.id, 0)):
         table, name = change.impact.table, change.key[1]
-        if change.kind is not Kind.RETYPED:
+        if change.kind is not ChangeKind.RETYPED:
             continue
         origins = {(e.table, e.column.lower()) for c in table.columns if c.name.lower() == name for e in c.origins}
         if origins & unaffected and name not in logic[table.id].columns:
@@ -202,7 +202,7 @@ def _with_kept_types(
 
 
 def _with_suited_readers(changes: Sequence[Change], compiled: Findings) -> list[Change]:
-    """A new type of the same family breaks nothing if the warehouse accepts each reader, and none loses values."""
+    # A new type of the same family breaks nothing if the warehouse accepts each reader, and none loses values.
     accepted = (compiled.queries.keys() | compiled.unchanged) - compiled.unchecked
     retyped = {each.key: (each.before, each.after) for each in changes if each.before and each.after}
     narrowed = {key for key, (old, new) in retyped.items() if not types.holds(new, old)}
@@ -220,7 +220,7 @@ def _with_suited_readers(changes: Sequence[Change], compiled: Findings) -> list[
 def _with_real_readers(change: Change, next_build: NextBuild, graph: Graph) -> Change:
     """Leave out each reader of a dropped column that is known to do without it."""
     table, column = change.impact.table, change.impact.column
-    if change.kind is not Kind.DROPPED or not column:
+    if change.kind is not ChangeKind.DROPPED or not column:
         return change
     spared = {id for id in graph.children[table.id] if next_build.does_without(id, table.id, column)}
     if not spared:
@@ -233,10 +233,14 @@ def _with_faults(changes: Sequence[Change], faults: Iterable[BuildFault], graph:
     """Join each fault to the change of its column, so that a column is listed once."""
     joined = list(changes)
     for fault in faults:
-        kinds = (fault.kind, Kind.DROPPED, Kind.ADDED, Kind.RETYPED, Kind.MISSING) if fault.column else (fault.kind,)
+        kinds = (
+            (fault.kind, ChangeKind.DROPPED, ChangeKind.ADDED, ChangeKind.RETYPED, ChangeKind.MISSING)
+            if fault.column
+            else (fault.kind,)
+        )
         key = fault.table, fault.column or ""
-        if fault.kind is Kind.MISSING:  # it has no expression left to compare
-            joined = [each for each in joined if not (each.key == key and each.kind is Kind.CHANGED)]
+        if fault.kind is ChangeKind.MISSING:  # it has no expression left to compare
+            joined = [each for each in joined if not (each.key == key and each.kind is ChangeKind.CHANGED)]
         place = next((place for place, each in enumerate(joined) if each.key == key and each.kind in kinds), None)
         if place is None:
             place = len(joined)
@@ -260,14 +264,16 @@ def _with_faults(changes: Sequence[Change], faults: Iterable[BuildFault], graph:
 def _invalid(
     differences: Differences, compiled: Findings, changes: Sequence[Change], accept: Sequence[str]
 ) -> Iterator[Change]:
-    """An unedited model is not listed again if it is already named as the reader of a breaking change."""
+    # An unedited model is not listed again if it is already named as the reader of a breaking change.
     graph = differences.graph
     for id, error in compiled.invalid.items():
         table = graph.tables[id]
         causes = [change for change in changes if change.is_breaking and _makes_fail(change, table)]
         if id in compiled.edited or not causes:
             impact = reach(graph, table, None)
-            change = Change(Kind.INVALID, impact, is_fault=True, reason=error, is_drift=id not in differences.touched)
+            change = Change(
+                ChangeKind.INVALID, impact, is_fault=True, reason=error, is_drift=id not in differences.touched
+            )
             is_cause_accepted = bool(causes) and all(each.is_accepted for each in causes)
             yield replace(change, is_accepted=is_cause_accepted or any(map(change.is_called, accept)))
 

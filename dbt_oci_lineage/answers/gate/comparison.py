@@ -9,7 +9,7 @@ from dbt_oci_lineage.util.enums import StrEnum
 from dbt_oci_lineage.warehouses import types
 
 
-class Kind(StrEnum):
+class ChangeKind(StrEnum):
     ADDED = "added"
     DROPPED = "dropped"
     RETYPED = "retyped"
@@ -27,14 +27,14 @@ class BuildFault(Struct, frozen=True):
 
     table: str  # its id
     column: str | None
-    kind: Kind
+    kind: ChangeKind
     reason: str | None = None
     reader: str | Exposure | None = None  # a table's id, or a test, hook or function
     needs_full_refresh: bool = False
 
 
 class Change(Struct, frozen=True):
-    kind: Kind
+    kind: ChangeKind
     impact: Impact
     before: str | None = None  # types
     after: str | None = None
@@ -52,7 +52,7 @@ class Change(Struct, frozen=True):
 
     @property
     def is_breaking(self) -> bool:
-        is_harmless = self.kind in (Kind.ADDED, Kind.CHANGED) or self.is_widening
+        is_harmless = self.kind in (ChangeKind.ADDED, ChangeKind.CHANGED) or self.is_widening
         is_harmless = is_harmless or self.keeps_type or self.suits_readers
         return not self.is_drift and (self.is_fault or (not is_harmless and self.impact.is_breaking))
 

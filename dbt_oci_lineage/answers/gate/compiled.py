@@ -36,7 +36,7 @@ class Compiled(NamedTuple):
 
 
 def rehearsed(dbt: RunningDbt, listener: Listener, output: Callable[[], str], baseline: graphs.Graph) -> Compiled:
-    """The observer connects to `listener` before dbt parses the project."""
+    # The observer connects to `listener` before dbt parses the project.
     calls = Calls(dbt.messages, dbt.signals)
     if not calls.has_loaded():
         began(dbt, next(iter(calls)), output)  # which says why

@@ -43,9 +43,9 @@ class Shape:
 
 
 @dataclass
-class _Scope:
+class _DigestScope:
     ctes: dict[str, Shape]
-    outer: "_Scope | None" = None
+    outer: "_DigestScope | None" = None
     sources: list[tuple[str, Shape]] = field(default_factory=list)
     aliases: dict[str, str] = field(default_factory=dict)
     windows: dict[str, exp.Expr] = field(default_factory=dict)
@@ -53,14 +53,14 @@ class _Scope:
 
 class Digester:
     def __init__(self, known: Mapping[str, Sequence[str]], keeps: Keeps = keep_all, *, has_casts: bool = True) -> None:
-        """`known` holds tables' columns. A table goes by its schema if that is a key there."""
+        # `known` holds tables' columns. A table goes by its schema if that is a key there.
         self.named: set[str] = set()  # the digests of all that the SQL refers to by name, used or not
         self.missing: set[tuple[frozenset[str], str]] = set()  # names that no source has, with the tables behind those
         self.unions: list[tuple[tuple[str, ...], ...]] = []  # the columns of the two sides of each union by position
         self._known, self._keeps, self._has_casts = known, keeps, has_casts
 
-    def shape(self, query: exp.Expr, outer: _Scope | None = None) -> Shape:
-        scope = _Scope(dict(outer.ctes) if outer else {}, outer)
+    def shape(self, query: exp.Expr, outer: _DigestScope | None = None) -> Shape:
+        scope = _DigestScope(dict(outer.ctes) if outer else {}, outer)
         for cte in query.args["with_"].expressions if query.args.get("with_") else ():
             if cte.parent.args.get("recursive"):
                 scope.ctes[cte.alias.lower()] = Shape("itself", others=("itself",))
@@ -71,7 +71,7 @@ class Digester:
             return self._set_operation(query, scope)
         return self._source(query, scope)
 
-    def _set_operation(self, query: exp.SetOperation, scope: _Scope) -> Shape:
+    def _set_operation(self, query: exp.SetOperation, scope: _DigestScope) -> Shape:
         left, right = self.shape(query.this, scope), self.shape(query.expression, scope)
         if query.args.get("by_name"):
             names = dict.fromkeys(name for name, _ in (*left.columns, *right.columns))
@@ -89,7 +89,7 @@ class Digester:
         rows = digest(query.key, left.rows, right.rows, _values(columns, others) if compares else None, limits)
         return Shape(rows, columns, others, left.tables | right.tables)
 
-    def _select(self, query: exp.Select, scope: _Scope) -> Shape:
+    def _select(self, query: exp.Select, scope: _DigestScope) -> Shape:
         clauses = query.args
         scope.windows = {window.name.lower(): window for window in clauses.get("windows") or ()}
         facts: list[object] = [self._add(clauses["from_"].this, scope)] if clauses.get("from_") else ["no table"]
@@ -111,8 +111,8 @@ class Digester:
         rows = digest(*facts) if len(facts) > 1 else str(facts[0])
         return Shape(rows, columns, others, frozenset().union(*(shape.tables for _, shape in scope.sources)))
 
-    def _limits(self, query: exp.Expr, scope: _Scope, columns: Sequence[tuple[str, str]]) -> list[str]:
-        """The order of a table's rows matters only where some are cut off."""
+    def _limits(self, query: exp.Expr, scope: _DigestScope, columns: Sequence[tuple[str, str]]) -> list[str]:
+        # The order of a table's rows matters only where some are cut off.
         order = query.args["order"].expressions if query.args.get("order") else ()
         keys = [
             digest(self._key(key.this, scope, columns), bool(key.args.get("desc")), bool(key.args.get("nulls_first")))
@@ -123,7 +123,9 @@ class Digester:
         is_numbered = keys and any(name.name.lower() == "rownum" for name in query.root().find_all(exp.Column))
         return [*cuts, *keys] if cuts or is_picked or is_numbered else []
 
-    def _select_list(self, query: exp.Select, scope: _Scope) -> tuple[tuple[tuple[str, str], ...], tuple[str, ...]]:
+    def _select_list(
+        self, query: exp.Select, scope: _DigestScope
+    ) -> tuple[tuple[tuple[str, str], ...], tuple[str, ...]]:
         columns: list[tuple[str, str]] = []
         others: list[str] = []
         for place, item in enumerate(query.expressions):
@@ -139,7 +141,7 @@ class Digester:
                 scope.aliases.setdefault(*columns[-1])
         return tuple(columns), tuple(others)
 
-    def _star(self, star: exp.Expr, shapes: Sequence[Shape], scope: _Scope) -> Iterator[tuple[str, str]]:
+    def _star(self, star: exp.Expr, shapes: Sequence[Shape], scope: _DigestScope) -> Iterator[tuple[str, str]]:
         left_out = set()
         for column in star.args.get("except_") or ():
             self._value(column, scope)  # notes that the SQL needs it
@@ -152,7 +154,7 @@ class Digester:
                 yield renamed.get(name, name), replaced.pop(name, value)
         yield from replaced.items()
 
-    def _join(self, join: exp.Join, scope: _Scope) -> object:
+    def _join(self, join: exp.Join, scope: _DigestScope) -> object:
         rows = self._add(join.this, scope)
         using = [name.name.lower() for name in join.args.get("using") or ()]
         self.named.update(shape.guess(name) for name in using for _, shape in scope.sources)
@@ -163,7 +165,7 @@ class Digester:
         kind = "" if join.kind in ("INNER", "OUTER", "CROSS") else join.kind
         return join.side, kind, join.method, rows, using, on, self._value(join.args.get("match_condition"), scope)
 
-    def _add(self, source: exp.Expr, scope: _Scope) -> str:
+    def _add(self, source: exp.Expr, scope: _DigestScope) -> str:
         shape = self._source(source, scope)
         # With a table on both sides of a join, it matters which side a column is from.
         if twins := sum(bool(shape.tables & earlier.tables) for _, earlier in scope.sources):
@@ -172,7 +174,7 @@ class Digester:
         scope.sources.append((source.alias_or_name.lower(), shape))
         return shape.rows
 
-    def _source(self, source: exp.Expr, scope: _Scope) -> Shape:
+    def _source(self, source: exp.Expr, scope: _DigestScope) -> Shape:
         if isinstance(source, exp.Table) and isinstance(source.this, exp.Identifier):
             shape = self._table(source, scope)
         elif isinstance(source, exp.Subquery | exp.Lateral) and isinstance(source.this, exp.Query):
@@ -182,22 +184,24 @@ class Digester:
             whole = self._structure(source, scope)
             shape = Shape(whole, others=(whole,), tables=inside)
         for clause in (*(source.args.get("pivots") or ()), *filter(None, [source.args.get("sample")])):
-            whole = digest(shape.rows, shape.columns, self._value(clause, _Scope(scope.ctes, scope, [("", shape)])))
+            whole = digest(
+                shape.rows, shape.columns, self._value(clause, _DigestScope(scope.ctes, scope, [("", shape)]))
+            )
             shape = Shape(whole, others=(whole,), tables=shape.tables)
         return _renamed(shape, source)
 
-    def _table(self, table: exp.Table, scope: _Scope) -> Shape:
+    def _table(self, table: exp.Table, scope: _DigestScope) -> Shape:
         if not table.db and (cte := scope.ctes.get(table.name.lower())):
             return cte
         name = table.db if table.db in self._known else ".".join(part.name.lower() for part in table.parts)
         columns = tuple((column.lower(), digest(name, column.lower())) for column in self._known.get(name, ()))
         return Shape(digest(name), columns, () if columns else (name,), frozenset([name]))
 
-    def _key(self, key: exp.Expr, scope: _Scope, columns: Sequence[tuple[str, str]]) -> str:
+    def _key(self, key: exp.Expr, scope: _DigestScope, columns: Sequence[tuple[str, str]]) -> str:
         is_place = key.is_int and 0 < int(key.name) <= len(columns)
         return columns[int(key.name) - 1][1] if is_place else self._value(key, scope)
 
-    def _value(self, node: object, scope: _Scope) -> str:
+    def _value(self, node: object, scope: _DigestScope) -> str:
         while isinstance(node, exp.Alias | exp.Paren) or (isinstance(node, exp.Cast) and not self._has_casts):
             node = node.this
         if isinstance(node, list):
@@ -222,7 +226,7 @@ class Digester:
             return digest([(shape.columns, shape.others) for _, shape in scope.sources])
         return self._structure(node, scope)
 
-    def _check(self, column: exp.Column, scope: _Scope) -> None:
+    def _check(self, column: exp.Column, scope: _DigestScope) -> None:
         *qualifiers, name = (part.name.lower() for part in column.parts)
         scopes = [scope]
         # The `x` of `(select max(x) from this)` must be in `this`, even if the outer query has one.
@@ -238,7 +242,7 @@ class Digester:
         if shapes and not any(shape.others or shape.find(name) for shape in shapes):
             self.missing.add((frozenset().union(*(shape.tables for shape in shapes)), name))
 
-    def _structure(self, node: exp.Expr, scope: _Scope) -> str:
+    def _structure(self, node: exp.Expr, scope: _DigestScope) -> str:
         skipped = () if isinstance(node, exp.PivotAlias) else _NOT_LOGIC
         parts = {name: self._value(part, scope) for name, part in node.args.items() if part and name not in skipped}
         is_text = node.is_string or not isinstance(node.this, str) or not isinstance(node, _FOLDS_CASE)
@@ -262,7 +266,7 @@ def _is_always_true(node: exp.Expr) -> bool:
     return node == exp.true()
 
 
-def _column(column: exp.Column, scope: _Scope | None) -> str:
+def _column(column: exp.Column, scope: _DigestScope | None) -> str:
     parts = [part.name.lower() for part in column.parts]
     unlisted: list[str] = []
     while scope:

@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from dbt_oci_lineage.answers.gate import code
 from dbt_oci_lineage.answers.gate.comparison import BuildFault
 from dbt_oci_lineage.answers.gate.matching import Side, has_left
-from dbt_oci_lineage.answers.gate.warehouse import Columns, TableNames
+from dbt_oci_lineage.answers.gate.warehouse import DescribedColumns, TableNames
 from dbt_oci_lineage.answers.graph.model import Graph, ProjectListing
 from dbt_oci_lineage.dbt.model import Node, Relation
 from dbt_oci_lineage.dbt.sources.parts import RunContext
@@ -29,12 +29,12 @@ class Findings:
     relisted: set[str] = field(default_factory=set)  # their macros list the columns of a table that has changed
     sql: dict[str, str] = field(default_factory=dict)  # for a build from nothing
     incremental_sql: dict[str, str] = field(default_factory=dict)  # as it is once the table exists
-    queries: dict[str, Columns] = field(default_factory=dict)  # of each model whose SQL the warehouse accepts
+    queries: dict[str, DescribedColumns] = field(default_factory=dict)  # of each model whose SQL the warehouse accepts
     selected_before: dict[str, list[str]] = field(default_factory=dict)  # by production's SQL, in lower case
-    sources: dict[str, Columns] = field(default_factory=dict)  # those that CI can see
+    sources: dict[str, DescribedColumns] = field(default_factory=dict)  # those that CI can see
     unchecked: set[str] = field(default_factory=set)  # each other model that a change reaches
     invalid: dict[str, str] = field(default_factory=dict)  # each with its error
-    doubts: dict[str, str] = field(default_factory=dict)  # why each cannot be compared
+    not_compared: dict[str, str] = field(default_factory=dict)  # why each cannot be compared
     faults: list[BuildFault] = field(default_factory=list)
     knows_true: bool = False
     problems: list[str] = field(default_factory=list)

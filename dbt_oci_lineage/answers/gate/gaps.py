@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from dbt_oci_lineage.answers.gate.comparison import Change, Kind, NotCompared
+from dbt_oci_lineage.answers.gate.comparison import Change, ChangeKind, NotCompared
 from dbt_oci_lineage.answers.gate.edits import Findings
 from dbt_oci_lineage.answers.gate.logic import Difference
 from dbt_oci_lineage.answers.gate.matching import Match
@@ -10,7 +10,7 @@ from dbt_oci_lineage.answers.graph.model import Graph, Status, Table
 from dbt_oci_lineage.events.ids import ResourceType
 from dbt_oci_lineage.util.text import count
 
-_OF_COLUMNS = (Kind.ADDED, Kind.DROPPED, Kind.RETYPED)
+_OF_COLUMNS = (ChangeKind.ADDED, ChangeKind.DROPPED, ChangeKind.RETYPED)
 _NOT_BUILT = {
     Status.FAILED: "failed to build",
     Status.STOPPED: "stopped",
@@ -20,21 +20,21 @@ _NOT_BUILT = {
 
 
 def not_compared(
-    match: Match, logic: Mapping[str, Difference], doubts: Mapping[str, str], compiled: Findings | None
+    match: Match, logic: Mapping[str, Difference], reasons: Mapping[str, str], compiled: Findings | None
 ) -> Iterator[NotCompared]:
     before = match.before.tables
     tables = match.now.tables | before | {id: table for id, table in match.now.tables.items() if table.status}
     for id, table in tables.items():
         if compiled and id in compiled.invalid:
             continue
-        if id in doubts:
-            reason: str | None = doubts[id]
+        if id in reasons:
+            reason: str | None = reasons[id]
         elif id in match.built:
             is_inferred = compiled is not None and id not in compiled.queries
             reason = _gap(before[id], match.built[id], logic.get(id), is_inferred=is_inferred) if id in before else None
         else:
             reason = _why_not_built(match, table, compiled)
-        is_held_back = compiled and compiled.was_asked and id not in compiled.edited and id not in doubts
+        is_held_back = compiled and compiled.was_asked and id not in compiled.edited and id not in reasons
         if reason and table.node_id.is_buildable and not (is_held_back and id in match.built):
             yield NotCompared(table, reason)
 
@@ -48,7 +48,7 @@ def unchecked(
 ) -> Iterator[Table]:
     """Yield each model that is new, has changed or reads new columns, and whose SQL no warehouse has seen."""
     changes = [change for change in changes if not change.is_drift]
-    ids = {change.impact.table.id for change in changes if change.impact.column or change.kind is Kind.CHANGED}
+    ids = {change.impact.table.id for change in changes if change.impact.column or change.kind is ChangeKind.CHANGED}
     ids |= {child for c in changes if c.kind in _OF_COLUMNS for child in graph.children[c.impact.table.id]}
     ids |= match.built.keys() - match.before.tables.keys()
     ids -= compiled.queries.keys() | compiled.invalid.keys() if compiled else match.built.keys()

@@ -12,7 +12,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from dbt_oci_lineage.answers.gate.code import STAR
-from dbt_oci_lineage.answers.gate.comparison import BuildFault, Kind
+from dbt_oci_lineage.answers.gate.comparison import BuildFault, ChangeKind
 from dbt_oci_lineage.answers.graph.model import VIEWS, Column, Graph, Table
 from dbt_oci_lineage.events.project import ProjectNode
 from dbt_oci_lineage.warehouses import types
@@ -88,7 +88,7 @@ class KeptTable:
         new = _by_name(query)
         if self.old.kind in ("view", "materialized_view") and self.old.kind != self.mode:
             why = f"dbt does not replace a {self.old.kind.replace('_', ' ')} with this table, so drop it first"
-            yield BuildFault(self.old.id, None, Kind.CHANGED, why)
+            yield BuildFault(self.old.id, None, ChangeKind.CHANGED, why)
         elif self.mode == "materialized_view":
             if has_new_logic or [(n, c.type) for n, c in new.items()] != [(n, c.type) for n, c in self._old.items()]:
                 yield self._of_materialized_view()
@@ -101,7 +101,7 @@ class KeptTable:
             yield from self._of_snapshot(new)
 
     def lacks(self, name: str, why: str) -> BuildFault:
-        return self._fault(name, Kind.MISSING, why)
+        return self._fault(name, ChangeKind.MISSING, why)
 
     def _of_materialized_view(self) -> BuildFault:
         fails = self.rules.applies_new_query and self.node.keeping.on_configuration_change == "fail"
@@ -110,21 +110,23 @@ class KeptTable:
             if fails
             else "dbt only refreshes the view, which keeps its old query"
         )
-        return BuildFault(self.old.id, None, Kind.CHANGED, why, needs_full_refresh=True)
+        return BuildFault(self.old.id, None, ChangeKind.CHANGED, why, needs_full_refresh=True)
 
     def _of_columns(self, new: dict[str, Column]) -> Iterator[BuildFault]:
         lost, added = ([name for name in a if name not in b] for a, b in ((self._old, new), (new, self._old)))
         is_by_name = self.rules.merges_by_name and self._strategy == "merge"
         if self.rules.fails_on_dropped and not (is_by_name and not self.node.keeping.merge_exclude_columns):
-            yield from (self._fault(name, Kind.DROPPED, self._fails) for name in lost)
+            yield from (self._fault(name, ChangeKind.DROPPED, self._fails) for name in lost)
         elif self.earlier and not self.rules.syncs:
             why = "production's table keeps it, with its not_null constraint, so its next build fails"
             required = self.earlier.keeping.required_columns
-            yield from (self._fault(name, Kind.DROPPED, why) for name in lost if name in required)
+            yield from (self._fault(name, ChangeKind.DROPPED, why) for name in lost if name in required)
         if self.rules.fails_on_added:
-            yield from (self._fault(name, Kind.ADDED, self._fails) for name in added)
+            yield from (self._fault(name, ChangeKind.ADDED, self._fails) for name in added)
         if self.rules.loads_by_position and not (lost or added) and list(new) != list(self._old):
-            yield self._fault(None, Kind.REORDERED, "dbt loads its file by position, into the old table's columns")
+            yield self._fault(
+                None, ChangeKind.REORDERED, "dbt loads its file by position, into the old table's columns"
+            )
 
     def _of_types(self, new: dict[str, Column]) -> Iterator[BuildFault]:
         for name, column in new.items():
@@ -133,15 +135,15 @@ class KeptTable:
                 continue
             widened = self._widened(old_type, new_type)
             if self.rules.fails_on_retyped and _differs_to_dbt(widened or old_type, new_type):
-                yield self._fault(name, Kind.RETYPED, self._fails)
+                yield self._fault(name, ChangeKind.RETYPED, self._fails)
             elif self.rules.syncs and not types.converts(old_type, new_type):
-                yield self._fault(name, Kind.RETYPED, "its old values may not convert to the new type")
+                yield self._fault(name, ChangeKind.RETYPED, "its old values may not convert to the new type")
             elif not (self.rules.syncs or widened or types.holds(old_type, new_type)):
                 yield self._fault(
-                    name, Kind.RETYPED, "production's table keeps a type that may not hold the new values"
+                    name, ChangeKind.RETYPED, "production's table keeps a type that may not hold the new values"
                 )
             elif name in self._compared and not (self.rules.syncs or self._can_compare(old_type, new_type)):
-                yield self._fault(name, Kind.RETYPED, "its next build must compare values of the two types")
+                yield self._fault(name, ChangeKind.RETYPED, "its next build must compare values of the two types")
 
     def _of_views(self, new: dict[str, Column]) -> Iterator[BuildFault]:
         """Find the columns that a view reads: dropping one fails, and altering one drops the view.
@@ -151,7 +153,7 @@ class KeptTable:
         merged = _by_name(self._merged(new))
         for name in () if self.rules.alters_under_views else sorted(self._old.keys() & set(self.read_by_views)):
             if name not in merged or merged[name].type != self._old[name].type:
-                kind = Kind.RETYPED if name in merged else Kind.DROPPED
+                kind = ChangeKind.RETYPED if name in merged else ChangeKind.DROPPED
                 yield self._fault(name, kind, "its next build fails, since dbt alters a column that a view reads")
 
     def _of_keys(self, new: dict[str, Column]) -> Iterator[BuildFault]:
@@ -161,7 +163,7 @@ class KeptTable:
             for name in names:
                 if name not in new:
                     why = f"its {setting} names it, so its next build fails"
-                    yield BuildFault(self.old.id, name, Kind.MISSING, why)
+                    yield BuildFault(self.old.id, name, ChangeKind.MISSING, why)
                 elif is_read_from_table and name not in self._old:
                     yield self.lacks(name, f"its {setting} names it, and production's table lacks it")
 
@@ -172,20 +174,24 @@ class KeptTable:
         for name in sorted(config.predicate_words & (self._old.keys() | new.keys())):
             if name not in new and (self.rules.syncs or "dbt_internal_source" in config.predicate_words):
                 why = "its incremental_predicates name it, so its next build fails"
-                yield BuildFault(self.old.id, name, Kind.MISSING, why)
+                yield BuildFault(self.old.id, name, ChangeKind.MISSING, why)
             elif name not in self._old and not self.rules.adds:
                 yield self.lacks(name, "its incremental_predicates name it, and production's table lacks it")
             elif not self.rules.updates_join_columns and self._is_updated(name, new):
                 why = "its incremental_predicates name a column that the merge updates (ORA-38104)"
-                yield BuildFault(self.old.id, name, Kind.CHANGED, why)
+                yield BuildFault(self.old.id, name, ChangeKind.CHANGED, why)
 
     def _of_snapshot(self, new: dict[str, Column]) -> Iterator[BuildFault]:
         config = self.node.keeping
         for name in (name for name in new if name not in self._old and self.rules.compares_new_columns):
             if name in self._keys.get("check_cols", ()) or config.hard_deletes == "new_record":
-                yield self._fault(name, Kind.ADDED, "dbt reads it from the old table, so add it there by hand first")
+                yield self._fault(
+                    name, ChangeKind.ADDED, "dbt reads it from the old table, so add it there by hand first"
+                )
             elif config.strategy == "check" and config.checks_all_columns and not self.knows_true:
-                yield self._fault(name, Kind.ADDED, "before Oracle 23ai, dbt fails to add it, so add it by hand first")
+                yield self._fault(
+                    name, ChangeKind.ADDED, "before Oracle 23ai, dbt fails to add it, so add it by hand first"
+                )
 
     def _is_updated(self, name: str, new: dict[str, Column]) -> bool:
         """Return whether the merge newly updates a column of the old table that a predicate names."""
@@ -205,7 +211,7 @@ class KeptTable:
     def _can_compare(self, old_type: str, new_type: str) -> bool:
         return self.rules.compares_families or types.family(old_type) == types.family(new_type)
 
-    def _fault(self, name: str | None, kind: Kind, reason: str) -> BuildFault:
+    def _fault(self, name: str | None, kind: ChangeKind, reason: str) -> BuildFault:
         return BuildFault(self.old.id, name, kind, reason, needs_full_refresh=self.mode != "snapshot")
 
     @property
@@ -246,7 +252,7 @@ class KeptTable:
 
 
 def _read_by_views(table: Table, graph: Graph) -> set[str]:
-    """A view depends on each column that it names, or that a `*` in it takes, even if it makes no use of that."""
+    # A view depends on each column that it names, or that a `*` in it takes, even if it makes no use of that.
     names, read = {column.name.lower() for column in table.columns}, set()
     for view in (graph.tables[id] for id in graph.children[table.id] if graph.tables[id].kind in VIEWS):
         sql = (view.definition and view.definition.sql) or ""
@@ -266,7 +272,7 @@ def _text_length(kind: str | None) -> int:
 
 
 def _differs_to_dbt(table_type: str | None, query_type: str | None) -> bool:
-    """dbt lets shorter text into a longer column."""
+    # dbt lets shorter text into a longer column.
     if not (table_type and query_type) or types.is_same(table_type, query_type):
         return False
     return not 0 < _text_length(query_type) < _text_length(table_type)

@@ -76,7 +76,7 @@ class ModelVersion:
         return list(split(sql, self.rules.dialect))
 
     def tree(self, sql: str) -> exp.Expr | None:
-        """Long SQL that the run could not analyse within its limits is not tried here, where there are none."""
+        # Long SQL that the run could not analyse within its limits is not tried here, where there are none.
         if not self.table.has_column_lineage and len(sql) >= _SHORT_SQL_CHARACTERS:
             return None
         try:

@@ -95,7 +95,7 @@ class Match:
 
     @property
     def newly_gone(self) -> list[str]:
-        """A baseline keeps the events of a model that was made ephemeral, which is no news in later changes."""
+        # A baseline keeps the events of a model that was made ephemeral, which is no news in later changes.
         return [id for id, table in self.gone.items() if not (self.earlier and has_left(table, self.earlier))]
 
     def node(self, id: str) -> ProjectNode:
@@ -142,7 +142,7 @@ class Match:
         return Graph(tables)
 
     def _with_baselines_labels(self, current: Graph) -> Graph:
-        """Under `--defer` a model has two tables, so its label in this build would have CI's schema."""
+        # Under `--defer` a model has two tables, so its label in this build would have CI's schema.
         labels = {table.node: table.label for table in self.before.tables.values() if table.node}
         tables = {id: replace(t, label=labels.get(t.node or "", t.label)) for id, t in current.tables.items()}
         return current.with_tables(tables)

@@ -22,7 +22,7 @@ def has_moved(table: Table, node: ProjectNode, earlier: ProjectListing | None) -
 
 
 def readers_of_old_name(match: Match, graph: Graph, id: str) -> Impact:
-    """A `ref` follows the model. A source, SQL that spells the name out, and another producer's job do not."""
+    # A `ref` follows the model. A source, SQL that spells the name out, and another producer's job do not.
     table, old_place = match.before.tables[id], match.before.tables[id].dataset_id.lower_place
     projects = [*match.before.graph.projects, *filter(None, [match.project])]
     latest = {project.name: project for project in projects}.values()
@@ -39,7 +39,7 @@ def readers_of_old_name(match: Match, graph: Graph, id: str) -> Impact:
 
 
 def _place(node: ProjectNode) -> dict[str, str]:
-    """An alias that only repeats the model's name moves nothing."""
+    # An alias that only repeats the model's name moves nothing.
     name = node.node_id.default_alias.lower()
     return {key: value.lower() for key, value in node.place.items() if (key, value.lower()) != ("alias", name)}
 

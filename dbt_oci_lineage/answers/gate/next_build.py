@@ -7,7 +7,7 @@ from itertools import zip_longest
 from msgspec.structs import replace
 
 from dbt_oci_lineage.answers.gate import code
-from dbt_oci_lineage.answers.gate.comparison import BuildFault, Change, Kind
+from dbt_oci_lineage.answers.gate.comparison import BuildFault, Change, ChangeKind
 from dbt_oci_lineage.answers.gate.edits import Findings
 from dbt_oci_lineage.answers.gate.kept import KeptTable
 from dbt_oci_lineage.answers.gate.logic import Difference, ModelVersion, Reading
@@ -21,7 +21,10 @@ Names = Sequence[str] | None  # of columns, in lower case. None: not known.
 
 
 class NextBuild:
-    """Where the warehouse has accepted a model's SQL, that settles it. Lineage speaks for the other models."""
+    """Predicts what production's next build fails on.
+
+    The warehouse's answer holds for each model that it has described, and column lineage for the others.
+    """
 
     def __init__(
         self,
@@ -33,7 +36,7 @@ class NextBuild:
         compiled: Findings | None,
     ) -> None:
         self.faults: list[BuildFault] = []
-        self.doubts = dict(compiled.doubts) if compiled else {}  # by table: why it cannot be judged
+        self.not_compared = dict(compiled.not_compared) if compiled else {}  # by table: why it cannot be judged
         self.repointed: list[str] = []  # tables that were not built, and whose `ref` now leads elsewhere
         self.kept_types: set[tuple[str, str]] = set()  # retyped columns whose tables will keep the old type
         self._unions: set[str] = set()  # that find every column which they name, and keep their own columns
@@ -41,7 +44,7 @@ class NextBuild:
         self._accepted = compiled.queries.keys() if compiled else set()
         self._retyped: dict[str, dict[str, str]] = defaultdict(dict)  # new types, by table and column
         for change in changes:
-            if change.kind is Kind.RETYPED and change.after and not change.is_drift:
+            if change.kind is ChangeKind.RETYPED and change.after and not change.is_drift:
                 self._retyped[change.impact.table.id][change.key[1]] = change.after
         self._old = {id: _names(table) for id, table in match.before.tables.items()}
         self._next = {id: _names(table) for id, table in graph.tables.items()}
@@ -55,7 +58,7 @@ class NextBuild:
         self._check_code_readers()
 
     def does_without(self, reader: str, table: str, column: str) -> bool:
-        """The warehouse has accepted the reader, or in a union's later branch its `*` takes another column instead."""
+        # The warehouse has accepted the reader, or in a union's later branch its `*` takes another column instead.
         is_gone = column.lower() not in (self._next[table] or [column.lower()])
         return is_gone and (reader in self._accepted or reader in self._unions)
 
@@ -109,7 +112,7 @@ class NextBuild:
             query = names if not any(map(str.isdecimal, names)) else query  # a number stands for one with no name
         elif self._compiled and self._match.node(id).has_contract and not self._ignored[id]:
             why = "its SQL no longer matches its enforced contract"
-            self.faults += [BuildFault(id, name, Kind.MISSING, why) for name in sorted(set(query) ^ set(names))]
+            self.faults += [BuildFault(id, name, ChangeKind.MISSING, why) for name in sorted(set(query) ^ set(names))]
         self._next[id] = [name for name in query if name not in self._ignored[id]]
 
     def _keep(self, id: str, kept: KeptTable, reading: Reading | None) -> None:
@@ -127,13 +130,13 @@ class NextBuild:
         self._next[id] = list(columns)
 
     def _check_event_times(self, id: str) -> None:
-        """dbt filters each parent of a microbatch model by that parent's `event_time`."""
+        # dbt filters each parent of a microbatch model by that parent's `event_time`.
         if self._match.node(id).keeping.strategy != "microbatch":
             return
         for parent in self._graph.tables[id].parents:
             for name in map(str.lower, self._match.node(parent).key_columns.get("event_time", ())):
                 if name not in (self._next[parent] or [name]):
-                    self.faults.append(BuildFault(parent, name, Kind.MISSING, "it is the table's event_time", id))
+                    self.faults.append(BuildFault(parent, name, ChangeKind.MISSING, "it is the table's event_time", id))
 
     def _check_names(
         self,
@@ -145,7 +148,7 @@ class NextBuild:
         *,
         is_proven: bool,
     ) -> None:
-        """`is_proven`: CI has run this SQL, so a name that CI's tables lacked too is not a column at all."""
+        # `is_proven`: CI has run this SQL, so a name that CI's tables lacked too is not a column at all.
         not_columns = self._words_that_are_no_columns(id)
         in_ci = {name for parent in (model.table, *model.parents) for name in _names(parent) or ()}
         for tables, name in sorted(reading.missing):
@@ -157,7 +160,7 @@ class NextBuild:
                 self._note_missing([instead.get(table, table) for table in tables if table != id] or [id], name, id)
 
     def _check_unions(self, id: str, model: ModelVersion, reading: Reading, instead: Mapping[str, str]) -> None:
-        """A warehouse accepts a union whose columns have changed places, and then swaps their values."""
+        # A warehouse accepts a union whose columns have changed places, and then swaps their values.
         if not reading.unions:
             return
         if not reading.missing and list(reading.names or ()) == self._old.get(id):
@@ -169,7 +172,7 @@ class NextBuild:
                 now for now, was in zip(parents, model.parents, strict=False) if self._next.get(now) != old[was.id]
             ]
             why = "its columns no longer line up in a union"
-            self.faults += [BuildFault(table, None, Kind.REORDERED, why, id) for table in changed]
+            self.faults += [BuildFault(table, None, ChangeKind.REORDERED, why, id) for table in changed]
 
     def _words_that_are_no_columns(self, id: str) -> set[str]:
         """Return the words that production ran with, though no table had such a column."""
@@ -194,7 +197,7 @@ class NextBuild:
         earlier = self._match.earlier.nodes.get(node.unique_id) if self._match.earlier else None
         has_run = id in self._match.built and model.table.id in _tables_named(model)
         if earlier and not has_run and node.incremental_words - earlier.incremental_words - available:
-            self.doubts[id] = "its is_incremental() branch has changed, and has not been compiled"
+            self.not_compared[id] = "its is_incremental() branch has changed, and has not been compiled"
 
     def _note_missing(self, tables: Sequence[str], name: str, reader: str | Exposure) -> None:
         upstream = self._graph.upstream(tables)
@@ -215,7 +218,7 @@ class NextBuild:
             blamed = lost[0]
         else:  # it never existed
             blamed = tables[0]
-        self.faults.append(BuildFault(blamed, name, Kind.MISSING, reader=reader))
+        self.faults.append(BuildFault(blamed, name, ChangeKind.MISSING, reader=reader))
 
     def _check_code_readers(self) -> None:
         code_readers = (self._match.project.code_readers if self._match.project else None) or {}
@@ -239,7 +242,7 @@ class NextBuild:
         if reader.type != COLUMN_TEST:
             missing -= {name for other in other_tables for name in self._next.get(other) or ()}
             if retyped := named & self._of_another_family(id):
-                self.doubts[id] = f"the {reader.type} {reader.name} may fail on the new type of {min(retyped)}"
+                self.not_compared[id] = f"the {reader.type} {reader.name} may fail on the new type of {min(retyped)}"
         elif earlier and earlier.code_readers is not None and reader not in earlier.code_readers.get(id, ()):
             missing = named - columns if self._is_judged(id) else set()
         for name in sorted(missing):
@@ -258,7 +261,7 @@ class NextBuild:
         is_unedited = earlier and (
             not earlier.definition or earlier.definition.checksum == self._match.node(id).checksum
         )
-        return id not in self.doubts and (id in self._match.built or bool(is_unedited))
+        return id not in self.not_compared and (id in self._match.built or bool(is_unedited))
 
     def _failed_model(self, id: str) -> ModelVersion:
         model = self._match.current_model(id)
@@ -276,7 +279,7 @@ class NextBuild:
         self.repointed.append(id)
         known = self._match.before.tables.keys() | self._match.built.keys()
         if len(left) != len(joined) or not known.issuperset(joined) or not self._next.keys() >= set(joined):
-            self.doubts[id] = "it now reads another model, and was not built"
+            self.not_compared[id] = "it now reads another model, and was not built"
             return {}
         return dict(zip(left, joined, strict=True))
 

@@ -3,24 +3,24 @@
 import shlex
 from collections.abc import Iterable, Iterator
 
-from dbt_oci_lineage.answers.gate.comparison import Change, Comparison, Kind
+from dbt_oci_lineage.answers.gate.comparison import Change, ChangeKind, Comparison
 from dbt_oci_lineage.answers.graph.model import Table
-from dbt_oci_lineage.answers.impact.layout import BREAKING, Line, Page, Section
+from dbt_oci_lineage.answers.impact.layout import BREAKING, IndentedLine, Layout, Section
 from dbt_oci_lineage.answers.impact.output import column_name, impact_json, legend, table_json, use_lines, with_note
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.util.text import count
 from dbt_oci_lineage.warehouses import types
 
 _READ_BY = {
-    Kind.MOVED: ", and its old name is still read by",
-    Kind.MISSING: ", and is needed by",
-    Kind.REORDERED: ", in",
-    Kind.INVALID: " It holds back",
+    ChangeKind.MOVED: ", and its old name is still read by",
+    ChangeKind.MISSING: ", and is needed by",
+    ChangeKind.REORDERED: ", in",
+    ChangeKind.INVALID: " It holds back",
 }
 
 
-def page(comparison: Comparison) -> Page:
-    def lines(changes: Iterable[Change]) -> list[Line]:
+def page(comparison: Comparison) -> Layout:
+    def lines(changes: Iterable[Change]) -> list[IndentedLine]:
         return [line for change in changes for line in change_lines(change, comparison.project)]
 
     changes = comparison.changes
@@ -45,7 +45,7 @@ def page(comparison: Comparison) -> Page:
         f"dbt build {'--full-refresh ' * each.is_full_refresh}--select {shlex.join(each.selectors)}"
         for each in comparison.commands
     ]
-    return Page(
+    return Layout(
         _verdict(comparison),
         sections,
         legend=legend(change.impact for change in changes),
@@ -54,15 +54,15 @@ def page(comparison: Comparison) -> Page:
             _items(commands),
             is_folded=not refreshed,
         ),
-        mark=_mark(comparison),
+        emoji=_emoji(comparison),
     )
 
 
-def _items(texts: Iterable[str]) -> list[Line]:
+def _items(texts: Iterable[str]) -> list[IndentedLine]:
     return [(1, text) for text in texts]
 
 
-def _mark(comparison: Comparison) -> str:
+def _emoji(comparison: Comparison) -> str:
     if comparison.is_breaking or comparison.has_spread:
         return ":x:"
     needs_care = comparison.not_compared or comparison.unchecked or comparison.full_refresh
@@ -103,7 +103,7 @@ def _verdict(comparison: Comparison) -> str:
     return f"{start}: {', '.join(facts)}"
 
 
-def change_lines(change: Change, project: str | None) -> Iterator[Line]:
+def change_lines(change: Change, project: str | None) -> Iterator[IndentedLine]:
     impact = change.impact
     text = described(impact.table, impact.column, change.kind, change.before, change.after)
     if change.reason:
@@ -111,17 +111,17 @@ def change_lines(change: Change, project: str | None) -> Iterator[Line]:
     elif change.keeps_type:
         text += " in its query, though the table keeps its type"
     if impact.is_breaking and change.kind in _READ_BY:
-        text = (text.rstrip(".") + "." if change.kind is Kind.INVALID else text) + _READ_BY[change.kind]
+        text = (text.rstrip(".") + "." if change.kind is ChangeKind.INVALID else text) + _READ_BY[change.kind]
     elif impact.is_breaking:
         text += ", and is used by" if change.is_breaking else ", which reaches"
     yield 1, text
     yield from use_lines(impact, 2, project)
 
 
-def described(table: Table, column: str | None, kind: Kind, before: str | None, after: str | None) -> str:
-    if kind is Kind.CHANGED:
+def described(table: Table, column: str | None, kind: ChangeKind, before: str | None, after: str | None) -> str:
+    if kind is ChangeKind.CHANGED:
         what = "has a new expression" if column else "has new logic for its rows"
-    elif kind in (Kind.MISSING, Kind.INVALID, Kind.NEW):
+    elif kind in (ChangeKind.MISSING, ChangeKind.INVALID, ChangeKind.NEW):
         what = f"is {kind}"
     else:
         what = "widened" if column and before and after and types.widens(before, after) else str(kind)

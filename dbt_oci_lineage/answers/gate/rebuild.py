@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from dbt_oci_lineage.answers.gate.comparison import Change, Kind, NotCompared, Rebuild
+from dbt_oci_lineage.answers.gate.comparison import Change, ChangeKind, NotCompared, Rebuild
 from dbt_oci_lineage.answers.gate.matching import Match
 from dbt_oci_lineage.answers.graph.model import Graph, Table
 from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.util.reach import closure
 
-_ALTERS_COLUMNS = (Kind.DROPPED, Kind.RETYPED)
+_ALTERS_COLUMNS = (ChangeKind.DROPPED, ChangeKind.RETYPED)
 
 
 def needed(
@@ -21,7 +21,7 @@ def needed(
     changes = [change for change in changes if not change.is_drift]
     left_out = match.project.left_out if match.project else ()
     ids = {table.id for c in changes for table in (c.impact.table, *(use.table for use in c.impact.uses))}
-    ids |= closure({change.impact.table.id for change in changes if change.kind is Kind.ADDED}, passing_on)
+    ids |= closure({change.impact.table.id for change in changes if change.kind is ChangeKind.ADDED}, passing_on)
     ids |= {table.id for table in new}
     ids |= graph.downstream(each.table.id for each in not_compared if each.table.id not in left_out)
     ids = {id for id in ids - match.gone.keys() if NodeId.of(match.unique_id(id)).is_buildable}
@@ -31,7 +31,7 @@ def needed(
 
 
 def commands(match: Match, graph: Graph, ids: Collection[str], changes: Sequence[Change]) -> Iterator[Rebuild]:
-    """A full refresh must follow the build of its parents, and come before that of its readers."""
+    # A full refresh must follow the build of its parents, and come before that of its readers.
     refreshed = {change.impact.table.id for change in changes if change.needs_full_refresh}
     turns: dict[str, int] = {}  # a full refresh has an odd one
     for id in graph.parents_first():

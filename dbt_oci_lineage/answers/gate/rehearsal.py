@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from dbt_oci_lineage.answers.gate import masks
-from dbt_oci_lineage.answers.gate.comparison import BuildFault, Kind
+from dbt_oci_lineage.answers.gate.comparison import BuildFault, ChangeKind
 from dbt_oci_lineage.answers.gate.edits import Edits, Findings
 from dbt_oci_lineage.answers.gate.kept import KeptTable
 from dbt_oci_lineage.answers.gate.moves import has_moved
 from dbt_oci_lineage.answers.gate.sources import is_repointed, with_new_columns
 from dbt_oci_lineage.answers.gate.warehouse import (
-    Columns,
+    DescribedColumns,
     DescribedTables,
     Rendering,
     StandInWarehouse,
@@ -32,7 +32,7 @@ _INVALID = "which is invalid"
 _ROWS = "its SQL is made from rows of the warehouse, which only a build reads"
 
 
-class _DoubtError(Exception):
+class _NotComparedError(Exception):
     """A model cannot be compared. The message says why, or is empty if the answer need not list the model."""
 
 
@@ -76,7 +76,7 @@ class Rehearsal:
             if self._next.get(id, ()) != old:
                 self._altered.add(id)
 
-    def _look_up(self, places: Sequence[tuple[str, str, str]]) -> list[Columns]:
+    def _look_up(self, places: Sequence[tuple[str, str, str]]) -> list[DescribedColumns]:
         try:
             tables, error = self._dbt.look_up(places)
         except RefusedError as refusal:
@@ -115,19 +115,19 @@ class Rehearsal:
             findings.relisted.add(id)
         unknown = next((self._unknown[each] for each in self._edits.parents(id) if each in self._unknown), None)
         try:
-            self._doubt_if_tables_are_unknown(afresh, unknown, is_edited=is_edited)
+            self._require_known_tables(afresh, unknown, is_edited=is_edited)
             self._rehearse(id, node, afresh, is_edited=is_edited)
-        except _DoubtError as doubt:
-            if str(doubt):
-                findings.doubts[id] = str(doubt)
+        except _NotComparedError as reason:
+            if str(reason):
+                findings.not_compared[id] = str(reason)
         except RefusedError as error:
             if unknown:
-                findings.doubts[id] = f"it reads {unknown}"
+                findings.not_compared[id] = f"it reads {unknown}"
             else:
                 findings.invalid[id] = _shown(str(error))
 
         is_described = id in findings.queries
-        may_differ_in_production = findings.doubts.get(id) == _ROWS or not afresh.listed.isdisjoint(self._unknown)
+        may_differ_in_production = findings.not_compared.get(id) == _ROWS or not afresh.listed.isdisjoint(self._unknown)
         if not (afresh.error or afresh.refusal) and (is_described or not may_differ_in_production):
             findings.sql[id] = afresh.sql
         if unknown or not is_described:
@@ -135,20 +135,20 @@ class Rehearsal:
             why = _INVALID if id in findings.invalid else "whose columns are not known"
             self._unknown[id] = unknown or f"{node.name}, {why}"
 
-    def _doubt_if_tables_are_unknown(self, afresh: Rendering, unknown_parent: str | None, *, is_edited: bool) -> None:
+    def _require_known_tables(self, afresh: Rendering, unknown_parent: str | None, *, is_edited: bool) -> None:
         listed = sorted(afresh.listed & self._unknown.keys())
         if unknown_parent and not is_edited:
             needs_own_line = listed and not unknown_parent.endswith(_INVALID)
-            raise _DoubtError(f"it reads {unknown_parent}" if needs_own_line else "")
+            raise _NotComparedError(f"it reads {unknown_parent}" if needs_own_line else "")
         for id in listed:
             if not self._next.get(id):  # it has no stand-in, so the macros got CI's answer and not production's
-                raise _DoubtError(f"it reads {self._unknown[id]}")
+                raise _NotComparedError(f"it reads {self._unknown[id]}")
 
     def _rehearse(self, id: str, node: Node, afresh: Rendering, *, is_edited: bool) -> None:
-        """Raise RefusedError if production's next build would fail, and _DoubtError if that is not known."""
+        """Raise RefusedError if production's next build would fail, and _NotComparedError if that is not known."""
         kept = self._kept(id, node)
         if node.language != "sql":
-            raise _DoubtError("only a build shows the columns of a Python model" if is_edited else "")
+            raise _NotComparedError("only a build shows the columns of a Python model" if is_edited else "")
         if node.kind is ResourceType.SEED:
             query = self._of_seed(id, node)
         elif kept and node.materialized == "incremental":
@@ -160,20 +160,20 @@ class Rehearsal:
         if self._next[id] != self._old.get(id):
             self._altered.add(id)
 
-    def _of_seed(self, id: str, node: Node) -> Columns:
+    def _of_seed(self, id: str, node: Node) -> DescribedColumns:
         try:
             columns = self._warehouse.of_seed(node.unique_id, self._old.get(id, ()))
         except RefusedError as error:
-            raise _DoubtError(f"its columns could not be read: {_shown(str(error))}") from None
+            raise _NotComparedError(f"its columns could not be read: {_shown(str(error))}") from None
         return _spelled_as(self._old.get(id, ()), columns, self._is_same_type)
 
-    def _of_incremental(self, id: str, node: Node, afresh: Rendering, *, is_edited: bool) -> Columns:
+    def _of_incremental(self, id: str, node: Node, afresh: Rendering, *, is_edited: bool) -> DescribedColumns:
         later = self._render(id, without=None)
         if is_edited or later.is_made_from_rows:
             first = self._of_model(id, node, afresh, is_edited=is_edited, may_use_baseline=True)
         try:
             columns = self._of_model(id, node, later, is_edited=is_edited, may_use_baseline=False)
-        except _DoubtError:
+        except _NotComparedError:
             if not later.is_made_from_rows or later.refusal:
                 raise
             return first  # that branch then goes by its words
@@ -184,21 +184,21 @@ class Rehearsal:
 
     def _of_model(
         self, id: str, node: Node, rendering: Rendering, *, is_edited: bool, may_use_baseline: bool
-    ) -> Columns:
+    ) -> DescribedColumns:
         old, baseline_sql = self._old.get(id, ()), self._baseline_sql(id)
         tables = None
         if may_use_baseline and baseline_sql and not is_edited and not rendering.listed & self._altered:
             rendering, tables = Rendering(baseline_sql), DescribedTables(self._edits.baseline_names, self._next)
         if rendering.refusal:
-            raise _DoubtError(rendering.refusal)
+            raise _NotComparedError(rendering.refusal)
         if not self._warehouse.can_describe(rendering.sql):
-            raise _DoubtError("its SQL is not a plain query" if is_edited else "")
+            raise _NotComparedError("its SQL is not a plain query" if is_edited else "")
         try:
             if rendering.error:
                 raise RefusedError(rendering.error)
             described = self._warehouse.describe(rendering.sql, tables)
         except RefusedError as error:
-            self._doubt_if_unfounded(id, node, rendering, str(error))
+            self._require_own_fault(id, node, rendering, str(error))
             raise
         known = [*(column for parent in self._edits.parents(id) for column in self._next.get(parent, ())), *old]
         described = with_length_units(described, rendering.sql, known)
@@ -208,24 +208,24 @@ class Rehearsal:
             self._with_contract(id, node, described, rendering.sql) if node.has_contract and not tables else described
         )
 
-    def _doubt_if_unfounded(self, id: str, node: Node, rendering: Rendering, error: str) -> None:
+    def _require_own_fault(self, id: str, node: Node, rendering: Rendering, error: str) -> None:
         words = re.findall(r"\w+", error.lower().partition("\n")[0])
         may_lack_pivoted = rendering.reads_rows and any(c.name.lower() in words for c in self._old.get(id, ()))
         if rendering.is_made_from_rows or may_lack_pivoted:
-            raise _DoubtError(_ROWS)
+            raise _NotComparedError(_ROWS)
         control = self._control(id)
         has_functions = any(
             NodeId.of(parent).kind is ResourceType.FUNCTION for parent in node.parents
         )  # which CI has not built
         has_control = isinstance(control, tuple) and not has_functions
         if isinstance(control, str):
-            raise _DoubtError(f"this target refuses production's SQL too: {_shown(control)}")
+            raise _NotComparedError(f"this target refuses production's SQL too: {_shown(control)}")
         if _MAY_BE_SET_IN_PRODUCTION.search(error) or self._warehouse.may_be_its_own_lack(
             error, rendering.sql, self._edits.parents(id), has_control=has_control
         ):
-            raise _DoubtError(f"this target may lack what production has: {_shown(error)}")
+            raise _NotComparedError(f"this target may lack what production has: {_shown(error)}")
 
-    def _as_in_table(self, id: str, node: Node, described: Columns, rendering: Rendering) -> Columns:
+    def _as_in_table(self, id: str, node: Node, described: DescribedColumns, rendering: Rendering) -> DescribedColumns:
         """Return the columns that a table of this query would have, with types spelled as the baseline spells them."""
         old, control = self._old.get(id, ()), self._control(id)
         if isinstance(control, tuple):
@@ -244,16 +244,18 @@ class Rehearsal:
         names = {column.name.lower() for column in described}
         columns = (*described, *(column for column in more if column.name.lower() not in names))
         if rendering.reads_rows and not {column.name for column in old} <= {column.name for column in columns}:
-            raise _DoubtError(_ROWS)
+            raise _NotComparedError(_ROWS)
         if rendering.is_made_from_rows and not self._edits.has_same_file(id):
-            raise _DoubtError(_ROWS)
+            raise _NotComparedError(_ROWS)
         return old if rendering.reads_rows and set(old) == set(columns) else columns  # rows come in any order
 
-    def _with_contract(self, id: str, node: Node, described: Columns, sql: str) -> Columns:
+    def _with_contract(self, id: str, node: Node, described: DescribedColumns, sql: str) -> DescribedColumns:
         declared, selected = ({each.name.lower() for each in columns} for columns in (node.columns, described))
         if declared != selected:
             why = "its SQL no longer matches its enforced contract"
-            self._findings.faults += [BuildFault(id, name, Kind.MISSING, why) for name in sorted(declared ^ selected)]
+            self._findings.faults += [
+                BuildFault(id, name, ChangeKind.MISSING, why) for name in sorted(declared ^ selected)
+            ]
             return described
         contracted = self._warehouse.of_contract(node.unique_id, sql)
         if node.materialized == "view" or not self._warehouse.gate.describes_sizes:
@@ -269,7 +271,7 @@ class Rehearsal:
         is_accepted = self._warehouse.accepts(sql, DescribedTables(self._edits.baseline_names, self._old))
         return sql if is_accepted else masks.as_nulls(sql)
 
-    def _describe_baseline(self, id: str) -> Columns | str | None:
+    def _describe_baseline(self, id: str) -> DescribedColumns | str | None:
         """Describe production's SQL over production's tables, or return the error. A new model has no control."""
         if not (sql := self._baseline_sql(id)):
             return None
@@ -316,13 +318,15 @@ class Rehearsal:
         return types.family(old.type) == types.family(new.type)
 
 
-def _typed(table: Table) -> Columns:
+def _typed(table: Table) -> DescribedColumns:
     """Return the table's columns, or none unless all are known with their types."""
     is_known = table.has_schema and all(column.type for column in table.columns)
     return tuple(Column(column.name, column.type) for column in table.columns) if is_known else ()
 
 
-def _spelled_as(old: Iterable[Column], new: Columns, is_same: Callable[[Column, Column], bool]) -> Columns:
+def _spelled_as(
+    old: Iterable[Column], new: DescribedColumns, is_same: Callable[[Column, Column], bool]
+) -> DescribedColumns:
     was = {column.name: column for column in old}
     return tuple(was[each.name] if each.name in was and is_same(was[each.name], each) else each for each in new)
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.answers.gate.comparison import Change, Kind
+from dbt_oci_lineage.answers.gate.comparison import Change, ChangeKind
 from dbt_oci_lineage.answers.gate.logic import Difference
 from dbt_oci_lineage.answers.graph.model import Column, Graph, Table
 from dbt_oci_lineage.answers.impact.reach import Impact, reach
@@ -23,7 +23,7 @@ def is_repointed(was: ProjectNode | None, now: ProjectNode) -> bool:
 
 
 def with_new_columns(old: Sequence[Column], seen: Sequence[Column]) -> tuple[Column, ...]:
-    """A change may read a column that its source has only lately been given."""
+    # A change may read a column that its source has only lately been given.
     names = {column.name.lower() for column in old}
     return (*old, *(column for column in seen if column.name.lower() not in names))
 
@@ -31,11 +31,11 @@ def with_new_columns(old: Sequence[Column], seen: Sequence[Column]) -> tuple[Col
 def source_changes(graph: Graph, old: Table, columns: Sequence[Column]) -> Iterator[Change]:
     table = graph.tables[old.id]
     for each in column_changes(old.columns, columns):
-        impact = Impact(table, each.column) if each.change == Kind.ADDED else reach(graph, table, each.column)
-        yield Change(Kind(each.change), impact, each.before, each.after)
+        impact = Impact(table, each.column) if each.change == ChangeKind.ADDED else reach(graph, table, each.column)
+        yield Change(ChangeKind(each.change), impact, each.before, each.after)
 
 
-def with_drift_marked(
+def with_drift_noted(
     changes: Sequence[Change], sides: Collection[Mapping[str, Table]], logic: Mapping[str, Difference]
 ) -> list[Change]:
     """Mark each change of a column that only passes on a source's drift. `sides` are the tables before and after."""

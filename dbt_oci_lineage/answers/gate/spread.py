@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dbt_oci_lineage.answers.gate.comparison import NewlyTagged, is_called
 from dbt_oci_lineage.answers.gate.matching import Match
 from dbt_oci_lineage.answers.graph.model import Graph, has_tag
-from dbt_oci_lineage.answers.impact.tags import Held, How, followed, reached, tagged_in, unknown_tag
+from dbt_oci_lineage.answers.impact.tags import How, TagHolders, followed, reached, tagged_in, unknown_tag
 
 
 def newly_tagged(match: Match, graph: Graph, tags: Sequence[str], accept: Sequence[str]) -> Iterator[NewlyTagged]:
@@ -35,7 +35,7 @@ def _newly_reached(match: Match, graph: Graph, tag: str) -> list[tuple[str, str 
     return [(id, name) for id, name in known if (id, str(name).lower()) not in earlier]
 
 
-def _fed(graph: Graph, tagged: Held) -> list[tuple[str, str | None]]:
+def _fed(graph: Graph, tagged: TagHolders) -> list[tuple[str, str | None]]:
     """Find the columns that get tagged values from another."""
     held = followed(graph, {id: columns for id, columns in tagged.items() if id in graph.tables})
     tables = (graph.tables[id] for id in held if any(parent in held for parent in graph.tables[id].parents))

@@ -16,17 +16,15 @@ _STARTS_TABLES = ("from", "join", "straight_join", "pivot", "unpivot", "table")
 _ENDS_TABLES = ("select", "where", "group_by", "order_by", "having", "qualify", "window")
 
 
-class _Name(NamedTuple):
+class _NameInSql(NamedTuple):
     start: int  # in the text
     end: int
     text: str  # to put there
 
 
 def with_stand_ins(sql: str, dialect: str | None, stand_in: Callable[[Sequence[str]], str | None]) -> str:
-    """`stand_in` gives the query for the parts of a table's name, or None to leave the name as it is.
-
-    Each goes where the name was, since Oracle refuses a WITH inside another WITH.
-    """
+    # `stand_in` gives the query for the parts of a table's name, or None to leave the name as it is. Each goes where
+    # the name was, since Oracle refuses a WITH inside another WITH.
     parts, done = [], 0
     for statement in split(sql, dialect):
         for name in _replacements(statement, stand_in):
@@ -35,7 +33,9 @@ def with_stand_ins(sql: str, dialect: str | None, stand_in: Callable[[Sequence[s
     return "".join([*parts, sql[done:]])
 
 
-def _replacements(statement: TokenizedStatement, stand_in: Callable[[Sequence[str]], str | None]) -> Iterator[_Name]:
+def _replacements(
+    statement: TokenizedStatement, stand_in: Callable[[Sequence[str]], str | None]
+) -> Iterator[_NameInSql]:
     words, tables = [*statement.words, ";", ";"], _places_of_tables(statement.words)
     for match in _QUALIFIED_NAME.finditer(statement.outline):
         span = statement.span(match)
@@ -50,11 +50,13 @@ def _replacements(statement: TokenizedStatement, stand_in: Callable[[Sequence[st
                 own_name = (
                     statement.text[tokens[-1].start : tokens[-1].end + 1] if len(tokens) > 1 else f"`{parts[-1]}`"
                 )
-                yield _Name(tokens[0].start, tokens[-1].end + 1, f"({query})" if has_alias else f"({query}) {own_name}")
+                yield _NameInSql(
+                    tokens[0].start, tokens[-1].end + 1, f"({query})" if has_alias else f"({query}) {own_name}"
+                )
             continue
         table = tokens if words[span.stop : span.stop + 2] == [".", "*"] else tokens[:-1]  # of a column, in full
         if len(table) > 1 and stand_in([token.text for token in table]):
-            yield _Name(table[0].start, table[-1].start, "")
+            yield _NameInSql(table[0].start, table[-1].start, "")
 
 
 def _places_of_tables(words: Sequence[str]) -> set[int]:

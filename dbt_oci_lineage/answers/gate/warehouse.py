@@ -18,7 +18,7 @@ from dbt_oci_lineage.warehouses.adapters import warehouse_for
 from dbt_oci_lineage.warehouses.dialect import DialectRules
 from dbt_oci_lineage.warehouses.gate import GateRules
 
-Columns = tuple[Column, ...]
+DescribedColumns = tuple[Column, ...]
 
 _READS_ROWS = re.compile(r"(?is)^(?!.*\bwhere\s+(?:false|1\s*=\s*0)\b[^)]*$).*\bfrom\s+(?!dual\b)")
 _LITERAL = re.compile(r"'[^']*'|\d+")
@@ -44,7 +44,7 @@ class TableNames:
 
 class DescribedTables(NamedTuple):
     names: TableNames
-    columns: Mapping[str, Columns]  # by id, for those that are known
+    columns: Mapping[str, DescribedColumns]  # by id, for those that are known
 
 
 @dataclass
@@ -63,7 +63,7 @@ class StandInWarehouse:
     def __init__(
         self, dbt: WaitingDbt, adapter: str, tables: DescribedTables, kind_of: Callable[[str], str | None]
     ) -> None:
-        """`tables` are as production's next build will find them. `kind_of` says `table` or `view` of an id."""
+        # `tables` are as production's next build will find them. `kind_of` says `table` or `view` of an id.
         self.gate = warehouse_for(adapter).gate
         self._dbt, self._tables, self._kind_of = dbt, tables, kind_of
         self._rules = warehouse_for(adapter).rules
@@ -71,7 +71,7 @@ class StandInWarehouse:
         self._stand_in = cache(dbt.stand_in)
 
     def render(self, unique_id: str, *, without: str | None = None, pivoted: Sequence[str] = ()) -> Rendering:
-        """`without` is the id of a table that macros must not find. `pivoted` are columns that rows may have named."""
+        # `without` is the id of a table that macros must not find. `pivoted` are columns that rows may have named.
 
         def rendered(sample: Sample) -> Rendering:
             rendering = Rendering()
@@ -95,7 +95,7 @@ class StandInWarehouse:
     def can_describe(self, sql: str) -> bool:
         return not may_write(sql, self._dialect)
 
-    def describe(self, sql: str, tables: DescribedTables | None = None) -> Columns:
+    def describe(self, sql: str, tables: DescribedTables | None = None) -> DescribedColumns:
         """Return the query's columns, or raise RefusedError with the warehouse's error."""
         if not self.can_describe(sql):
             raise RefusedError("it is not a plain query")
@@ -105,18 +105,18 @@ class StandInWarehouse:
             raise RefusedError(f'column "{repeated}" is selected more than once')
         return tuple(Column(column.name, column.type) for column in described)
 
-    def of_contract(self, unique_id: str, sql: str) -> Columns:
+    def of_contract(self, unique_id: str, sql: str) -> DescribedColumns:
         """Return the contract's columns, or raise RefusedError with dbt's error if the SQL does not match them."""
 
         def query(sql: str, adapter: str) -> tuple[str, str | None]:
-            """dbt only describes the model's SQL, so it may call any function and name any table."""
+            # dbt only describes the model's SQL, so it may call any function and name any table.
             return self._with_stand_ins(sql, self._tables), None if self.can_describe(sql) else "it is not a query"
 
         answers: Handlers = {**self._answers(Rendering(), None, ()), "query": query}
         return self.describe(self._dbt.check_contract(unique_id, sql, answers))
 
-    def of_seed(self, unique_id: str, old: Columns) -> Columns:
-        """A column with no values keeps its old type, since any type holds it."""
+    def of_seed(self, unique_id: str, old: DescribedColumns) -> DescribedColumns:
+        # A column with no values keeps its old type, since any type holds it.
         columns = self._dbt.read_seed(unique_id)
         described = self.describe(self._dbt.stand_in([(each.name, each.type) for each in columns], quotes=False))
         was = {column.name: column for column in old}
@@ -142,7 +142,7 @@ class StandInWarehouse:
 
     def _answers(self, rendering: Rendering, without: str | None, sample: Sample) -> Handlers:
         def kind(name: list[str | None]) -> str | None:
-            """An empty answer says that there is no such table, and None that the real warehouse must be asked."""
+            # An empty answer says that there is no such table, and None that the real warehouse must be asked.
             if not (id := self._tables.names.find(name)):
                 return None
             answer = "" if id == without else self._kind_of(id)
@@ -190,8 +190,8 @@ class StandInWarehouse:
         return self._stand_in(columns, rows) if columns else None
 
 
-def with_length_units(described: Columns, sql: str, known: Sequence[Column]) -> Columns:
-    """Oracle's description does not say whether a length counts characters. A cast does, or a column of that name."""
+def with_length_units(described: DescribedColumns, sql: str, known: Sequence[Column]) -> DescribedColumns:
+    # Oracle's description does not say whether a length counts characters. A cast does, or a column of that name.
 
     def with_unit(column: Column) -> Column:
         sized = re.fullmatch(r"((?:VARCHAR2|CHAR)\((\d+))\)", column.type or "")
@@ -227,7 +227,7 @@ def _sample(texts: Sequence[str]) -> Sample:
 
 
 def _is_built_in(function: str, dialect: str | None) -> bool:
-    """PostgreSQL also says that `sum(text)` does not exist."""
+    # PostgreSQL also says that `sum(text)` does not exist.
     from sqlglot import Dialect
 
     return function.upper() in Dialect.get_or_raise(dialect).parser_class.FUNCTIONS

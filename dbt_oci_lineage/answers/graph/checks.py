@@ -67,7 +67,7 @@ class CheckReader:
 
 
 def _is_outdated(check: Check, table: Table) -> bool:
-    """A unit test runs before its model is built, and reads none of its rows."""
+    # A unit test runs before its model is built, and reads none of its rows.
     is_of_rows = check.status is Verdict.PASS and NodeId.of(check.node).kind is not ResourceType.UNIT_TEST
     return bool(is_of_rows and check.at and table.built_at and check.at < table.built_at)
 
@@ -128,7 +128,7 @@ def _measure(actual: str) -> str:
 
 
 def _message(test: TestId, run: Facets) -> str | None:
-    """A run of several tests has each message after its test's unique id."""
+    # A run of several tests has each message after its test's unique id.
     whole, *parts = re.split(r"^(test\.\S+): ", run.error_message.error or "", flags=re.M)
     messages = {unique_id: text.strip() for unique_id, text in zip(parts[::2], parts[1::2], strict=True)}
     return messages.get(test.node) or whole.strip() or None

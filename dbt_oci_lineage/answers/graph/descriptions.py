@@ -15,8 +15,10 @@ from dbt_oci_lineage.events.ids import DatasetId, NodeId
 from dbt_oci_lineage.events.stored import StoredDataset, StoredEvent
 
 # Of namespaces that hold files. A slash in a name does not make one, since SAP's tables have such names.
-_FILE_SCHEMES = {"file", "oci", "s3", "s3a", "s3n", "gs", "abfs", "abfss", "wasb", "wasbs", "adl", "hdfs", "dbfs"}
-_FILE_SCHEMES |= {"ftp", "sftp", "http", "https"}
+_FILE_SCHEMES = {
+    *("file", "oci", "s3", "s3a", "s3n", "gs", "abfs", "abfss", "wasb", "wasbs", "adl", "hdfs", "dbfs"),
+    *("ftp", "sftp", "http", "https"),
+}
 _STREAMS = ("kafka", "pubsub", "kinesis", "pulsar", "amqp")  # whose names have no qualifiers to leave out
 _SAYS_NOTHING = re.compile(r"v?\d+|\w+=.*|latest|current|data", re.I)
 
@@ -44,7 +46,7 @@ class TableReader:
         return self._ids.get(key) or self._ids.setdefault(key, " ".join(self._name(dataset)))
 
     def note_input(self, dataset: StoredDataset, event: StoredEvent) -> str:
-        """The readers of a table mostly say the same of it, which need be read only once."""
+        # The readers of a table mostly say the same of it, which need be read only once.
         id = self.id(dataset)
         if self._last_input.get(id) != (dataset.given, event.is_ours):
             self.note(dataset, event, is_output=False)
@@ -99,7 +101,7 @@ class TableReader:
 
 
 def _of_node(table: Table, node: str, dataset: StoredDataset) -> Table:
-    """A dbt project says all that it knows each time, so what it said before goes. Other projects' exposures stay."""
+    # A dbt project says all that it knows each time, so what it said before goes. Other projects' exposures stay.
     kind = (dataset.dbt_model.config or {}).get("materialized") or NodeId.of(node).kind
     if node != table.node:
         return replace(table, node=node, kind=kind)

@@ -2,7 +2,7 @@
 
 import re
 
-from dbt_oci_lineage.answers.graph.model import Graph, TableState, Trouble, Verdict
+from dbt_oci_lineage.answers.graph.model import Graph, Problem, TableState, Verdict
 
 _MERMAID_EDGES, _MERMAID_CHARACTERS = 500, 50_000  # its defaults, which GitHub keeps
 _MERMAID_STYLES = {
@@ -16,15 +16,15 @@ def mermaid(graph: Graph) -> str:
     ids = {id: f"t{place}" for place, id in enumerate(graph.tables)}
     lines = []
     for id, table in graph.tables.items():
-        words, style = _mark(
-            graph.troubles.get(id), has_warning=any(check.status is Verdict.WARN for check in table.checks)
+        words, style = _label_and_style(
+            graph.problems.get(id), has_warning=any(check.status is Verdict.WARN for check in table.checks)
         )
         if table.node_id.is_buildable and not (words or table.built_at):
             words = "<br>no recorded build"
         lines.append(f'{ids[id]}["{_escaped(table.label)}{words}"]{style}')
         lines += [f"{ids[parent]} --> {ids[id]}" for parent in table.parents if parent in ids]
     for place, (reader, tables) in enumerate(graph.readers.values()):
-        words, style = _mark(graph.troubles.get(reader.key), has_warning=False)
+        words, style = _label_and_style(graph.problems.get(reader.key), has_warning=False)
         lines.append(f'e{place}(["{_escaped(reader.name)}{words}"]){style}')
         lines += [f"{ids[id]} -.-> e{place}" for id in tables]
     lines += [f"classDef {name} {style}" for name, style in _MERMAID_STYLES.items()]
@@ -41,12 +41,12 @@ def mermaid_warning(chart: str) -> str | None:
     )
 
 
-def _mark(trouble: Trouble | None, *, has_warning: bool) -> tuple[str, str]:
+def _label_and_style(problem: Problem | None, *, has_warning: bool) -> tuple[str, str]:
     """Return words as well as a style, since a colour alone says nothing to some readers."""
-    if not trouble:
+    if not problem:
         return ("<br>test warned", ":::warned") if has_warning else ("", "")
-    words = "test failed" if trouble.state is TableState.FAILING else trouble.state
-    return f"<br>{words}", ":::failed" if trouble.state in (
+    words = "test failed" if problem.state is TableState.FAILING else problem.state
+    return f"<br>{words}", ":::failed" if problem.state in (
         TableState.FAILED,
         TableState.FAILING,
         TableState.LATE,

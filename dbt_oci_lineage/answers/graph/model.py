@@ -41,6 +41,9 @@ class Verdict(StrEnum):
     SKIPPED = "skipped"
 
 
+ColumnId = tuple[str, str]  # a table's id, and a column's name
+
+
 class TableState(StrEnum):
     """The state of a table or an exposure that is not healthy."""
 
@@ -53,7 +56,7 @@ class TableState(StrEnum):
     STALE = "stale"
 
 
-class Trouble(Struct, frozen=True):
+class Problem(Struct, frozen=True):
     state: TableState
     cause: str  # the unique id at the root: a node's or a test's. For another producer's table, its name.
     root: str  # the id of the table where the cause is
@@ -183,12 +186,12 @@ class ProjectListing:
 
 
 def is_owner_tag(tag: str) -> bool:
-    """`meta.owner` reaches the events as a tag too."""
+    # `meta.owner` reaches the events as a tag too.
     return tag.startswith(("owner: ", "owners: "))
 
 
 def has_tag(tags: Iterable[str], wanted: str) -> bool:
-    """`wanted` is KEY or KEY=VALUE, in any case. A table or a column holds each as `KEY` or `KEY: VALUE`."""
+    # `wanted` is KEY or KEY=VALUE, in any case. A table or a column holds each as `KEY` or `KEY: VALUE`.
     key, _, value = wanted.lower().partition("=")
     for tag in map(str.lower, tags):
         own_key, _, own_value = tag.partition(": ")
@@ -247,7 +250,7 @@ class Table(Struct, frozen=True, omit_defaults=True):
 
 
 def built_last(tables: Iterable[Table]) -> list[Table]:
-    """Under `--defer`, or with tenants, a node has several tables. In a dict by node, the latest built then wins."""
+    # Under `--defer`, or with tenants, a node has several tables. In a dict by node, the latest built then wins.
     return sorted(
         tables, key=lambda table: (table.status is not None, table.built_at.timestamp() if table.built_at else 0)
     )
@@ -259,7 +262,7 @@ class Graph:
     projects: tuple[ProjectListing, ...] = ()  # the latest last
     error: str | None = None  # why dbt's latest invocation failed, if it ran no node
     errors: tuple[RunError, ...] = ()  # of each project's latest run of each command
-    troubles: Mapping[str, Trouble] = field(default_factory=dict)  # by a table's id, or an exposure's key
+    problems: Mapping[str, Problem] = field(default_factory=dict)  # by a table's id, or an exposure's key
     ephemeral: Mapping[str, Table] = field(default_factory=dict)  # models with no table, by unique id
 
     @cached_property
@@ -323,7 +326,7 @@ class Graph:
 
     def as_shown(self) -> "Graph":
         """Return what `health` and each format of `graph` show, which has an ephemeral model only if it is unwell."""
-        return self.with_older_rows().with_ephemeral(self.troubles)
+        return self.with_older_rows().with_ephemeral(self.problems)
 
     def with_tables(self, tables: Mapping[str, Table]) -> "Graph":
         return dataclasses.replace(self, tables=tables)
@@ -335,7 +338,7 @@ class Graph:
         return closure(ids, lambda id: self.tables[id].parents)
 
     def views_dropped_with(self, ids: Iterable[str]) -> set[str]:
-        """On some warehouses, dbt drops the views on a table, and the views on those, when it replaces the table."""
+        # On some warehouses, dbt drops the views on a table, and the views on those, when it replaces the table.
 
         def views_on(id: str) -> list[str]:
             views = (self.tables[child] for child in self.children[id] if self.tables[child].kind in VIEWS)

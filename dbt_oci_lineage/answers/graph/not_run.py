@@ -67,7 +67,7 @@ def _not_built(skip: Skip, tables: Mapping[str, Table], latest_id: str) -> Itera
 
 
 def _as_declared(table: Table, project: ProjectListing) -> Table:
-    """The manifest is newer than a table's own events."""
+    # The manifest is newer than a table's own events.
     node = project.nodes.get(table.node or "")
     if not node or (project.is_ephemeral(node.unique_id) and table.namespace):
         is_deleted = table.project == project.name and table.node not in project.left_out

@@ -15,16 +15,16 @@ _SCRIPTS = ("model.js", "matches.js", "layout.js", "elements.js", "panel.js", "s
 
 
 def html(graph: Graph, expressions_of: Callable[[Table, str], Sequence[tuple[str, str | None]]]) -> str:
-    """`expressions_of` gives the expressions that make a column, each with its file."""
+    # `expressions_of` gives the expressions that make a column, each with its file.
     assets = files("dbt_oci_lineage.answers.graph") / "assets"
     script = "\n".join((assets / name).read_text("utf-8") for name in _SCRIPTS)
     # Long ids would be most of the page, so each table goes by a number.
     numbers = {id: str(place) for place, id in enumerate(graph.tables)}
     content = {
         "tables": [_numbered(table, numbers) for table in graph.tables.values()],
-        "troubles": {
-            numbers.get(key, key): replace(trouble, root=numbers.get(trouble.root, ""))
-            for key, trouble in graph.troubles.items()
+        "problems": {
+            numbers.get(key, key): replace(problem, root=numbers.get(problem.root, ""))
+            for key, problem in graph.problems.items()
             if key in numbers or key in graph.readers
         },
         "owners": {key: graph.owners_of(reader) for key, (reader, _) in graph.readers.items()},

@@ -26,7 +26,7 @@ from dbt_oci_lineage.answers.graph.model import (
     Table,
 )
 from dbt_oci_lineage.answers.graph.not_run import Skip, with_every_node
-from dbt_oci_lineage.answers.graph.states import ErrorReader, troubles
+from dbt_oci_lineage.answers.graph.states import ErrorReader, problems
 from dbt_oci_lineage.events.declared import Facets
 from dbt_oci_lineage.events.event import is_future
 from dbt_oci_lineage.events.facet_fields import ColumnLineage, ExplicitLineage, Exposure, InputField, Transformation
@@ -44,7 +44,7 @@ _BUILD = "", ""  # stands for the name of the job by which dbt builds a table, w
 
 def graph_of(events: Iterable[StoredEvent], on_problem: Callable[[str], None]) -> Graph:
     ordered = sorted(events, key=lambda e: (not is_future(e.event_time), e.event_time, e.event_type in _STATUSES))
-    reader = _Reader(TableReader(ordered))
+    reader = _GraphReader(TableReader(ordered))
     for event in ordered:
         try:
             reader.note(event)
@@ -55,7 +55,7 @@ def graph_of(events: Iterable[StoredEvent], on_problem: Callable[[str], None]) -
     return reader.graph()
 
 
-class _Origins(NamedTuple):
+class _JobColumnLineage(NamedTuple):
     """A job's column lineage of one table, with each column as the event spells it."""
 
     by_column: dict[str, list[Edge]]
@@ -66,7 +66,7 @@ class _Origins(NamedTuple):
         return chain(self.of_rows, *self.by_column.values())
 
 
-class _Write(Struct, frozen=True):
+class _JobWrite(Struct, frozen=True):
     """What one job does to one table."""
 
     status: Status
@@ -75,12 +75,12 @@ class _Write(Struct, frozen=True):
     error: str | None = None
     sql: str | None = None
     parents: tuple[str, ...] = ()
-    lineage: _Origins | None = None
+    lineage: _JobColumnLineage | None = None
     was_analysed: bool = False  # so with no lineage, no column has an origin
     has_completed: bool = False
     failed_on_all_rows: bool = False  # which a run on a few rows does not mend
 
-    def is_replaced_by(self, other: "_Write") -> bool:
+    def is_replaced_by(self, other: "_JobWrite") -> bool:
         """Return whether this job failed, and then went on under the other's name.
 
         Jobs that read quite different tables are taken to be two writers, and not one that was renamed.
@@ -107,10 +107,10 @@ class _Output(NamedTuple):
         return self.event.facts.node if self.event.facts.builds else None
 
 
-class _Reader:
+class _GraphReader:
     def __init__(self, tables: TableReader) -> None:
         self._described, self._tables = tables, tables.tables
-        self._writes: dict[str, dict[tuple[str, str], _Write]] = defaultdict(dict)  # by table, then by job
+        self._writes: dict[str, dict[tuple[str, str], _JobWrite]] = defaultdict(dict)  # by table, then by job
         self._checks = CheckReader(tables.tables, tables.id)
         self._errors, self._recoveries = ErrorReader(), Recoveries()
         self._projects: dict[str, ProjectListing] = {}
@@ -176,7 +176,7 @@ class _Reader:
         errors = tuple(self._errors.errors(self._projects))
         graph = Graph(tables, projects, self._errors.before_any_node, errors, ephemeral=ephemeral)
         unwell = [id for id, each in ephemeral.items() if each.status or any(c.has_failed for c in each.checks)]
-        return dataclasses.replace(graph, troubles=troubles(graph.with_ephemeral(unwell)))
+        return dataclasses.replace(graph, problems=problems(graph.with_ephemeral(unwell)))
 
     def _note_recovery(self, id: str, at: datetime) -> None:
         table = self._tables[id]
@@ -215,7 +215,7 @@ class _Reader:
         id, event, status = output.id, output.event, output.status
         writes, table = self._writes[id], self._tables[id]
         key = _BUILD if output.node else (event.job_namespace, event.job_name)
-        write = _with_outcome(writes.get(key) or _Write(status, event.event_time, event.event_time), output)
+        write = _with_outcome(writes.get(key) or _JobWrite(status, event.event_time, event.event_time), output)
         if status is Status.BUILT or not write.has_completed:
             write = self._with_lineage(write, output)
         if output.node:
@@ -241,7 +241,7 @@ class _Reader:
         if has_run or (skip.entry.is_missing and output.status is Status.BUILT):
             del self._skips[node]
 
-    def _with_lineage(self, write: _Write, output: _Output) -> _Write:
+    def _with_lineage(self, write: _JobWrite, output: _Output) -> _JobWrite:
         event, run = output.event, output.event.run
         feeds = feeds_of(output.dataset, output.dataset.lineage, self._run_lineage.get(event.run_id))
         lineage = feeds.columns or output.dataset.column_lineage
@@ -258,13 +258,13 @@ class _Reader:
             has_completed=is_built,
         )
 
-    def _origins(self, lineage: ColumnLineage) -> _Origins:
+    def _origins(self, lineage: ColumnLineage) -> _JobColumnLineage:
         id_of = self._described.id
 
         def edge(origin: InputField, how: Transformation) -> Edge:
             return Edge(id_of(origin), intern(origin.field), intern(how.subtype or ""), bool(how.masking))
 
-        origins = _Origins({}, [edge(each, _strongest(each)) for each in lineage.dataset or ()], {})
+        origins = _JobColumnLineage({}, [edge(each, _strongest(each)) for each in lineage.dataset or ()], {})
         for name, field in lineage.fields.items():
             origins.by_column[intern(name)] = current = []
             for origin in field.input_fields:
@@ -313,7 +313,7 @@ class _Reader:
         return replace(table, status=writes[0].status, error=writes[0].error, sql=writes[0].sql) if writes else table
 
 
-def _with_outcome(write: _Write, output: _Output) -> _Write:
+def _with_outcome(write: _JobWrite, output: _Output) -> _JobWrite:
     """Return the write with this event's status, error and code."""
     event, status, reads_all_rows = output.event, output.status, output.event.facts.reads_all_rows
     # Neither a description from `sync` nor a success on a few rows mends a failure.
@@ -348,7 +348,7 @@ def _by_node(readers: Iterable[Reader]) -> dict[str, tuple[Exposure, ...]]:
 
 
 def _started_at(event: StoredEvent) -> datetime:
-    """Our run ids are UUIDv7s, which begin with the time at which dbt started."""
+    # Our run ids are UUIDv7s, which begin with the time at which dbt started.
     if match := re.match(r"([0-9a-f]{8})-([0-9a-f]{4})-7", event.run_id):
         return datetime.fromtimestamp(int(match[1] + match[2], 16) / 1000, timezone.utc)
     return event.event_time

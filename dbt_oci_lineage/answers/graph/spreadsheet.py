@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 
-from dbt_oci_lineage.answers.graph.model import Column, Graph, Table, is_owner_tag
+from dbt_oci_lineage.answers.graph.model import Column, ColumnId, Graph, Table, is_owner_tag
 from dbt_oci_lineage.answers.graph.states import state_of
 
 HEADER = (
@@ -16,8 +16,6 @@ HEADER = (
 _UNKNOWN = "not known"
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _LONGEST_CELL = 32_000  # Excel breaks the row at 32,767 characters
-
-ColumnId = tuple[str, str]  # a table's id, and a column's name
 
 
 def spreadsheet(graph: Graph, ids: Collection[str]) -> str:
@@ -101,7 +99,7 @@ class _Sheet:
         return has_more
 
     def _perhaps_held_by(self, table: Table) -> set[str]:
-        """With no column lineage, any of its columns may hold any value of its parents."""
+        # With no column lineage, any of its columns may hold any value of its parents.
         columns = [(id, c.name) for id in table.parents for c in self._graph.tables[id].columns or [Column("")]]
         tags = {tag for column in columns for tag in self._held.get(column, ())}
         return {tag.removesuffix(" (perhaps)") + " (perhaps)" for tag in tags}

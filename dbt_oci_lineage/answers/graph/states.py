@@ -10,12 +10,12 @@ from typing import NamedTuple
 from dbt_oci_lineage.answers.graph.model import (
     Check,
     Graph,
+    Problem,
     ProjectListing,
     RunError,
     Status,
     Table,
     TableState,
-    Trouble,
     Verdict,
 )
 from dbt_oci_lineage.events.facts import JobFacts
@@ -38,41 +38,41 @@ _BUILDING = ("build", "retry", "run", "seed", "snapshot", "test", "clone")
 _ALSO_REPEATS = {"build": _BUILDING, "retry": _BUILDING, "run": ("build", "retry"), "freshness": ("source freshness",)}
 
 
-def troubles(graph: Graph) -> dict[str, Trouble]:
-    """Return each trouble by a table's id, or an exposure's key."""
-    return _Judge(graph).troubles()
+def problems(graph: Graph) -> dict[str, Problem]:
+    """Return each problem by a table's id, or an exposure's key."""
+    return _Judge(graph).problems()
 
 
 def state_of(graph: Graph, table: Table) -> str | None:
     """Return None if nothing is recorded: no build, and no test or freshness check that ran."""
-    if trouble := graph.troubles.get(table.id):
-        return trouble.state
+    if problem := graph.problems.get(table.id):
+        return problem.state
     is_checked = not table.node_id.is_buildable and any(check.status is not Verdict.SKIPPED for check in table.checks)
     return "healthy" if table.built_at or is_checked else None
 
 
 def is_always_current(table: Table) -> bool:
-    """A view has no rows of its own, and a stream writes all the time."""
+    # A view has no rows of its own, and a stream writes all the time.
     return table.kind == "view" or table.status is Status.RUNNING
 
 
 class _Judge:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._passed_down: dict[str, Trouble] = {}  # by table: what it makes of its readers
+        self._passed_down: dict[str, Problem] = {}  # by table: what it makes of its readers
         self._last_fixed: dict[str, tuple[datetime, str]] = {}  # by table: the latest recovery at it or above it
         self._places: dict[str, Table] = {}  # by the unique id of a node or a test
         for table in graph.tables.values():
             self._places |= {check.node: table for check in table.checks if check.node}
         self._places |= {table.node: table for table in graph.tables.values() if table.node}
 
-    def troubles(self) -> dict[str, Trouble]:
-        troubles = {id: self._of_table(self._graph.tables[id]) for id in self._graph.parents_first()}
+    def problems(self) -> dict[str, Problem]:
+        problems = {id: self._of_table(self._graph.tables[id]) for id in self._graph.parents_first()}
         for key, (_, tables) in self._graph.readers.items():
-            troubles[key] = self._from_above(tables)
-        return {key: trouble for key, trouble in troubles.items() if trouble}
+            problems[key] = self._from_above(tables)
+        return {key: problem for key, problem in problems.items() if problem}
 
-    def _of_table(self, table: Table) -> Trouble | None:
+    def _of_table(self, table: Table) -> Problem | None:
         fixes = [self._last_fixed[id] for id in table.parents if id in self._last_fixed]
         stale = self._from_above(table.parents) or self._not_rebuilt(table, max(fixes, default=None))
         if table.recovered_at:
@@ -87,16 +87,16 @@ class _Judge:
             message = f"{table.label} {HAPPENED[own.state]}."
             if own.root != table.id or own.cause != _name(table):
                 message = own.message
-            self._passed_down[table.id] = Trouble(TableState.STALE, own.cause, own.root, message)
+            self._passed_down[table.id] = Problem(TableState.STALE, own.cause, own.root, message)
         elif stale:
             self._passed_down[table.id] = stale
         # A failing test holds back no data, unless dbt skips something because of it.
         return own or _failing(table) or stale
 
-    def _from_above(self, parents: tuple[str, ...] | list[str]) -> Trouble | None:
+    def _from_above(self, parents: tuple[str, ...] | list[str]) -> Problem | None:
         return next((self._passed_down[id] for id in parents if id in self._passed_down), None)
 
-    def _not_rebuilt(self, table: Table, fix: tuple[datetime, str] | None) -> Trouble | None:
+    def _not_rebuilt(self, table: Table, fix: tuple[datetime, str] | None) -> Problem | None:
         def is_since_its_build(at: datetime | None) -> bool:
             return at is not None and (table.built_at is None or table.built_at < at)
 
@@ -111,39 +111,39 @@ class _Judge:
                 break
             path.append(above[0])
         root = tables[path[-1]]
-        return Trouble(TableState.STALE, _name(root), root.id, f"It has not been built since {root.label} was fixed.")
+        return Problem(TableState.STALE, _name(root), root.id, f"It has not been built since {root.label} was fixed.")
 
-    def _own(self, table: Table, stale: Trouble | None) -> Trouble | None:
-        def trouble(state: TableState, message: str) -> Trouble:
-            return Trouble(state, _name(table), table.id, message)
+    def _own(self, table: Table, stale: Problem | None) -> Problem | None:
+        def problem(state: TableState, message: str) -> Problem:
+            return Problem(state, _name(table), table.id, message)
 
         if table.status is Status.FAILED:
-            return trouble(TableState.FAILED, table.error or "Its latest run failed, and gave no error.")
+            return problem(TableState.FAILED, table.error or "Its latest run failed, and gave no error.")
         if table.status is Status.STOPPED:
-            return trouble(TableState.STOPPED, "Its latest run was stopped.")
+            return problem(TableState.STOPPED, "Its latest run was stopped.")
         if table.status is Status.MISSING:
             how = f"dbt dropped it when it rebuilt {NodeId.of(table.skipped_for).label}." if table.skipped_for else ""
-            return trouble(TableState.MISSING, how or "`dbt-oci sync` did not find it.")
+            return problem(TableState.MISSING, how or "`dbt-oci sync` did not find it.")
         if table.status is Status.SKIPPED:
             if cause := table.skipped_for:
                 root = self._places.get(cause, table)
-                return Trouble(
+                return Problem(
                     TableState.SKIPPED, cause, root.id, f"dbt skipped {table.label} because {_failed(cause, root)}."
                 )
             if stale:  # dbt named no cause, as under `--fail-fast`
-                return Trouble(
+                return Problem(
                     TableState.SKIPPED, stale.cause, stale.root, f"dbt skipped {table.label}. {stale.message}"
                 )
-            return trouble(TableState.SKIPPED, "dbt skipped it in its latest run.")
+            return problem(TableState.SKIPPED, "dbt skipped it in its latest run.")
         late = next((check for check in table.checks if check.is_freshness and check.has_failed), None)
-        return trouble(TableState.LATE, late.reason or "It failed its freshness check.") if late else None
+        return problem(TableState.LATE, late.reason or "It failed its freshness check.") if late else None
 
 
-def _failing(table: Table) -> Trouble | None:
+def _failing(table: Table) -> Problem | None:
     failed = [check for check in table.checks if check.has_failed]
     if not failed:
         return None
-    return Trouble(TableState.FAILING, failed[0].node or _name(table), table.id, "\n".join(map(_verdict, failed)))
+    return Problem(TableState.FAILING, failed[0].node or _name(table), table.id, "\n".join(map(_verdict, failed)))
 
 
 def _verdict(check: Check) -> str:
@@ -162,7 +162,7 @@ def _name(table: Table) -> str:
     return table.node or table.name
 
 
-class _Invocation(NamedTuple):
+class _InvocationFacts(NamedTuple):
     facts: JobFacts
     errors: list[RunError]
 
@@ -180,7 +180,7 @@ class _Invocation(NamedTuple):
 class ErrorReader:
     def __init__(self) -> None:
         self.before_any_node: str | None = None  # why the latest invocation failed, if it ran no node
-        self._invocations: list[_Invocation] = []
+        self._invocations: list[_InvocationFacts] = []
         self._of_jobs: dict[str, RunError] = {}  # by job
         self._with_jobs: set[str | None] = set()  # run ids of invocations
         self._with_failed_jobs: set[str | None] = set()
@@ -219,4 +219,4 @@ class ErrorReader:
                 errors = [error(None, message)]
             if facts.did_run:  # `sync` does not fix a failure
                 earlier = (each for each in self._invocations if each.errors and not each.is_repeated_by(facts))
-                self._invocations = [*earlier, _Invocation(facts, errors)]
+                self._invocations = [*earlier, _InvocationFacts(facts, errors)]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dbt_oci_lineage.util.text import count, markdown
 
-Line = tuple[int, str]  # with its depth
+IndentedLine = tuple[int, str]  # with its depth
 
 BREAKING = "Breaking"
 _SHOWN = 5  # lines under one change, before the rest are folded
@@ -15,19 +15,19 @@ _MOST_CHARACTERS = 10_000  # of a section. A comment on GitHub holds 65,536.
 
 class Section(NamedTuple):
     title: str
-    lines: list[Line]
+    lines: list[IndentedLine]
     is_folded: bool = True
 
 
-class Page(NamedTuple):
+class Layout(NamedTuple):
     verdict: str
     sections: list[Section]
     legend: Sequence[str] = ()
     commands: Section = Section("", [])
-    mark: str = ""  # an emoji's code, for Markdown
+    emoji: str = ""  # an emoji's code, for Markdown
 
 
-def as_text(page: Page) -> str:
+def as_text(page: Layout) -> str:
     lines = [page.verdict]
     for title, body, _ in (section for section in (*page.sections, page.commands) if section.lines):
         if title:
@@ -36,8 +36,8 @@ def as_text(page: Page) -> str:
     return "\n".join([*lines, *([""] if page.legend else []), *page.legend])
 
 
-def as_markdown(page: Page) -> str:
-    blocks = [f"**{f'{page.mark} {markdown(page.verdict)}'.strip()}**"]
+def as_markdown(page: Layout) -> str:
+    blocks = [f"**{f'{page.emoji} {markdown(page.verdict)}'.strip()}**"]
     for title, body, is_folded in (section for section in page.sections if section.lines):
         items = _items(body)
         total = sum(depth == 1 for depth, _ in body)
@@ -55,8 +55,8 @@ def as_markdown(page: Page) -> str:
     return "\n\n".join([*blocks, *(f"<sub>{line}</sub>" for line in page.legend)])
 
 
-def _items(body: list[Line]) -> str:
-    """A long list under an item is folded, and is cut short before any item is."""
+def _items(body: list[IndentedLine]) -> str:
+    # A long list under an item is folded, and is cut short before any item is.
     groups: list[tuple[str, list[str]]] = []
     for depth, text in body:
         if depth == 1:

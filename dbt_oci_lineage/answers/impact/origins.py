@@ -40,7 +40,7 @@ def origins_of(asked: Subject, *, with_expressions: bool) -> Impact:
 
 
 def _of_column(graph: Graph, start: Table, column: str, expressions: "Expressions | None") -> Impact:
-    """A table with no column lineage may take the value from any column above it."""
+    # A table with no column lineage may take the value from any column above it.
     seen: dict[tuple[str, str | None], None] = {(start.id, column): None}  # None stands for any column
     pending = deque(seen)
     steps = []
@@ -90,7 +90,7 @@ class Expressions:
         return tuple(dict.fromkeys((_generator(dialect).generate(each, copy=False), file) for each, file in steps))
 
     def _file(self, expression: exp.Expr, table: Table) -> str | None:
-        """dbt puts an ephemeral model into its reader, as a CTE named after it."""
+        # dbt puts an ephemeral model into its reader, as a CTE named after it.
         cte = expression.find_ancestor(exp.CTE)
         while cte:
             for unique_id in table.ephemeral_models:
@@ -141,13 +141,13 @@ def _making(scope: Scope, name: str, seen: set[tuple[int, str]]) -> Iterator[exp
 
 
 def _name_in_branch(branch: Scope, name: str, names: list[str]) -> str:
-    """The branches of a union line up by position."""
+    # The branches of a union line up by position.
     own = _names(branch)
     lines_up = name in names and len(own) == len(names) and "*" not in (*own, *names)
     return own[names.index(name)] if lines_up and name not in own else name
 
 
 def _names(scope: Scope) -> list[str]:
-    """An expression with no alias goes by its place."""
+    # An expression with no alias goes by its place.
     selects = scope.expression.selects if isinstance(scope.expression, exp.Query) else []
     return [each.output_name.lower() or f"#{place}" for place, each in enumerate(selects)]

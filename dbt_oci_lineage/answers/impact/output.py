@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from dbt_oci_lineage.answers.graph.model import Table
-from dbt_oci_lineage.answers.impact.layout import Line, Page, Section
+from dbt_oci_lineage.answers.impact.layout import IndentedLine, Layout, Section
 from dbt_oci_lineage.answers.impact.reach import ROWS, SQL, UNKNOWN, Impact, Step, Use, Whole
 from dbt_oci_lineage.answers.impact.tags import How, Spread
 from dbt_oci_lineage.events.facet_fields import Exposure
@@ -26,7 +26,7 @@ _HOW = {
 }
 
 
-def page(answer: Impact | Spread) -> Page:
+def page(answer: Impact | Spread) -> Layout:
     if isinstance(answer, Spread):
         return _of_tag(answer)
     name = column_name(answer.table.label, answer.column)
@@ -35,20 +35,20 @@ def page(answer: Impact | Spread) -> Page:
     made_from = f"is made from {count(len(answer.upstream), 'table')}" if answer.upstream else "has nothing upstream."
     if not answer.steps:  # an exposure
         lines = [(1, use.table.label) for use in answer.upstream]
-        return Page(f"{name} ({answer.table.kind}) {made_from}", [Section("", lines)])
+        return Layout(f"{name} ({answer.table.kind}) {made_from}", [Section("", lines)])
     sections = [Section("", list(chain(*map(_step, answer.steps))))]
     if answer.is_breaking:  # `+NAME+`
         below = _downstream(name, answer)
-        return Page(f"{name} {made_from}", [*sections, Section(below.verdict, below.sections[0].lines)], below.legend)
-    return Page(f"{name} {made_from}", sections)
+        return Layout(f"{name} {made_from}", [*sections, Section(below.verdict, below.sections[0].lines)], below.legend)
+    return Layout(f"{name} {made_from}", sections)
 
 
 def legend(impacts: Iterable[Impact]) -> list[str]:
     return _explained({use.whole for impact in impacts for use in impact.uses if impact.column})
 
 
-def use_lines(impact: Impact, depth: int, project: str | None = None) -> Iterator[Line]:
-    """A table that is not of this `project` is named with its own, and with its owners."""
+def use_lines(impact: Impact, depth: int, project: str | None = None) -> Iterator[IndentedLine]:
+    # A table that is not of this `project` is named with its own, and with its owners.
     for use in impact.uses:
         table, whole = use.table, _WHOLE[use.whole] if use.whole else ""
         name = table.label
@@ -73,7 +73,7 @@ def _explained(words: set[Whole | None]) -> list[str]:
     return [f'"{_WHOLE[word]}": {meaning}' for word, meaning in _MEANINGS.items() if word in words]
 
 
-def _of_tag(spread: Spread) -> Page:
+def _of_tag(spread: Spread) -> Layout:
     lines = [(1, with_note(column_name(each.table.label, each.column), _HOW[each.how])) for each in spread.holders]
     tables = count(len({holder.table.id for holder in spread.holders}), "table")
     verdict = f"tag:{spread.tag} is in {count(len(lines), 'column')} of {tables}"
@@ -92,20 +92,20 @@ def _of_tag(spread: Spread) -> Page:
         ),
         Section("Not tagged, but copied from the same origin as a tagged column", same),
     ]
-    return Page(verdict, sections, words)
+    return Layout(verdict, sections, words)
 
 
-def _downstream(name: str, impact: Impact) -> Page:
+def _downstream(name: str, impact: Impact) -> Layout:
     if not impact.is_breaking:
-        return Page(f"Nothing is downstream of {name}.", [])
+        return Layout(f"Nothing is downstream of {name}.", [])
     parts = [count(len(impact.uses), "table")]
     if impact.metrics:
         parts.append(f"{count(len(impact.metrics), 'part')} of the semantic layer")
     verdict = f"{name} reaches {', '.join(parts)} and {count(len(impact.exposures), 'exposure')}"
-    return Page(verdict, [Section("", list(use_lines(impact, 1)))], legend([impact]))
+    return Layout(verdict, [Section("", list(use_lines(impact, 1)))], legend([impact]))
 
 
-def _step(step: Step) -> Iterator[Line]:
+def _step(step: Step) -> Iterator[IndentedLine]:
     table = step.table
     place = table.kind if table.name == table.label else f"{table.kind} {table.name}"
     if table.file and table.kind != "source":
@@ -119,7 +119,7 @@ def _step(step: Step) -> Iterator[Line]:
         yield 2, "Its origin is not known, because the table has no column lineage."
 
 
-def _readers(answer: Impact | Spread, depth: int) -> Iterator[Line]:
+def _readers(answer: Impact | Spread, depth: int) -> Iterator[IndentedLine]:
     return ((depth, f"{each.name} ({each.type or 'exposure'})") for each in (*answer.metrics, *answer.exposures))
 
 

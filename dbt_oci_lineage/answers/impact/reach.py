@@ -53,7 +53,7 @@ class Impact(Struct, frozen=True):
 def reach(
     graph: Graph, table: Table, column: str | None, named_by: Collection[str] = (), spared: Collection[str] = ()
 ) -> Impact:
-    """`named_by` holds the children whose SQL names the column, and `spared` those that do without it."""
+    # `named_by` holds the children whose SQL names the column, and `spared` those that do without it.
     columns: dict[str, set[str]] = defaultdict(set)
     columns[table.id] = {name.lower() for name in ([column] if column else (c.name for c in table.columns))}
     whole: dict[str, Whole] = {} if column else {table.id: ROWS}

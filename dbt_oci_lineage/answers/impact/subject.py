@@ -153,7 +153,7 @@ def _sources(nodes: Mapping[str, ProjectNode], value: str) -> list[str]:
 
 
 def _through_source(graph: Graph, nodes: dict[str, ProjectNode], name: str) -> str:
-    """A source that points at a model is that model's table."""
+    # A source that points at a model is that model's table.
     id = name if name in nodes else name.rpartition(".")[0]
     relation = nodes[id].relation
     has_table = any(table.node == id for table in graph.tables.values())
@@ -166,6 +166,6 @@ def _is_in(file: str, given: str) -> bool:
 
 
 def _qualified_names(node: ProjectNode) -> list[str]:
-    """dbt's fqn has the folders below the first, with or without the package. A version may follow as .v2 or _v2."""
+    # dbt's fqn has the folders below the first, with or without the package. A version may follow as .v2 or _v2.
     id, folders = node.node_id, PurePosixPath(node.file).parts[1:-1]
     return [".".join([id.package, *folders, id.label]), ".".join([*folders, id.label]), id.default_alias]

@@ -12,7 +12,7 @@ from itertools import chain
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dbt_oci_lineage.answers.graph.model import Edge, Graph, Table, has_tag, is_owner_tag
+from dbt_oci_lineage.answers.graph.model import ColumnId, Edge, Graph, Table, has_tag, is_owner_tag
 from dbt_oci_lineage.answers.impact.reach import split
 from dbt_oci_lineage.events.facet_fields import Exposure
 from dbt_oci_lineage.events.project import ProjectNode
@@ -23,7 +23,7 @@ from dbt_oci_lineage.warehouses.adapters import warehouse_for
 
 
 class How(IntEnum):
-    """A path is as weak as its weakest step, and a column as exposed as its strongest path."""
+    """How a column holds a tag. A path is as weak as its weakest step, and the strongest path counts."""
 
     MASKED = 1
     CONDITION = 2
@@ -32,8 +32,7 @@ class How(IntEnum):
     TAGGED = 5
 
 
-ColumnId = tuple[str, str]  # a table's id, and a column's name
-Held = dict[str, dict[str | None, How]]  # by table, then by column
+TagHolders = dict[str, dict[str | None, How]]  # by table, then by column
 
 
 class Holder(Struct, frozen=True):
@@ -86,7 +85,7 @@ def _tagged_in_yaml(graph: Graph, tag: str) -> Iterator[tuple[Table, str]]:
                     yield table, name
 
 
-def _same_values(graph: Graph, tagged: Held, held: Held) -> Iterator[tuple[Table, str]]:
+def _same_values(graph: Graph, tagged: TagHolders, held: TagHolders) -> Iterator[tuple[Table, str]]:
     """Follow each tagged column up to where it was copied from, and down from there to the other copies."""
     origins: dict[ColumnId, list[ColumnId]] = defaultdict(list)
     copies: dict[ColumnId, list[ColumnId]] = defaultdict(list)
@@ -101,7 +100,7 @@ def _same_values(graph: Graph, tagged: Held, held: Held) -> Iterator[tuple[Table
             yield graph.tables[id], name
 
 
-def followed(graph: Graph, tagged: Held) -> Held:
+def followed(graph: Graph, tagged: TagHolders) -> TagHolders:
     holding, pending = dict(tagged), deque(tagged)
     while pending:
         id = pending.popleft()
@@ -113,7 +112,7 @@ def followed(graph: Graph, tagged: Held) -> Held:
     return holding
 
 
-def tagged_in(graph: Graph, tag: str) -> Held:
+def tagged_in(graph: Graph, tag: str) -> TagHolders:
     tagged = {id: columns for id, table in graph.tables.items() if (columns := _tagged(table, tag))}
     for table, name in _tagged_in_yaml(graph, tag):
         if not table.has_schema:
@@ -140,7 +139,7 @@ def _tagged(table: Table, tag: str) -> dict[str | None, How]:
     return {column.name: How.TAGGED for column in table.columns if has_tag(column.tags, tag)}
 
 
-def reached(table: Table, holding: Held) -> dict[str | None, How]:
+def reached(table: Table, holding: TagHolders) -> dict[str | None, How]:
     def through(edge: Edge) -> int:
         held = holding.get(edge.table, {})
         step = How.VALUE if edge.is_direct else How.CONDITION

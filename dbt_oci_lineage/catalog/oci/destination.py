@@ -46,7 +46,7 @@ class Destination(Struct, frozen=True, omit_defaults=True):
         )
 
     def reached_by(self, settings: Settings) -> "Destination":
-        """What is set now overrides what was stored, unless it is set for another destination."""
+        # What is set now overrides what was stored, unless it is set for another destination.
         current = Destination.of(settings)
         if current and current.key != self.key:
             return self

@@ -39,7 +39,7 @@ def as_stored(text: str | None) -> str:
 
 
 def is_same_database(one: str, other: str) -> bool:
-    """An Autonomous Database `bikes` has services such as `bikes_high` and `g1a2_bikes_low.adb.oraclecloud.com`."""
+    # An Autonomous Database `bikes` has services such as `bikes_high` and `g1a2_bikes_low.adb.oraclecloud.com`.
 
     def names(given: str) -> set[str]:
         name = given.lower().partition(".")[0]
@@ -53,7 +53,7 @@ def is_same_database(one: str, other: str) -> bool:
 
 
 class Address(NamedTuple):
-    """An address names an entity, or one of its attributes."""
+    """The place of an entity, or of one of its attributes."""
 
     asset: str
     entity: str
@@ -77,7 +77,7 @@ class Member(SdkModel, frozen=True):
     value: str | None = None
 
 
-class Item(Named, frozen=True, kw_only=True):
+class CatalogObject(Named, frozen=True, kw_only=True):
     """An entity or an attribute."""
 
     key: str
@@ -112,7 +112,7 @@ class _Connected(SdkModel, frozen=True):
         return [str(value) for key, value in values.items() if key.lower() in _DATABASE_KEYS and value]
 
 
-class _Type(SdkModel, frozen=True):
+class _TypeDetails(SdkModel, frozen=True):
     custom_properties: list[Member] | None = None
 
 
@@ -133,18 +133,18 @@ class Metadata(Resources):
         connections = [self._one("get_connection", _Connected, self._id, asset, key)[0] for key in keys]
         return [name for connection in connections for name in connection.databases]
 
-    def item(self, address: Address) -> tuple[Item, str]:
+    def item(self, address: Address) -> tuple[CatalogObject, str]:
         """Return the entity or attribute, with its etag."""
-        item, response = self._one(f"get_{address.kind}", Item, self._id, *address.keys)
+        item, response = self._one(f"get_{address.kind}", CatalogObject, self._id, *address.keys)
         if not (etag := response.headers.get("etag")):
             raise CallFailed("The catalog gave no etag, so an update could replace someone's edit.", response)
         return item, etag
 
-    def attributes(self, entity: Address) -> list[Item]:
-        return self._items("list_attributes", Item, *entity.keys, lifecycle_state="ACTIVE")
+    def attributes(self, entity: Address) -> list[CatalogObject]:
+        return self._items("list_attributes", CatalogObject, *entity.keys, lifecycle_state="ACTIVE")
 
     def update(
-        self, address: Address, item: Item, etag: str, texts: Mapping[str, str], keys: Mapping[str, str]
+        self, address: Address, item: CatalogObject, etag: str, texts: Mapping[str, str], keys: Mapping[str, str]
     ) -> None:
         """Set these fields, and send the others back, since the catalog may replace where it could merge.
 
@@ -163,7 +163,7 @@ class Metadata(Resources):
         ]
         shape = models.UpdateAttributeDetails if address.attribute else models.UpdateEntityDetails
         details = shape(description=texts.get(DESCRIPTION, item.description), custom_property_members=usages or None)
-        self._one(f"update_{address.kind}", Item, self._id, *address.keys, details, if_match=etag)
+        self._one(f"update_{address.kind}", CatalogObject, self._id, *address.keys, details, if_match=etag)
 
     def tags(self, address: Address) -> list[CatalogTag]:
         return self._items(f"list_{address.kind}_tags", CatalogTag, *address.keys, lifecycle_state="ACTIVE")
@@ -182,7 +182,7 @@ class Metadata(Resources):
         return {name: key for name in PROPERTIES if (key := _first(listed, name))}
 
     def create_properties(self) -> dict[str, str]:
-        """Names need not be unique, so each is listed again: two runs at once then choose the same one."""
+        # Names need not be unique, so each is listed again: two runs at once then choose the same one.
         if not (namespace := self._namespace()):
             self._create("create_namespace", models.CreateNamespaceDetails(display_name=NAMESPACE))
             namespace = self._namespace()
@@ -199,8 +199,10 @@ class Metadata(Resources):
         return keys
 
     def associate(self, type_key: str, keys: Mapping[str, str]) -> None:
-        """A guess: a type needs this before its items take a value. It adds, since another call takes away."""
-        existing = {each.key for each in self._one("get_type", _Type, self._id, type_key)[0].custom_properties or ()}
+        # A guess: a type needs this before its items take a value. It adds, since another call takes away.
+        existing = {
+            each.key for each in self._one("get_type", _TypeDetails, self._id, type_key)[0].custom_properties or ()
+        }
         if missing := [key for key in keys.values() if key not in existing]:
             details = models.TypeCustomPropertyDetails(custom_property_ids=missing)
             self._create("associate_custom_property", type_key, details)

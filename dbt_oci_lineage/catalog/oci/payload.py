@@ -87,14 +87,14 @@ def job_of(event: RunEvent) -> JobKey:
 
 
 def fingerprint(event: RunEvent, settings: Settings) -> bytes | None:
-    """A setting that changes what the catalog gets is a change too."""
+    # A setting that changes what the catalog gets is a change too.
     salt = settings.application_name, settings.omit_facets, settings.payload_encoding
     is_closing = event.event_type in (EventType.COMPLETE, EventType.FAIL, EventType.ABORT)
     return changes.fingerprint(event, salt) if event.is_ours and is_closing else None
 
 
 def encode(body: bytes, encoding: str) -> str:
-    """Oracle's Java sample passes bytes, which its SDK writes as base64. The Python SDK encodes nothing."""
+    # Oracle's Java sample passes bytes, which its SDK writes as base64. The Python SDK encodes nothing.
     return base64.b64encode(body).decode() if encoding == "base64" else body.decode()
 
 

@@ -46,7 +46,7 @@ def from_job(job: object, headers: Mapping[str, str]) -> Reply:
 def from_status(
     status: int, code: str | None, message: str | None, headers: Mapping[str, str], if_denied: str, service: str
 ) -> Reply:
-    """`if_denied` is the fix for a 403 or 404, which does not say whether a resource or a right is missing."""
+    # `if_denied` is the fix for a 403 or 404, which does not say whether a resource or a right is missing.
     said = f"{status} {code}" if code else str(status)
     if code and message and message != code:
         said += f": {one_line(message).rstrip('.')}"

@@ -71,7 +71,7 @@ class DataAsset(Named, frozen=True, kw_only=True):
     properties: dict[str, dict[str, Any]] | None = None  # not in a list's summaries
 
 
-class Type(SdkModel, frozen=True):
+class CatalogType(SdkModel, frozen=True):
     key: str = ""
     name: str | None = None
     type_category: str | None = None
@@ -118,7 +118,7 @@ class LogLine(SdkModel, frozen=True):
     log_message: str | None = None
 
 
-class _Page(Struct, Generic[T]):
+class _ListPage(Struct, Generic[T]):
     items: list[T]
 
 
@@ -137,7 +137,7 @@ class Resources:
 
     @classmethod
     def open(cls: type[R], to: Destination, settings: Settings, harvest: SandboxHarvest | None = None) -> R:
-        """`harvest` is what the sandbox is to hold."""
+        # `harvest` is what the sandbox is to hold.
         credentials = None
         if settings.sandbox:
             sandbox = Sandbox(harvest=harvest)
@@ -148,11 +148,11 @@ class Resources:
         pages = self._pages("list_catalogs", list[Catalog], compartment)
         return [catalog for page in pages for catalog in page if catalog.exists]
 
-    def types(self) -> list[Type]:
-        return self._items("list_types", Type)
+    def types(self) -> list[CatalogType]:
+        return self._items("list_types", CatalogType)
 
-    def type_of(self, key: str) -> Type:
-        return self._one("get_type", Type, self._id, key)[0]
+    def type_of(self, key: str) -> CatalogType:
+        return self._one("get_type", CatalogType, self._id, key)[0]
 
     def data_assets(self) -> list[DataAsset]:
         return [asset for asset in self._items("list_data_assets", DataAsset) if asset.exists]
@@ -182,7 +182,7 @@ class Resources:
         return self._items("list_job_logs", LogLine, job_key, execution_key)
 
     def _items(self, operation: str, shape: Any, *keys: str, **filters: str) -> list[Any]:
-        pages = self._pages(operation, _Page[shape], self._id, *keys, **filters)
+        pages = self._pages(operation, _ListPage[shape], self._id, *keys, **filters)
         return [item for page in pages for item in page.items]
 
     def _pages(self, operation: str, shape: Any, *args: object, **filters: str) -> Iterator[Any]:

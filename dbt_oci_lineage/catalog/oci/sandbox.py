@@ -62,7 +62,7 @@ class Answer(NamedTuple):
 
 class SandboxHarvest:
     def __init__(self, tables: Mapping[tuple[str, str], Iterable[str]]) -> None:
-        """`tables` has the columns of each schema and table."""
+        # `tables` has the columns of each schema and table.
         self.items: dict[str, Json] = {}  # by path, below the catalog's
         self._lists: dict[str, dict[str, Json]] = {}  # by path, and then by key
         self._lock = threading.Lock()
@@ -117,7 +117,7 @@ def _new(**fields: object) -> Json:
     return {"key": uuid.uuid4().hex, "etag": uuid.uuid4().hex, **fields}
 
 
-class Handler(BaseHTTPRequestHandler):
+class SandboxHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: "Sandbox"
@@ -141,7 +141,7 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, format: str, *args: object) -> None:
-        """The summary says what arrived."""
+        """Log nothing, since the summary says what arrived."""
 
 
 class Sandbox(ThreadingHTTPServer):
@@ -149,7 +149,7 @@ class Sandbox(ThreadingHTTPServer):
     request_queue_size = 256
 
     def __init__(self, key: rsa.RSAPrivateKey | None = None, harvest: SandboxHarvest | None = None) -> None:
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(("127.0.0.1", 0), SandboxHandler)
         self.harvest = harvest
         key = key or rsa.generate_private_key(65537, 2048)
         encoding = (serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
@@ -193,7 +193,7 @@ class Sandbox(ThreadingHTTPServer):
         return Answer(200, job)
 
     def handle_error(self, request: object, client_address: object) -> None:
-        """A client may hang up."""
+        """Ignore the error, since a client may hang up."""
 
     def _is_signed(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> bool:
         claims = dict(re.findall(r'(\w+)="([^"]*)"', headers.get("authorization", "")))

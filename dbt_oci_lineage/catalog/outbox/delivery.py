@@ -60,7 +60,7 @@ class Delivery:
         outbox: Outbox | None = None,
         folder: Path | None = None,
     ) -> None:
-        """`outbox`, or the one in `folder`, is in place of the one in `state_dir`."""
+        # `outbox`, or the one in `folder`, is in place of the one in `state_dir`.
         self._privacy, self._settings, self._sandbox = privacy, privacy.settings, sandbox
         lock_seconds = min(self._settings.timeout, LOCK_SECONDS)
         self._outbox = ResilientOutbox(to, folder or self._settings.outbox_folder, lock_seconds, outbox)
@@ -167,7 +167,7 @@ class Delivery:
             )
 
     def _try_all_again(self) -> None:
-        """Nothing more will be added soon, so forget back-offs, and try a set-up that may have been fixed."""
+        # Nothing more will be added soon, so forget back-offs, and try a set-up that may have been fixed.
         with self._lock:
             self._outbox.change(Outbox.confirm)
             self._order.restart()
@@ -313,7 +313,7 @@ class Delivery:
         self._client = None
 
     def _set_aside_persistent_failures(self) -> None:
-        """An event that keeps failing while others are accepted would block its job for ever."""
+        # An event that keeps failing while others are accepted would block its job for ever.
         for id, times, reply in self._failures.values() if self._accepted else ():
             is_suspect = times > 1 and reply.verdict is ReplyKind.LATER and reply.status != 429
             if is_suspect and self._outbox.use(partial(Outbox.count_failed_run, id=id)) >= MAX_FAILED_RUNS:

@@ -120,7 +120,7 @@ def connect(folder: Path | None, lock_seconds: float) -> sqlite3.Connection:
 
 
 def is_damage(error: Exception) -> bool:
-    """A full, locked or read-only file raises a subclass."""
+    # A full, locked or read-only file raises a subclass.
     return type(error) is sqlite3.DatabaseError
 
 

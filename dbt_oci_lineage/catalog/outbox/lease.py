@@ -44,7 +44,7 @@ class ProcessLease:
         return Liveness.SUPERSEDED if path.with_suffix(".superseded").exists() else Liveness.DEAD
 
     def release(self, *, is_superseded: bool = False) -> None:
-        """An empty file can be made on a full disk, and needs no lock."""
+        # An empty file can be made on a full disk, and needs no lock.
         if is_superseded:
             (self._folder / f"{self.name}.superseded").touch(0o600)
         self._lock.release()

@@ -75,7 +75,7 @@ class Ledger:
         return False
 
     def mark_unconfirmed(self, to: Destination, payload: Payload) -> None:
-        """The catalog may import this event and we may never hear so, so an event that undoes it must be sent."""
+        # The catalog may import this event and we may never hear so, so an event that undoes it must be sent.
         known, newest = self._known(to, payload.job)
         if payload.type is not EventType.START:  # the closing event says what the catalog has
             values = changes.still_certain(known, payload.fingerprint), max(newest, payload.time.timestamp() - _INSTANT)
@@ -110,7 +110,7 @@ class Ledger:
             self.note_import_ended(to, Import(payload.job, job_key or "", reply.job[1]), None)
 
     def forget_oldest_jobs(self, to: Destination) -> None:
-        """A producer may give every job a new name. A job whose import failed goes last."""
+        # A producer may give every job a new name. A job whose import failed goes last.
         for kind, kept in ((_OF_NODE, KEPT_NODE_JOBS), (f"not ({_OF_NODE})", KEPT_OTHER_JOBS)):
             jobs = f"select job_name, job_namespace from ledger where destination = ?1 and {kind}"
             oldest = f"{jobs} order by import_failure is null, accepted_at desc limit -1 offset {kept}"
@@ -139,7 +139,7 @@ class Ledger:
         return [Import(JobKey(name, namespace), *keys) for name, namespace, *keys in rows]
 
     def note_import_ended(self, to: Destination, ended: Import, failure: str | None) -> None:
-        """After a failure, what the catalog has of the job is not known, so the next run sends it."""
+        # After a failure, what the catalog has of the job is not known, so the next run sends it.
         fields = "import_job_key = null, import_execution_key = null, import_failure = ?"
         if failure:
             fields += ", fingerprint = null, newest_at = 0, is_retired = 0, import_failures = import_failures + 1"

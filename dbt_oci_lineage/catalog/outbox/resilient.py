@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 class ResilientOutbox:
     def __init__(self, to: Destination, folder: Path, lock_seconds: float, outbox: Outbox | None = None) -> None:
-        """`outbox` is in place of the one in the folder."""
+        # `outbox` is in place of the one in the folder.
         self.to = to
         self.has_faulted = False
         self.is_unreadable = False  # so the copy started empty

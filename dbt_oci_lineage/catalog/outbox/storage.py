@@ -85,7 +85,7 @@ class Backlog(NamedTuple):
 
 class Outbox:
     def __init__(self, folder: Path | None, lock_seconds: float = LOCK_SECONDS, first_id: int = 0) -> None:
-        """With no folder, the outbox is in memory and lasts only as long as this process."""
+        # With no folder, the outbox is in memory and lasts only as long as this process.
         self._db = connect(folder, lock_seconds)
         self.ledger = Ledger(self._db, self.now)
         self.tables = OutboxTables(self._db)
@@ -230,7 +230,7 @@ class Outbox:
         self.ledger.note_import_ended(to, ended, failure)
 
     def note_excluded(self, to: Destination, jobs: Collection[JobKey]) -> None:
-        """No run will send these jobs again, so a failed import of theirs no longer counts."""
+        # No run will send these jobs again, so a failed import of theirs no longer counts.
         for job in jobs:
             self.ledger.forget_failed_import(to, job)
 
@@ -290,7 +290,7 @@ class Outbox:
         return [Backlog(msgspec.json.decode(to, type=Destination), n, bool(has)) for to, n, has in rows if n]
 
     def close(self, *, is_superseded: bool = False) -> None:
-        """`is_superseded`: our provisional events could not be removed, and their final forms have been sent."""
+        # `is_superseded`: our provisional events could not be removed, and their final forms have been sent.
         with contextlib.suppress(*FAULTS):  # the next process releases what a dead one holds
             if not is_superseded:
                 self._release("owner = ?", self._me)
@@ -356,7 +356,7 @@ class Outbox:
             self._end_call(condition, owner, "state = 'waiting', owner = null")
 
     def _end_call(self, condition: str, key: object, fields: str, *values: object) -> None:
-        """An event that was replaced while it was in flight goes now."""
+        # An event that was replaced while it was in flight goes now.
         with self._transaction() as db:
             db.execute(f"delete from events where {condition} and state = 'waiting' and is_outdated", [key])
             db.execute(f"update events set {fields} where {condition}", [*values, key])

@@ -99,7 +99,7 @@ class Call:
 
     @property
     def operation(self) -> str | None:
-        """A unique id for the macro of `run-operation`, which is not a node."""
+        # A unique id for the macro of `run-operation`, which is not a node.
         return f"operation.{self.began.macro}" if self.began and self.began.macro else None
 
     @property

@@ -38,7 +38,7 @@ def installed_version(configured: Path | None) -> str | None:
 
 
 def is_v2(dbt: str) -> bool:
-    """dbt 1.x takes seconds to print its help, so its files are tried first. `--version` would use the network."""
+    # dbt 1.x takes seconds to print its help, so its files are tried first. `--version` would use the network.
     import subprocess
 
     try:
@@ -58,7 +58,7 @@ def _site_packages(dbt: str) -> list[Path]:
 
 
 def _is_launcher_of_v2(site_packages: Sequence[Path]) -> bool | None:
-    """pip's launcher imports this module in both generations. In 2.0 it only starts the compiled engine."""
+    # pip's launcher imports this module in both generations. In 2.0 it only starts the compiled engine.
     for folder in site_packages:
         with contextlib.suppress(OSError):  # it is not there, so the caller must find out in another way
             return b"dbt._core" in (folder / "dbt/cli/main.py").read_bytes()

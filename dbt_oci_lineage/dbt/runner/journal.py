@@ -107,7 +107,7 @@ class Fault(JournalRecord, frozen=True, tag="fault"):
 
 
 class Done(JournalRecord, frozen=True, tag="done"):
-    """The observer will do nothing more."""
+    """The observer's last record."""
 
 
 _ANY_RECORD: Any = (

@@ -43,7 +43,7 @@ Message = JournalRecord | QueryTimedOut | Exited
 
 
 @dataclass
-class _Call:
+class _OpenInvocation:
     """One invocation of dbt, as far as the journal has told of it."""
 
     pid: int
@@ -60,7 +60,7 @@ class DbtProcess:
         self, dbt: str, args: Sequence[str], signals: StopSignals, observer: ObserverOptions, **popen: Any
     ) -> None:
         self._signals = signals
-        self._calls: dict[str, _Call] = {}
+        self._calls: dict[str, _OpenInvocation] = {}
         self._journal: Journal | None = None
         self._journal_fault: str | None = None
         self._kill_at = math.inf
@@ -106,7 +106,7 @@ class DbtProcess:
         return exited.code
 
     def _note(self, record: JournalRecord) -> None:
-        call = self._calls.setdefault(record.call, _Call(record.pid, 0.0))
+        call = self._calls.setdefault(record.call, _OpenInvocation(record.pid, 0.0))
         call.heard_at, call.is_done = time.monotonic(), isinstance(record, Done)
         if isinstance(record, Completed):
             call.completed, call.completed_at = record, call.heard_at
@@ -122,14 +122,14 @@ class DbtProcess:
         return records
 
     def _exit_code(self, returncode: int) -> int:
-        """If we ended a dbt that had completed, the outcome that it had reached stands."""
+        # If we ended a dbt that had completed, the outcome that it had reached stands.
         code = returncode if returncode >= 0 else 128 - returncode
         for call in reversed(self._calls.values()):
             if call.completed and call.signals_sent and code - 128 in _ENDING_SIGNALS[: call.signals_sent]:
                 return call.completed.exit_code
         return code
 
-    def _end_query_if_late(self, call: _Call, silence_seconds: float) -> bool:
+    def _end_query_if_late(self, call: _OpenInvocation, silence_seconds: float) -> bool:
         """End a query that is late, and return True the first time.
 
         SIGINT comes first, since dbt then exits by itself and a script goes on.
@@ -150,7 +150,7 @@ class DbtProcess:
         return is_due and call.signals_sent == 1
 
     def _stop(self) -> None:
-        """dbt gets exactly one SIGINT, since a second wrecks its results, and then time to cancel its queries."""
+        # dbt gets exactly one SIGINT, since a second wrecks its results, and then time to cancel its queries.
         if self._kill_at == math.inf:
             self._kill_at = time.monotonic() + STOP_SECONDS
             self._interrupt(self._signals.received[0])
@@ -178,7 +178,7 @@ class DbtProcess:
                 self._script_signal = received
 
     def _send_to_tree(self, number: int) -> None:
-        """The processes are paused first, or a child started between the listing and the signal would be missed."""
+        # The processes are paused first, or a child started between the listing and the signal would be missed.
         paused: list[Process] = []
         for _ in range(_MAX_LISTINGS):
             if not (running := [process for process in self._tree() if process not in paused]):

@@ -26,7 +26,7 @@ class SeedColumn(Struct, frozen=True, array_like=True):
     is_empty: bool
 
 
-class _Reply(Struct, Generic[T], frozen=True):
+class _ObserverReply(Struct, Generic[T], frozen=True):
     value: T | None = None
     error: str | None = None
     is_disconnected: bool = False
@@ -78,7 +78,7 @@ class WaitingDbt:
             answer = self._channel.ask(question, answers, **arguments)
         except (EOFError, ConnectionError):
             raise UserError("dbt ended before the models were checked.") from None
-        reply: _Reply[T] = msgspec.convert(answer, _Reply[shape])  # type: ignore[valid-type]
+        reply: _ObserverReply[T] = msgspec.convert(answer, _ObserverReply[shape])  # type: ignore[valid-type]
         if reply.is_disconnected:
             raise UserError(f"dbt could not connect to the warehouse: {one_line(scrub_error(reply.error or ''))}")
         if reply.value is None:

@@ -181,7 +181,7 @@ def columns_of(catalog: RawCatalog) -> WarehouseColumns:
 
 
 def _check_same_target(raw: RawResults, manifest: Manifest) -> None:
-    """Any later dbt command rewrites the manifest, perhaps for another target."""
+    # Any later dbt command rewrites the manifest, perhaps for another target.
     for row in map(msgspec.json.decode, raw.results):
         node = manifest.nodes.get(str(row.get("unique_id"))) if isinstance(row, Mapping) else None
         if node and node.is_dataset and row.get("relation_name") not in (None, node.relation.rendered):
@@ -200,7 +200,7 @@ def _with_deferred(manifest: Manifest, state_file: Path) -> Manifest:
 
 
 def with_batch_code(result: NodeResult, manifest: Manifest, target_dir: Path) -> NodeResult:
-    """A microbatch model's SQL is in no artifact, only in a file for each batch."""
+    # A microbatch model's SQL is in no artifact, only in a file for each batch.
     node = manifest.nodes.get(result.unique_id)
     if result.code or not node or node.config.get("incremental_strategy") != "microbatch":
         return result

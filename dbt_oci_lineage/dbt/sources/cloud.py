@@ -20,7 +20,7 @@ from dbt_oci_lineage.dbt.profiles import RenderedTarget
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.sources import artifacts
 from dbt_oci_lineage.dbt.sources.cloud_api import Cloud, CloudRun, CloudStep, Forbidden, Unreadable
-from dbt_oci_lineage.dbt.sources.parts import FinishedRun, Part, RunContext
+from dbt_oci_lineage.dbt.sources.parts import FinishedRun, RunContext, RunPart
 from dbt_oci_lineage.events.event import in_utc
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.settings.keys import how_to_set
@@ -45,7 +45,7 @@ class CloudRuns:
         since: datetime | None,
         sent_runs: Callable[[str], set[str]],
     ) -> None:
-        """`sent_runs` takes our `key`, and gives the ids of the runs that have been sent under it."""
+        # `sent_runs` takes our `key`, and gives the ids of the runs that have been sent under it.
         command = project.command
         self.settings = settings = project.settings.checked()
         self.skipped: list[str] = []  # why, for each such run
@@ -61,7 +61,7 @@ class CloudRuns:
             raise UserError(f"{error} Check the ids and the host.") from None
         self._reached = [0]  # by the number of runs read: how many of `_run_ids` are behind us
 
-    def parts(self) -> Iterator[Part]:
+    def parts(self) -> Iterator[RunPart]:
         log.info("%s to send from dbt Cloud.", count(len(self._run_ids), "run"))
         for place, run_id in enumerate(self._run_ids, 1):
             try:
@@ -81,7 +81,7 @@ class CloudRuns:
         """
         return list(map(str, self._run_ids[: self._reached[runs]])) if self._job_id else []
 
-    def _invocations(self, run: CloudRun) -> Iterator[Part]:
+    def _invocations(self, run: CloudRun) -> Iterator[RunPart]:
         if run.outcome is None:
             raise UserError(f"Run {run.id} has not finished. Send it when it has.")
         steps = list(self._steps(run))

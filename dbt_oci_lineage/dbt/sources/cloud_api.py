@@ -80,7 +80,7 @@ class _Environment(Struct):
     primary_profile_id: int | None = None
 
 
-class _Connection(Struct):
+class _CloudConnection(Struct):
     config: Json
 
 
@@ -156,7 +156,7 @@ class Cloud:
             environment = self._data("v3", f"projects/{project_id}/profiles/{profile}/", _Environment)
         if environment.connection_id is None:
             raise Unreadable(f"Environment {environment_id} has no connection.")
-        return self._data("v3", f"connections/{environment.connection_id}/", _Connection).config
+        return self._data("v3", f"connections/{environment.connection_id}/", _CloudConnection).config
 
     def variables(self, project_id: int | None, job_id: int | None) -> dict[str, str]:
         """Return a job's environment variables. A secret's value is only asterisks."""

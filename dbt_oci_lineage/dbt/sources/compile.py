@@ -9,7 +9,7 @@ from dbt_oci_lineage.dbt.command import SYNC
 from dbt_oci_lineage.dbt.model import Ending, NodeResult, Outcome
 from dbt_oci_lineage.dbt.runner.calls import Call, Calls
 from dbt_oci_lineage.dbt.sources.live import RunningDbt
-from dbt_oci_lineage.dbt.sources.parts import NodeResults, Part, RunContext, Source
+from dbt_oci_lineage.dbt.sources.parts import NodeResults, RunContext, RunPart, Source
 from dbt_oci_lineage.events.secrets.masking import scrub_error
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import one_line
@@ -21,7 +21,7 @@ _NO_CONNECTION = re.compile(r"(?i)connection (?:never acquired|already closed)|D
 
 
 def compiling(dbt: RunningDbt, output: Callable[[], str]) -> Source:
-    """`output` gives what dbt printed."""
+    # `output` gives what dbt printed.
     return Source(dbt.project.settings, _parts(dbt, output), is_settled=False)
 
 
@@ -34,7 +34,7 @@ def began(dbt: RunningDbt, call: Call, output: Callable[[], str]) -> RunContext:
     raise UserError(NOTHING_SELECTED if call.is_complete else _needs_observer(call.problem))
 
 
-def _parts(dbt: RunningDbt, output: Callable[[], str]) -> Iterator[Part]:
+def _parts(dbt: RunningDbt, output: Callable[[], str]) -> Iterator[RunPart]:
     call = next(iter(Calls(dbt.messages, dbt.signals)))
     context = began(dbt, call, output)
     yield replace(context, invocation=replace(context.invocation, command=SYNC))

@@ -20,7 +20,7 @@ from dbt_oci_lineage.dbt.runner.journal import Began
 from dbt_oci_lineage.dbt.runner.process import Message
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
 from dbt_oci_lineage.dbt.sources import artifacts
-from dbt_oci_lineage.dbt.sources.parts import FinishedRun, NodeResults, OpenConnection, Part, RunContext
+from dbt_oci_lineage.dbt.sources.parts import FinishedRun, NodeResults, OpenConnection, RunContext, RunPart
 from dbt_oci_lineage.events.event import in_utc
 from dbt_oci_lineage.events.facts import RelationParts
 from dbt_oci_lineage.events.ids import NodeId
@@ -43,13 +43,13 @@ class RunningDbt:
     def command(self) -> DbtCommand:
         return self.project.command
 
-    def parts(self) -> Iterator[Part]:
+    def parts(self) -> Iterator[RunPart]:
         for call in Calls(self.messages, self.signals):
             yield from self._from_journal(call, call.began) if call.began else self._from_artifacts(call)
 
     def while_running(
         self, call: Call, batch: Callable[[tuple[NodeResult, ...]], NodeResults], *, holds_last: bool = False
-    ) -> Iterator[Part]:
+    ) -> Iterator[RunPart]:
         """Yield the results until the observer is done.
 
         `holds_last` leaves the results not yet taken to go with the columns.
@@ -63,7 +63,7 @@ class RunningDbt:
         while call.read():
             pass
 
-    def _from_journal(self, call: Call, began: Began) -> Iterator[Part]:
+    def _from_journal(self, call: Call, began: Began) -> Iterator[RunPart]:
         context = self.context(began)
         if unique_id := call.operation:
             macro = Node(unique_id=unique_id, name=NodeId.of(unique_id).name, relation=Relation(None, None, ""))
@@ -140,7 +140,7 @@ class RunningDbt:
             selected=tuple(began.selected),
         )
 
-    def _from_artifacts(self, call: Call) -> Iterator[Part]:
+    def _from_artifacts(self, call: Call) -> Iterator[RunPart]:
         ending = call.ending()
         name = FRESHNESS if call.command == "freshness" else call.command
         command = dataclasses.replace(self.command, name=name or self.command.name)

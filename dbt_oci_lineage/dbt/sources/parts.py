@@ -38,12 +38,12 @@ class OpenConnection(Struct, frozen=True):
     ask: Callable[[Collection[RelationName], Collection[RelationParts]], None]  # for columns; and which were dropped
 
 
-Part = RunContext | NodeResults | OpenConnection | Ending
+RunPart = RunContext | NodeResults | OpenConnection | Ending
 
 
 class Source(NamedTuple):
     settings: Settings
-    parts: Iterable[Part]
+    parts: Iterable[RunPart]
     is_settled: bool = True  # False: a context has other settings if dbt chooses another target
     project: Project | None = None  # where the command runs, for a source that may have no invocation
 
@@ -54,6 +54,6 @@ class FinishedRun(Struct, frozen=True):
     results: NodeResults
     ending: Ending
 
-    def parts(self, settings: Settings, target_dir: Path, job_name: str | None, *selection: str) -> tuple[Part, ...]:
+    def parts(self, settings: Settings, target_dir: Path, job_name: str | None, *selection: str) -> tuple[RunPart, ...]:
         context = RunContext(settings, self.invocation, self.manifest, target_dir, job_name, selection)
         return context, self.results, self.ending

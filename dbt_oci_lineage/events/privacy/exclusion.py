@@ -25,7 +25,9 @@ class _Flow(NamedTuple):
 
 
 class Exclusion:
-    """An event may name a table without its tags, so what is learned of each table holds for all later events.
+    """Decides which tables are excluded.
+
+    An event may name a table without its tags, so what is learned of each table holds for all later events.
 
     Tables and dbt's nodes are both known by an id. A node and its table are excluded together.
     """
@@ -83,7 +85,7 @@ class Exclusion:
             self._note_flow(job, _Flow(_ids(facts.inputs), _ids(facts.outputs)))
 
     def learn_event(self, event: AnyEvent, *, is_old: bool = False) -> None:
-        """An old event does not replace what a newer one has said that its job reads and writes."""
+        # An old event does not replace what a newer one has said that its job reads and writes.
         self._learn(_job(event), event.facts, is_old=is_old)
 
     def learn_flow(self, event: AnyEvent) -> None:
@@ -188,7 +190,7 @@ def _matches(pattern: Pattern, tags: Sequence[Tag], node: str | None, name: str 
 
 
 def _matches_name(name: str, glob: str) -> bool:
-    """A glob may leave out the first parts of a name, as SQL may."""
+    # A glob may leave out the first parts of a name, as SQL may.
     return _is_like(name, glob) or _is_like(name, f"*.{glob}")
 
 

@@ -30,7 +30,7 @@ class Filter:
     """
 
     def __init__(self, settings: Settings, *, is_flush: bool = False) -> None:
-        """`outbox flush` also sends the events of a target that no longer publishes."""
+        # `outbox flush` also sends the events of a target that no longer publishes.
         self.settings, self._is_flush = settings, is_flush
         self._exclusion = Exclusion(settings.exclude)
         self._lock = threading.RLock()
@@ -52,7 +52,7 @@ class Filter:
 
     @property
     def needs_earlier_runs(self) -> bool:
-        """Only SQL shows what reads a table without `ref`, and without a manifest only events name the tables."""
+        # Only SQL shows what reads a table without `ref`, and without a manifest only events name the tables.
         return self.follows_data or bool(self.settings.exclude and not self._own_nodes)
 
     @property
@@ -96,7 +96,7 @@ class Filter:
             self._knows_tags = was_parsed | self._knows_tags
 
     def do_without_other_projects(self) -> None:
-        """Their tags cannot be read, so any table that this project does not build may be excluded."""
+        # Their tags cannot be read, so any table that this project does not build may be excluded.
         with self._lock:
             self.lacks_other_projects = True
             self._exclusion.exclude_what_others_build(self._own_nodes)
@@ -157,7 +157,7 @@ class Filter:
         return self._exclusion.apply(without_facets(event, omitted))
 
     def _held_for_its_owner(self, event: RunEvent) -> Held | None:
-        """Another project or target has settings of its own, which may now exclude more than these do."""
+        # Another project or target has settings of its own, which may now exclude more than these do.
         project, target, own = event.facts.project, event.facts.target, self.settings
         if not (event.is_ours and project) or self._is_for_any_project:
             return None

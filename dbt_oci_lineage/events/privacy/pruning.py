@@ -15,8 +15,7 @@ from msgspec.structs import replace
 from dbt_oci_lineage.events.event import RunEvent, encode_event, typed_event, without_datasets
 from dbt_oci_lineage.events.facets import listed, section
 from dbt_oci_lineage.events.facts import TableFacts
-
-Span = tuple[int, int]
+from dbt_oci_lineage.events.secrets.passwords import Span
 
 # Names are compared word by word, so that write_offs is also found in "Write offs", WriteOffs and ref_write_offs_.
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]")
@@ -41,12 +40,17 @@ _OPTIONAL = {
 # An event is not valid without these, so the name is replaced within them. So it is in a job's name and namespace.
 _IDENTIFIERS = ("producer", "_producer", "schemaURL", "_schemaURL", "runId")
 # OpenLineage's own words, which do not count even if an excluded table is called `fields` or `event`.
-_STRUCTURE = {*_OWNERS, *_IDENTIFIERS, "description", "type", "url", "eventType", "eventTime", "namespace", "name"}
+_STRUCTURE = {
+    *_OWNERS,
+    *_IDENTIFIERS,
+    *("description", "type", "url", "eventType", "eventTime", "namespace", "name", "facets", "field", "inputFacets"),
+    *("outputFacets", "schema", "fields", "columnLineage", "inputFields", "dataset"),
+}
 
 
 class Mentions:
     def __init__(self, names: Iterable[str], globs: Iterable[str], other_names: Iterable[str]) -> None:
-        """`other_names` are those of the tables that are not excluded."""
+        # `other_names` are those of the tables that are not excluded.
         names, globs = list(names), list(globs)
         names += [_endings(glob)[-1] for glob in globs if not re.search(r"[*?\[]", _endings(glob)[-1])]
         self._names = {"".join(_WORD.findall(ending)).lower() for name in names for ending in _endings(name)}
@@ -111,7 +115,7 @@ def _endings(name: str) -> list[str]:
 
 
 def _expressions(glob: str) -> Iterator[str]:
-    """SQL may leave out a name's first parts. A last part such as `s*` would match too much alone."""
+    # SQL may leave out a name's first parts. A last part such as `s*` would match too much alone.
     parts = glob.split(".")
     for start in range(max(len(parts) - 1, 1)):
         if "".join(parts[start:]).strip("*?"):
@@ -123,10 +127,6 @@ def _part_expression(part: str) -> str:
         return f"{_NAME_LETTER}+"
     wildcards = {"*": f"{_NAME_LETTER}*", "?": _NAME_LETTER}
     return "".join(wildcards.get(letter) or re.escape(letter) for letter in re.sub(r"\[.+?\]", "?", part))
-
-
-_STRUCTURE |= {"facets", "field"}
-_STRUCTURE |= {"inputFacets", "outputFacets", "schema", "fields", "columnLineage", "inputFields", "dataset"}
 
 
 def without_mentions(event: RunEvent, mentions: Mentions) -> RunEvent | None:
@@ -147,7 +147,7 @@ def without_mentions(event: RunEvent, mentions: Mentions) -> RunEvent | None:
 
 
 def _is_named_after_one(table: TableFacts, mentions: Mentions) -> bool:
-    """A producer may name a dataset by its query, or with a database link."""
+    # A producer may name a dataset by its query, or with a database link.
     texts = () if table.node else (table.namespace, table.name)
     return any(mentions.has_full_name(text) or (" " in text and mentions.spans(text)) for text in texts)
 

@@ -115,5 +115,5 @@ def scrub_facet(facet: Any, name: str) -> Any:
 
 @functools.lru_cache(maxsize=_REMEMBERED_FACETS)
 def _scrubbed_facet(encoded: bytes, name: str, _secrets: Known) -> Any:
-    """The secrets are a part of the cache's key, so that a facet is masked again when a new one is learned."""
+    # The secrets are a part of the cache's key, so that a facet is masked again when a new one is learned.
     return scrub_json(msgspec.json.decode(encoded), name)

@@ -85,7 +85,7 @@ class Password(NamedTuple):
 
 
 def may_have_password(text: str) -> bool:
-    """Most text has none, and looking for a few words is far quicker than trying the patterns."""
+    # Most text has none, and looking for a few words is far quicker than trying the patterns.
     return _names_a_key(text.lower()) or any(_in_addresses(text))
 
 
@@ -93,8 +93,8 @@ def passwords(text: str) -> Iterator[Password]:
     """Yield each password. They may overlap, and are in no order."""
     names_a_key = _names_a_key(text.lower())
     certain = [*_in_addresses(text), *(_found(_IN_ANY_CLAUSE, text) if names_a_key else ())]
-    doubtful = list(_found(_OUTSIDE_QUERIES, text)) if names_a_key else []
-    clauses = list(_CLAUSE.finditer(text)) if certain or doubtful else []
+    possible = list(_found(_OUTSIDE_QUERIES, text)) if names_a_key else []
+    clauses = list(_CLAUSE.finditer(text)) if certain or possible else []
     starts = [clause.start() for clause in clauses]
 
     def located(match: re.Match[str]) -> Password:
@@ -102,7 +102,7 @@ def passwords(text: str) -> Iterator[Password]:
         return Password(match.span("value"), bool(place and clauses[place - 1]["of_query"]))
 
     yield from map(located, certain)
-    yield from (each for each in map(located, doubtful) if not each.is_in_a_query)
+    yield from (each for each in map(located, possible) if not each.is_in_a_query)
 
 
 def password_spans(text: str) -> list[Span]:

@@ -27,7 +27,7 @@ _QUERY = re.compile(r"[\s(]*(?:select|with|from|values)\b", re.I)
 _MAY_BE_A_KEY = re.compile(r"(?i)[\w.-]{0,60}(?:password|passphrase|pwd|secret|token|key)")
 
 
-class _Kind(Enum):
+class _TokenKind(Enum):
     LITERAL = "literal"
     COMMENT = "comment"  # or whatever else lies between tokens, or could not be split into any
     QUOTED_NAME = "quoted name"
@@ -38,11 +38,11 @@ class _Kind(Enum):
 class _Piece(NamedTuple):
     start: int
     end: int
-    kind: _Kind
+    kind: _TokenKind
     inside: Span  # without its quotes
 
 
-class _Edit(NamedTuple):
+class _Replacement(NamedTuple):
     start: int
     end: int
     text: str = MASK
@@ -70,40 +70,44 @@ class _Tokens:
         self._outline = "".join(map(self._outlined, self._pieces))
         self._has_only_names = dialect is not None and bool(_QUERY.match(self._outline))  # outside its literals
 
-    def passwords(self) -> Iterator[_Edit]:
+    def passwords(self) -> Iterator[_Replacement]:
         for piece in self._pieces:
-            if piece.kind in (_Kind.LITERAL, _Kind.COMMENT) and piece.end - piece.start > MIN_LENGTH:
+            if piece.kind in (_TokenKind.LITERAL, _TokenKind.COMMENT) and piece.end - piece.start > MIN_LENGTH:
                 at, text = piece.inside[0], self._sql[slice(*piece.inside)]
                 spans = (span for span in password_spans(text) if re.search(r"\w", text[slice(*span)]))
-                yield from (_Edit(at + start, at + end) for start, end in spans)
+                yield from (_Replacement(at + start, at + end) for start, end in spans)
         for (start, end), is_in_a_query in passwords(self._outline):
             piece = self._at(end - 1)
             if is_in_a_query and not self._is_argument(piece, start):
                 continue
-            if piece.kind in (_Kind.LITERAL, _Kind.QUOTED_NAME):
-                yield _Edit(*piece.inside)
+            if piece.kind in (_TokenKind.LITERAL, _TokenKind.QUOTED_NAME):
+                yield _Replacement(*piece.inside)
             else:
-                yield _Edit(start, end, f'"{MASK}"')
+                yield _Replacement(start, end, f'"{MASK}"')
 
-    def of_value(self, span: Span) -> _Edit | None:
+    def of_value(self, span: Span) -> _Replacement | None:
         """Return how to mask a known secret at this place, or None if it is a name there."""
         piece, value = self._at(span[0]), self._sql[slice(*span)]
         if span[1] > piece.end:  # so it is no name, unless it is a dotted one
-            return None if re.fullmatch(r"[\w.]+", value) or is_word(value) else _Edit(*span, f'"{MASK}"')
-        if piece.kind in (_Kind.LITERAL, _Kind.COMMENT):
-            return _Edit(max(span[0], piece.inside[0]), min(span[1], piece.inside[1]))
-        if piece.kind is _Kind.NUMBER:
-            return _Edit(*span, MASKED_NUMBER) if span == piece.inside else None
+            return None if re.fullmatch(r"[\w.]+", value) or is_word(value) else _Replacement(*span, f'"{MASK}"')
+        if piece.kind in (_TokenKind.LITERAL, _TokenKind.COMMENT):
+            return _Replacement(max(span[0], piece.inside[0]), min(span[1], piece.inside[1]))
+        if piece.kind is _TokenKind.NUMBER:
+            return _Replacement(*span, MASKED_NUMBER) if span == piece.inside else None
         lacks_its_quotes = span == piece.inside and value in known().named and looks_generated(value)
         if (self._has_only_names and not lacks_its_quotes) or is_word(value) or is_in_a_name(self._sql, span):
             return None
-        return _Edit(*piece.inside) if piece.kind is _Kind.QUOTED_NAME else _Edit(*piece.inside, f'"{MASK}"')
+        return (
+            _Replacement(*piece.inside)
+            if piece.kind is _TokenKind.QUOTED_NAME
+            else _Replacement(*piece.inside, f'"{MASK}"')
+        )
 
     def _is_argument(self, piece: _Piece, start: int) -> bool:
         """Return whether it is a literal that a query passes on, and does not compare."""
         is_compared = self._outline[max(start - 20, 0) : start].rstrip().endswith("=")
         is_passed = not is_compared or self._outline[start - 2 : start] == ":="
-        return piece.kind is _Kind.LITERAL and is_passed and piece.inside[1] - piece.inside[0] >= MIN_LENGTH
+        return piece.kind is _TokenKind.LITERAL and is_passed and piece.inside[1] - piece.inside[0] >= MIN_LENGTH
 
     def _at(self, place: int) -> _Piece:
         return self._pieces[bisect_right(self._starts, place) - 1]
@@ -111,11 +115,11 @@ class _Tokens:
     def _outlined(self, piece: _Piece) -> str:
         """Return text of the same length, in which no comment and no literal can be taken for a statement."""
         length, inside = piece.end - piece.start, self._sql[slice(*piece.inside)]
-        if piece.kind is _Kind.COMMENT:
+        if piece.kind is _TokenKind.COMMENT:
             return " " * length
-        if piece.kind not in (_Kind.LITERAL, _Kind.QUOTED_NAME):
+        if piece.kind not in (_TokenKind.LITERAL, _TokenKind.QUOTED_NAME):
             return inside
-        quote = "'" if piece.kind is _Kind.LITERAL else '"'
+        quote = "'" if piece.kind is _TokenKind.LITERAL else '"'
         shown = inside if _MAY_BE_A_KEY.fullmatch(inside) else "x" * len(inside)
         return f"{quote}{shown}{quote}".rjust(length)
 
@@ -133,16 +137,16 @@ def _pieces(sql: str, dialect: str | None) -> Iterator[_Piece]:
     done = 0
     for token in tokens:
         span = token.start, token.end + 1
-        kind, inside = _Kind.NUMBER if token.token_type is TokenType.NUMBER else _Kind.OTHER, span
+        kind, inside = _TokenKind.NUMBER if token.token_type is TokenType.NUMBER else _TokenKind.OTHER, span
         if token.token_type is TokenType.IDENTIFIER:
-            kind, inside = _Kind.QUOTED_NAME if dialect else _Kind.LITERAL, (span[0] + 1, span[1] - 1)
+            kind, inside = _TokenKind.QUOTED_NAME if dialect else _TokenKind.LITERAL, (span[0] + 1, span[1] - 1)
         elif token.token_type.name.endswith("STRING"):
-            kind, inside = _Kind.LITERAL, unquoted(sql, span)
+            kind, inside = _TokenKind.LITERAL, unquoted(sql, span)
             # sqlglot takes all that follows CALL or EXECUTE for one string, whose place it does not give.
             if inside == span or len(token.text) > span[1] - span[0]:
                 continue
         if span[0] > done:
-            yield _Piece(done, span[0], _Kind.COMMENT, (done, span[0]))
+            yield _Piece(done, span[0], _TokenKind.COMMENT, (done, span[0]))
         yield _Piece(*span, kind, inside)
         done = span[1]
-    yield _Piece(done, len(sql), _Kind.COMMENT, (done, len(sql)))
+    yield _Piece(done, len(sql), _TokenKind.COMMENT, (done, len(sql)))

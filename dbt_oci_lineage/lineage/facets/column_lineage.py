@@ -31,7 +31,7 @@ class Uses(NamedTuple):
 
 
 def uses_in(model: Model, columns: ColumnsOf, rules: DialectRules, *, is_rebuilt: bool) -> Uses:
-    """A table that is not rebuilt may have columns that today's SQL does not make, so they go by name alone."""
+    # A table that is not rebuilt may have columns that today's SQL does not make, so they go by name alone.
     names = [column.name for column in columns(model.table) or ()]
     by_column: dict[str, tuple[ColumnUse, ...]] = {}
     influences: tuple[ColumnUse, ...] = ()
@@ -135,7 +135,7 @@ def _input_fields(uses: Iterable[ColumnUse]) -> list[Json]:
 
 @cache
 def _transformations(now: Paths, older: Paths) -> tuple[Json, ...]:
-    """Older rows are mentioned only if they show more of the input than today's do."""
+    # Older rows are mentioned only if they show more of the input than today's do.
     current = _described(now)
     if older and _exposure(older) > _exposure(now):
         return (*current, *(each | {"description": OLDER_ROWS} for each in _described(older)))

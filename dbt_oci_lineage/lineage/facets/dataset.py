@@ -107,7 +107,7 @@ def _hierarchy(table: NamedTable) -> Json | None:
 
 
 def _valid(uri: str | None) -> str | None:
-    """`duckdb://:memory:` and a list of hosts have no valid form."""
+    # `duckdb://:memory:` and a list of hosts have no valid form.
     host = (uri or "").partition("://")[2].partition("/")[0]
     return uri if host.partition(":")[2].isdecimal() or ":" not in host else None
 

@@ -34,7 +34,7 @@ _MERGE_KEYS = ("unique_key", "updated_at", "check_cols", "merge_update_columns")
 def not_built(
     manifest: Manifest, skipped: Collection[str], failures: Mapping[str, NodeResult], missing: Mapping[str, str | None]
 ) -> list[Skipped]:
-    """`missing` holds the nodes whose tables the warehouse lacks, each with the node that it was dropped with."""
+    # `missing` holds the nodes whose tables the warehouse lacks, each with the node that it was dropped with.
     causes = _causes_of_skips(manifest, failures)
     if start_hook := next((id for id in failures if NodeId.of(id).is_operation and "-on-run-start-" in id), None):
         causes = dict.fromkeys(skipped, start_hook) | causes
@@ -73,7 +73,7 @@ def project(
 
 
 def nodes_of(manifest: Manifest, namer: DatasetNamer) -> Iterator[ProjectNode]:
-    """An ephemeral model has the name that its table would have, since `exclude` may match that."""
+    # An ephemeral model has the name that its table would have, since `exclude` may match that.
     selectors = exact_selectors(manifest.nodes.values())
     for node in (node for node in manifest.nodes.values() if node.is_dataset or node.is_ephemeral):
         tables = namer.of(node), namer.deferred(node) if node.deferred else None, namer.external_file(node)

@@ -61,11 +61,11 @@ def of_error(message: str | None) -> Json:
     return {"errorMessage": facet(kind, message=without_colours(message), programmingLanguage="sql")} if message else {}
 
 
-Checks = Iterable[tuple[Node, NodeResult]]
+TestResults = Iterable[tuple[Node, NodeResult]]
 _TEST_TYPES = {ResourceType.TEST: "singular", ResourceType.UNIT_TEST: "unit"}
 
 
-def assertions(checks: Checks, columns: Columns | None, view_columns: ViewColumns) -> Json | None:
+def assertions(checks: TestResults, columns: Columns | None, view_columns: ViewColumns) -> Json | None:
     verdicts = [
         present(
             {
@@ -83,7 +83,7 @@ def assertions(checks: Checks, columns: Columns | None, view_columns: ViewColumn
     return facet(kind, assertions=verdicts) if verdicts else None
 
 
-def executions(checks: Checks) -> Json | None:
+def executions(checks: TestResults) -> Json | None:
     tests = [
         present(
             {
@@ -99,12 +99,12 @@ def executions(checks: Checks) -> Json | None:
     return facet(spec.test_run.TestRunFacet, tests=tests) if tests else None
 
 
-def broken_tests(checks: Checks) -> list[Json]:
+def broken_tests(checks: TestResults) -> list[Json]:
     return [{"name": test.unique_id} for test, r in checks if r.outcome is Outcome.FAIL and not _has_verdict(r)]
 
 
 def _has_verdict(result: NodeResult) -> bool:
-    """A test whose query broke says nothing about the data. A stale source is an `error` too, but has an age."""
+    # A test whose query broke says nothing about the data. A stale source is an `error` too, but has an age.
     is_broken = result.status in ("error", "runtime error") and result.age_seconds is None
     return result.outcome is not Outcome.ABORT and not is_broken
 

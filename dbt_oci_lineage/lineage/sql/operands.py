@@ -16,7 +16,7 @@ from dbt_oci_lineage.lineage.sql.analysis import (
     Subtype,
 )
 
-Uses = Iterable[tuple[exp.Expr, Subtype]]
+Operands = Iterable[tuple[exp.Expr, Subtype]]
 
 # By argument. An argument that is not listed is a value.
 _ARGUMENTS: dict[type, dict[str, Subtype]] = {
@@ -70,7 +70,7 @@ def masks(node: exp.Expr) -> bool:
     return function_name(node) in _MASKING
 
 
-def uses(node: exp.Expr) -> Uses:
+def uses(node: exp.Expr) -> Operands:
     if special := _SPECIAL.get(type(node)):
         return special(node)
     if isinstance(node, exp.Anonymous) and function_name(node) == "MODEL_CELL":
@@ -82,12 +82,12 @@ def uses(node: exp.Expr) -> Uses:
     return [(child, kinds.get(child.arg_key or "", value)) for child in node.iter_expressions()]
 
 
-def _coalesce(node: exp.Coalesce) -> Uses:
+def _coalesce(node: exp.Coalesce) -> Operands:
     operands = [node.this, *node.expressions]
     return [(operand, TRANSFORMATION) for operand in operands] + [(operand, CONDITIONAL) for operand in operands[:-1]]
 
 
-def _decode(node: exp.DecodeCase) -> Uses:
+def _decode(node: exp.DecodeCase) -> Operands:
     """Read DECODE(subject, search, result, search, result, default)."""
     last = len(node.expressions) - 1
     return [
@@ -96,18 +96,18 @@ def _decode(node: exp.DecodeCase) -> Uses:
     ]
 
 
-def _within_group(node: exp.WithinGroup) -> Uses:
-    """The keys only order a list, but they are the very values of a percentile."""
+def _within_group(node: exp.WithinGroup) -> Operands:
+    # The keys only order a list, but they are the very values of a percentile.
     keys_are_values = function_name(node.this) in ("PERCENTILE_CONT", "PERCENTILE_DISC", "MODE")
     keys = [(key, AGGREGATION if keys_are_values else SORT) for key in node.expression.expressions]
     return [(node.this, AGGREGATION), *keys]
 
 
-def _count(node: exp.Count) -> Uses:
+def _count(node: exp.Count) -> Operands:
     return [(child, AGGREGATION) for child in node.iter_expressions() if not child.is_star]
 
 
-_SPECIAL: dict[type, Callable[[Any], Uses]] = {
+_SPECIAL: dict[type, Callable[[Any], Operands]] = {
     exp.Coalesce: _coalesce,
     exp.DecodeCase: _decode,
     exp.WithinGroup: _within_group,

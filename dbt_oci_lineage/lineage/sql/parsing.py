@@ -12,7 +12,7 @@ class UnreadableError(Exception):
 
 
 def parse(statement: TokenizedStatement, dialect_name: str | None) -> exp.Expr:
-    """Only what fails as it was written is rewritten, so ordinary SQL pays nothing for the rules."""
+    # Only what fails as it was written is rewritten, so ordinary SQL pays nothing for the rules.
     if statement.is_cut_short:
         raise UnreadableError("The SQL could not be split into tokens.")
     dialect = Dialect.get_or_raise(dialect_name)
@@ -33,7 +33,7 @@ def parse(statement: TokenizedStatement, dialect_name: str | None) -> exp.Expr:
 
 
 def written_name(function: exp.Func) -> str | None:
-    """sqlglot gives one name to functions that mean the same, such as `substr` and `substring`."""
+    # sqlglot gives one name to functions that mean the same, such as `substr` and `substring`.
     place, text = function.meta, function.root().meta.get("sql")
     return text[place["start"] : place["end"] + 1] if text and "start" in place else None
 
@@ -48,7 +48,7 @@ def _attempt(statement: TokenizedStatement, dialect: Dialect) -> exp.Expr | Pars
 
 
 def _with_own_function(statement: TokenizedStatement, error: ParseError, dialect: Dialect) -> TokenizedStatement | None:
-    """Where a call has the wrong arguments for sqlglot's function of that name, it is a call of the user's own."""
+    # Where a call has the wrong arguments for sqlglot's function of that name, it is a call of the user's own.
     stops = {(fault["line"], fault["col"]) for fault in error.errors}
     ends = (p for p, t in enumerate(statement.tokens) if (t.line, t.col) in stops and t.token_type is TokenType.R_PAREN)
     name = next(map(statement.caller, ends), "")

@@ -49,7 +49,7 @@ def _pivot(pivot: exp.Pivot, scope: Scope) -> Iterable[Item]:
 
 
 def _xml_column(key: exp.Expr, totals: list[exp.Expr], scope: Scope) -> Field:
-    """PIVOT XML makes one column, which holds the keys as well as the totals."""
+    # PIVOT XML makes one column, which holds the keys as well as the totals.
     columns = _members(key.this)
     name = "_".join([*(scope.name(column)[0] for column in columns), "XML"])
     choosers = scope.trace_all(_subqueries(key), Subtype.CONDITIONAL)
@@ -87,7 +87,7 @@ def _members(group: exp.Expr) -> list[exp.Expr]:
 
 
 def matched(rows: Rows, match: exp.MatchRecognize, outer: Scope) -> Rows:
-    """Each variable of the pattern is another name for the table."""
+    # Each variable of the pattern is another name for the table.
     variables = {(outer.key(column.parts[0]),) for column in match.find_all(exp.Column) if column.table}
     scope = replace(outer.nested(), visible=rows, sources=dict.fromkeys(variables, rows))
     clauses = match.args
@@ -140,7 +140,7 @@ def modelled(qualify: exp.Expr | None, scope: Scope) -> Rows | None:
 def _with_rules(
     rows: Rows, rules: list[exp.Expr], dimensions: Rows, references: dict[tuple[str, ...], Rows], outer: Scope
 ) -> Rows:
-    """A measure keeps the cells that no rule sets, and the dimensions choose those that one does."""
+    # A measure keeps the cells that no rule sets, and the dimensions choose those that one does.
     visible = Rows((*rows.items, *(item for reference in references.values() for item in reference.items)))
     scope = replace(outer.nested(), visible=visible, sources=references)
     items = list(rows.items)

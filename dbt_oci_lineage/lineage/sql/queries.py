@@ -24,7 +24,7 @@ def analyse(request: AnalysisRequest) -> Analysis:
 
 
 def _of_query(request: AnalysisRequest, session: Session) -> Analysis:
-    """The last query counts. What comes before it is like a `sql_header`."""
+    # The last query counts. What comes before it is like a `sql_header`.
     statements, tables = list(split(request.sql, request.rules.dialect)), session.tables
     try:
         while statements and not isinstance(query := parse(statements[-1], request.rules.dialect), _QUERIES):

@@ -111,7 +111,7 @@ class Rows:
         return Rows(tuple(item.through(kind, also) for item in self.items), self.influences)
 
     def find(self, name: str, key: str) -> Field | None:
-        """The SQL ran, so a name that is not listed belongs to the only table whose columns are unknown."""
+        # The SQL ran, so a name that is not listed belongs to the only table whose columns are unknown.
         if key in self.by_key:
             return self.by_key[key]
         owners = [rest for rest in self.unlisted if key in rest.claims] or self.unlisted

@@ -75,7 +75,7 @@ class Scope:
             self.influences |= self.trace(expression, kind)
 
     def trace(self, expression: exp.Expr, kind: Subtype = IDENTITY) -> Origins:
-        """A loop, not recursion, because a sum of a thousand terms is a thousand levels deep."""
+        # A loop, not recursion, because a sum of a thousand terms is a thousand levels deep.
         traced: set[Origin] = set()
         variables: set[str] = set()
         is_clause = kind in _CLAUSES

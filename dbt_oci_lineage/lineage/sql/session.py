@@ -117,7 +117,7 @@ class Session:
         self._keep(self._scanned(statement, has_target=False), place)
 
     def _rename(self, rename: Rename) -> None:
-        """What these statements wrote goes with its table."""
+        # What these statements wrote goes with its table.
         self._renames.append(rename)
         if written := self._written.pop(rename.old.key(self.tables.rules), None):
             _, held, places = written

@@ -111,7 +111,7 @@ class Tables:
         self._temporary.pop(self._temporary_key(table), None)
 
     def analysis(self, contents: Contents) -> Analysis:
-        """Origins are numbered afresh, by the tables that were read for these contents alone."""
+        # Origins are numbered afresh, by the tables that were read for these contents alone.
         rows, places = contents.rows, {table: place for place, table in enumerate(contents.tables)}
 
         def numbered(origins: Iterable[Origin]) -> tuple[Origin, ...]:

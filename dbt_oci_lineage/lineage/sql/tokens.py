@@ -95,7 +95,7 @@ class TokenizedStatement:
         return exp.Table(this=name, **dict(zip(("db", "catalog"), reversed(parts[:-1][:2]), strict=False)))
 
     def spelled_out(self, dialect: str | None) -> "TokenizedStatement":
-        """sqlglot takes all that follows CALL, EXECUTE or RENAME for one string."""
+        # sqlglot takes all that follows CALL, EXECUTE or RENAME for one string.
         if self.words[1:] != ["'"] or self.words[0] not in ("call", "execute", "rename"):
             return self
         rest = next(split(self.tokens[1].text, dialect), TokenizedStatement("", []))

@@ -123,7 +123,7 @@ class WriteReader:
         return WrittenRows(table, Rows(rows.items, frozenset(scope.influences | inserting.influences)))
 
     def _whole_row(self, source: Rows, table: exp.Table, action: exp.Expr, scope: Scope) -> Rows:
-        """`*` is by name on Spark, and DuckDB can say BY NAME. Otherwise it is by place."""
+        # `*` is by name on Spark, and DuckDB can say BY NAME. Otherwise it is by place.
         is_by_name = action.find(exp.Alias) or scope.rules.dialect in ("spark", "databricks")
         return source if is_by_name else self._placed(source, table, [], scope)
 
@@ -142,7 +142,7 @@ class WriteReader:
         return WrittenRows(table, Rows(_assigned(update.expressions, scope).items, frozenset(scope.influences)))
 
     def _add_target(self, table: exp.Table, scope: Scope) -> None:
-        """Its columns can be named, but that alone does not make it an input."""
+        # Its columns can be named, but that alone does not make it an input.
         rows = self._tables.contents(table).rows
         self._reader.sources.name(table, rows, scope)
         scope.visible = Rows(scope.visible.items + rows.items)
@@ -207,7 +207,7 @@ def renames(statement: TokenizedStatement) -> list[tuple[exp.Table, exp.Table]]:
 
 
 def exchange_as_insert(statement: TokenizedStatement) -> exp.Insert | None:
-    """EXCHANGE PARTITION has the lineage of an INSERT of all the other table's columns."""
+    # EXCHANGE PARTITION has the lineage of an INSERT of all the other table's columns.
     if not (match := _EXCHANGE.match(statement.outline)):
         return None
     partitioned, other = _tables(statement, match)

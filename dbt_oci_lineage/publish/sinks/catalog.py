@@ -25,7 +25,7 @@ class CatalogSink(Sink):
         *,
         names_every_producer: bool,
     ) -> None:
-        """`clock_offset` turns this machine's times into those by which the outbox orders events."""
+        # `clock_offset` turns this machine's times into those by which the outbox orders events.
         self.delivery, self._clock_offset = delivery, clock_offset
         self.stored = 0  # events
         self._settings, self._names_every_producer = settings, names_every_producer

@@ -75,7 +75,7 @@ class _Emitter:
 
 
 def _as_class(content: Json) -> event_v2.RunEvent:
-    """The client takes only its own classes. Facets may stay JSON, except the tags, which it adds to."""
+    # The client takes only its own classes. Facets may stay JSON, except the tags, which it adds to.
     if tags := content["run"].get("facets", {}).get("tags"):
         fields = [tags_run.TagsRunFacetFields(**tag) for tag in tags["tags"]]
         content["run"]["facets"]["tags"] = tags_run.TagsRunFacet(fields)

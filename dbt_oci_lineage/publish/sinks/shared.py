@@ -150,7 +150,7 @@ class SharedCatalogSink(Sink):
             sink.end_run(self._batch.ended)
 
     def _record_batch(self) -> CatalogSink:
-        """Sending stays paused, since no event may leave before a record has it."""
+        # Sending stays paused, since no event may leave before a record has it.
         has_just_read = self._session.opened is None
         sink, outbox = self._open()
         sink.delivery.pause()
@@ -198,7 +198,7 @@ class SharedCatalogSink(Sink):
         return structs.replace(receipt, shared_state=str(self._store))
 
     def _hand_over_late(self) -> None:
-        """If shared state is back by now, it learns what was sent, and takes what was not, before this machine goes."""
+        # If shared state is back by now, it learns what was sent, and takes what was not, before this machine goes.
         try:
             self._write(
                 self._store.open_outbox(self._session.to, self._session.project), sends_to=None, has_just_read=True

@@ -42,7 +42,7 @@ class Sink(ABC):
     is_outside = True  # False for our own records, which hold excluded tables and omitted facets too
 
     def begin_run(self, run: RunInfo) -> None:
-        """An invocation with no parent in the source is about to send its first event."""
+        # An invocation with no parent in the source is about to send its first event.
         return
 
     def store_provisional(self, events: Sequence[RunEvent]) -> None:
@@ -57,7 +57,7 @@ class Sink(ABC):
         return
 
     def end_run(self, run: RunInfo) -> None:
-        """The invocation that `begin_run` announced has sent its last event."""
+        # The invocation that `begin_run` announced has sent its last event.
         return
 
     @abstractmethod

@@ -19,12 +19,12 @@ from dbt_oci_lineage.util.errors import UserError
 _POLICIES = {"put_object": policy.to_write_shared_state, "delete_object": policy.to_prune_shared_state}
 
 
-class _Object(Struct):
+class _ListedObject(Struct):
     name: str
 
 
 class _Listing(Struct, rename="camel"):
-    objects: list[_Object]
+    objects: list[_ListedObject]
     next_start_with: str | None = None
 
 
@@ -36,7 +36,7 @@ class _ObjectStorage(Connection):
     repeats_unanswered_calls = True
 
     def call(self, operation: str, if_denied: str, *args: object, **options: object) -> Response:
-        """A proxy's page must be taken neither for a corrupt object nor for a write that has succeeded."""
+        # A proxy's page must be taken neither for a corrupt object nor for a write that has succeeded.
         response = super().call(operation, if_denied, *args, **options)
         if not response.failure and response.headers.get("content-type", "").startswith("text/html"):
             why = "The answer was a web page. Check shared_state_endpoint and any proxy."
@@ -66,7 +66,7 @@ class Bucket(Storage):
             raise UserError(response.failure.reason)
 
     def claim(self, name: str) -> bool:
-        """A writer that may not replace an object may get 404 for one that exists."""
+        # A writer that may not replace an object may get 404 for one that exists.
         failure = self._put(name, b"").failure
         if failure and failure.status not in (404, 409, 412):
             raise UserError(failure.reason)

@@ -14,28 +14,28 @@ Owner = tuple[str | None, str | None]  # a project and a target
 
 
 def latest_lineage(history: History) -> list[Lineage]:
-    """Return the latest lines of each project and target."""
+    """Return the latest events of each project and target."""
     kept: dict[Owner, list[StoredEvent]] = {(each.project, each.target): each.lines for each in history.summary.lineage}
     for record in filter(None, history.records):
         if record.forgotten:
-            kept = {owner: lines for owner, lines in kept.items() if owner[0] != record.forgotten}
+            kept = {owner: events for owner, events in kept.items() if owner[0] != record.forgotten}
         if not (run := record.lineage):
             continue
-        for (project, target), lines in _by_owner(run).items():
+        for (project, target), events in _by_owner(run).items():
             nodes = set(run.nodes) if project == run.project else set()
-            lines = merged(kept.get((project, target), ()), lines, target, nodes)
-            kept[project, target] = lines if project else lines[-KEPT_OTHER_EVENTS:]
-    return [Lineage(project, target, lines) for (project, target), lines in kept.items()]
+            events = merged(kept.get((project, target), ()), events, target, nodes)
+            kept[project, target] = events if project else events[-KEPT_OTHER_EVENTS:]
+    return [Lineage(project, target, events) for (project, target), events in kept.items()]
 
 
 def lines_of(lineage: Iterable[Lineage], target: str | None) -> list[StoredEvent]:
-    """Other producers' events may have no target, and then every target sees them."""
-    return [line for each in lineage if each.target in (None, target) for line in each.lines]
+    # Other producers' events may have no target, and then every target sees them.
+    return [event for each in lineage if each.target in (None, target) for event in each.lines]
 
 
 def _by_owner(run: Lineage) -> dict[Owner, list[StoredEvent]]:
-    """`publish` may be given the events of any projects."""
+    # `publish` may be given the events of any projects.
     by_owner = defaultdict(list)
-    for line in run.lines:
-        by_owner[line.facts.project, line.facts.target or run.target].append(line)
+    for event in run.lines:
+        by_owner[event.facts.project, event.facts.target or run.target].append(event)
     return by_owner

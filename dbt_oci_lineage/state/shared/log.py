@@ -11,8 +11,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from dbt_oci_lineage.state.shared import objects
-from dbt_oci_lineage.state.shared.objects import FORMAT, RECORD, SUMMARY, Loss, Name, Record, Summary
-from dbt_oci_lineage.state.shared.shapes import mark_of
+from dbt_oci_lineage.state.shared.objects import FORMAT, RECORD, SUMMARY, Loss, ObjectName, Record, Summary
+from dbt_oci_lineage.state.shared.shapes import digest_of
 from dbt_oci_lineage.state.shared.storage import CALLS_AT_ONCE, PAGE, TimedStorage
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import count, some
@@ -30,10 +30,10 @@ class TooLongAgo(UserError):
 class History:
     summary: Summary
     records: Sequence[Record | None]  # oldest first. None is lost.
-    names: Sequence[Name] = ()  # of all that was listed
-    base: Name | None = None  # the summary's
-    sources: Sequence[Name] = ()  # of the summary and the records
-    corrupt_summaries: Sequence[Name] = ()  # which lose nothing, since an older one was used
+    names: Sequence[ObjectName] = ()  # of all that was listed
+    base: ObjectName | None = None  # the summary's
+    sources: Sequence[ObjectName] = ()  # of the summary and the records
+    corrupt_summaries: Sequence[ObjectName] = ()  # which lose nothing, since an older one was used
     new_loss: Loss | None = None  # one that the summary does not know of
 
     @property
@@ -46,7 +46,7 @@ class History:
         return not (self.base or self.new_loss) and all(record and record.is_empty for record in self.records)
 
 
-class _Object(NamedTuple):
+class _ReadObject(NamedTuple):
     content: Record | Summary | None  # None: it is corrupt, or has just been deleted
     stored: bytes
 
@@ -58,25 +58,23 @@ class Log:
         self.clock_offset = 0.0
         self.uncovered = 0  # records since the newest summary, when it was last listed
         self._storage = storage
-        self._objects: dict[Name, _Object] = {}
+        self._objects: dict[ObjectName, _ReadObject] = {}
         self._highest = self._newest_summary = 0  # numbers
         self._listed_at = 0.0
 
     def now(self) -> float:
         return time.time() + self.clock_offset
 
-    def read(self, as_of: datetime | None = None, listed: Sequence[Name] | None = None) -> History:
-        """A loss must show twice. A proxy may garble one answer, and `prune` may delete what was just listed.
-
-        `listed` saves listing the log again, if `names_around` has just given the names of that time.
-        """
+    def read(self, as_of: datetime | None = None, listed: Sequence[ObjectName] | None = None) -> History:
+        # A loss must show twice. A proxy may garble one answer, and `prune` may delete what was just listed. `listed`
+        # saves listing the log again, if `names_around` has just given the names of that time.
         history = self._read(as_of, listed)
         if history.new_loss or history.corrupt_summaries:
             self._objects = {name: each for name, each in self._objects.items() if each.content}
             history = self._read(as_of)
         return history
 
-    def names_around(self, since: datetime, as_of: datetime | None) -> list[Name]:
+    def names_around(self, since: datetime, as_of: datetime | None) -> list[ObjectName]:
         """List the objects of a period, and some that came before it, oldest first."""
         start, until = objects.time_in_name(since), objects.time_in_name(as_of) if as_of else "9"
         names, lowest = [], 0
@@ -88,7 +86,7 @@ class Log:
                 lowest = name.number - WINDOW
         return sorted(names)
 
-    def records(self, names: Sequence[Name]) -> Iterator[Record | None]:
+    def records(self, names: Sequence[ObjectName]) -> Iterator[Record | None]:
         """Read a few at a time, and keep none."""
         for start in range(0, len(names), CALLS_AT_ONCE):
             batch = names[start : start + CALLS_AT_ONCE]
@@ -132,17 +130,17 @@ class Log:
         self.uncovered = 0
 
     def _create(self, number: int, at: float | None, content: Record | Summary, stored: bytes) -> int:
-        kind, mark = (RECORD, mark_of(content)) if isinstance(content, Record) else (SUMMARY, "")
-        name = Name.new(number, at or self.now(), kind, mark)
+        kind, digest = (RECORD, digest_of(content)) if isinstance(content, Record) else (SUMMARY, "")
+        name = ObjectName.new(number, at or self.now(), kind, digest)
         self._storage.create(name.text, stored)
-        self._objects[name], self._highest = _Object(content, stored), max(self._highest, number)
+        self._objects[name], self._highest = _ReadObject(content, stored), max(self._highest, number)
         return number
 
-    def _read(self, as_of: datetime | None, listed: Sequence[Name] | None = None) -> History:
+    def _read(self, as_of: datetime | None, listed: Sequence[ObjectName] | None = None) -> History:
         until = objects.time_in_name(as_of) if as_of else "9"
-        names: list[Name] = []
+        names: list[ObjectName] = []
         numbers: set[int] = set()
-        base: Name | None = None
+        base: ObjectName | None = None
         for name in reversed(listed) if listed else self._newest_first(self._start_before(until) if as_of else ""):
             if base and name.number <= base.number - WINDOW:
                 break
@@ -170,9 +168,9 @@ class Log:
         sources = [base, *uncovered] if base else uncovered
         return History(summary, records, names, base, sources, [n for n in corrupt if n.kind == SUMMARY], loss)
 
-    def _newest_first(self, start: str = "") -> Iterator[Name]:
+    def _newest_first(self, start: str = "") -> Iterator[ObjectName]:
         self._listed_at = time.time()
-        for name in filter(None, map(Name.parse, self._storage.all_names(start))):
+        for name in filter(None, map(ObjectName.parse, self._storage.all_names(start))):
             self._highest = max(self._highest, name.number)
             if name.kind == SUMMARY:
                 self._newest_summary = max(self._newest_summary, name.number)
@@ -194,10 +192,10 @@ class Log:
                 low = middle
         return objects.start_of(high + WINDOW)
 
-    def _fetch(self, names: Sequence[Name]) -> list[Record | Summary | None]:
+    def _fetch(self, names: Sequence[ObjectName]) -> list[Record | Summary | None]:
         missing = [name for name in names if name not in self._objects]
         for name, stored in zip(missing, self._storage.read([name.text for name in missing]), strict=True):
-            self._objects[name] = _Object(objects.decode(name, stored), stored or b"")
+            self._objects[name] = _ReadObject(objects.decode(name, stored), stored or b"")
         return [self._objects[name].content for name in names]
 
 
@@ -207,7 +205,9 @@ def covering(history: History) -> list[str]:
     return [name.text for name in history.names if name.kind == RECORD and name.number > highest - WINDOW]
 
 
-def _loss(corrupt: Sequence[Name], deleted: set[int], names: Sequence[Name], *, has_base: bool) -> Loss | None:
+def _loss(
+    corrupt: Sequence[ObjectName], deleted: set[int], names: Sequence[ObjectName], *, has_base: bool
+) -> Loss | None:
     causes = []
     if corrupt:
         causes.append(f"These objects are corrupt: {some([f'log/{name.text}' for name in corrupt], 3)}.")

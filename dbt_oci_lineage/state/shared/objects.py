@@ -35,8 +35,8 @@ _IDENTITY = ("destination", "project", "target", "job_namespace", "job_name", "r
 _IDENTITY_OF_OTHERS = ("harvested_table", "started_at", "namespace", "name", "node", "noticed_at")
 
 
-class Name(NamedTuple):
-    """Names are compared in the order in which their objects apply. As text they sort the other way, newest first."""
+class ObjectName(NamedTuple):
+    """The name of a stored object. Names compare in the order of applying, and as text they sort newest first."""
 
     number: int  # one more than the highest that its writer had seen
     time: str
@@ -44,14 +44,14 @@ class Name(NamedTuple):
     text: str
 
     @classmethod
-    def new(cls, number: int, at: float, kind: str, mark: str = "") -> "Name":
+    def new(cls, number: int, at: float, kind: str, digest: str = "") -> "ObjectName":
         time = time_in_name(datetime.fromtimestamp(at, timezone.utc))
-        ending = uuid.uuid4().hex[:16] + (f"_{mark}" if mark else "")
+        ending = uuid.uuid4().hex[:16] + (f"_{digest}" if digest else "")
         return cls(number, time, kind, f"{start_of(number)}-{time}-{ending}.{kind}.json.gz")
 
     @property
-    def mark(self) -> str:
-        """Return the digest from `shapes.mark_of`. It is empty if the name has none."""
+    def digest(self) -> str:
+        """Return the digest from `shapes.digest_of`. It is empty if the name has none."""
         return self.text.partition("_")[2].partition(".")[0]
 
     @property
@@ -63,14 +63,14 @@ class Name(NamedTuple):
         return self.when.timestamp()
 
     @classmethod
-    def parse(cls, text: str) -> "Name | None":
+    def parse(cls, text: str) -> "ObjectName | None":
         """Return None for a file that is not ours, such as a draft."""
         match = _NAME.fullmatch(text)
         return cls(_HIGHEST - int(match[1] + match[2]), match[3], match[4], text) if match else None
 
 
 def start_of(number: int) -> str:
-    """A thousand numbers share a folder, so that listing the newest never reads a large one."""
+    # A thousand numbers share a folder, so that listing the newest never reads a large one.
     digits = f"{_HIGHEST - number:010d}"
     return f"{digits[:7]}/{digits[7:]}"
 
@@ -136,11 +136,11 @@ class Loss(Struct, frozen=True, omit_defaults=True):
     is_of_all_before: bool = False  # no summary is left, so whole projects may be missing
 
 
-class Content(Struct, frozen=True, omit_defaults=True):
+class ObjectBody(Struct, frozen=True, omit_defaults=True):
     format: int
 
 
-class Record(Content, frozen=True):
+class Record(ObjectBody, frozen=True):
     """What a process has done since its last record. One comes before its events are sent, and a receipt after."""
 
     writer: str
@@ -179,7 +179,7 @@ class Writer(Struct, omit_defaults=True):
     contested: set[tuple[str, JobKey]] = set()  # jobs of which another writer was sending something else
 
 
-class Summary(Content, frozen=True):
+class Summary(ObjectBody, frozen=True):
     """All that some objects come to."""
 
     covers: list[str] = []  # their names. It also covers every object whose number is far below its own.
@@ -195,21 +195,21 @@ class Summary(Content, frozen=True):
     pruned_before: float = 0.0
 
 
-C = TypeVar("C", bound=Content)
+C = TypeVar("C", bound=ObjectBody)
 
 
-def encode(content: Content | Json) -> bytes:
+def encode(content: ObjectBody | Json) -> bytes:
     return gzip.compress(msgspec.json.encode(content), 1)
 
 
-def decode(name: Name, stored: bytes | None) -> Record | Summary | None:
+def decode(name: ObjectName, stored: bytes | None) -> Record | Summary | None:
     """Return None if it is damaged."""
     try:
         text = gzip.decompress(stored or b"")
     except (OSError, EOFError, zlib.error):
         return None
     content = _decoded(text, Summary) if name.kind == SUMMARY else _decoded(text, Record)
-    if (header := content or _decoded(text, Content)) and header.format > FORMAT:
+    if (header := content or _decoded(text, ObjectBody)) and header.format > FORMAT:
         raise UserError(f"A newer dbt-oci wrote {name.text}, in format {header.format}. Upgrade this one.")
     return content
 
@@ -221,8 +221,8 @@ def _decoded(text: bytes, shape: type[C]) -> C | None:
         return None
 
 
-def encode_with_unknown_fields(summary: Summary, sources: Sequence[tuple[Content | None, bytes]]) -> bytes:
-    """The sources are the objects that it sums up, oldest first, each as it was understood and as it is stored."""
+def encode_with_unknown_fields(summary: Summary, sources: Sequence[tuple[ObjectBody | None, bytes]]) -> bytes:
+    # The sources are the objects that it sums up, oldest first, each as it was understood and as it is stored.
     result: Json | None = None
     for content, stored in sources:
         text, understood = gzip.decompress(stored), msgspec.json.encode(content)
@@ -238,7 +238,7 @@ def encode_with_unknown_fields(summary: Summary, sources: Sequence[tuple[Content
 
 
 def _add_record(written: Json, known: Json, summary: Json) -> None:
-    """A list adds to the summary's list of the same name, and any other value replaces the summary's."""
+    # A list adds to the summary's list of the same name, and any other value replaces the summary's.
     for name in written.keys() - set(Record.__struct_fields__):
         is_list = isinstance(written[name], list) and isinstance(summary.get(name), list)
         summary[name] = summary[name] + written[name] if is_list else written[name]

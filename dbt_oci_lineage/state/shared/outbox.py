@@ -177,16 +177,16 @@ def delete_local_rows(rows: Sequence[Row], settings: Settings) -> None:
 
 
 def drop_replaced_events(
-    shared: SharedOutbox, to: Destination, lines: Sequence[StoredEvent], settings: Settings
+    shared: SharedOutbox, to: Destination, latest: Sequence[StoredEvent], settings: Settings
 ) -> None:
     """Drop waiting events that newer ones replace, under `send: changes`.
 
     A newer event that changed nothing was never stored, but it has a line.
     """
     newest = {}
-    for line in sorted(lines, key=lambda line: line.event_time):
-        if line.event_type in settings.event_types:
-            newest[job_key(line.job_name, line.facts.writes), line.job_namespace, line.facts.target] = line
+    for stored in sorted(latest, key=lambda stored: stored.event_time):
+        if stored.event_type in settings.event_types:
+            newest[job_key(stored.job_name, stored.facts.writes), stored.job_namespace, stored.facts.target] = stored
     for event in shared.tables.rows(EventRow, destination=to.key):
         newer = newest.get((*event.job, node.target)) if (node := event.published_job) else None
         if newer and newer.run_id != event.run_id and newer.event_time.timestamp() > event.time:

@@ -158,7 +158,7 @@ class ReplayedOutbox(Outbox):
         self._writers[record.writer] = writer
 
     def _addressed(self, key: str) -> Destination:
-        """Only the ids are shared. How to reach them is each machine's own business."""
+        # Only the ids are shared. How to reach them is each machine's own business.
         to = Destination.with_key(key)
         self.address(to)
         return to
@@ -189,7 +189,7 @@ def pruned_before(history: History) -> float:
 
 
 def losses_in(history: History) -> list[Loss]:
-    """A loss is made good once every project has been synced, or once the user accepts it. No prune does so."""
+    # A loss is made good once every project has been synced, or once the user accepts it. No prune does so.
     losses = [*history.summary.losses, *([history.new_loss] if history.new_loss else [])]
     accepted_until = max((record.losses_accepted_until for record in history.records if record), default=0.0)
     losses = [loss for loss in losses if loss.noticed_at > accepted_until]

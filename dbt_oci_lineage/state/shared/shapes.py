@@ -14,59 +14,61 @@ from dbt_oci_lineage.state.shared.objects import Record
 from dbt_oci_lineage.util.enums import EventType
 
 
-class Part(Enum):
+class Aspect(Enum):
     BUILD = "build"  # a table's node, code and columns
     COLUMNS = "columns"  # of any table, as a source sees them
     NODES = "nodes"  # those of a project that have tables
 
 
-class SightingKey(NamedTuple):
-    part: Part
+class ShapeKey(NamedTuple):
+    part: Aspect
     namespace: str
     name: str  # a table's, or a project's
 
 
-class Sighting(NamedTuple):
+class TableShape(NamedTuple):
     value: Sequence[Any]  # equal unless something has changed
-    line: StoredEvent | None = None  # that says so
+    event: StoredEvent | None = None  # that says so
     source: TableFacts | None = None
 
 
-def shapes_in(lines: Iterable[StoredEvent]) -> dict[SightingKey, Sighting]:
-    """Return each table's shapes from the latest line that has them. A build outranks a description from `sync`."""
-    ours = sorted((line for line in lines if line.facts.kind), key=lambda line: (line.facts.did_run, line.event_time))
-    shapes = {key: shape for line in ours for key, shape in _of_line(line)}
-    for name, (source, line) in latest_sources(ours).items():
-        shapes[SightingKey(Part.COLUMNS, *name)] = Sighting(source.columns, line, source.table)
+def shapes_in(events: Iterable[StoredEvent]) -> dict[ShapeKey, TableShape]:
+    """Return each table's shapes from the latest event that has them. A build outranks a description from `sync`."""
+    ours = sorted(
+        (event for event in events if event.facts.kind), key=lambda event: (event.facts.did_run, event.event_time)
+    )
+    shapes = {key: shape for event in ours for key, shape in _of_event(event)}
+    for name, (source, event) in latest_sources(ours).items():
+        shapes[ShapeKey(Aspect.COLUMNS, *name)] = TableShape(source.columns, event, source.table)
     return shapes
 
 
-def mark_of(record: Record) -> str:
-    """Records with the same mark say the same of every table."""
+def digest_of(record: Record) -> str:
+    """Return a digest that is the same for records which say the same of every table."""
     lineage = record.lineage
     shapes = shapes_in(lineage.lines if lineage else ())
-    targets = sorted({line.facts.target or "" for line in lineage.lines}) if lineage else []
+    targets = sorted({event.facts.target or "" for event in lineage.lines}) if lineage else []
     said = [targets, record.forgotten, sorted(json.encode([key, shape.value]) for key, shape in shapes.items())]
     return hashlib.sha256(json.encode(said)).hexdigest()[:16]
 
 
-def _of_line(line: StoredEvent) -> Iterator[tuple[SightingKey, Sighting]]:
-    facts = line.facts
+def _of_event(event: StoredEvent) -> Iterator[tuple[ShapeKey, TableShape]]:
+    facts = event.facts
     try:
         if facts.project_nodes:
-            project = line.run.project
+            project = event.run.project
             nodes = [each.unique_id for each in (project.nodes if project else ()) if each.materialized != "ephemeral"]
             if project:
                 yield (
-                    SightingKey(Part.NODES, "", facts.project or ""),
-                    Sighting(sorted({*nodes, *project.left_out}), line),
+                    ShapeKey(Aspect.NODES, "", facts.project or ""),
+                    TableShape(sorted({*nodes, *project.left_out}), event),
                 )
-        elif facts.builds and line.event_type is EventType.COMPLETE and (outputs := line.outputs):
-            table, own = outputs[0], line.job.own
-            code = own.code_hash or (own.checksum, line.job.sql.query)
+        elif facts.builds and event.event_type is EventType.COMPLETE and (outputs := event.outputs):
+            table, own = outputs[0], event.job.own
+            code = own.code_hash or (own.checksum, event.job.sql.query)
             columns = columns_of(table)
-            yield SightingKey(Part.BUILD, table.namespace, table.name), Sighting((facts.node, code, columns), line)
+            yield ShapeKey(Aspect.BUILD, table.namespace, table.name), TableShape((facts.node, code, columns), event)
             if columns:
-                yield SightingKey(Part.COLUMNS, table.namespace, table.name), Sighting(columns, line)
+                yield ShapeKey(Aspect.COLUMNS, table.namespace, table.name), TableShape(columns, event)
     except ValidationError:  # the commands that read events report it
         return

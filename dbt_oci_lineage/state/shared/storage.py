@@ -97,7 +97,7 @@ class Folder(Storage):
             ) from None
 
     def clock_offset(self) -> float:
-        """A file server stamps a new file with its own time."""
+        # A file server stamps a new file with its own time.
         try:
             self._make_folders(self._root)
             with tempfile.TemporaryFile(dir=self._root, prefix=".clock-") as probe:
@@ -122,7 +122,7 @@ class Folder(Storage):
 
 
 def _share_with_group(path: Path, rights: int) -> None:
-    """A setgid folder is meant for a group, and the usual umask would let only its first user write there."""
+    # A setgid folder is meant for a group, and the usual umask would let only its first user write there.
     with contextlib.suppress(OSError):  # only its owner can, and whoever then cannot write is told
         parent, own = path.parent.stat().st_mode, path.stat().st_mode
         if parent & stat.S_ISGID and (missing := parent & rights & ~own):
@@ -158,7 +158,7 @@ class TimedStorage:
         self._for_each(self._storage.delete, names)
 
     def all_names(self, start: str = "") -> Iterator[str]:
-        """Each page is listed only when it is reached."""
+        # Each page is listed only when it is reached.
         while True:
             yield from (page := self._timed([partial(self._storage.list, start)])[0])
             if len(page) < PAGE:

@@ -16,7 +16,7 @@ from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.state.shared import replay
 from dbt_oci_lineage.state.shared.lineage import latest_lineage, lines_of
 from dbt_oci_lineage.state.shared.log import WINDOW, History, Log, TooLongAgo
-from dbt_oci_lineage.state.shared.objects import FORMAT, RECORD, SUMMARY, Name, Record, Summary, number_of
+from dbt_oci_lineage.state.shared.objects import FORMAT, RECORD, SUMMARY, ObjectName, Record, Summary, number_of
 from dbt_oci_lineage.state.shared.outbox import SharedOutbox, copy_local_rows, delete_local_rows, drop_replaced_events
 from dbt_oci_lineage.state.shared.replay import ReplayedOutbox
 from dbt_oci_lineage.state.shared.storage import TimedStorage
@@ -44,7 +44,7 @@ class Gap(NamedTuple):
 
 class Period(NamedTuple):
     start: History
-    records: list[Name]  # that follow it, oldest first
+    records: list[ObjectName]  # that follow it, oldest first
     gaps: list[Gap]
 
 
@@ -84,7 +84,7 @@ class SharedStore:
             self._prepared.exception()  # only to wait: after a failure it is tried again
         return self._read(as_of)
 
-    def lines(self, target: str | None, as_of: datetime | None = None) -> list[StoredEvent]:
+    def events(self, target: str | None, as_of: datetime | None = None) -> list[StoredEvent]:
         return lines_of(latest_lineage(self.read(as_of)), target)
 
     def lines_before_this_run(self, target: str | None) -> list[StoredEvent]:
@@ -114,7 +114,7 @@ class SharedStore:
         ]
         return Period(history, [name for name in names if name.kind == RECORD and name.when > start], gaps)
 
-    def records(self, names: Sequence[Name]) -> Iterator[Record | None]:
+    def records(self, names: Sequence[ObjectName]) -> Iterator[Record | None]:
         with self._naming_it():
             yield from self._log.records(names)
 
@@ -131,8 +131,8 @@ class SharedStore:
         outbox.address(to)
         self.take_local_rows(outbox, to, project)
         if self._settings.send == "changes" and project and outbox.counts(to):
-            lines = [line for each in latest_lineage(history) if each.project == project for line in each.lines]
-            drop_replaced_events(outbox, to, lines, self._settings)
+            events = [event for each in latest_lineage(history) if each.project == project for event in each.lines]
+            drop_replaced_events(outbox, to, events, self._settings)
         return outbox
 
     def take_local_rows(self, outbox: SharedOutbox, to: Destination, project: str | None) -> None:
@@ -212,7 +212,7 @@ class SharedStore:
             old = [text for text in self._storage.all_names() if _is_covered(text, past)]
             self._storage.delete(old[::-1])  # oldest first, so that stopping half way leaves no gap
         self.read()
-        return sum(Name.parse(text) is not None for text in old)
+        return sum(ObjectName.parse(text) is not None for text in old)
 
     def _read(self, as_of: datetime | None = None) -> History:
         try:
@@ -262,5 +262,5 @@ def _is_covered(text: str, past: History) -> bool:
     number = number_of(text)
     if not past.base or number is None or number >= past.base.number:
         return False
-    name = Name.parse(text)
+    name = ObjectName.parse(text)
     return not (name and name.kind == RECORD) or text in past.summary.covers or number <= past.base.number - WINDOW

@@ -49,10 +49,10 @@ def browser():
 
 @pytest.fixture
 def show(browser, site):
-    page, trouble = browser.new_page(), []
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("request", lambda request: request.url.startswith("file:") or trouble.append(request.url))
+    page, problem = browser.new_page(), []
+    page.on("pageerror", lambda error: problem.append(error))
+    page.on("console", lambda message: problem.append(message.text))
+    page.on("request", lambda request: request.url.startswith("file:") or problem.append(request.url))
 
     def shown(events, *options, address=""):
         site.write({"events.json": json.dumps(events)})
@@ -63,7 +63,7 @@ def show(browser, site):
 
     yield shown
     page.close()
-    assert trouble == []
+    assert problem == []
 
 
 def card(page, label):

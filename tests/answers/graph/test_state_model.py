@@ -39,7 +39,7 @@ def project():
 class Truth:
     """What has happened in one target."""
 
-    trouble: dict = field(default_factory=dict)  # failed, skipped or late, by table
+    problem: dict = field(default_factory=dict)  # failed, skipped or late, by table
     failing: dict = field(default_factory=dict)  # the table of each failing test
     built_at: dict = field(default_factory=dict)
     fixed_at: dict = field(default_factory=dict)
@@ -48,26 +48,26 @@ class Truth:
 
     def succeed(self, name):
         self.built_at[name] = now = next(self.clock)
-        if self.trouble.pop(name, None):
+        if self.problem.pop(name, None):
             self.fixed_at[name] = now
 
     def skip(self, name):
-        self.trouble.setdefault(name, "skipped")
+        self.problem.setdefault(name, "skipped")
 
     def is_stale(self, name):
         is_behind = any(self.fixed_at.get(above, -1) > self.built_at.get(name, -1) for above in ancestors(name))
-        return is_behind or any(parent in self.trouble or self.is_stale(parent) for parent in PARENTS.get(name, ()))
+        return is_behind or any(parent in self.problem or self.is_stale(parent) for parent in PARENTS.get(name, ()))
 
     def states(self):
         stale = {name: "stale" for name in PARENTS if self.is_stale(name)}
-        return stale | dict.fromkeys(self.failing.values(), "failing") | self.trouble
+        return stale | dict.fromkeys(self.failing.values(), "failing") | self.problem
 
 
 def results_of(step, nodes, truth, chance):
     """Do what dbt would, and note it in the truth."""
     if step == "source freshness":
         if chance.random() < 0.4:
-            truth.trouble["raw"] = "late"
+            truth.problem["raw"] = "late"
             return [result(nodes["raw"], "error", Outcome.FAIL, age_seconds=99_999)]
         truth.succeed("raw")
         return [result(nodes["raw"], "pass", age_seconds=1)]
@@ -82,7 +82,7 @@ def results_of(step, nodes, truth, chance):
             truth.skip(name)
         elif step != "test" and chance.random() < 0.2:
             results.append(result(nodes[name], "error", Outcome.FAIL, message="It broke."))
-            truth.trouble[name] = "failed"
+            truth.problem[name] = "failed"
             held_back.add(name)
         elif step != "test":
             results.append(result(nodes[name]))
@@ -110,7 +110,7 @@ def short(unique_id):
 def of_page(site):
     page = site.call("graph", "-o", "-").stdout
     data = json.loads(re.search(r'id="data"[^>]*>(.*?)</script>', page, re.S)[1])
-    return {short(data["tables"][int(id)]["node"]): trouble["state"] for id, trouble in data["troubles"].items()}
+    return {short(data["tables"][int(id)]["node"]): problem["state"] for id, problem in data["problems"].items()}
 
 
 def of_mermaid(site):

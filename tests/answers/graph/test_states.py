@@ -13,7 +13,7 @@ def table(name):
 
 
 def states(lineage):
-    return {lineage.tables[id].label: trouble.state for id, trouble in lineage.troubles.items()}
+    return {lineage.tables[id].label: problem.state for id, problem in lineage.problems.items()}
 
 
 def test_a_table_that_is_built_before_its_stale_parent_stays_stale(tmp_path):
@@ -22,7 +22,7 @@ def test_a_table_that_is_built_before_its_stale_parent_stays_stale(tmp_path):
     builds += [warehouse.build(MODELS, only=["base"]), warehouse.build(MODELS, only=["top"])]
     lineage = graph(*builds)
     assert states(lineage) == {"middle": "stale", "top": "stale"}
-    assert {trouble.cause for trouble in lineage.troubles.values()} == {"model.shop.base"}
+    assert {problem.cause for problem in lineage.problems.values()} == {"model.shop.base"}
     assert health_of(lineage, None).rerun == {"shop": ["model.shop.middle", "model.shop.top"]}
     assert states(graph(*builds, warehouse.build(MODELS, only=["middle", "top"]))) == {}
 
@@ -31,7 +31,7 @@ def test_a_failure_reaches_another_projects_tables(tmp_path):
     warehouse = Warehouse(tmp_path)
     builds = [warehouse.build(MODELS), warehouse.build({"report": "select id from db.prod.top"}, project="finance")]
     health = health_of(graph(*builds, warehouse.build(MODELS | {"top": "select nonsense"}, only=["top"])), "report")
-    assert [(each.label, each.trouble.state) for each in health.unhealthy] == [("top", "failed"), ("report", "stale")]
+    assert [(each.label, each.problem.state) for each in health.unhealthy] == [("top", "failed"), ("report", "stale")]
     assert health.rerun == {"shop": ["model.shop.top"], "finance": ["model.finance.report"]}
 
 

@@ -154,7 +154,7 @@ class World(Storage):
         with self.call():
             assert self.objects.setdefault(name, content) is content
         # A write that may have been overtaken counts only once its writer has checked.
-        if self.highest() + 1 - WINDOW < objects.Name.parse(name).number:
+        if self.highest() + 1 - WINDOW < objects.ObjectName.parse(name).number:
             self.owed.update(foreign_jobs_in(name, content))
 
     def claim(self, name):
@@ -178,7 +178,7 @@ class World(Storage):
             del self.objects[name]  # any other deletion leaves no trace
 
     def numbers(self):
-        return [name.number for name in map(objects.Name.parse, self.objects) if name]
+        return [name.number for name in map(objects.ObjectName.parse, self.objects) if name]
 
     def read(self, name):
         if threading.current_thread().fate == "fault":
@@ -240,7 +240,7 @@ class World(Storage):
         if chance < 0.1:
             self.project = {job: self.random.randrange(2) for job in JOBS}
         elif not self.running and chance < 0.2 and self.objects:
-            self.lose(choose([name for name in sorted(self.objects) if objects.Name.parse(name)][:6]))
+            self.lose(choose([name for name in sorted(self.objects) if objects.ObjectName.parse(name)][:6]))
         elif chance < 0.12 and len(self.running) < 3:
             before = datetime.fromtimestamp(self.now - choose([0, 20, 2000]), timezone.utc)
             command = choose([lambda shared: shared.prune(before), lambda shared: shared.forget("shop")])
@@ -259,7 +259,7 @@ class World(Storage):
 
 
 def foreign_jobs_in(name, stored):
-    record = objects.decode(objects.Name.parse(name), stored)
+    record = objects.decode(objects.ObjectName.parse(name), stored)
     events = [*getattr(record, "stored", ()), *getattr(record, "events", ())]
     return [each.row.job_name for each in events if each.row.job_name not in JOBS]
 

@@ -181,7 +181,7 @@ def test_only_a_target_that_publishes_writes(site, bucket, setting):
 
 def test_it_holds_excluded_tables_and_omitted_facets(site, bucket):
     run_on_new_machine(site, exclude="tag:private", omit_facets="sql")
-    lines = SharedStore(site.settings()).lines("dev")
+    lines = SharedStore(site.settings()).events("dev")
     assert [line.job_name for line in lines if line.facts.builds] == ["db.main.shop.base", "db.main.shop.top"]
     assert any(b"select 1 as id" in bytes(line.body) for line in lines)
 
@@ -241,7 +241,7 @@ def test_the_past_is_found_in_a_long_history_without_listing_all_of_it(site, buc
         digits = str(10**10 - 1 - number)
         bucket.objects[f"dbt/log/{digits[:7]}/{digits[7:]}{rest}"] = bucket.objects[newest]
     bucket.requests.clear()
-    assert "db.main.shop.top" in [line.job_name for line in SharedStore(site.settings()).lines("dev", then)]
+    assert "db.main.shop.top" in [line.job_name for line in SharedStore(site.settings()).events("dev", then)]
     assert len(bucket.requests) <= 12
 
 

@@ -33,7 +33,7 @@ function chooser(classes, table, column, ...children) {
 
 /** The worst that is known of a table, in a word or two. */
 function badge(table) {
-  const state = table.trouble?.state;
+  const state = table.problem?.state;
   if (state === "stale" && !table.status && table.kind !== "exposure") return make("span.stale", "not built");
   if (state && state !== "failing") return make(`span.${state}`, state);
   if (!state && table.status === "running") return make("span.soft", "running");

@@ -2,7 +2,7 @@
 // The tables, and questions about them. Exposures and metrics become tables too, so that they are drawn at the far right.
 
 const MOST_CARDS = 60;
-const { tables, troubles, owners, errors, projects, expressions } = JSON.parse(document.getElementById("data").textContent);
+const { tables, problems, owners, errors, projects, expressions } = JSON.parse(document.getElementById("data").textContent);
 const tableCount = tables.length;
 const exposures = new Map();
 
@@ -27,7 +27,7 @@ for (const table of tables) {
 }
 for (const table of tables) {
   table.parents = table.parents.map((id) => tables[id]);
-  table.trouble = Object.hasOwn(troubles, table.id) ? troubles[table.id] : null;
+  table.problem = Object.hasOwn(problems, table.id) ? problems[table.id] : null;
   for (const parent of table.parents) parent.children.push(table);
 }
 
@@ -37,13 +37,13 @@ function worstVerdict(table) {
 }
 
 const verdictOf = (check) => (check.is_outdated ? "outdated" : check.status);
-const isLate = (table) => table.trouble?.state === "late";
-const isFailing = (table) => ["failed", "failing", "missing"].includes(table.trouble?.state);
+const isLate = (table) => table.problem?.state === "late";
+const isFailing = (table) => ["failed", "failing", "missing"].includes(table.problem?.state);
 const isBroken = (table) => isFailing(table) || isLate(table);
 const isModel = (table) => /^(model|snapshot)\./.test(table.node);
-const isNotKnown = (table) => /^(model|seed|snapshot)\./.test(table.node) && !table.built_at && !table.trouble;
+const isNotKnown = (table) => /^(model|seed|snapshot)\./.test(table.node) && !table.built_at && !table.problem;
 const hasWarning = (table) => table.checks.some((check) => check.status === "warn");
-const isHeldBack = (table) => Boolean(table.trouble) && !isBroken(table);
+const isHeldBack = (table) => Boolean(table.problem) && !isBroken(table);
 const nodeLabel = (uniqueId) => uniqueId.split(".").slice(2).join(".");
 
 /** Everything on one side of a table, "parents" or "children", nearest first. */

@@ -1,4 +1,4 @@
-// The panel beside the graph: one table, a list of those in trouble, or the columns that hold a tag.
+// The panel beside the graph: one table, a list of those with a problem, or the columns that hold a tag.
 
 const LISTS = [
   { name: "failing", words: "failing", colour: "fail", includes: isFailing },
@@ -73,8 +73,8 @@ function checkEntry(check) {
   return make("div.check", title, when, test && make("p.soft", make("code", test)), why && make("p.soft", why), reason && make(`pre.${status}`, reason));
 }
 
-function trouble(table) {
-  const { state, message, root } = table.trouble ?? {};
+function problem(table) {
+  const { state, message, root } = table.problem ?? {};
   const cause = tables[root];
   const isBelow = cause && cause !== table;
   // A failure's message is its error, and a test's is with the test.
@@ -115,7 +115,7 @@ function tableParts(table, column) {
     tagsOf(table),
     table.description && make("p", table.description),
     fileOf(table),
-    trouble(table),
+    problem(table),
     section(table.has_schema ? "Columns" : "Columns that are known", columns),
     section("Tests that passed", table.checks.filter(({ status }) => status === "pass").map(checkEntry)),
     neighbours("Parents", table.parents, table.has_other_parents),

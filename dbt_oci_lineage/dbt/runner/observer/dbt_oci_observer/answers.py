@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-Name = tuple[str, str, str]  # database, schema and table
-Columns = list[tuple[str, str]]  # names and types, in order
+TableKey = tuple[str, str, str]  # database, schema and table
+TypedColumns = list[tuple[str, str]]  # names and types, in order
 
 
 @dataclass(frozen=True)
 class WantedRelation:
-    name: Name  # as the warehouse would store it
+    name: TableKey  # as the warehouse would store it
     relation: Any = field(compare=False)  # the adapter's
     is_declared: bool  # if not, the SQL may have named it without its database or its schema
 
@@ -21,8 +21,8 @@ class LookupAnswer(NamedTuple):
     """A query's answer about one table. A table with no answer is left to the next query."""
 
     wanted: WantedRelation
-    table: Name | None  # what the name stands for. None: the warehouse says that there is no such table
-    columns: Columns
+    table: TableKey | None  # what the name stands for. None: the warehouse says that there is no such table
+    columns: TypedColumns
     # Through an editioning view: each column's name there, and in the table.
     view_columns: tuple[tuple[str, str], ...] = ()
 

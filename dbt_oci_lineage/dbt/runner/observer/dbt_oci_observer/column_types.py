@@ -21,7 +21,7 @@ def sized(name: str, *sizes: Any) -> str:
 
 
 def bigquery(column: Any) -> str:
-    """The API says BOOLEAN where SQL says BOOL, and the adapter quotes a struct's fields."""
+    # The API says BOOLEAN where SQL says BOOL, and the adapter quotes a struct's fields.
     return re.sub(r"`([^`]*)`|\bBOOLEAN\b", lambda match: match[1] or "BOOL", column.data_type)
 
 
@@ -37,7 +37,7 @@ def snowflake(column: Any) -> str:
 
 
 def sqlserver(column: Any) -> str:
-    """`sys.columns` has a length and a precision for every type, though few are declared with one."""
+    # `sys.columns` has a length and a precision for every type, though few are declared with one.
     if column.dtype in ("char", "nchar", "varchar", "nvarchar", "binary", "varbinary"):
         if column.char_size == -1:
             return sized(column.dtype, "max")
@@ -51,6 +51,6 @@ def sqlserver(column: Any) -> str:
 
 @cache
 def _counts_bytes() -> bool:
-    """Up to 1.9.0, dbt-sqlserver gives the length of Unicode text in bytes."""
+    # Up to 1.9.0, dbt-sqlserver gives the length of Unicode text in bytes.
     versions = (package.version for package in metadata.distributions(name="dbt-sqlserver"))
     return any(tuple(map(int, re.findall(r"\d+", version)[:3])) <= (1, 9, 0) for version in versions)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from . import column_types, oracle, queries
-from .answers import Answers, Columns, LookupAnswer, Name, WantedRelation
+from .answers import Answers, LookupAnswer, TableKey, TypedColumns, WantedRelation
 
 CONNECTION_NAME = "dbt_oci"
 _MAX_REPEATS = 10  # of one message in one schema: an error that does not vary is not one relation's
@@ -78,23 +78,23 @@ class ColumnLookup:
     def __init__(self, adapter: Any, write: Callable[..., None]) -> None:
         self._adapter, self._write = adapter, write
         self._plan = PLANS.get(adapter.type(), ANY_ADAPTER)
-        self._asked: set[Name] = set()
+        self._asked: set[TableKey] = set()
 
     def look_up(self, relations: list[Any], *, are_declared: bool) -> None:
         named = (self._wanted(relation, is_declared=are_declared) for relation in relations)
         wanted = [each for each in dict.fromkeys(named) if each.name not in self._asked]
         self._asked |= {each.name for each in wanted}
-        errors: dict[Name, str] = {}
+        errors: dict[TableKey, str] = {}
         unknown = set(wanted)
         for answers in self._answers(wanted, errors):
             self._record(answers)
             unknown -= {answer.wanted for answer in answers if answer.columns or answer.table is None}
         self._write("columns", rows=[], error=_summary(errors), is_partial=any(each.is_declared for each in unknown))
 
-    def columns_of(self, relations: list[Any]) -> tuple[list[Columns], str | None]:
+    def columns_of(self, relations: list[Any]) -> tuple[list[TypedColumns], str | None]:
         """Return each one's columns, which are empty if it is not there, and any error. Nothing is recorded."""
         wanted = [self._wanted(relation, is_declared=True) for relation in relations]
-        errors: dict[Name, str] = {}
+        errors: dict[TableKey, str] = {}
         replies = self._answers(list(dict.fromkeys(wanted)), errors)
         columns = {answer.wanted: answer.columns for answers in replies for answer in answers}
         return [columns.get(each, []) for each in wanted], _summary(errors)
@@ -128,8 +128,8 @@ class ColumnLookup:
 
         return WantedRelation((stored("database"), stored("schema"), stored("identifier")), relation, is_declared)
 
-    def _answers(self, wanted: list[WantedRelation], errors: dict[Name, str]) -> Iterator[list[LookupAnswer]]:
-        """`errors` gets the tables for which the last query failed."""
+    def _answers(self, wanted: list[WantedRelation], errors: dict[TableKey, str]) -> Iterator[list[LookupAnswer]]:
+        # `errors` gets the tables for which the last query failed.
         if wanted:
             self._log_in()
         for query in self._plan.queries:
@@ -163,7 +163,7 @@ class ColumnLookup:
         self._write("columns", rows=rows, error=None)
 
     def _recover_from(self, error: Exception) -> str:
-        """After an error PostgreSQL refuses all else in the transaction, and dbt-oracle has closed the connection."""
+        # After an error PostgreSQL refuses all else in the transaction, and dbt-oracle has closed the connection.
         message = str(error).strip() or type(error).__name__
         self._write("columns", rows=[], error=None, caught=message)
         self._adapter.release_connection()
@@ -172,11 +172,11 @@ class ColumnLookup:
         return message
 
     def _log_in(self) -> Any:
-        """dbt would do so within a query. A refusal must end the lookup, as repeated tries can lock an account."""
+        # dbt would do so within a query. A refusal must end the lookup, as repeated tries can lock an account.
         return self._adapter.connections.get_thread_connection().handle
 
 
-def _summary(errors: dict[Name, str]) -> str | None:
+def _summary(errors: dict[TableKey, str]) -> str | None:
     if not errors:
         return None
     (name, message), *others = errors.items()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from .answers import Columns
+from .answers import TypedColumns
 from .oracle import DataType
 
 _PG_NUMERIC = (1700, 1231)  # the type's oid, and its array's
@@ -24,7 +24,7 @@ _ORACLE_NAMES = {
 _ORACLE_FLOATING = -127  # the scale of a NUMBER or a FLOAT that has none
 
 
-def stand_in(adapter: Any, columns: Columns, rows: list[list[str]]) -> str:
+def stand_in(adapter: Any, columns: TypedColumns, rows: list[list[str]]) -> str:
     """Write a query with these columns, and these rows of literals if any. The names are as SQL spells them."""
     if rows:
         lists = (", ".join(map(_typed, row, columns)) for row in rows)
@@ -35,7 +35,7 @@ def stand_in(adapter: Any, columns: Columns, rows: list[list[str]]) -> str:
     return _without_rows(adapter, adapter.execute_macro("get_empty_schema_sql", kwargs={"columns": declared}))
 
 
-def describe(adapter: Any, sql: str) -> Columns:
+def describe(adapter: Any, sql: str) -> TypedColumns:
     return _DESCRIBERS.get(adapter.type(), _by_adapter)(adapter, sql)
 
 
@@ -67,16 +67,16 @@ def _cursor(adapter: Any, sql: str) -> Any:
     return adapter.connections.add_select_query(sql)[1]
 
 
-def _by_adapter(adapter: Any, sql: str) -> Columns:
+def _by_adapter(adapter: Any, sql: str) -> TypedColumns:
     return [(each.name, each.dtype) for each in adapter.get_column_schema_from_query(_without_rows(adapter, sql))]
 
 
-def _duckdb(adapter: Any, sql: str) -> Columns:
+def _duckdb(adapter: Any, sql: str) -> TypedColumns:
     rows = _cursor(adapter, f"describe select * from ({sql}\n)").fetchall()
     return [(name, kind.replace('"NULL"', "INTEGER")) for name, kind, *_ in rows]  # as a table stores a bare null
 
 
-def _postgres(adapter: Any, sql: str) -> Columns:
+def _postgres(adapter: Any, sql: str) -> TypedColumns:
     columns = _cursor(adapter, f"select * from ({sql}\n) as described where false limit 0").description
     types = ", ".join(f"pg_catalog.format_type({each.type_code}, {_pg_modifier(each)})" for each in columns)
     names = _cursor(adapter, f"select array[{types}]::text[]").fetchone()[0]
@@ -91,7 +91,7 @@ def _pg_modifier(column: Any) -> int:
     return column.internal_size + 4 if is_sized else -1
 
 
-def _oracle(adapter: Any, sql: str) -> Columns:
+def _oracle(adapter: Any, sql: str) -> TypedColumns:
     description = _cursor(adapter, _without_rows(adapter, sql)).description
     return [(column[0], _oracle_type(*column[1:6])) for column in description]
 

@@ -52,7 +52,7 @@ def are_harmless(adapter: Any, names: list[str]) -> dict[str, bool]:
 
 
 def _oracle(adapter: Any, names: list[str]) -> dict[str, bool]:
-    """Any name that is no user's object is Oracle's own, and none of its SQL functions has an effect."""
+    # Any name that is no user's object is Oracle's own, and none of its SQL functions has an effect.
     binds = {f"name_{place}": name for place, name in enumerate(names)}
     with adapter.connections.get_thread_connection().handle.cursor() as cursor:
         cursor.execute(_ORACLE.format(names=", ".join(f":{each}" for each in binds)), binds)

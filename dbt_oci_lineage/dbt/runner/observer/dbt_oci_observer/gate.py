@@ -11,9 +11,9 @@ from typing import Any
 from unittest import mock
 
 from . import describing
-from .answers import Columns
+from .answers import TypedColumns
 from .columns import CONNECTION_NAME, ColumnLookup
-from .guard import Guard
+from .guard import GuardClient
 from .lookup import relation_of
 
 # A parse under production's name must never be reused by CI's own build, so it is saved apart.
@@ -23,7 +23,7 @@ _CONTRACT = "{{ get_assert_columns_equivalent(checked_sql) }}{{ get_empty_schema
 
 
 def use_target_name(name: str) -> None:
-    """The connection stays CI's. dbt has rendered dbt_project.yml by now, so that is loaded again."""
+    # The connection stays CI's. dbt has rendered dbt_project.yml by now, so that is loaded again.
     import click
     from dbt.config.runtime import load_project
 
@@ -37,7 +37,7 @@ def use_target_name(name: str) -> None:
     loaded["project"].target_path = own_folder
 
 
-class Gate(Guard):
+class Gate(GuardClient):
     def __init__(self, address: str, begin: Callable[[Any], None]) -> None:
         super().__init__(address)
         self.own_target: str | None = None  # the profile's name for the connection
@@ -103,18 +103,18 @@ class Gate(Guard):
         ]
 
     def _type_of_values(self, table: Any, place: int) -> str:
-        """dbt calls any whole number an integer, though that type has only 32 bits."""
+        # dbt calls any whole number an integer, though that type has only 32 bits.
         kind, values = str(self._adapter.convert_type(table, place)), table.columns[place].values_without_nulls()
         return "bigint" if kind == "integer" and any(abs(value) >= 2**31 for value in values) else kind
 
-    def stand_in(self, columns: Columns, rows: list[list[str]], *, quotes: bool) -> str:
+    def stand_in(self, columns: TypedColumns, rows: list[list[str]], *, quotes: bool) -> str:
         quote = self._adapter.quote if quotes else str
         return describing.stand_in(self._adapter, [(quote(name), kind) for name, kind in columns], rows)
 
-    def describe(self, sql: str) -> Columns:
+    def describe(self, sql: str) -> TypedColumns:
         return describing.describe(self._adapter, sql)
 
-    def look_up(self, sources: list[tuple[str, str, str]]) -> tuple[list[Columns], str | None]:
+    def look_up(self, sources: list[tuple[str, str, str]]) -> tuple[list[TypedColumns], str | None]:
         """Return the columns of each source, given with the schema and the name to look under; and any error."""
         relations = []
         for unique_id, schema, identifier in sources:

@@ -38,7 +38,7 @@ class _ThreadState(threading.local):
     is_guarded = False  # a macro of the project is running
 
 
-class Guard:
+class GuardClient:
     def __init__(self, address: str) -> None:
         self._channel, self._lock, self._thread = Channel(Client(address)), threading.RLock(), _ThreadState()
         self._handlers = {"functions": partial(self._attempt, self.functions)}

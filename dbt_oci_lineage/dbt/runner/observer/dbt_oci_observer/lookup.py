@@ -35,7 +35,7 @@ def look_up(task: Any, results: Iterable[Any], call: str, write: Callable[..., N
 
 
 def wrappers_request(call: str, write: Callable[..., None]) -> Any:
-    """Only the wrapper can parse SQL for tables that it names without `ref`. It has usually done so by now."""
+    # Only the wrapper can parse SQL for tables that it names without `ref`. It has usually done so by now.
     for turn in range(WAIT_SECONDS * 200):
         for line in Path(OPTIONS["requests"]).read_bytes().split(b"\n")[:-1]:
             if (request := json.loads(line))["call"] in (call, None):
@@ -77,7 +77,7 @@ def relations_used(task: Any, results: Iterable[Any], adapter: Any) -> list[Any]
 
 
 def relation_of(node: Any, place: Any, config: Any, adapter: Any) -> Any:
-    """`place` is the node itself, or the relation that it is deferred to."""
+    # `place` is the node itself, or the relation that it is deferred to.
     project_quoting = {} if node.resource_type == "source" else config.quoting  # as in `source()`
     return adapter.Relation.create(
         database=place.database,

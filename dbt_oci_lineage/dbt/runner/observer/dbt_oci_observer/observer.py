@@ -27,7 +27,7 @@ REBUILT = ("", "table", "view", "seed", "test")  # materializations that never k
 
 
 class Observer:
-    """An observer records one invocation of dbt."""
+    """Records one invocation of dbt."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -92,11 +92,11 @@ class Observer:
 
     def guard_compile(self, address: str) -> None:
         from .gate import Gate  # other commands are spared these imports
-        from .guard import Guard
+        from .guard import GuardClient
 
         self.gate = Gate(address, self.begin) if OPTIONS["is_gate"] else None
         compile_only_tables()
-        (self.gate or Guard(address)).take_over(introspects=OPTIONS["introspects"])
+        (self.gate or GuardClient(address)).take_over(introspects=OPTIONS["introspects"])
 
     def node_started(self, _: Any) -> None:
         caller = running_node()
@@ -107,7 +107,7 @@ class Observer:
             self.write("node_started", unique_id=node.unique_id)
 
     def begin(self, task: Any) -> None:
-        """The manifest comes from memory, because its file may be unwritten or belong to another run."""
+        # The manifest comes from memory, because its file may be unwritten or belong to another run.
         from dbt.config.profile import read_profile
         from dbt.config.renderer import ProfileRenderer
         from dbt_common import invocation
@@ -234,7 +234,7 @@ class Observer:
 
 
 def compile_only_tables() -> None:
-    """Compiling a hook would run its macros, and one bad model must not stop the rest."""
+    # Compiling a hook would run its macros, and one bad model must not stop the rest.
     from dbt.task import compile as task
 
     task.EXECUTABLE_NODE_TYPES = [kind for kind in task.EXECUTABLE_NODE_TYPES if kind in ("model", "seed", "snapshot")]

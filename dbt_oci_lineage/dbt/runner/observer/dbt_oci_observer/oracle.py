@@ -6,7 +6,7 @@ from collections import defaultdict
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from .answers import Answers, Columns, LookupAnswer, Name, WantedRelation
+from .answers import Answers, LookupAnswer, TableKey, TypedColumns, WantedRelation
 from .column_types import sized
 
 _MAX_LIST_ITEMS = 1000  # ORA-01795
@@ -41,7 +41,7 @@ order by c.view_column_id
 _SESSION = "select sys_context('userenv', 'session_user'), sys_context('userenv', 'current_schema') from dual"
 
 
-class Object(NamedTuple):
+class OracleObject(NamedTuple):
     owner: str
     name: str  # with its `@LINK`, if it is remote
 
@@ -80,7 +80,7 @@ class Need(NamedTuple):
     """An object that must be read first. Those that need the quickest query go first."""
 
     is_synonym: bool
-    object: Object
+    object: OracleObject
 
 
 class Dictionary:
@@ -88,31 +88,35 @@ class Dictionary:
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
-        self._tables: dict[Object, Columns] = {}  # empty for a name that is not a table
-        self._synonyms: dict[Object, Object | None] = {}
+        self._tables: dict[OracleObject, TypedColumns] = {}  # empty for a name that is not a table
+        self._synonyms: dict[OracleObject, OracleObject | None] = {}
 
     def read_columns(self, owner: str, names: list[str]) -> None:
         rows = self._about(_COLUMNS, owner, names)
         vectors = [table for table, _, kind, type_owner, *_ in rows if kind == "VECTOR" and not type_owner]
         exact = {(table, column): kind for table, column, kind in self._about(_VECTORS, owner, vectors)}
-        self._tables |= {Object(owner, name): [] for name in names}
+        self._tables |= {OracleObject(owner, name): [] for name in names}
         for table, column, *data_type in rows:
-            self._tables[Object(owner, table)].append((column, exact.get((table, column)) or DataType(*data_type).ddl))
+            self._tables[OracleObject(owner, table)].append(
+                (column, exact.get((table, column)) or DataType(*data_type).ddl)
+            )
 
     def read_synonyms(self, owner: str, names: list[str]) -> None:
         rows = self._about(_SYNONYMS, owner, names)
-        self._synonyms |= dict.fromkeys(Object(owner, name) for name in names)
+        self._synonyms |= dict.fromkeys(OracleObject(owner, name) for name in names)
         for name, to_owner, to_name, link in rows:
-            self._synonyms[Object(owner, name)] = Object(to_owner or "", f"{to_name}@{link}" if link else to_name)
+            self._synonyms[OracleObject(owner, name)] = OracleObject(
+                to_owner or "", f"{to_name}@{link}" if link else to_name
+            )
 
     def resolve(self, wanted: WantedRelation) -> LookupAnswer | Need:
         """Resolve a name as Oracle does: a table or a private synonym in the schema, and then a public synonym."""
-        named = Object(*wanted.name[1:])
+        named = OracleObject(*wanted.name[1:])
         may_be_public = not wanted.is_declared and not named.is_remote
         places = [named]
         if may_be_public:  # it had no schema in the SQL, or one that ALTER SESSION may have given it
-            places = [Object(named.owner or self._session[1], named.name), Object(_PUBLIC, named.name)]
-        followed: set[Object] = set()
+            places = [OracleObject(named.owner or self._session[1], named.name), OracleObject(_PUBLIC, named.name)]
+        followed: set[OracleObject] = set()
         while places:
             place = places.pop(0)
             if place.is_remote or self._tables.get(place):
@@ -124,7 +128,7 @@ class Dictionary:
             if (target := self._synonyms[place]) and place not in followed:
                 followed.add(place)
                 # For a synonym of a public synonym, TABLE_OWNER is the former's creator.
-                places = [target, Object(_PUBLIC, target.name)]
+                places = [target, OracleObject(_PUBLIC, target.name)]
         # ALL_SYNONYMS hides another user's synonyms for remote tables, so only the user's own schema is certain.
         is_absent = may_be_public and not followed and named.owner in ("", self._session[0])
         return LookupAnswer(wanted, None if is_absent else wanted.name, [])
@@ -144,7 +148,7 @@ class Dictionary:
                 # A user who may read only the view is not shown the table's other columns.
                 types = dict(answer.columns)
                 shown = [(in_table, types[in_view]) for in_view, in_table in columns[view] if in_view in types]
-                own = self._tables[Object(owner, tables[view])] or shown
+                own = self._tables[OracleObject(owner, tables[view])] or shown
                 behind.append(
                     LookupAnswer(answer.wanted, (answer.table[0], owner, tables[view]), own, tuple(columns[view]))
                 )
@@ -194,7 +198,7 @@ def by_dictionary(adapter: Any, batch: list[WantedRelation]) -> Answers:
         yield dictionary.behind_editioning_views(owner, answers)
 
 
-def _may_be_editioned(asked: Name, resolved: Name) -> bool:
-    """E-Business Suite reaches its editioning views through synonyms, and ends their names with `#`."""
+def _may_be_editioned(asked: TableKey, resolved: TableKey) -> bool:
+    # E-Business Suite reaches its editioning views through synonyms, and ends their names with `#`.
     is_through_synonym = asked[2] != resolved[2] or asked[1] not in ("", resolved[1])
     return is_through_synonym or resolved[2].endswith("#")

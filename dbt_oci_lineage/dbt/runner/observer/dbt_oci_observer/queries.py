@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from . import column_types
-from .answers import Answers, Columns, LookupAnswer, Name, WantedRelation
+from .answers import Answers, LookupAnswer, TableKey, TypedColumns, WantedRelation
 
 _MAX_RELATIONS = 100  # in one call of a catalog macro, as in dbt
 _NOT_A_TABLE = re.compile(r"(?i)[*@$]|information_schema|__tables")  # wildcards, versions and system views
@@ -36,7 +36,7 @@ def by_relation(
     *,
     knows_absence: bool = False,
 ) -> Answers:
-    """Unless the adapter `knows_absence`, a name with no columns may yet be a synonym or a system view."""
+    # Unless the adapter `knows_absence`, a name with no columns may yet be a synonym or a system view.
     (wanted,) = batch
     if columns := adapter.get_columns_in_relation(wanted.relation):
         yield [LookupAnswer(wanted, wanted.name, [(column.name, type_of(column)) for column in columns])]
@@ -62,7 +62,7 @@ def _from_catalog(adapter: Any, macro: str, batch: list[WantedRelation], **argum
     result = adapter.execute_macro(macro, kwargs=arguments)
     headings = [heading.lower() for heading in result.column_names]
     rows = (dict(zip(headings, row, strict=True)) for row in result.rows)
-    tables: dict[tuple[str, str], Columns] = defaultdict(list)
+    tables: dict[tuple[str, str], TypedColumns] = defaultdict(list)
     for row in sorted(rows, key=lambda row: int(row["column_index"])):
         name = str(row["table_schema"]), str(row["table_name"])
         tables[name].append((str(row["column_name"]), str(row["column_type"] or "")))
@@ -78,7 +78,7 @@ def _from_catalog(adapter: Any, macro: str, batch: list[WantedRelation], **argum
 
 
 def by_duckdb_columns(adapter: Any, batch: list[WantedRelation]) -> Answers:
-    tables: dict[tuple[str, ...], tuple[Name, Columns]] = {}
+    tables: dict[tuple[str, ...], tuple[TableKey, TypedColumns]] = {}
     names = [wanted.name[2].lower() for wanted in batch]
     for database, schema, table, column, kind in rows_of(adapter, _DUCKDB_COLUMNS, names):
         stored = database, schema, table
@@ -94,7 +94,7 @@ def by_duckdb_columns(adapter: Any, batch: list[WantedRelation]) -> Answers:
     yield answers
 
 
-def _duckdb_places(database: str, schema: str, table: str) -> list[Name]:
+def _duckdb_places(database: str, schema: str, table: str) -> list[TableKey]:
     """Return where DuckDB looks for a name whose first parts may be our own defaults.
 
     `public` is an attached PostgreSQL's.
@@ -116,7 +116,7 @@ def by_pg_attribute(adapter: Any, batch: list[WantedRelation]) -> Answers:
     if database != credentials.database:
         return
     is_default = schema == (credentials.search_path or "public").split(",")[0].strip().lower()
-    tables: dict[tuple[str, str], Columns] = {}
+    tables: dict[tuple[str, str], TypedColumns] = {}
     visible = {}
     names = list({wanted.name[2] for wanted in batch})
     for table, found_in, is_visible, column, kind in rows_of(adapter, _PG_ATTRIBUTE, names, schema):
@@ -138,7 +138,7 @@ def by_redshift_catalog(adapter: Any, batch: list[WantedRelation]) -> Answers:
 
 
 def by_redshift_relation(adapter: Any, batch: list[WantedRelation]) -> Answers:
-    """Without `datasharing`, both of the usual macros read the connected database, whichever the relation is in."""
+    # Without `datasharing`, both of the usual macros read the connected database, whichever the relation is in.
     (wanted,) = batch
     if _is_in_connected_database(adapter, wanted):
         yield from by_relation(adapter, batch, column_types.redshift)
