@@ -36,7 +36,7 @@ def fill(bucket: Bucket, real_run: bytes) -> None:
 
     def add(number: int, kind: str, content: bytes) -> None:
         at = time.time() - (OBJECTS_IN_A_YEAR + 8 - number) * 320
-        bucket.objects[f"dbt/log/{objects.Name.new(number, at, kind).text}"] = content
+        bucket.objects[f"dbt/log/{objects.ObjectName.new(number, at, kind).text}"] = content
 
     text = gzip.decompress(real_run)
     copies = [text.replace(b"wide", f"wide{number or ''}".encode()) for number in range(PROJECTS)]
@@ -57,16 +57,16 @@ def fill_a_month(bucket: Bucket, runs: list[bytes]) -> None:
     """Hourly runs of one project for 30 days, which go through these real records in turn, and then back."""
     records = [msgspec.json.decode(gzip.decompress(run), type=objects.Record) for run in runs]
     states = [ReplayedOutbox(History(objects.Summary(objects.FORMAT), [each])).summary() for each in records]
-    marks, order = list(map(digest_of, records)), [*range(len(runs)), 0]
+    digests, order = list(map(digest_of, records)), [*range(len(runs)), 0]
     names: list[str] = []
     bucket.objects.clear()
     for hour in range(HOURS + 20):
         at, turn = time.time() - (HOURS + 19.5 - hour) * 3600, order[hour * len(order) // (HOURS + 20)]
-        names.append(objects.Name.new(len(names) + 1, at, objects.RECORD, marks[turn]).text)
+        names.append(objects.ObjectName.new(len(names) + 1, at, objects.RECORD, digests[turn]).text)
         bucket.objects[f"dbt/log/{names[-1]}"] = runs[turn]
         if hour % 8 == 7:
             summary = objects.encode(replace(states[turn], covers=names[-WINDOW:]))
-            names.append(objects.Name.new(len(names) + 1, at, objects.SUMMARY).text)
+            names.append(objects.ObjectName.new(len(names) + 1, at, objects.SUMMARY).text)
             bucket.objects[f"dbt/log/{names[-1]}"] = summary
 
 

@@ -28,7 +28,7 @@ from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt import manifest, profiles
 from dbt_oci_lineage.dbt.model import Invocation, Manifest
 from dbt_oci_lineage.dbt.project import Project
-from dbt_oci_lineage.dbt.runner.executable import cannot_start, find_dbt
+from dbt_oci_lineage.dbt.runner.executable import cannot_start, find_dbt, why_no_observer
 from dbt_oci_lineage.dbt.sources import artifacts
 from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent
 from dbt_oci_lineage.events.facts import NodeFacts
@@ -113,6 +113,8 @@ def _dbt(settings: Settings) -> Iterator[Finding]:
     if done.returncode and not version:
         raise UserError(f"`{' '.join(command)}` failed: {one_line(done.stderr[-200:] or done.stdout)}. Reinstall dbt.")
     yield ok("dbt", f"{version[1] if version else 'an unknown version'} at {dbt}")
+    if why := why_no_observer(dbt):
+        yield note("dbt", f"Without dbt-oci's plugin, columns are inferred and hooks have no lineage. Here {why}.")
 
 
 def _project(project: Project) -> Iterator[Finding]:

@@ -16,7 +16,7 @@ import msgspec
 from dbt_oci_lineage.cli import messages, summary
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
-from dbt_oci_lineage.events.event import RunEvent, merge_run, parse_event
+from dbt_oci_lineage.events.event import RunEvent, as_wanted, merge_run, parse_event
 from dbt_oci_lineage.events.files import read_events
 from dbt_oci_lineage.publish.dispatcher import Dispatcher
 from dbt_oci_lineage.publish.report import RunReport
@@ -92,7 +92,7 @@ def publish_files(files: Sequence[Path], project: Project, progress: Progress) -
         with closing(sqlite3.connect("")) as spool:  # a temporary file, so that memory stays small
             spool.execute("create table events (run_id, content)")
             for event in read_events(files, problems.append, without_a_run):
-                read[event.event_type] += 1
+                read[as_wanted(event, settings.event_types).event_type] += 1
                 dispatcher.privacy.learn_events([event])
                 spool.execute(
                     "insert into events values (?, ?)", [event.run.run_id, msgspec.json.encode(event.original)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dbt_oci_lineage.cli import messages
-from dbt_oci_lineage.publish.report import Counts, RunReport
+from dbt_oci_lineage.publish.report import Counts, LeftOut, RunReport
 from dbt_oci_lineage.settings.keys import HOW_TO_SET_IDS, Settings, unknown_targets
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.text import count, markdown, some
@@ -93,6 +93,9 @@ def _accepted(receipt: "Receipt", *, counts_apart: bool) -> str:
 def excluded(report: RunReport) -> Iterator[SummaryLine]:
     if report.excluded_tables:
         yield f"The `exclude` setting kept {count(report.excluded_tables, 'table')} out of what was sent.", False
+    if withheld := sorted(report.withheld.items(), key=lambda item: (-item[1], item[0])):
+        texts, names = count(sum(report.withheld.values()), "text"), some([f"{name} ({n:,})" for name, n in withheld])
+        yield f"It withheld {texts}, such as descriptions and SQL, for mentioning an excluded name: {names}.", False
 
 
 def synced(report: RunReport, *, retires: bool) -> Iterator[SummaryLine]:
@@ -128,7 +131,7 @@ def _built(report: RunReport) -> Iterator[SummaryLine]:
     where = f" in {_short(report.events_file)}" if report.events_file else ""
     not_built = f" Not built: {', '.join(unbuilt)}." if unbuilt else ""
     yield f"Recorded {', '.join(parts)}{where}.{not_built}", False
-    yield from _left_out(counts)
+    yield from _left_out(counts, report.left_out)
     yield from excluded(report)
     for unique_id, reason in list(report.gaps.items())[:_MAX_NAMED]:
         yield f"No column lineage for {unique_id}. {reason}", True
@@ -137,21 +140,26 @@ def _built(report: RunReport) -> Iterator[SummaryLine]:
         yield f"In all, {nodes} have no column lineage. Each one's extractionError facet gives the reason.", True
 
 
-def _left_out(counts: Counts) -> Iterator[SummaryLine]:
+def _left_out(counts: Counts, left_out: LeftOut) -> Iterator[SummaryLine]:
     unknown = []
     if counts.tables_without_columns:
         unknown.append(f"all the columns of {count(counts.tables_without_columns, 'table')}")
-    if counts.untraced:
-        unknown.append(f"the origin of {count(counts.untraced, 'column reference')}")
-    if counts.unread:
-        unknown.append(f"what {count(counts.unread, 'statement')} of hooks, operations or materializations wrote")
+    if left_out.untraced:
+        unknown.append(f"the origin of {count(left_out.untraced.total(), 'column reference')}")
+    if left_out.unread:
+        unknown.append(
+            f"what {count(left_out.unread.total(), 'statement')} of hooks, operations or materializations wrote"
+        )
     if unknown:
-        yield f"Could not work out {' or '.join(unknown)}, so the lineage leaves that out.", False
+        nodes = sorted(left_out.untraced | left_out.unread)
+        where = f" See {some(nodes)}." if nodes else ""
+        yield f"Could not work out {' or '.join(unknown)}, so the lineage leaves that out.{where}", False
     if counts.empty_passes:
         why = "because under --empty or --sample a test does not read all of its table's rows"
         yield f"Did not record {count(counts.empty_passes, 'passing test')}, {why}.", False
-    if counts.absent:
-        yield f"Skipped {count(counts.absent, 'table')} that the SQL names but the warehouse does not list.", False
+    if absent := sorted(left_out.absent):
+        tables, names = count(len(dict(absent)), "table"), some([f"{table} (in {node})" for table, node in absent])
+        yield f"Skipped {tables} that the SQL names but the warehouse does not list: {names}.", False
     if counts.inferred:
         cost = f", which left {count(counts.untyped, 'column')} without a type" if counts.untyped else ""
         yield (
@@ -176,11 +184,9 @@ def _changed(report: RunReport) -> Iterator[SummaryLine]:
 def _sent(report: RunReport) -> Iterator[SummaryLine]:
     if report.receipts:
         yield from (line for receipt in report.receipts for line in delivered(receipt))
-        if (failed := report.counts.failed_checks) and EventType.FAIL not in report.settings.event_types:
-            yield (
-                f"Did not send {count(failed, 'failed test')}. To send failures too, add FAIL to event_types.",
-                False,
-            )
+        if (broken := report.counts.broken_checks) and EventType.FAIL not in report.settings.event_types:
+            tests = count(broken, "test")
+            yield f"Did not send {tests} whose query failed. To send errors too, add FAIL to event_types.", False
     elif report.events_file and report.settings.dry_run:
         yield "Nothing was sent, because dry_run is on.", False
     elif report.events_file and report.settings.problems:

@@ -202,6 +202,7 @@ class WarehouseColumns(Struct, frozen=True):
     resolved: tuple[tuple[RelationName, RelationName | None], ...] = ()  # names of another table, or of none
     views: tuple[tuple[RelationName, ViewColumns], ...] = ()  # tables that were reached through editioning views
     dropped: frozenset[RelationParts] = frozenset()  # of the published relations that it was asked about
+    definitions: Mapping[str, str] = {}  # by unique id: the SQL of each materialized view that was not made anew
     fallback: "WarehouseColumns | None" = None  # an older list, for the tables that this one lacks
 
 

@@ -206,11 +206,30 @@ def _without_nulls(part: Any) -> Any:
     return {name: value for name, value in part.items() if value is not None} if isinstance(part, dict) else part
 
 
+def as_wanted(event: RunEvent, wanted: Collection[EventType]) -> RunEvent:
+    """Return a test that ran to its end and failed as COMPLETE, unless FAIL is wanted. Or its last pass would stand."""
+    if (
+        event.event_type is not EventType.FAIL
+        or EventType.FAIL in wanted
+        or not (event.is_ours and event.facts.is_check)
+    ):
+        return event
+    if not (event.outputs or "test" in event.run.facets or any(each.input_facets for each in event.inputs)):
+        return event  # its query failed, so it has no verdict
+    original = event.original and event.original | {"eventType": EventType.COMPLETE.value}
+    return without_facets(replace(event, event_type=EventType.COMPLETE, original=original), ["errorMessage"])
+
+
+def only_wanted(events: Iterable[RunEvent], wanted: Collection[EventType]) -> list[RunEvent]:
+    return [event for event in (as_wanted(event, wanted) for event in events) if event.event_type in wanted]
+
+
 def merge_run(events: Sequence[RunEvent], wanted: Collection[EventType]) -> list[RunEvent]:
     """Return the wanted events, oldest first.
 
     Each also says what the unwanted ones before it said, and the last says all.
     """
+    events = [as_wanted(event, wanted) for event in events]
     oldest_first = sorted(events, key=lambda event: (event.event_time, event.event_type is not EventType.START))
     kept = [event for event in oldest_first if event.event_type in wanted]
     merged = []

@@ -1,5 +1,6 @@
 """What each model read, down to columns, from its compiled SQL."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
@@ -24,7 +25,10 @@ from dbt_oci_lineage.lineage.sql.analysis import (
 )
 from dbt_oci_lineage.lineage.sql.pool import AnalysisPool
 from dbt_oci_lineage.lineage.sql.rows import stronger
+from dbt_oci_lineage.lineage.work_tables import WorkTables
 from dbt_oci_lineage.warehouses.dialect import DialectRules
+
+log = logging.getLogger(__name__)
 
 _SIMPLE_TESTS = ("not_null", "unique", "accepted_values")  # whose SQL names only their parent
 _RELATION_CALL = re.compile(r"\{\{\s*(this|(?:ref|source)\([^()]*\))\s*\}\}")
@@ -52,7 +56,16 @@ class Model(Struct, frozen=True):
 
 
 class ModelAnalyzer:
-    def __init__(self, manifest: Manifest, namer: DatasetNamer, pool: AnalysisPool, invocation: Invocation) -> None:
+    def __init__(
+        self,
+        manifest: Manifest,
+        namer: DatasetNamer,
+        pool: AnalysisPool,
+        invocation: Invocation,
+        work_tables: WorkTables,
+        definitions: Mapping[str, str],
+    ) -> None:
+        self._work_tables, self._definitions = work_tables, definitions
         self.namer, self._manifest, self._pool = namer, manifest, pool
         self._is_clone = invocation.command == "clone"
 
@@ -67,10 +80,13 @@ class ModelAnalyzer:
 
     def analysed(self, models: Sequence[Model], columns_of: ColumnsOf) -> list[Model]:
         """Analyse each model's SQL against the columns that its inputs have so far."""
+        read = (self._as_defined(model, columns_of) for model in self._read(models, columns_of))
+        return [self._as_materialized(self._with_other_batches(model, columns_of), columns_of) for model in read]
+
+    def _read(self, models: Sequence[Model], columns_of: ColumnsOf) -> list[Model]:
         requests = [self._request(model, columns_of) for model in models]
         analyses = iter(self._pool.analyse(list(filter(None, requests))))
-        read = [self._with(m, next(analyses)) if request else m for m, request in zip(models, requests, strict=True)]
-        return [self._as_materialized(self._with_other_batches(model, columns_of), columns_of) for model in read]
+        return [self._with(m, next(analyses)) if request else m for m, request in zip(models, requests, strict=True)]
 
     def tables_checked(self, run: JobRun) -> list[NamedTable]:
         """Return the table that the job is named after, then all others that its tests read."""
@@ -98,7 +114,7 @@ class ModelAnalyzer:
         """Return what the result's statements wrote, and the analysis of them all."""
         request = self._of_statements(node, result)
         (analysed,) = self._pool.analyse([request])
-        names = (name for write in analysed.writes for name in (write.table, *write.analysis.tables))
+        names = (*analysed.tables, *(write.table for write in analysed.writes))
         told = _with_columns(request, {name: self.namer.named(name) for name in names}, columns_of)
         if told.known:
             (analysed,) = self._pool.analyse([told])
@@ -115,7 +131,25 @@ class ModelAnalyzer:
         return self._pool.analyse([self._of_statements(run.job.node, run.results[0])])[0].renames
 
     def _of_statements(self, node: Node, result: NodeResult) -> AnalysisRequest:
-        return replace(self._asking("", self.namer.of(node)), statements=result.statements)
+        earlier, later = self._work_tables.around(result, of_hooks=True)
+        return replace(
+            self._asking("", self.namer.of(node)), statements=result.statements, earlier=earlier, later=later
+        )
+
+    def _as_defined(self, model: Model, columns_of: ColumnsOf) -> Model:
+        """Return a materialized view with the warehouse's SQL for it, if that has other origins than the model's."""
+        if not (sql := self._definitions.get(model.node.unique_id)):
+            return model
+        stored = Model(model.node, replace(model.result, code=sql), model.table, ())
+        (stored,) = self._read(self._read([stored], columns_of), columns_of)  # the first reading finds its inputs
+        if not stored.analysis or stored.analysis.error or _uses(stored) == _uses(model):
+            return model
+        log.warning(
+            "The materialized view %s still has its earlier SQL, so its lineage does too. To apply the edit, run it "
+            "with --full-refresh.",
+            model.node.node_id.label,
+        )
+        return stored
 
     def _with_other_batches(self, model: Model, columns_of: ColumnsOf) -> Model:
         if not (model.result.other_batches and model.analysis):
@@ -145,7 +179,10 @@ class ModelAnalyzer:
             sql = f"select * from {node.deferred.rendered}" if node.deferred else None
         if not sql or model.result.outcome is not Outcome.COMPLETE:
             return None
-        request = replace(self._asking(sql, model.table), statements=self._preamble(model))
+        earlier, later = self._work_tables.around(model.result, of_hooks=False)
+        request = replace(
+            self._asking(sql, model.table), statements=self._preamble(model), earlier=earlier, later=later
+        )
         return _with_columns(request, _names(model), columns_of)
 
     def _asking(self, sql: str, own: NamedTable) -> AnalysisRequest:
@@ -179,9 +216,13 @@ class ModelAnalyzer:
         if model.node.kind is ResourceType.SNAPSHOT and not self._is_clone:
             analysis = self._with_snapshot_columns(analysis, model)
         told = {name.key(rules): table for name, table in _names(model).items()}
-        named = tuple(told.get(name.key(rules)) or self.namer.named(name) for name in analysis.tables)
+        view = model.table if model.node.materialized == "view" else None
+        named = tuple(
+            self.namer.beside(name, view) or told.get(name.key(rules)) or self.namer.named(name)
+            for name in analysis.tables
+        )
         unknown = tuple(
-            table for name, table in zip(analysis.tables, named, strict=True) if name.key(rules) not in told
+            table for name, table in zip(analysis.tables, named, strict=True) if told.get(name.key(rules)) != table
         )
         inputs = tuple(dict.fromkeys([*model.inputs, *named]))
         return Model(model.node, model.result, model.table, inputs, analysis, named, unknown)
@@ -231,6 +272,13 @@ def _names(model: Model) -> dict[TableName, NamedTable]:
     """Return its inputs, by their own names and by those that its SQL has for them."""
     in_sql = zip(model.analysis.tables, model.named, strict=True) if model.analysis else ()
     return {table.stored: table for table in model.inputs} | dict(in_sql)
+
+
+def _uses(model: Model) -> tuple[object, ...]:
+    """Return the tables and columns that the model reads: for its rows, and for each of its columns."""
+    analysis = model.analysis or Analysis()
+    lists = (analysis.influences, *(column.origins for column in analysis.columns))
+    return set(model.named), *({(model.named[o.table], o.column) for o in origins} for origins in lists)
 
 
 def _with_columns(

@@ -1,7 +1,7 @@
 """The OpenLineage events of one dbt invocation and of its jobs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 
 from msgspec import Struct
@@ -47,7 +47,7 @@ class JobEvents(Struct, frozen=True):
     traced: int = 0
     untraced: int = 0
     untyped: int | None = None  # of its columns, if they were inferred
-    absent: int = 0  # tables that its SQL names and the warehouse lacks
+    absent: tuple[str, ...] = ()  # tables that its SQL names and the warehouse lacks
     unread: int = 0  # statements
 
     def without(self, tables: Iterable[NamedTable]) -> "JobEvents":
@@ -86,6 +86,7 @@ class EventBuilder:
 
     def of_build(self, run: JobRun, build: Build) -> JobEvents:
         model, columns = build.model, build.columns[build.model.table]
+        run = replace(run, results=(model.result,))
         if not build.has_table:
             return JobEvents(run, self._events(run, (), (), of_results(run, self._namer.namespace, None)))
         uses = self._uses(build)
@@ -129,18 +130,28 @@ class EventBuilder:
         untraced = sum(len(model.analysis.untraced) for model in written if model.analysis)
         return JobEvents(run, tuple(events), analysis.error, untraced=untraced, unread=analysis.unread)
 
-    def of_checks(self, run: JobRun, tables: Sequence[NamedTable], columns_of: ColumnsOf) -> JobEvents:
+    def of_checks(
+        self, run: JobRun, tables_of: Callable[[JobRun], Sequence[NamedTable]], columns_of: ColumnsOf
+    ) -> JobEvents:
         """Make the events of tests or freshness, or of a function, which has no checks and no datasets."""
-        node = run.job.node
+        node, tables = run.job.node, tables_of(run)
         checks = [(self._manifest.nodes[r.unique_id], r) for r in run.results if run.job.kind is not JobType.FUNCTION]
         inputs = self._datasets(tables, columns_of)
-        if node.is_dataset and (verdicts := assertions(checks, columns_of(tables[0]), tables[0].view_columns)):
-            inputs[0] = replace(inputs[0], input_facets={"dataQualityAssertions": verdicts})
-        stored = [self._namer.of(test) for test, result in checks if _stored_failures(test, result)]
+        # A test that is attached to no table says something of each table that it reads.
+        for place, table in enumerate(tables[:1] if node.is_dataset else tables):
+            if verdicts := assertions(checks, columns_of(table), table.view_columns):
+                inputs[place] = replace(inputs[place], input_facets={"dataQualityAssertions": verdicts})
         results = of_results(run, self._namer.namespace, None) | {"test": executions(checks)}
         tested = node.parents[0] if node.kind is ResourceType.UNIT_TEST and node.parents else node.tested_node
         results[OWN_FACET] = present({"brokenTests": broken_tests(checks) or None, "testedNode": tested})
-        return JobEvents(run, self._events(run, inputs, self._datasets(stored, columns_of), results))
+        events = self._events(run, inputs, (), results)
+        # Each table of failures has a run of its own, since an event ties each of its inputs to each of its outputs.
+        for test, result in checks:
+            if _stored_failures(test, result):
+                own = replace(run, results=(result,))
+                output, *read = self._datasets([self._namer.of(test), *tables_of(own)], columns_of)
+                events += self._events(own, read, [output], of_results(own, output.namespace, None), output.name)
+        return JobEvents(run, events)
 
     def of_retired(self, job: PublishedJob, at: datetime, *, is_dropped: bool) -> tuple[RunEvent, RunEvent]:
         own = self._run_facets[OWN_FACET] | present({"retires": True, "writes": job.writes})
@@ -193,7 +204,7 @@ class EventBuilder:
         written = [] if run.job.builds and run.outcome is not Outcome.COMPLETE else outputs
         if run.job.kind is JobType.TEST:
             facts = replace(facts, declared_tests=tuple(self._tests[node.unique_id]))
-        if facts.is_check:
+        if facts.is_check and not writes:
             facts = replace(facts, reported=tuple(r.unique_id for r in run.results if r.outcome is not Outcome.ABORT))
         return start, _event(EventType(run.outcome), ended_at, ended, job, facts, inputs, written)
 

@@ -56,7 +56,7 @@ class Guard:
 
     def _calls_that_may_have_effects(self, statement: TokenizedStatement) -> Iterator[str]:
         # The warehouse's word counts first. Otherwise, only the standard functions that sqlglot knows are harmless.
-        rules, tree = self._rules, parse(statement, self._rules.dialect)
+        rules, tree = self._rules, parse(statement, self._rules)
         unknown = {call.name.lower() for call in tree.find_all(exp.Anonymous, exp.AnonymousAggFunc)}
         calls = list(_calls(statement))
         if rules.calls_without_brackets:

@@ -58,6 +58,7 @@ class DatasetNamer:
                 real = self._stored(*to)
                 self._synonyms.setdefault(real, [real]).append(self._stored(*name))
         self._views = {self._stored(*name): columns for name, columns in views}
+        self._reported = reported.relations if reported else {}
         self._declared: dict[str, NamedTable] = {}
         self.namespace = settings.namespace or scrub_location(self.warehouse.namespace(invocation.connection))
         symlink = self.warehouse.symlink_namespace
@@ -102,11 +103,25 @@ class DatasetNamer:
         """Return a table that some SQL names."""
         if written.is_file:
             return self._by_key.get(written) or self.file(written.name)
+        written = written._replace(is_bare=written.is_bare and self.rules.has_plsql)
         stored = self._real(self._as_looked_up(written))
         is_absent = self._resolved.get(stored.key(self.rules), stored) is None
         if is_absent and written.is_bare:
             stored = written
         return self._by_key.get(stored.key(self.rules)) or replace(self._table(stored, stored[:3]), is_absent=is_absent)
+
+    def beside(self, written: TableName, view: NamedTable | None) -> NamedTable | None:
+        """Return the table in a view's own schema that the view's SQL names alone, where that comes first."""
+        if not (view and written.is_bare and self.rules.views_search_own_schema):
+            return None
+        name = view.stored._replace(name=written.name)
+        self.bare_names.add(name[:3])
+        key = name.key(self.rules)
+        return (
+            self.named(name)
+            if key != view.stored.key(self.rules) and (key in self._by_key or key in self._listed)
+            else None
+        )
 
     def names_of(self, table: NamedTable) -> list[TableName]:
         """Return what to look up to confirm it: its own name, and those that are known to stand for it."""
@@ -143,6 +158,10 @@ class DatasetNamer:
                 by_key[key] = replace(first, sources=(*first.sources, *table.nodes))
         return by_key
 
+    @cached_property
+    def _listed(self) -> set[TableName]:
+        return {self._stored(*name).key(self.rules) for name in self._reported}
+
     def _shared(self, own: NamedTable) -> NamedTable:
         first = self._by_key.get(own.stored.key(self.rules), own)
         return first if _is_of_source(own) else replace(own, sources=first.sources)
@@ -178,7 +197,7 @@ class DatasetNamer:
         parts: Sequence[str] = real[:3]
         if real is stored and self._service is None:
             # Names stay as the project writes them, as in dbt-ol, unless a service stands for the database.
-            parts = (written[0] if stored.database else "", *written[1:])
+            parts = (written[0] if stored.database else "", *map(self.rules.cut, written[1:]))
         return replace(self._table(real, parts), node=node, is_deferred=is_deferred)
 
     def _quoting(self, relation: Relation, parts: list[str]) -> list[bool]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 from functools import cached_property, partial
 
@@ -28,6 +28,7 @@ from dbt_oci_lineage.lineage.naming import DatasetNamer, NamedTable
 from dbt_oci_lineage.lineage.renames import Renames
 from dbt_oci_lineage.lineage.schemas import Columns, ColumnsOf, SchemaResolver
 from dbt_oci_lineage.lineage.sql.pool import AnalysisPool
+from dbt_oci_lineage.lineage.work_tables import WorkTables
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.errors import HOW_TO_DEBUG
 from dbt_oci_lineage.util.reach import closure
@@ -43,6 +44,7 @@ class _CachedColumns(Struct, frozen=True):
     relations: list[tuple[RelationName, Columns]]
     resolved: tuple[tuple[RelationName, RelationName | None], ...]
     views: tuple[tuple[RelationName, ViewColumns], ...]
+    definitions: Mapping[str, str] = {}
 
 
 class RunLineage:
@@ -105,8 +107,9 @@ class RunLineage:
     def early_jobs(self, runs: Sequence[JobRun], *, are_final: bool) -> Iterator[JobEvents]:
         """Yield jobs while dbt still runs, so with inferred columns."""
         if are_final:
-            self._sent_early.update(run.job.id for run in runs)
-        return self._jobs(runs, self._inferring, self._early_builds)
+            self._sent_early.update(run.job.id for run in runs if not _is_only_refreshed(run))
+        jobs = self._jobs(runs, self._inferring, self._early_builds)
+        return (job for job in jobs if not _is_only_refreshed(job.run))
 
     def undeclared_tables(self) -> set[RelationName]:
         """Return the tables that the SQL so far names without `ref` or `source`, and views that dbt may have
@@ -137,7 +140,9 @@ class RunLineage:
         runs = self._collector.runs()
         known = columns
         if cached:
-            known = WarehouseColumns(dict(cached.relations), resolved=cached.resolved, views=cached.views)
+            known = WarehouseColumns(
+                dict(cached.relations), resolved=cached.resolved, views=cached.views, definitions=cached.definitions
+            )
         tracer = self._tracer(known, runs)
         absent = {name for name, table in columns.resolved if name != table}
         for view, table in self._views_at_risk().items():
@@ -152,7 +157,7 @@ class RunLineage:
     def _remember(self, columns: WarehouseColumns, schemas: SchemaResolver, builds: Iterable[Build]) -> None:
         built = [build for build in builds if build.model.result.outcome is Outcome.COMPLETE]
         self._cache.put({b.fingerprint: reported for b in built if (reported := schemas.reported(b.model.table))})
-        cached = _CachedColumns(list(columns.relations.items()), columns.resolved, columns.views)
+        cached = _CachedColumns(list(columns.relations.items()), columns.resolved, columns.views, columns.definitions)
         self._cache.put({self.context.invocation.id: cached})
 
     @cached_property
@@ -162,9 +167,10 @@ class RunLineage:
     def _tracer(self, reported: WarehouseColumns, runs: Sequence[JobRun]) -> BuildTracer:
         built_at = {run.job.node.unique_id: run.results[0].ended_at for run in runs if run.job.builds}
         invocation, manifest, namer = self.context.invocation, self.context.manifest, self._namer
-        if reported.resolved:
+        if reported.resolved or (reported.relations and namer.bare_names):
             namer = DatasetNamer(invocation, manifest, self.context.settings, reported)
-        analyzer = ModelAnalyzer(manifest, namer, self._pool, invocation)
+        work_tables = WorkTables(run.results[0] for run in runs if run.job.builds or run.job.role is JobRole.HOOK)
+        analyzer = ModelAnalyzer(manifest, namer, self._pool, invocation, work_tables, reported.definitions)
         schemas = SchemaResolver(namer, invocation.project_dir, reported, built_at, Renames(runs, analyzer).moves)
 
         def earlier_lineage(model: Model) -> EarlierLineage | None:
@@ -177,7 +183,7 @@ class RunLineage:
         for job, tables in self._traced(runs, tracer, builds):
             self._note_names(job.run, tables, tracer.analyzer.namer)
             absent = [table for table in tables if table.is_absent]
-            yield replace(job.without(absent), absent=len(absent)) if absent else job
+            yield replace(job.without(absent), absent=tuple(sorted(table.name for table in absent))) if absent else job
 
     def _note_names(self, run: JobRun, tables: Iterable[NamedTable], namer: DatasetNamer) -> None:
         manifest = self.context.manifest
@@ -212,7 +218,12 @@ class RunLineage:
             elif analysis.renames:
                 written += Renames(self._collector.runs(), analyzer).written(run, columns_of)
             return self._events.of_statements(run, written, analysis, columns_of)
-        return self._events.of_checks(run, analyzer.tables_checked(run), columns_of)
+        return self._events.of_checks(run, analyzer.tables_checked, columns_of)
+
+
+def _is_only_refreshed(run: JobRun) -> bool:
+    """Return whether dbt kept a materialized view, whose SQL the warehouse gives when dbt has ended."""
+    return run.job.builds and run.job.node.materialized == "materialized_view" and not run.results[0].made_table
 
 
 def _with_hashes(context: RunContext, cache: Cache) -> RunContext:

@@ -14,9 +14,8 @@ from dbt_oci_lineage.util.files import as_text
 
 Columns = tuple[WarehouseColumn, ...]
 Times = Mapping[str, datetime]  # by unique id
-Moves = Mapping[
-    NamedTable, NamedTable | None
-]  # where built tables are after hooks' renames. None: another has its name
+# Where built tables are after hooks' renames. None: another table has its name.
+Moves = Mapping[NamedTable, NamedTable | None]
 ColumnsOf = Callable[[NamedTable], Columns | None]
 
 

@@ -90,7 +90,13 @@ class Dispatcher:
                     errors = (*report.errors, problem) if problem else report.errors
                     report = replace(report, events_file=report.events_file or path, errors=errors)
         excluded, unmatched = self.privacy.tables_excluded, self.privacy.unmatched_patterns
-        return replace(report, settings=self.settings, excluded_tables=excluded, unmatched_patterns=unmatched)
+        return replace(
+            report,
+            settings=self.settings,
+            excluded_tables=excluded,
+            unmatched_patterns=unmatched,
+            withheld=self.privacy.withheld,
+        )
 
 
 def _sinks_of(state: State, privacy: Filter, *, names_every_producer: bool) -> list[Sink]:

@@ -19,11 +19,12 @@ from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.lineage.cache import Cache
 from dbt_oci_lineage.lineage.earlier import EarlierBuilds
 from dbt_oci_lineage.lineage.event_builder import JobEvents
+from dbt_oci_lineage.lineage.facets.run import has_verdict
 from dbt_oci_lineage.lineage.jobs import JobRun, is_stale
 from dbt_oci_lineage.lineage.run_lineage import RunLineage, SyncLineage
 from dbt_oci_lineage.lineage.sql.pool import AnalysisPool
 from dbt_oci_lineage.publish.dispatcher import Dispatcher
-from dbt_oci_lineage.publish.report import ChangedSource, Counts, RunReport
+from dbt_oci_lineage.publish.report import ChangedSource, Counts, LeftOut, RunReport
 from dbt_oci_lineage.publish.sinks.sink import RunInfo
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.enums import EventType
@@ -49,12 +50,13 @@ class Publication:
         self._source, self._progress = source, progress
         self._cache = Cache(source.settings.state_folder)
         self._pool = AnalysisPool(self._cache)
-        self._dispatchers: list[
-            Dispatcher
-        ] = []  # a script may call dbt under several targets, each with its own settings
+        # A script may call dbt under several targets, each with its own settings.
+        self._dispatchers: list[Dispatcher] = []
         self._invocations: list[RunLineage] = []  # those not yet ended, each the parent of the next
         self._runs = 0
         self._counts: Counter[str] = Counter()
+        self._tables: set[object] = set()
+        self._left_out = LeftOut()
         self._not_run: Counter[str] = Counter()
         self._gaps: dict[str, str] = {}
         self._faults: list[str] = []
@@ -206,19 +208,28 @@ class Publication:
         while batch := list(islice(jobs, _JOBS_AT_ONCE)):
             self.send(_events(batch))
             for each in batch:
-                self._counts.update(_counts(each), absent=each.absent, unread=each.unread, untraced=each.untraced)
-                if each.gap:
-                    job = each.run.job
-                    self._gaps[job.name if job.runs_statements else job.node.unique_id] = each.gap
+                self._count(each)
             if not self._progress(0, 0):
                 raise UserError(STOPPED)
+
+    def _count(self, events: JobEvents) -> None:
+        job, left_out = events.run.job, self._left_out
+        label = job.node.node_id.label
+        self._counts.update(_counts(events))
+        self._tables.update(_tables(events))
+        left_out.untraced.update([label] * events.untraced)
+        left_out.unread.update([label] * events.unread)
+        left_out.absent.update((table, label) for table in events.absent)
+        if events.gap:
+            self._gaps[job.name if job.runs_statements else job.node.unique_id] = events.gap
 
     def _close(self, errors: Sequence[str], progress: Progress) -> RunReport:
         self._pool.close()
         self._cache.close()
         report = RunReport(
             settings=self._source.settings,
-            counts=Counts(**self._counts),
+            counts=Counts(tables=len(self._tables), **self._counts),
+            left_out=self._left_out,
             unknown_targets=self._unknown_targets,
             still_published=tuple(sorted(self._still_published)),
             changed_sources=tuple(self._changed_sources),
@@ -254,19 +265,26 @@ def _events(jobs: Iterable[JobEvents]) -> list[RunEvent]:
     return [event for job in jobs for event in job.events]
 
 
+def _tables(job: JobEvents) -> set[object]:
+    """Return the tables that a build or a hook wrote. A model's file counts with its view."""
+    if job.run.job.kind in CHECKS or job.run.outcome is not Outcome.COMPLETE:
+        return set()
+    if job.run.job.builds and not job.events:
+        return {job.run.job.id}
+    return {event.facts.outputs[0].dataset_id for event in job.events if event.outputs}
+
+
 def _counts(job: JobEvents) -> dict[str, int]:
     if job.run.job.kind in CHECKS:
-        return {
-            "checks": len(job.run.results),
-            "failed_checks": sum(r.outcome is Outcome.FAIL for r in job.run.results),
-        }
+        broken = sum(result.outcome is Outcome.FAIL and not has_verdict(result) for result in job.run.results)
+        return {"checks": len(job.run.results), "broken_checks": broken}
     if job.run.outcome is not Outcome.COMPLETE:
         return {"failed": 1}
     if not job.run.job.builds or (job.events and not job.events[-1].outputs):
-        return {"tables": sum(len(event.outputs) for event in job.events if event.event_type is EventType.COMPLETE)}
+        return {}
     columns = {"columns": job.columns or job.traced, "traced": job.traced}
     inferred = {} if job.untyped is None else {"inferred": 1, "untyped": job.untyped}
-    return {"tables": 1, "tables_without_columns": int(job.columns is None)} | columns | inferred
+    return {"tables_without_columns": int(job.columns is None)} | columns | inferred
 
 
 class SyncPublication(Publication):

@@ -1,5 +1,6 @@
 """What one command achieved, for the summary and the exit code."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,15 +21,21 @@ class Counts:
     tables_without_columns: int = 0
     columns: int = 0
     traced: int = 0
-    untraced: int = 0  # references to a column whose table is not known
-    absent: int = 0  # tables that the SQL names, and the warehouse does not have
-    unread: int = 0  # statements of hooks and operations
     inferred: int = 0  # tables whose columns are not the warehouse's own list
     untyped: int = 0  # columns of those
     checks: int = 0
-    failed_checks: int = 0
+    broken_checks: int = 0  # whose queries failed
     empty_passes: int = 0  # tests that passed under `--empty` or `--sample`
     failed: int = 0
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """What the lineage lacks, each by the name of the node."""
+
+    untraced: Counter[str] = field(default_factory=Counter)  # references to a column whose table is not known
+    unread: Counter[str] = field(default_factory=Counter)  # statements of hooks and operations
+    absent: set[tuple[str, str]] = field(default_factory=set)  # a table that its SQL names, and the warehouse lacks
 
 
 @dataclass(frozen=True)
@@ -45,9 +52,11 @@ class RunReport:
     runs: int = 0  # the invocations with no parent that reached their ending
     not_run: Mapping[str, int] = field(default_factory=dict)  # nodes, by dbt's status
     gaps: Mapping[str, str] = field(default_factory=dict)  # why a node's lineage is missing or partial
+    left_out: LeftOut = field(default_factory=LeftOut)
     faults: tuple[str, ...] = ()  # why anything else was left out
     errors: tuple[str, ...] = ()  # what kept lineage from being built or recorded
     excluded_tables: int = 0
+    withheld: Mapping[str, int] = field(default_factory=dict)  # texts, by the excluded name that each mentions
     unmatched_patterns: tuple[str, ...] = ()  # of `exclude`
     unknown_targets: tuple[str, ...] = ()  # in dbt_oci.yml, and not in the profile
     stale_jobs: tuple[str, ...] = ()  # in the catalog, though their models were deleted or moved

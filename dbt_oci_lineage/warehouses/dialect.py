@@ -26,16 +26,24 @@ class DialectRules(Struct, frozen=True):
     function_names_column: bool = False  # when there is no alias
     calls_without_brackets: bool = False  # what looks like a column may be a call of a user's function
     has_plsql: bool = False  # Oracle's blocks, and its sessions' current schema
+    lambda_functions: str = ".*"  # a pattern for those that take `x -> x + 1`. In any other, the arrow reads JSON.
+    has_own_operators: bool = False  # any run of symbols may be one
+    views_search_own_schema: bool = False  # first, for a table that their SQL names alone
+    max_name_bytes: int | None = None  # a longer name is cut, wherever it is written
 
     def spell(self, name: str, *, is_quoted: bool) -> str:
         """Return a name as the warehouse stores it."""
-        if is_quoted or self.fold is None:
-            return name
-        return name.upper() if self.fold == "upper" else name.lower()
+        if not is_quoted and self.fold:
+            name = name.upper() if self.fold == "upper" else name.lower()
+        return self.cut(name) if self.max_name_bytes else name
 
     def key(self, stored_name: str) -> str:
         """Return a key that is equal for two names that the warehouse takes to be the same."""
-        return stored_name.lower() if self.ignores_case else stored_name
+        name = stored_name.lower() if self.ignores_case else stored_name
+        return self.cut(name) if self.max_name_bytes else name
+
+    def cut(self, name: str) -> str:
+        return name.encode(errors="replace")[: self.max_name_bytes].decode(errors="ignore")
 
 
 _ROWS = (
@@ -52,9 +60,11 @@ _ROWS = (
         has_bare_date_parts=False,
         chains_functions=True,
         unnest_spreads_rows=True,
+        lambda_functions=r"(?:list_|array_)?(?:transform|apply|filter|reduce)|columns",
+        views_search_own_schema=True,
     ),
     DialectRules("fabric", ignores_case=False, needs_recursive=False),
-    DialectRules("mysql", has_databases=False, temporaries_are_in_schemas=True),
+    DialectRules("mysql", has_databases=False, temporaries_are_in_schemas=True, lambda_functions=""),
     DialectRules(
         "oracle",
         "upper",
@@ -76,6 +86,9 @@ _ROWS = (
         cast_keeps_name=True,
         function_names_column=True,
         calls_without_brackets=True,
+        lambda_functions="",
+        has_own_operators=True,
+        max_name_bytes=63,
     ),
     DialectRules("presto", "lower"),
     DialectRules(
@@ -85,6 +98,7 @@ _ROWS = (
         reads_arrays_in_from=True,
         cast_keeps_name=True,
         function_names_column=True,
+        max_name_bytes=127,
     ),
     DialectRules(
         "snowflake",

@@ -171,10 +171,13 @@ def test_test_results_follow_dbts_status(odd):
         ("codes", "unique", "Code"): (True, "error"),
         ("checked", "accepted_values", "id"): (False, "warn"),
         ("checked", "not_null", "amount"): (False, "error"),
+        ("codes", "two_tables", None): (True, "error"),
+        ("orders", "two_tables", None): (True, "error"),
     }
-    _, checked = of_job(odd.build.events, "checked.test")
-    assert checked["eventType"] == "FAIL"
-    assert [d["name"] for d in checked["outputs"]] == ["shop.main_dbt_test__audit.not_null_checked_amount"]
+    _, checked, _, stored = of_job(odd.build.events, "checked.test")
+    assert (checked["eventType"], stored["eventType"]) == ("FAIL", "FAIL")
+    assert assertions(odd.build.received) == assertions(odd.build.events)
+    assert [d["name"] for d in stored["outputs"]] == ["shop.main_dbt_test__audit.not_null_checked_amount"]
 
 
 def test_unit_tests_and_tests_on_no_one_table_are_jobs_of_their_own(odd):
@@ -213,6 +216,6 @@ def test_retry_completes_the_picture(odd, site):
     results = site.project / "target/run_results.json"
     results.write_text(results.read_text().replace(str(odd.project), str(site.project)))
     run = site.run("retry", env={"DBT_ENV_SECRET_SALT": SECRET})
-    assert set(writers(run.received)) - {"unit_tested"} == {"broken", "after_broken"}
-    assert set(odd.built) < set(writers(run.events))
+    assert set(writers(run.received)) - {"unit_tested", "not_null_checked_amount"} == {"broken", "after_broken"}
+    assert set(odd.built) - {"not_null_checked_amount"} < set(writers(run.events))
     assert states(run.events, "shop.broken") == ["START", "COMPLETE"]

@@ -10,6 +10,7 @@ from dbt_oci_lineage.lineage.cache import Cache
 from dbt_oci_lineage.lineage.naming import DatasetNamer
 from dbt_oci_lineage.lineage.schemas import SchemaResolver
 from dbt_oci_lineage.lineage.sql.pool import AnalysisPool
+from dbt_oci_lineage.lineage.work_tables import WorkTables
 from dbt_oci_lineage.settings.keys import Settings
 
 BASE = node("base", code="select cast(1 as int) as id, 'a' as label")
@@ -29,7 +30,9 @@ def columns(pool, tmp_path):
     def traced(*nodes, reported=NOTHING):
         namer, results = DatasetNamer(invocation(), manifest(*nodes), Settings()), list(map(result, nodes))
         schemas = SchemaResolver(namer, tmp_path, reported, {each.unique_id: each.ended_at for each in results}, {})
-        tracer = BuildTracer(manifest(*nodes), ModelAnalyzer(manifest(*nodes), namer, pool, invocation()), schemas)
+        tracer = BuildTracer(
+            manifest(*nodes), ModelAnalyzer(manifest(*nodes), namer, pool, invocation(), WorkTables(()), {}), schemas
+        )
         return {build.model.node.name: build.columns[build.model.table] for build in tracer.trace(results, {})}
 
     return traced

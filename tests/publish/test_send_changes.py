@@ -16,6 +16,7 @@ from dbt_oci_lineage.settings.layers import resolve
 FEED = node("feed", kind="source")
 BASE, OTHER = node("base", FEED), node("other")
 TEST = node("unique_id", BASE, kind="test", tested_node=BASE.unique_id)
+TEST = replace(TEST, relation=replace(TEST.relation, rendered=None))  # it stores no failures
 NODES = [FEED, BASE, OTHER, TEST]
 RESULTS = [result(BASE), result(OTHER), result(TEST, "warn", failures=1)]
 WHOLE = "dbt-run-shop"
@@ -102,10 +103,10 @@ def test_the_summary_counts_earlier_runs_apart_and_says_what_event_types_withhel
     site.catalog.script = lambda *_: Answer.error(404, "NotFound")
     run(site, NODES, RESULTS[:1])
     site.catalog.script = lambda *_: None
-    summary.show(run(site, NODES, [result(OTHER), result(TEST, "fail", Outcome.FAIL)], {"other": []}).report)
+    summary.show(run(site, NODES, [result(OTHER), result(TEST, "error", Outcome.FAIL)], {"other": []}).report)
     said = capsys.readouterr().err
     assert "accepted 2 events, and 2 from earlier runs," in said
-    assert "Did not send 1 failed test. To send failures too, add FAIL" in said
+    assert "Did not send 1 test whose query failed. To send errors too, add FAIL" in said
     assert "Columns were inferred for 1 table. For exact ones, run `dbt-oci sync`." in said
 
 

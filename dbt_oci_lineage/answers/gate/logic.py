@@ -81,7 +81,7 @@ class ModelVersion:
             return None
         try:
             statements = self.statements(sql)
-            return parse(statements[0], self.rules.dialect) if len(statements) == 1 else None
+            return parse(statements[0], self.rules) if len(statements) == 1 else None
         except (UnreadableError, RecursionError):
             return None  # the callers fall back on its words
 

@@ -24,8 +24,8 @@ class CheckReader:
         self._checks: dict[str, Checks] = defaultdict(dict)  # by table, or by a node that has no events yet
 
     def note(self, event: StoredEvent) -> None:
+        is_on_no_table = event.is_ours and event.facts.node_id.kind is ResourceType.TEST
         if event.is_ours and event.facts.is_check:
-            is_on_no_table = event.facts.node_id.kind is ResourceType.TEST
             owners = list(map(self._id_of, event.inputs if is_on_no_table else event.inputs[:1]))
             if tested_node := event.run.own.tested_node:
                 owners = [tested_node]
@@ -33,7 +33,7 @@ class CheckReader:
             for owner in owners if checks else ():
                 self._checks[owner].pop(TestId(None, event.job_name), None)
                 self._add(owner, checks, event)
-        for dataset in event.inputs:
+        for dataset in () if is_on_no_table and event.run.test.tests else event.inputs:
             if assertions := dataset.as_input.data_quality_assertions.assertions:
                 self._add(self._id_of(dataset), _asserted(assertions, event), event)
 

@@ -16,6 +16,7 @@ from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.lineage.sql.parsing import UnreadableError, parse
 from dbt_oci_lineage.lineage.sql.tokens import split
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
+from dbt_oci_lineage.warehouses.dialect import RULES, DialectRules
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +109,7 @@ def _generator(dialect: str | None) -> Generator:
 def _query(sql: str, dialect: str | None, label: str) -> Scope | None:
     try:
         statements = list(split(sql, dialect))
-        return build_scope(parse(statements[-1], dialect)) if statements else None
+        return build_scope(parse(statements[-1], RULES.get(dialect) or DialectRules(dialect))) if statements else None
     except (UnreadableError, SqlglotError, RecursionError):
         log.warning("The SQL of %s could not be parsed, so its expressions are not shown.", label)
         return None

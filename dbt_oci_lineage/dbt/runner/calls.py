@@ -82,6 +82,7 @@ class Call:
         self._column_error: str | None = None
         self._resolved: dict[RelationName, RelationName | None] = {}
         self._views: dict[RelationName, ViewColumns] = {}
+        self._definitions: dict[str, str] = {}
         self._statements: dict[str, list[journal.Statement]] = defaultdict(list)  # by node, until its result comes
 
     def read(self) -> bool:
@@ -123,7 +124,8 @@ class Call:
         if self._calls.exited and self._calls.exited.journal_fault:
             return f"dbt-oci's plugin could not write its temporary file ({self._calls.exited.journal_fault})"
         if not self._records:
-            return "this dbt did not load dbt-oci's plugin"
+            why = self._calls.exited and self._calls.exited.why_no_observer
+            return "this dbt did not load dbt-oci's plugin" + (f" ({why})" if why else "")
         return "dbt started no node" if self.is_complete else "dbt-oci's plugin recorded only a part of the run"
 
     def take_results(self) -> tuple[NodeResult, ...]:
@@ -155,6 +157,7 @@ class Call:
             resolved=tuple(self._resolved.items()),
             views=tuple(self._views.items()),
             dropped=frozenset(self._dropped),
+            definitions=self._definitions,
         )
 
     def ending(self) -> Ending:
@@ -183,23 +186,33 @@ class Call:
             case journal.NodeFinished():
                 self._note_result(record)
             case journal.Statement():
-                self._statements[record.unique_id or self.operation or ""].append(record)
+                self._statements[record.unique_id or ""].append(record)
             case journal.Resolved():
-                self._resolved[record.name] = record.to
-                if record.to and record.view_columns:
-                    self._views[record.to] = record.view_columns
+                self._note_resolved(record)
             case journal.Completed():
-                self.completed = record
-                operations = [unique_id for unique_id in self._statements if NodeId.of(unique_id).is_operation]
-                self._results += map(self._operation_result, operations)
+                self._note_completion(record)
             case journal.ColumnRows():
                 self._note_columns(record)
             case journal.Dropped():
                 self._dropped.add(record.relation)
+            case journal.ViewDefinition():
+                self._definitions[record.unique_id] = record.sql
             case journal.Fault():
                 self._faults.append(record.message)
             case journal.Done():
                 self._is_done = True
+
+    def _note_completion(self, record: journal.Completed) -> None:
+        self.completed = record
+        if self.operation and "" in self._statements:
+            self._statements[self.operation] = self._statements.pop("")
+        operations = [unique_id for unique_id in self._statements if NodeId.of(unique_id).is_operation]
+        self._results += map(self._operation_result, operations)
+
+    def _note_resolved(self, record: journal.Resolved) -> None:
+        self._resolved[record.name] = record.to
+        if record.to and record.view_columns:
+            self._views[record.to] = record.view_columns
 
     def _note_columns(self, record: journal.ColumnRows) -> None:
         self._column_rows.update(record.rows)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import sys
 from collections.abc import Sequence
@@ -50,6 +51,46 @@ def is_v2(dbt: str) -> bool:
     except OSError as error:
         raise cannot_start(dbt, error) from None
     return b"--write-catalog" in asked.stdout
+
+
+def command_with_observer(dbt: str) -> list[str]:
+    """Return how to start dbt. pipx gives its Python the option -E, which hides the observer on PYTHONPATH."""
+    interpreter = _interpreter(dbt)
+    if _is_python(interpreter) and any(re.fullmatch(r"-[a-zA-Z]*[EI][a-zA-Z]*", word) for word in interpreter):
+        return [*interpreter, str(Path(__file__).with_name("observer") / "launch.py"), dbt]
+    return [dbt]
+
+
+def why_no_observer(dbt: str) -> str | None:
+    """Return what the program's files say against loading the observer."""
+    if is_script(dbt):
+        fix = f"Set {how_to_set('dbt')} to dbt itself"
+        return f"{dbt} is a script, and the plugin loads only in a dbt 1.x that gets the script's PYTHONPATH. {fix}"
+    version = installed_version(Path(dbt)) or ""
+    if re.match(r"0\.|1\.[0-7]\.", version):
+        return f"it is dbt {version}, and the plugin needs 1.8 or later"
+    return "dbt 2.0 and later load no plugins" if re.match(r"[2-9]\.", version) else None
+
+
+def is_script(dbt: str) -> bool:
+    """Return whether it is a script that starts dbt, and not the one that pip wrote."""
+    return bool(interpreter := _interpreter(dbt)) and not _is_python(interpreter)
+
+
+def _interpreter(dbt: str) -> list[str]:
+    """Return the program that runs this file, with its options. pip and uv go through `sh` if its path has a space."""
+    import shlex
+
+    try:
+        with Path(dbt).open("rb") as file:
+            match = re.match(r"""#!/bin/sh\n'''exec' (.*) "\$0" "\$@"|#!(.*)""", os.fsdecode(file.read(4096)))
+        return shlex.split(match[1] or match[2]) if match else []
+    except (OSError, ValueError):  # starting it reports the error
+        return []
+
+
+def _is_python(interpreter: Sequence[str]) -> bool:
+    return any(Path(word).name.startswith(("python", "pypy")) for word in interpreter)
 
 
 def _site_packages(dbt: str) -> list[Path]:

@@ -100,6 +100,11 @@ class Dropped(JournalRecord, frozen=True, tag="dropped"):
     relation: RelationParts
 
 
+class ViewDefinition(JournalRecord, frozen=True, tag="definition"):
+    unique_id: str
+    sql: str
+
+
 class Fault(JournalRecord, frozen=True, tag="fault"):
     """An error that the observer kept from dbt."""
 
@@ -111,7 +116,18 @@ class Done(JournalRecord, frozen=True, tag="done"):
 
 
 _ANY_RECORD: Any = (
-    Loaded | Began | NodeStarted | NodeFinished | Statement | Completed | ColumnRows | Resolved | Dropped | Fault | Done
+    Loaded
+    | Began
+    | NodeStarted
+    | NodeFinished
+    | Statement
+    | Completed
+    | ColumnRows
+    | Resolved
+    | Dropped
+    | ViewDefinition
+    | Fault
+    | Done
 )
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from dbt_oci_lineage.dbt.runner.executable import cannot_start
+from dbt_oci_lineage.dbt.runner.executable import cannot_start, command_with_observer, why_no_observer
 from dbt_oci_lineage.dbt.runner.journal import Completed, Done, Journal, JournalRecord, ObserverOptions
 from dbt_oci_lineage.dbt.runner.signals import GroupWitness, StopSignals
 from dbt_oci_lineage.util.errors import reason
@@ -33,6 +33,7 @@ class Exited(Struct, frozen=True):
     code: int  # as a shell gives it
     pid: int
     journal_fault: str | None = None
+    why_no_observer: str | None = None
 
 
 class QueryTimedOut(Struct, frozen=True):
@@ -59,7 +60,7 @@ class DbtProcess:
     def __init__(
         self, dbt: str, args: Sequence[str], signals: StopSignals, observer: ObserverOptions, **popen: Any
     ) -> None:
-        self._signals = signals
+        self._dbt, self._signals = dbt, signals
         self._calls: dict[str, _OpenInvocation] = {}
         self._journal: Journal | None = None
         self._journal_fault: str | None = None
@@ -74,7 +75,9 @@ class DbtProcess:
             self._journal_fault = reason(error)
         try:
             # Inherited descriptors stay open: a path such as /dev/fd/63 may be among the arguments.
-            self._process = subprocess.Popen([dbt, *args], env=environment, close_fds=False, **popen)
+            self._process = subprocess.Popen(
+                [*command_with_observer(dbt), *args], env=environment, close_fds=False, **popen
+            )
         except OSError as error:
             raise cannot_start(dbt, error) from None
         self._witness = GroupWitness()
@@ -102,7 +105,8 @@ class DbtProcess:
         for record in self._close_journal():
             on_message(record)
         self._witness.close()
-        on_message(exited := Exited(self._exit_code(code), self._process.pid, self._journal_fault))
+        why = None if self._calls else why_no_observer(self._dbt)
+        on_message(exited := Exited(self._exit_code(code), self._process.pid, self._journal_fault, why))
         return exited.code
 
     def _note(self, record: JournalRecord) -> None:

@@ -66,7 +66,4 @@ def _why_skipped(result: NodeResult) -> str:
 
 
 def _needs_observer(problem: str) -> str:
-    return (
-        f"The compile gave no lineage, because {problem}. `sync` and `impact --compile` need the plugin, which loads "
-        "in dbt 1.8 and later. Use `dbt-oci build` instead."
-    )
+    return f"The compile gave no lineage, because {problem}. `sync` and `impact --compile` need the plugin."

@@ -34,6 +34,7 @@ class Exclusion:
 
     def __init__(self, patterns: Sequence[Pattern]) -> None:
         self.tables_met: set[str] = set()  # excluded tables that were in some event
+        self.withheld: dict[str, str] = {}  # texts, each with the excluded name that it mentions
         self.follows_data = any(pattern.has_downstream for pattern in patterns)
         self.needs_only_names = not (self.follows_data or any(pattern.kind for pattern in patterns))
         self._excludes_others = False
@@ -121,7 +122,7 @@ class Exclusion:
         self.tables_met |= self._excluded.intersection(_ids((*event.facts.inputs, *event.facts.outputs)))
         if self._is_excluded_job(event):
             return None
-        return without_mentions(without_datasets(event, self.has_table), self._mentions)
+        return without_mentions(without_datasets(event, self.has_table), self._mentions, self.withheld)
 
     def _match(self, id: str, tags: Sequence[Tag], node: str | None, name: str | None = None) -> None:
         for pattern, ids in self._matched.items():

@@ -2,6 +2,7 @@
 
 import shlex
 import threading
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -58,6 +59,12 @@ class Filter:
     @property
     def tables_excluded(self) -> int:
         return len(self._exclusion.tables_met)
+
+    @property
+    def withheld(self) -> Counter[str]:
+        """Count the texts that were kept back, by the excluded name that each mentions."""
+        with self._lock:
+            return Counter(self._exclusion.withheld.values())
 
     @property
     def unmatched_patterns(self) -> tuple[str, ...]:

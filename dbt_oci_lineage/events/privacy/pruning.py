@@ -39,12 +39,22 @@ _OPTIONAL = {
 }
 # An event is not valid without these, so the name is replaced within them. So it is in a job's name and namespace.
 _IDENTIFIERS = ("producer", "_producer", "schemaURL", "_schemaURL", "runId")
+_FACETS = ("facets", "inputFacets", "outputFacets")
+# In our own events, these fields hold only words that we chose.
+_OUR_CONSTANTS = frozenset(
+    {
+        *_IDENTIFIERS,
+        *("eventType", "eventTime", "jobType", "integration", "processingType", "subtype", "severity", "status"),
+        *("datasetType", "subType", "lifecycleStateChange", "programmingLanguage", "language", "dialect", "command"),
+    }
+)
 # OpenLineage's own words, which do not count even if an excluded table is called `fields` or `event`.
 _STRUCTURE = {
     *_OWNERS,
     *_IDENTIFIERS,
-    *("description", "type", "url", "eventType", "eventTime", "namespace", "name", "facets", "field", "inputFacets"),
-    *("outputFacets", "schema", "fields", "columnLineage", "inputFields", "dataset"),
+    *("description", "type", "url", "eventType", "eventTime", "namespace", "name", "field"),
+    *_FACETS,
+    *("schema", "fields", "columnLineage", "inputFields", "dataset"),
 }
 
 
@@ -129,8 +139,11 @@ def _part_expression(part: str) -> str:
     return "".join(wildcards.get(letter) or re.escape(letter) for letter in re.sub(r"\[.+?\]", "?", part))
 
 
-def without_mentions(event: RunEvent, mentions: Mentions) -> RunEvent | None:
-    """Remove the names of excluded tables, or return None for a test that is named after one."""
+def without_mentions(event: RunEvent, mentions: Mentions, withheld: dict[str, str]) -> RunEvent | None:
+    """Remove the names of excluded tables, or return None for a test that is named after one.
+
+    `withheld` gets each text that goes, with the name that it mentions.
+    """
     tables = [table for table in (*event.facts.inputs, *event.facts.outputs) if _is_named_after_one(table, mentions)]
     if event.facts.is_check:  # a table of failures is named after its test
         tables += [
@@ -138,7 +151,7 @@ def without_mentions(event: RunEvent, mentions: Mentions) -> RunEvent | None:
         ]
     if unwanted := {(table.namespace, table.name) for table in tables}:
         event = without_datasets(event, lambda *name: name in unwanted)
-    pruner = _Pruner(mentions, set(_own_names(event)))
+    pruner = _Pruner(mentions, event, withheld)
     if event.facts.node_id.is_test and pruner.spans(event.facts.node or ""):
         return None
     content = msgspec.json.decode(encode_event(event))
@@ -179,8 +192,9 @@ def _own_names(event: RunEvent) -> Iterator[str]:
 
 
 class _Pruner:
-    def __init__(self, mentions: Mentions, allowed: set[str]) -> None:
-        self._mentions, self._allowed = mentions, allowed
+    def __init__(self, mentions: Mentions, event: RunEvent, withheld: dict[str, str]) -> None:
+        self._mentions, self._allowed, self._is_ours = mentions, set(_own_names(event)), event.is_ours
+        self._withheld = withheld
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         return self._mentions.spans(text, self._allowed)
@@ -191,15 +205,21 @@ class _Pruner:
         if isinstance(value, list):
             items = (self.pruned(item, key, "") for item in value)
             return [item for item in items if item is not _GONE]
-        if not isinstance(value, str) or (not owner and key in ("eventType", "eventTime")) or not self.spans(value):
+        is_constant = key in _OUR_CONSTANTS if self._is_ours else not owner and key in ("eventType", "eventTime")
+        if not isinstance(value, str) or is_constant or not (spans := self.spans(value)):
             return value
         is_needed = key in _IDENTIFIERS or (owner == "job" and key in ("name", "namespace"))
-        return self._replaced(value) if is_needed else _GONE
+        if is_needed:
+            return self._replaced(value)
+        self._withheld[value] = value[slice(*spans[0])].lower()
+        return _GONE
 
     def _object(self, fields: dict[str, Any], key: str) -> Any:
         kept = {}
         for name, value in fields.items():
-            is_named = name not in _STRUCTURE and self.spans(name)
+            is_facet = key in _FACETS and isinstance(value, dict)
+            is_structure = name in _STRUCTURE or is_facet or (self._is_ours and key != "fields")
+            is_named = not is_structure and self.spans(name)
             left = _GONE if is_named else self.pruned(value, name, key)
             if left is not _GONE:
                 kept[name] = left

@@ -77,7 +77,7 @@ def assertions(checks: TestResults, columns: Columns | None, view_columns: ViewC
             }
         )
         for test, result in checks
-        if _has_verdict(result)
+        if has_verdict(result)
     ]
     kind = spec.data_quality_assertions_dataset.DataQualityAssertionsDatasetFacet
     return facet(kind, assertions=verdicts) if verdicts else None
@@ -94,16 +94,16 @@ def executions(checks: TestResults) -> Json | None:
             }
         )
         for test, result in checks
-        if _has_verdict(result)
+        if has_verdict(result)
     ]
     return facet(spec.test_run.TestRunFacet, tests=tests) if tests else None
 
 
 def broken_tests(checks: TestResults) -> list[Json]:
-    return [{"name": test.unique_id} for test, r in checks if r.outcome is Outcome.FAIL and not _has_verdict(r)]
+    return [{"name": test.unique_id} for test, r in checks if r.outcome is Outcome.FAIL and not has_verdict(r)]
 
 
-def _has_verdict(result: NodeResult) -> bool:
+def has_verdict(result: NodeResult) -> bool:
     # A test whose query broke says nothing about the data. A stale source is an `error` too, but has an age.
     is_broken = result.status in ("error", "runtime error") and result.age_seconds is None
     return result.outcome is not Outcome.ABORT and not is_broken

@@ -62,10 +62,12 @@ class AnalysisRequest(Struct, frozen=True):
     views: tuple[tuple[TableName, tuple[tuple[str, str], ...]], ...] = ()
     # What ran in the same session, each perhaps several statements. With `sql`, only their temporary tables matter.
     statements: tuple[str, ...] = ()
+    earlier: tuple[str, ...] = ()  # of other hooks, which made or filled work tables
+    later: tuple[str, ...] = ()  # which dropped those
 
     @property
     def texts(self) -> tuple[str, ...]:
-        return (self.sql, *self.statements)
+        return (self.sql, *self.statements, *self.earlier)
 
     @property
     def size(self) -> int:

@@ -47,6 +47,10 @@ _AGGREGATE = re.compile(
     r"|APPROX_(MEDIAN|COUNT|SUM|PERCENTILE)\w*|(KURTOSIS|SKEWNESS)_(POP|SAMP)|CHECKSUM_AGG|RATIO_TO_REPORT"
     r"|ARG_M(AX|IN)_NULL"
 )
+_RETURNS_ROWS = re.compile(
+    r"JSONB?_(ARRAY_ELEMENTS|EACH|OBJECT_KEYS)(_TEXT)?|JSONB_PATH_QUERY|(REGEXP_SPLIT|STRING)_TO_TABLE|REGEXP_MATCHES"
+    r"|GENERATE_SUBSCRIPTS|ARRAYJOIN"
+)
 
 
 def is_aggregate(node: exp.Expr) -> bool:
@@ -64,6 +68,13 @@ def function_name(node: exp.Expr | None) -> str:
     if isinstance(node, exp.Anonymous):
         return node.name.upper()
     return node.sql_name() if isinstance(node, exp.Func) else ""
+
+
+def returns_rows(node: exp.Expr) -> bool:
+    """Return whether it is a function that makes a row for each item of its argument, even in a select list."""
+    if isinstance(node, exp.Anonymous):
+        return bool(_RETURNS_ROWS.fullmatch(function_name(node)))
+    return isinstance(node, exp.Explode | exp.ExplodingGenerateSeries)
 
 
 def masks(node: exp.Expr) -> bool:

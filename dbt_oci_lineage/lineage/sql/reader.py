@@ -11,8 +11,9 @@ from sqlglot import exp
 from dbt_oci_lineage.lineage.sql import structs
 from dbt_oci_lineage.lineage.sql.analysis import Subtype
 from dbt_oci_lineage.lineage.sql.operands import has_aggregate
+from dbt_oci_lineage.lineage.sql.parsing import columns_named
 from dbt_oci_lineage.lineage.sql.pivots import matched, modelled, pivoted
-from dbt_oci_lineage.lineage.sql.rows import LOST, Origins, Rows, through
+from dbt_oci_lineage.lineage.sql.rows import LOST, Origins, Rows, lost, through
 from dbt_oci_lineage.lineage.sql.scope import Scope
 from dbt_oci_lineage.lineage.sql.select_list import select
 from dbt_oci_lineage.lineage.sql.sources import Sources
@@ -21,7 +22,7 @@ from dbt_oci_lineage.lineage.sql.tables import Tables
 
 class QueryReader:
     def __init__(self, tables: Tables) -> None:
-        self.sources = Sources(tables)
+        self.sources, self._tables = Sources(tables), tables
         self.root = Scope(tables.rules, self.read, structs.member)
 
     def read(self, query: exp.Expr, outer: Scope) -> Rows:
@@ -40,6 +41,14 @@ class QueryReader:
             scope.visible = Rows((*Rows(rows.without([None])).by_key.values(), *scope.visible.items))
             scope.influences |= _keys(Subtype.SORT, [key.this for key in order.expressions], rows, scope)
         return replace(rows, influences=rows.influences | scope.influences)
+
+    def not_followed(self, statement: exp.Expr) -> Origins:
+        """Return the known columns that the statement names, at places which reading it has not come to."""
+        followed = self.root.followed
+        if not (left := {name for start, name in columns_named(statement).items() if start not in followed}):
+            return frozenset()
+        known = {name.lower() for name in (*followed.values(), *self._tables.known_columns())}
+        return frozenset(origin for name in left if name.lower() in known for origin in lost(name))
 
     def scope_of(self, statement: exp.Expr, outer: Scope) -> Scope:
         """Return a scope that has the statement's CTEs."""
@@ -82,7 +91,11 @@ class QueryReader:
                 filters = other.influences | through(Subtype.FILTER, other.origins)
                 rows = replace(rows, influences=rows.influences | filters)
             else:
+                distinct_by = rows.distinct_by | other.distinct_by
                 rows = rows.union_by_name(other) if step.args.get("by_name") else rows.union(other)
+                rows = replace(rows, distinct_by=distinct_by)
+            if step.args.get("distinct") or not isinstance(step, exp.Union):  # it compares whole rows
+                rows = replace(rows, distinct_by=_traced(rows))
         return rows
 
     def _select(self, query: exp.Select, scope: Scope) -> Rows:
@@ -115,12 +128,18 @@ class QueryReader:
         distinct_on = clauses["distinct"].args.get("on") if clauses.get("distinct") else None
         qualify = None if model else clauses.get("qualify")
         scope.influence(Subtype.FILTER, [clauses.get("having"), qualify, clauses.get("prewhere"), distinct_on])
+        scope.influence(Subtype.SORT, [clauses.get("sort"), clauses.get("cluster"), clauses.get("distribute")])
+        scope.influence(Subtype.FILTER, [clauses.get("limit"), clauses.get("offset")])
         scope.visible = model or scope.visible
         if totals:
             scope.influences |= through(Subtype.GROUP_BY, scope.distinct_by)
         if clauses.get("distinct") and not distinct_on:
-            return replace(rows, distinct_by=frozenset(o for o in rows.origins if o.table != LOST))
+            return replace(rows, distinct_by=_traced(rows))
         return rows if totals or group else replace(rows, distinct_by=scope.distinct_by)
+
+
+def _traced(rows: Rows) -> Origins:
+    return frozenset(origin for origin in rows.origins if origin.table != LOST)
 
 
 def _keys(kind: Subtype, keys: list[exp.Expr], output: Rows, scope: Scope) -> Origins:

@@ -1,12 +1,14 @@
 """Syntax that sqlglot cannot parse, and what to put in its place that has the same lineage."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from sqlglot import Dialect
-from sqlglot.tokenizer_core import Token
+from sqlglot.tokenizer_core import Token, TokenType
 
 from dbt_oci_lineage.lineage.sql.tokens import NAME, QUERY, WORD, TokenizedStatement
+from dbt_oci_lineage.warehouses.dialect import DialectRules
 
 
 class Rule(NamedTuple):
@@ -53,6 +55,8 @@ RULES = (
     Rule(r"pivot (?P<old>xml \(\d+ )", f"({PIVOT_XML}(),"),
     Rule(rf"sample (?:block )?{_BRACKETS}(?:seed \(\d+ \S+ \)\d+ )?"),
     Rule(rf"table \(\d+ (?P<old>(?!flatten |select ){WORD})\(", "own_function"),
+    Rule(r"escape (?!')", "||"),
+    Rule(r"< # > |<# > |< #> ", "||"),
     # Conversions
     Rule(r"default (?:(?!default ).)*?on conversion error "),
     Rule(r"using n?char_cs ", ", '', ''", inside="translate"),
@@ -76,6 +80,7 @@ RULES = (
     Rule(r"(?P<old>exists )path ", inside="columns"),
     # XML
     Rule(r"xmlcast ", "cast"),
+    Rule(r"xmlpi \(\d+ (?P<old>name \S+ )", "null"),
     Rule(r"(?:columns|,) \S+ (?P<old>path )' ", "int path", inside="xmltable"),
     Rule(r"passing (?:by value )?", ",", inside=rf"xmlquery|xmlexists|{_JSON}"),
     Rule(rf"returning content {_REST}", inside="xmlquery"),
@@ -116,16 +121,62 @@ MODEL_RULES = (
 )
 
 
+_SYMBOLS = re.compile(r"[-+*/<>=~!@#%^&|?]+")
+_ENDS_OPERAND = (TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.NUMBER, TokenType.STRING, TokenType.IDENTIFIER)
+
+
 def rewritten(statement: TokenizedStatement, dialect: Dialect) -> TokenizedStatement:
     has_model = " dimension by " in statement.outline
-    for rule in (*MODEL_RULES, *RULES) if has_model else RULES:
+    return _by_rules((*MODEL_RULES, *RULES) if has_model else RULES, statement, dialect)
+
+
+def with_json_arrows(statement: TokenizedStatement, rules: DialectRules, dialect: Dialect) -> TokenizedStatement:
+    """Put a plus sign before `body -> 'key'` in an argument, which sqlglot would take for a lambda."""
+    if rules.lambda_functions == ".*" or "->" not in statement.text:
+        return statement
+    arrow = rf"(?P<old>)(?:{WORD}|\(\d+ {WORD}\)\d+ )-> "
+    takes_lambda = rules.lambda_functions or "(?!)"
+    elsewhere = Rule(rf"(?:\(\d+|,|distinct|:?=>?) {arrow}", "+", inside=rf"(?!(?:{takes_lambda})$).+")
+    in_its_list = Rule(rf"(?<!\. )(?!columns )(?:{takes_lambda}) \(\d+ {arrow}", "+")
+    return _by_rules((elsewhere, in_its_list), statement, dialect)
+
+
+def with_named_operators(statement: TokenizedStatement, dialect: Dialect) -> TokenizedStatement:
+    """Write each operator that sqlglot lacks as `operator(<<=)`, which it reads for any symbols."""
+    runs: list[list[Token]] = []
+    for token in statement.tokens:
+        is_joined = runs and runs[-1][-1].end + 1 == token.start and _is_symbol(runs[-1][-1], statement)
+        if is_joined and _is_symbol(token, statement):
+            runs[-1].append(token)
+        else:
+            runs.append([token])
+    tokens: list[Token] = []
+    for run in runs:
+        text, first = "".join(token.text for token in run), run[0]
+        is_prefix = bool(tokens) and tokens[-1].token_type not in (*_ENDS_OPERAND, *dialect.parser_class.ID_VAR_TOKENS)
+        is_sum = re.fullmatch(r"[-+*/<>=]+[-+]", text)  # as in `a*-1`
+        is_own = (len(run) > 1 and not is_sum) or (is_prefix and text in ("@", "#", "?|", "?-", "@@", "!!"))
+        if is_own and _is_symbol(first, statement):
+            run = [*_placed("null " * is_prefix + "operator(", first, dialect), *run, *_placed(")", first, dialect)]
+        tokens += run
+    return TokenizedStatement(statement.text, tokens)
+
+
+def _is_symbol(token: Token, statement: TokenizedStatement) -> bool:
+    return bool(_SYMBOLS.fullmatch(statement.text, token.start, token.end + 1))
+
+
+def _by_rules(rules: Iterable[Rule], statement: TokenizedStatement, dialect: Dialect) -> TokenizedStatement:
+    for rule in rules:
         tokens = list(statement.tokens)
         matches = list(re.finditer(rf"(?<!\S)(?:{rule.pattern})", statement.outline))
         for match in reversed(matches):
             span = statement.span(match, "old" if "old" in match.re.groupindex else 0)
             if span.start < len(statement.tokens) and re.fullmatch(rule.inside, statement.caller(span.start)):
-                at = tokens[span.start]
-                new = dialect.tokenize(rule.new)
-                tokens[span] = [Token(t.token_type, t.text, at.line, at.col, at.start, at.end) for t in new]
+                tokens[span] = _placed(rule.new, tokens[span.start], dialect)
         statement = TokenizedStatement(statement.text, tokens) if matches else statement
     return statement
+
+
+def _placed(sql: str, at: Token, dialect: Dialect) -> list[Token]:
+    return [Token(new.token_type, new.text, at.line, at.col, at.start, at.end) for new in dialect.tokenize(sql)]

@@ -52,19 +52,29 @@ class Scope:
     distinct_by: Origins = frozenset()  # of its sources
     has_hierarchy: bool = False
     each_column: Field | None = None  # what DuckDB's COLUMNS() stands for at the moment
+    followed: dict[int | None, str] = field(default_factory=dict)  # the statement's names so far, by place in the text
 
     def nested(self) -> "Scope":
-        return Scope(self.rules, self.read_subquery, self.read_member, self, dict(self.ctes))
+        return Scope(self.rules, self.read_subquery, self.read_member, self, dict(self.ctes), followed=self.followed)
 
     def beside(self) -> "Scope":
         """Return the scope of a subquery in FROM, which reaches the tables before it only by their names."""
-        return Scope(self.rules, self.read_subquery, self.read_member, self.outer, self.ctes, self.sources)
+        return Scope(
+            self.rules,
+            self.read_subquery,
+            self.read_member,
+            self.outer,
+            self.ctes,
+            self.sources,
+            followed=self.followed,
+        )
 
     def name(self, identifier: exp.Expr) -> tuple[str, str]:
         """Return the name as the warehouse stores it, and as it compares."""
         identifier = identifier.this if isinstance(identifier, exp.Column | exp.ColumnDef) else identifier
         is_quoted = bool(identifier.args.get("quoted")) or identifier.is_string
         stored = self.rules.spell(identifier.name, is_quoted=is_quoted)
+        self.followed[identifier.meta.get("start")] = stored
         return stored, self.rules.key(stored)
 
     def key(self, identifier: exp.Expr) -> str:
@@ -89,10 +99,13 @@ class Scope:
             elif isinstance(node, exp.Window) and (base := self.windows.get(node.alias.lower())):
                 pending.append((base, stronger(kind, WINDOW), is_masked))
             if isinstance(node, exp.Column) and variables and self.key(node.parts[0]) in variables:
+                self.name(node)
                 continue
             if (origins := self._leaf(node, is_clause=is_clause)) is not None:
                 traced |= through(kind, origins, masks=is_masked)
             elif kind in DIRECT:
+                if operands.returns_rows(node):
+                    self.influence(Subtype.JOIN, node.iter_expressions())
                 is_masked = is_masked or operands.masks(node)
                 pending += [(child, stronger(kind, use), is_masked) for child, use in operands.uses(node)]
             else:

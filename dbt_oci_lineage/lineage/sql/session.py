@@ -1,7 +1,9 @@
 """Statements in the order that they ran: the temporary tables that they leave, and the real ones that they write."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
 
 from sqlglot import exp
 from sqlglot.tokenizer_core import TokenType
@@ -33,7 +35,9 @@ _MAKES_TEMPORARY = re.compile(
     r"(?<!\S)(?:create (?:\w+ )*?(?:temp|temporary|volatile) (?:\w+ )?(?:table|view) (?:if not exists )?"
     rf"|into (?:temp|temporary) (?:table )?)(?P<name>{NAME})"
 )
-_DROP = re.compile(rf"drop (?:temporary )?(?:table|view) (?:if exists )?(?P<name>{NAME})")
+_DROP = re.compile(r"drop (?:temporary )?(?:table|view) (?:if exists )?")
+_LISTED = re.compile(rf"(?P<name>{NAME})(?P<comma>, )?")
+_MAKES_EMPTY = re.compile(rf"{_CREATE}(?!.*\b(?:select|from|values|as|clone|using) )")
 _JINJA = re.compile(r"(?<!\S)(?:\{ \{ |\{[%{])")
 
 _END = re.compile(r"end (?:(?!if |loop |case )\S+ )?$|/ $")
@@ -49,26 +53,32 @@ class Session:
         self.tables = Tables(request)
         self.reader = QueryReader(self.tables)
         self._writes = WriteReader(self.tables, self.reader)
-        self._follows_drops = not request.sql  # a model's statements include its post-hooks, which ran after its SQL
         self._written: dict[TableName, tuple[TableName, Contents, tuple[int, ...]]] = {}  # by key
         self._renames: list[Rename] = []
         self._unread = 0
         self._renamed: set[TableName] = set()  # by key
-        self._last_drops: dict[TableName, int] = {}  # by key: the place of the statement that drops it last
+        self._drops_to_come: Counter[TableName] = Counter()  # by key
 
-    def expect(self, statements: Iterable[tuple[int, TokenizedStatement]]) -> None:
+    def expect(self, statement: TokenizedStatement) -> None:
         """Note the tables that will be dropped. One that is made and then dropped counts as temporary."""
-        for place, statement in statements:
-            if (drop := _DROP.match(statement.outline)) and self._follows_drops:
-                self._last_drops[self._key(statement.table(statement.span(drop, "name")))] = place
-            elif "rename " in statement.outline:
-                for old, _ in writes.renames(statement.spelled_out(self.tables.rules.dialect)):
-                    self._renamed.add(self._key(old))
+        self._drops_to_come.update(map(self._key, _dropped(statement)))
+        if self.tables.rules.has_plsql and _CALL.match(statement.outline):
+            for each in (statements_of_block(statement) or ([], False))[0]:
+                self.expect(each)
+        elif "rename " in statement.outline:
+            for old, _ in writes.renames(statement.spelled_out(self.tables.rules.dialect)):
+                self._renamed.add(self._key(old))
+
+    def forget_writes(self) -> None:
+        """Keep only the temporary tables of the statements so far, which belong to other jobs."""
+        self._written, self._renames, self._unread = {}, [], 0
 
     def run(self, statement: TokenizedStatement, place: int) -> None:
         outline = statement.outline
-        if (drop := _DROP.match(outline)) and self._follows_drops:
-            self.tables.drop_temporary(statement.table(statement.span(drop, "name")))
+        if dropped := _dropped(statement):
+            for table in dropped:
+                self._drops_to_come[self._key(table)] -= 1
+                self.tables.drop_temporary(table)
         elif _JINJA.search(outline):
             self._count_unread(statement, place)
         elif _CALL.match(outline):
@@ -82,11 +92,11 @@ class Session:
             self._keep(list(self._writes.read(insert)), place)
         elif _WRITE.match(outline):
             try:
-                written = list(self._writes.read(parse(statement, self.tables.rules.dialect)))
+                written = self._read(parse(statement, self.tables.rules))
             except Exception:  # whatever the cause, it is counted
                 self.tables.take_read()
                 written = self._scanned(statement, has_target=True)
-                if not written or not all(each.is_temporary for each in written):
+                if not (_MAKES_EMPTY.match(outline) or (written and all(each.is_temporary for each in written))):
                     self._unread += 1
             self._keep(written, place)
 
@@ -96,7 +106,13 @@ class Session:
 
     def analysis(self) -> Analysis:
         writes = (Write(name, self.tables.analysis(held), places) for name, held, places in self._written.values())
-        return Analysis(writes=tuple(writes), renames=tuple(self._renames), unread=self._unread)
+        return Analysis(self.tables.names, writes=tuple(writes), renames=tuple(self._renames), unread=self._unread)
+
+    def _read(self, statement: exp.Expr) -> list[WrittenRows]:
+        self.reader.root.followed.clear()
+        written = list(self._writes.read(statement))
+        left = self.reader.not_followed(statement)
+        return [each._replace(rows=replace(each.rows, influences=each.rows.influences | left)) for each in written]
 
     def _key(self, table: exp.Table) -> TableName:
         return self.tables.name(table).key(self.tables.rules)
@@ -143,7 +159,7 @@ class Session:
         read = self.tables.take_read()
         for table, rows, is_new, is_temporary in written:
             key = self._key(table)
-            is_scratch = is_new and self._last_drops.get(key, -1) > place and key not in self._renamed
+            is_scratch = is_new and self._drops_to_come[key] > 0 and key not in self._renamed
             if is_temporary or is_scratch or self.tables.is_temporary(table):
                 added = Contents(rows, read)
                 self.tables.set_temporary(table, added if is_new else _filled(self.tables.contents(table), added))
@@ -158,6 +174,14 @@ class Session:
         key = name.key(self.tables.rules)
         name, held, places = self._written.get(key, (name, Contents(Rows()), ()))
         self._written[key] = (name, _together(held, added), tuple(dict.fromkeys((*places, place))))
+
+
+def _dropped(statement: TokenizedStatement) -> list[exp.Table]:
+    tables, match = [], _DROP.match(statement.outline)
+    while match and (match := _LISTED.match(statement.outline, match.end())):
+        tables.append(statement.table(statement.span(match, "name")))
+        match = match if match["comma"] else None
+    return tables
 
 
 def _together(held: Contents, added: Contents) -> Contents:

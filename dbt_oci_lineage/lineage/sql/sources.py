@@ -94,7 +94,8 @@ class Sources:
             return scope.ctes[key]
         if scope.rules.reads_arrays_in_from and len(table.parts) > 1 and scope.source(table.parts[:1]) is not None:
             array = scope.column(exp.Column(table=table.parts[0].copy(), this=table.parts[1].copy()))
-            return Rows((Unlisted(origins=through(Subtype.TRANSFORMATION, array.origins)),))
+            items = Unlisted(origins=through(Subtype.TRANSFORMATION, array.origins))
+            return Rows((items,), through(Subtype.JOIN, array.origins))
         return self._tables.read(table)
 
     def _files(self, reader: exp.Expr) -> Rows:
@@ -152,4 +153,4 @@ def function_rows(function: exp.Expr, alias: exp.TableAlias | None, scope: Scope
         items.append(Unlisted(origins=origins, claims=frozenset(["COLUMN_VALUE"] if is_collection else [])))
     if isinstance(offset := function.args.get("offset"), exp.Identifier):
         items.append(Field(*scope.name(offset), origins))
-    return Rows(tuple(items))
+    return Rows(tuple(items), through(Subtype.JOIN, origins))  # they decide how many rows there are

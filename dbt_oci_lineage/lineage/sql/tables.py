@@ -58,6 +58,14 @@ class Tables:
     def read_file(self, path: str) -> Rows:
         return self._reading(self._of_real(TableName("", "", path, is_file=True)))
 
+    @property
+    def names(self) -> tuple[TableName, ...]:
+        """Return every real table so far, even one that only gave its columns' names to an empty copy."""
+        return tuple(self._names)
+
+    def known_columns(self) -> Iterator[str]:
+        return (column for columns in self._known.values() for column in columns)
+
     def take_read(self) -> tuple[int, ...]:
         """Return the real tables that were read since the last call."""
         read, self._read = self._read, []
@@ -77,7 +85,8 @@ class Tables:
     def name(self, table: exp.Table) -> TableName:
         parts = self._parts(table)
         database, schema = self._request.default_database, self._current_schema or self._request.default_schema
-        is_bare = len(parts) == 1 and "@" not in parts[0] and self.rules.has_plsql and not self._current_schema
+        is_searched_for = self.rules.has_plsql or self.rules.views_search_own_schema
+        is_bare = len(parts) == 1 and "@" not in parts[0] and is_searched_for and not self._current_schema
         if "@" in parts:
             at = parts.index("@")
             parts[at - 1 : at + 2] = ["".join(parts[at - 1 : at + 2])]

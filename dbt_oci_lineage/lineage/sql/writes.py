@@ -9,6 +9,7 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from dbt_oci_lineage.lineage.sql.analysis import CONDITIONAL, IDENTITY, Subtype
+from dbt_oci_lineage.lineage.sql.operands import has_aggregate
 from dbt_oci_lineage.lineage.sql.reader import QueryReader, filter_by
 from dbt_oci_lineage.lineage.sql.rows import UNKNOWN, Field, Rows, through
 from dbt_oci_lineage.lineage.sql.scope import Scope
@@ -65,6 +66,9 @@ class WriteReader:
             rows = self._tables.read(clone.this)
         elif create.expression:
             rows = self._reader.read(create.expression, scope).renamed(names)
+            if _is_empty_copy(create):
+                self._tables.take_read()
+                rows = Rows(tuple(Field(i.name, i.key) if isinstance(i, Field) else UNKNOWN for i in rows.items))
         elif like := create.find(exp.LikeProperty):
             rows = Rows(tuple(Field(*name) for name in self._columns(like.this)) or (UNKNOWN,))
         else:
@@ -161,6 +165,22 @@ class WriteReader:
         rows = self._tables.contents(table).rows
         names = [(f.name, f.key) for f in rows.items if isinstance(f, Field) and f.name and f.key]
         return names if len(names) == len(rows.items) else []
+
+
+def _is_empty_copy(create: exp.Expr) -> bool:
+    """Return whether it takes only its query's columns, by `where 1 = 0`, `limit 0` or `with no data`."""
+    query = create.expression.unnest()
+    where, limit, data = query.args.get("where"), query.args.get("limit"), create.find(exp.WithDataProperty)
+    conditions = where.this.flatten() if where and isinstance(where.this, exp.And) else [where and where.this.unnest()]
+    is_one_total = isinstance(query, exp.Select) and any(map(has_aggregate, query.expressions))
+    has_no_rows = (limit and limit.text("expression") == "0") or (data and data.args.get("no"))
+    return bool(has_no_rows) or (any(map(_is_false, conditions)) and not is_one_total)
+
+
+def _is_false(condition: exp.Expr | None) -> bool:
+    if isinstance(condition, exp.EQ) and condition.left.is_int and condition.right.is_int:
+        return condition.left.name != condition.right.name
+    return isinstance(condition, exp.Boolean) and not condition.this
 
 
 def _target(target: exp.Expr) -> tuple[exp.Table, list[exp.Expr]]:

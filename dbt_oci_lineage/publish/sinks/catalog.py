@@ -10,9 +10,10 @@ from dbt_oci_lineage.catalog.oci.payload import JobKey
 from dbt_oci_lineage.catalog.outbox.delivery import Delivery
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.catalog.outbox.storage import Put
-from dbt_oci_lineage.events.event import RunEvent
+from dbt_oci_lineage.events.event import RunEvent, only_wanted
 from dbt_oci_lineage.publish.sinks.sink import RunInfo, Sink
 from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.threads import Progress, for_at_most
 
 
@@ -30,6 +31,7 @@ class CatalogSink(Sink):
         self.stored = 0  # events
         self._settings, self._names_every_producer = settings, names_every_producer
         self._unsent: list[RunEvent] = []
+        self._provisional: list[tuple[str, EventType]] = []
         self._has_news = False  # this run has an event to send
         self._unchanged = self._unchanged_before = 0  # jobs so far, and before this run
 
@@ -39,6 +41,13 @@ class CatalogSink(Sink):
         with self.delivery.outbox() as outbox:
             outbox.change(lambda store: store.withdraw(keys))
 
+    def withdraw_the_rest(self) -> None:
+        """Forget the provisional events that no final one has replaced, since the final analysis has dropped them."""
+        keys, self._provisional = self._provisional, []
+        if keys:
+            with self.delivery.outbox() as outbox:
+                outbox.change(lambda store: store.withdraw(keys))
+
     def begin_run(self, run: RunInfo) -> None:
         self._has_news, self._unchanged_before = False, self._unchanged
         with self.delivery.outbox() as outbox:
@@ -47,7 +56,9 @@ class CatalogSink(Sink):
             self.delivery.start()
 
     def store_provisional(self, events: Sequence[RunEvent]) -> None:
-        self._store(self._wanted(events), Put.PROVISIONAL)
+        wanted = self._wanted(events)
+        self._provisional += ((event.run.run_id, event.event_type) for event in wanted)
+        self._store(wanted, Put.PROVISIONAL)
 
     def send(self, events: Sequence[RunEvent]) -> None:
         if self._settings.send == "changes":
@@ -74,6 +85,7 @@ class CatalogSink(Sink):
 
     def end_run(self, run: RunInfo) -> None:
         self._unsent = []
+        self.withdraw_the_rest()
         with self.delivery.outbox() as outbox:
             if unchanged := self._unchanged - self._unchanged_before:
                 outbox.change(lambda store: store.note_unchanged(unchanged))
@@ -85,7 +97,7 @@ class CatalogSink(Sink):
         return replace(self.delivery.close(), unchanged=self._unchanged)
 
     def _wanted(self, events: Sequence[RunEvent]) -> list[RunEvent]:
-        return [event for event in events if event.event_type in self._settings.event_types]
+        return only_wanted(events, self._settings.event_types)
 
     def _unchanged_jobs(self, events: Sequence[RunEvent]) -> set[JobKey]:
         """Return the jobs of which the catalog already has the same."""

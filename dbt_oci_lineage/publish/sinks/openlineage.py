@@ -7,11 +7,11 @@ from queue import SimpleQueue
 
 import msgspec
 from openlineage.client import OpenLineageClient, event_v2
-from openlineage.client.facet_v2 import tags_run
 from openlineage.client.transport import get_default_factory
 
 from dbt_oci_lineage.events.event import RunEvent, encode_event
 from dbt_oci_lineage.events.facets import Json
+from dbt_oci_lineage.lineage.facets.common import as_class
 from dbt_oci_lineage.publish.sinks.sink import Forwarded, Sink
 from dbt_oci_lineage.settings import openlineage
 from dbt_oci_lineage.settings.keys import Settings
@@ -75,10 +75,10 @@ class _Emitter:
 
 
 def _as_class(content: Json) -> event_v2.RunEvent:
-    # The client takes only its own classes. Facets may stay JSON, except the tags, which it adds to.
-    if tags := content["run"].get("facets", {}).get("tags"):
-        fields = [tags_run.TagsRunFacetFields(**tag) for tag in tags["tags"]]
-        content["run"]["facets"]["tags"] = tags_run.TagsRunFacet(fields)
+    # The client and its transports read facets by attribute, as Kafka's does to find a message's key.
+    for owner in (content["run"], content["job"], *content["inputs"], *content["outputs"]):
+        for kind in owner.keys() & ("facets", "inputFacets", "outputFacets"):
+            owner[kind] = {name: as_class(facet) for name, facet in owner[kind].items()}
     return event_v2.RunEvent(
         eventType=event_v2.RunState(content["eventType"]),
         eventTime=content["eventTime"],

@@ -15,7 +15,7 @@ from msgspec import structs
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.outbox.delivery import Delivery
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
-from dbt_oci_lineage.events.event import RunEvent
+from dbt_oci_lineage.events.event import RunEvent, only_wanted
 from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.publish.sinks.catalog import CatalogSink
 from dbt_oci_lineage.publish.sinks.sink import Recorded, RunInfo, Sink
@@ -87,7 +87,7 @@ class SharedCatalogSink(Sink):
 
     def send(self, events: Sequence[RunEvent]) -> None:
         waiting = self._batch.events
-        waiting += [event for event in events if event.event_type in self._settings.event_types]
+        waiting += only_wanted(events, self._settings.event_types)
         if self._session.problems or len(waiting) >= _EVENTS_IN_A_RECORD or (self._settings.live and waiting):
             self._send_batch()
 
@@ -98,6 +98,7 @@ class SharedCatalogSink(Sink):
     def end_run(self, run: RunInfo) -> None:
         self._batch.ended = run
         self._send_batch()
+        self._local.withdraw_the_rest()
 
     def close(self, progress: Progress) -> Receipt:
         if self._batch.events or (

@@ -185,7 +185,8 @@ def drop_replaced_events(
     """
     newest = {}
     for stored in sorted(latest, key=lambda stored: stored.event_time):
-        if stored.event_type in settings.event_types:
+        is_verdict = stored.facts.is_check and stored.event_type is EventType.FAIL and stored.run.test.tests
+        if stored.event_type in settings.event_types or is_verdict:
             newest[job_key(stored.job_name, stored.facts.writes), stored.job_namespace, stored.facts.target] = stored
     for event in shared.tables.rows(EventRow, destination=to.key):
         newer = newest.get((*event.job, node.target)) if (node := event.published_job) else None

@@ -1,6 +1,6 @@
 import pytest
 
-from dbt_oci_lineage.dbt.runner.observer.dbt_oci_observer.statements import Sender, of_interest
+from dbt_oci_lineage.dbt.runner.observer.dbt_oci_observer.statements import of_interest
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ from dbt_oci_lineage.dbt.runner.observer.dbt_oci_observer.statements import Send
     ],
 )
 def test_a_statement_that_may_be_lineage_is_kept(sql):
-    assert of_interest(sql, Sender(None, None)) == sql
+    assert of_interest(sql) == sql
 
 
 @pytest.mark.parametrize(
@@ -44,4 +44,4 @@ def test_a_statement_that_may_be_lineage_is_kept(sql):
     ids=lambda sql: sql[:40],
 )
 def test_any_other_never_reaches_the_journal(sql):
-    assert of_interest(sql, Sender(None, None)) is None
+    assert of_interest(sql) is None

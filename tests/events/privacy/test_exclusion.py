@@ -166,5 +166,28 @@ def test_a_tests_table_of_failures_is_not_named_even_in_its_start(site):
     results = [result(TESTS[2], "warn", failures=1), result(TESTS[3], "pass", failures=0)]
     run(site, NODES, results, settings=site.settings(exclude="tag:private", event_types="START,COMPLETE"))
     written = [[table["name"] for table in event["outputs"]] for event in of_job(site.received, "losses.test")]
-    assert written == [["db.main.unique_losses_id"]] * 2
+    assert list(filter(None, written)) == [["db.main.unique_losses_id"]] * 2
     assert "write_offs" not in json.dumps(site.received)
+
+
+def test_a_name_that_is_one_of_our_words_takes_only_texts_and_the_run_says_so(site, capsys):
+    names = ("documentation", "dbt_node", "model", "identity", "owners", "metadata")
+    hidden = [node(name, tags=("edr",)) for name in names]
+    kept = node("fleet", owners=("ops",), description="The bikes")
+    told = node("trips", kept, description="With metadata")
+    results = [result(kept, code="select 1 as id"), result(told, code="select id from db.main.fleet")]
+    run(site, [kept, told], results)
+    plain, before = writers(site.received), len(site.received)
+    report, _ = run(site, [kept, told, *hidden], results, settings=site.settings(exclude="tag:edr"))
+    sent = site.received[before:]
+    assert writers(sent)["fleet"]["outputs"] == plain["fleet"]["outputs"]
+    assert (
+        writers(sent)["trips"]["outputs"][0]["facets"]["columnLineage"]
+        == plain["trips"]["outputs"][0]["facets"]["columnLineage"]
+    )
+    assert "With metadata" not in json.dumps(sent)
+    summary.show(report)
+    assert (
+        "It withheld 1 text, such as descriptions and SQL, for mentioning an excluded name: metadata (1)."
+        in capsys.readouterr().err
+    )

@@ -1,9 +1,11 @@
 """Our transport under other producers, and other transports under us."""
 
+import gzip
 import json
 import os
 import sys
 import threading
+from unittest import mock
 
 import pytest
 from openlineage.client import OpenLineageClient
@@ -126,3 +128,93 @@ def test_a_transport_that_hangs_does_not_hold_up_the_catalog(built):
     assert run.code == 3
     assert len(run.received) == 15
     assert "Sent 0 events to OpenLineage's http transport, and could not send 30" in run.stderr
+
+
+TRANSFORM = {
+    "type": "transform",
+    "transformer_class": "openlineage.client.transport.transform.JobNamespaceReplaceTransformer",
+    "transformer_properties": {"new_job_namespace": "moved", "include_parent_facet": "true"},
+}
+KAFKA = {"topic": "lineage", "config": {}}
+
+
+def stand_in_libraries(monkeypatch, got):
+    """Put modules that open no socket in place of the clients of Kafka, AWS and Google Cloud."""
+
+    def sent(event, **reply):
+        got.append(event if isinstance(event, dict) else json.loads(event))
+        return reply
+
+    kafka, aws, google = (mock.MagicMock() for _ in range(3))
+    kafka.Producer().produce = lambda value, **_: sent(value)
+    kafka.Producer().flush.return_value = 0
+    aws.client().post_lineage_event = lambda event, **_: sent(event, id="", domainId="")
+    google.LineageClient().process_open_lineage_run_event = lambda open_lineage, **_: sent(open_lineage)
+    google.LineageAsyncClient.return_value = mock.AsyncMock()
+    google.LineageAsyncClient().process_open_lineage_run_event.side_effect = lambda open_lineage, **_: sent(
+        open_lineage
+    )
+    modules = {
+        "confluent_kafka": kafka,
+        "boto3": aws,
+        "google.cloud.datacatalog_lineage_v1": google,
+        "google.oauth2": google,
+    }
+    for name, module in modules.items():
+        monkeypatch.setitem(sys.modules, name, module)
+
+
+@pytest.mark.xdist_group("example")
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "http",
+        "async_http",
+        "datadog",
+        "file",
+        "console",
+        "kafka",
+        "msk-iam",
+        "amazon_datazone_api",
+        "gcplineage",
+        "transform",
+    ],
+)
+def test_each_transport_gets_the_stored_events(built, monkeypatch, caplog, kind):
+    got, file = [], built.root / "sent.jsonl"
+    stand_in_libraries(monkeypatch, got)
+    caplog.set_level("INFO", "openlineage.client.transport.console")
+    with serving(lambda request: got.append(json.loads(_unzipped(request))) or {}) as url:
+        config = {
+            "http": {"url": url},
+            "async_http": {"url": url},
+            "datadog": {"site": url, "apiKey": "key"},
+            "file": {"log_file_path": str(file), "append": True},
+            "kafka": KAFKA,
+            "msk-iam": KAFKA | {"region": "nowhere"},
+            "amazon_datazone_api": {"domainId": "one"},
+            "gcplineage": {"project_id": "one"},
+            "transform": TRANSFORM | {"transport": {"type": "http", "url": url}},
+        }.get(kind, {})
+        run = built.call("send-events", env={"OPENLINEAGE__TRANSPORT": json.dumps({"type": kind} | config)})
+    got += map(json.loads, file.read_text().splitlines() if file.exists() else ())
+    got += (
+        json.loads(record.message)
+        for record in caplog.records
+        if record.name.endswith("console") and record.levelname == "INFO"
+    )
+    assert f"Sent {len(run.events)} events to OpenLineage's {kind} transport." in run.stderr
+
+    def parts(event):
+        datasets = [{key: part for key, part in each.items() if part} for each in event["inputs"] + event["outputs"]]
+        return event["run"]["runId"], event["eventType"], datasets, event["job"]["facets"]
+
+    assert sorted(map(parts, got), key=lambda each: each[:2]) == sorted(
+        map(parts, run.events), key=lambda each: each[:2]
+    )
+    if kind == "transform":
+        assert {e["run"]["facets"].get("parent", e)["job"]["namespace"] for e in got} == {"moved"}
+
+
+def _unzipped(request):
+    return gzip.decompress(request.body) if request.headers.get("content-encoding") == "gzip" else request.body

@@ -3,6 +3,7 @@ select item.sku, place, t.b.c.d from `memory.main.t` t, unnest(t.a) item with of
 -- sku = t.a:TRANSFORMATION
 -- place = t.a:TRANSFORMATION
 -- d = t.b:TRANSFORMATION
+-- * = t.a:JOIN
 
 -- case: a star with EXCEPT, and a pseudo-column
 select * except (k, y) from u where _partitiontime > 0
@@ -10,7 +11,7 @@ select * except (k, y) from u where _partitiontime > 0
 
 -- case: an outer table's array is not a table
 select (select max(i.price) from z.a as i) as top from t as z
--- top = t.a:AGGREGATION
+-- top = t.a:AGGREGATION t.a:CONDITIONAL
 -- tables = memory.main.t
 
 -- case: a field of the latest whole row comes from that column alone

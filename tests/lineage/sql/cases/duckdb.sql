@@ -150,6 +150,7 @@ select e, l.z, v.one from t, unnest([a, b]) as n(e), lateral (select c + 1 as z)
 -- e = t.a:TRANSFORMATION t.b:TRANSFORMATION
 -- z = t.c:TRANSFORMATION
 -- one =
+-- * = t.a:JOIN t.b:JOIN
 
 -- case: the variables of lambdas are not columns
 select list_transform([a], lambda v: v + b) as l, [w * 2 for w in [c]] as m from unknown
@@ -233,3 +234,8 @@ select x from (select unnest(z) from u z)
 select unnest(best) from (select arg_max_null(x, x.k) as best from (select k, a from t) x)
 -- k = t.k:AGGREGATION t.k:SORT
 -- a = t.a:AGGREGATION t.k:SORT
+
+-- case: an arrow is a lambda only where a function takes one
+select lower(a -> 'who' ->> 'town') as town, list_transform([b], lambda a: a) as each from (select a::json a, b::json b from t)
+-- town = t.a:TRANSFORMATION
+-- each = t.b:TRANSFORMATION

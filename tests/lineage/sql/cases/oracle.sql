@@ -46,10 +46,12 @@ select e.id, d.name from hr.emp@erp.example.com e, dept@erp d
 select j.* from t, json_table(t.a, '$' columns (x number path '$.x', nested path '$.y' columns (z varchar2(9) path '$'))) j
 -- X = T.A:TRANSFORMATION
 -- Z = T.A:TRANSFORMATION
+-- * = T.A:JOIN
 
 -- case: XMLTABLE
 select x.n from t, xmltable('/a' passing t.b columns n number path 'n') x
 -- N = T.B:TRANSFORMATION
+-- * = T.B:JOIN
 
 -- case: LISTAGG, KEEP and percentiles
 select listagg(a, ',') within group (order by b) l, max(a) keep (dense_rank first order by c) f,
@@ -153,6 +155,7 @@ select stats_mode(a) m, collect(b) l, approx_median(c) d from t
 -- case: COLUMN_VALUE is the collection's
 select column_value v from unknown z, table(text_util.pieces(z.a))
 -- V = UNKNOWN.A:TRANSFORMATION
+-- * = UNKNOWN.A:JOIN
 
 -- case: a quoted table keeps its link
 select a from "Stock"@erp
@@ -171,6 +174,7 @@ select to_date(a default null on conversion error, 'YYYYMMDD') d from t
 -- case: a JSON_TABLE column with an error clause
 select j.n from t, json_table(t.a, '$[*]' columns (n number path '$.n' null on error)) j
 -- N = T.A:TRANSFORMATION
+-- * = T.A:JOIN
 
 -- case: the clauses of JSON_QUERY and JSON_SERIALIZE
 select json_query(a, '$.tags' with wrapper) q, json_serialize(b returning clob) s from t
@@ -180,6 +184,7 @@ select json_query(a, '$.tags' with wrapper) q, json_serialize(b returning clob) 
 -- case: XMLTABLE with an untyped column, outer joined
 select z.n from t, xmltable('/r' passing t.a columns n path '@n') (+) z
 -- N = T.A:TRANSFORMATION
+-- * = T.A:JOIN
 
 -- case: XMLQUERY and XMLSERIALIZE
 select xmlcast(xmlquery('/r/n' passing a returning content) as number) n, xmlserialize(content b as clob) s from t
@@ -210,6 +215,7 @@ select translate(a using nchar_cs) v from t where b > = 1
 -- case: the user's own function may be called SPLIT
 select z.column_value v from t, table(split(t.a)) z
 -- V = T.A:TRANSFORMATION
+-- * = T.A:JOIN
 
 -- case: a quoted table's link may have a domain, and its columns may be named through it
 select "Stock".a, emp.b from hr."Stock"@erp.example.com, emp@erp

@@ -2,6 +2,7 @@
 select f.value:id::int as id, g.value as v from t, lateral flatten(input => t.a) f, table(flatten(t.b)) g
 -- ID = T.A:TRANSFORMATION
 -- V = T.B:TRANSFORMATION
+-- * = T.A:JOIN T.B:JOIN
 
 -- case: a date part is not a column
 select datediff(day, a, b) as d, date_trunc(month, c) as m, year from unknown
@@ -21,3 +22,4 @@ select a from identifier('main.t')
 select k, value from unknown, table(flatten(input => a))
 -- K = UNKNOWN.K
 -- VALUE = UNKNOWN.A:TRANSFORMATION
+-- * = UNKNOWN.A:JOIN

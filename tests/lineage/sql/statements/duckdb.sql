@@ -13,10 +13,10 @@ select p.x, q.y, r.x as z from u p, memory.main.u q, temp.main.u r
 -- y = u.y
 -- z = t.a
 
--- case: it is filled later, and a post-hook drops it
+-- case: it is filled later
 create temp table scratch (p int, q int)
 insert into scratch select a, b from t; insert into scratch (q) select x from u
-update scratch set p = z from mystery; drop table scratch
+update scratch set p = z from mystery
 select * from scratch
 -- tables = mystery t u
 -- p = mystery.z t.a
@@ -108,3 +108,24 @@ call refresh_all()
 -- ... =
 -- untraced = *
 -- unread = 2
+
+-- case: an ordinary table that is made and then dropped is bridged, even in one text
+create table work as select a, b from t; create table more (p int); insert into more select a from work
+insert into u (x) select p from more; drop table work, more
+-- into u = t
+-- x = t.a
+
+-- case: a table that is dropped and then made stays
+drop table if exists work
+create table work as select a from t
+-- into work = t
+-- a = t.a
+
+-- case: an empty copy gives its columns and no rows
+create temp table one as select * from u where 1 = 0; create table two as select * from t limit 0
+insert into one select a, b, c from t
+insert into u select * from one
+-- into u = t
+-- k = t.a
+-- x = t.b
+-- y = t.c

@@ -6,17 +6,20 @@ import contextlib
 import json
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from .columns import CONNECTION_NAME, ColumnLookup
 from .options import OPTIONS
+from .queries import pg_definition
 
 WAIT_SECONDS = 30  # for the wrapper to say which other tables the SQL names
+# How to ask for the SQL of a materialized view, where dbt only refreshes one whose model was edited.
+DEFINITIONS = {"postgres": pg_definition}
 
 
-def look_up(task: Any, results: Iterable[Any], call: str, write: Callable[..., None]) -> None:
+def look_up(task: Any, results: Collection[Any], made_anew: set[str], call: str, write: Callable[..., None]) -> None:
     from dbt.adapters.factory import get_adapter
 
     adapter = get_adapter(task.config)
@@ -24,14 +27,25 @@ def look_up(task: Any, results: Iterable[Any], call: str, write: Callable[..., N
     with muted(), adapter.connection_named(CONNECTION_NAME):  # each such block is a new login
         lookup.look_up(relations_used(task, results, adapter), are_declared=True)
         request = wrappers_request(call, write)
-        exactly = dict.fromkeys(("database", "schema", "identifier"), True)
-        undeclared = [
-            adapter.Relation.create(database=database or None, schema=schema, identifier=name, quote_policy=exactly)
-            for database, schema, name in request["tables"]
-        ]
-        lookup.look_up(undeclared, are_declared=False)
+        lookup.look_up(exact_relations(request["tables"], adapter), are_declared=False)
         for relation in lookup.dropped(former_relations(task, request["published"], adapter)):
             write("dropped", relation=[relation.database, relation.schema, relation.identifier])
+        built = (result.node for result in results if result.status == "success")
+        for node in built if adapter.type() in DEFINITIONS else ():
+            if node.config.get("materialized") == "materialized_view" and node.unique_id not in made_anew:
+                for sql, tables in DEFINITIONS[adapter.type()](adapter, node.relation_name):
+                    write("definition", unique_id=node.unique_id, sql=sql)
+                    lookup.look_up(
+                        exact_relations([(node.database, *each) for each in tables], adapter), are_declared=True
+                    )
+
+
+def exact_relations(names: Iterable[Any], adapter: Any) -> list[Any]:
+    exactly = dict.fromkeys(("database", "schema", "identifier"), True)
+    return [
+        adapter.Relation.create(database=database or None, schema=schema, identifier=name, quote_policy=exactly)
+        for database, schema, name in names
+    ]
 
 
 def wrappers_request(call: str, write: Callable[..., None]) -> Any:

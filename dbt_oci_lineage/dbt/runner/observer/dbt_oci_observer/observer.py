@@ -40,12 +40,13 @@ class Observer:
         self.made_tables: set[str] = set()  # by node
         self.gate: Any = None
         self.error: str | None = None
-        self.sending: dict[int, tuple[statements.Sender, str] | None] = {}  # by thread
+        self.transactions = statements.Transactions()
         self.handlers: dict[str, Callable[[Any], None]] = {
             "NodeStart": self.node_started,
             "NodeFinished": self.node_finished,
             "SQLQuery": self.statement_sent,
-            "SQLQueryStatus": self.statement_succeeded,
+            "SQLQueryStatus": lambda _: self.record(self.transactions.succeed()),
+            "Rollback": lambda _: self.record(self.transactions.end(commits=False)),
             "MainEncounteredError": self.failed,
             "CommandCompleted": self.completed,
         }
@@ -118,6 +119,8 @@ class Observer:
             section: {uid: node.to_dict(omit_none=True) for uid, node in getattr(manifest, section, {}).items()}
             for section in SECTIONS
         }
+        with self.noting_faults():
+            name_stored_failures(task, sections["nodes"])
         sections["disabled"] = {
             uid: [{key: getattr(node, key, None) for key in ("raw_code", "unrendered_config")} for node in versions]
             for uid, versions in manifest.disabled.items()
@@ -161,18 +164,14 @@ class Observer:
         self.has_begun = True
 
     def statement_sent(self, data: Any) -> None:
-        thread = threading.get_ident()
-        self.sending[thread] = None
+        self.transactions.send(data.sql)
         node = data.node_info
         if node.materialized not in REBUILT and statements.makes_table(data.sql, node.node_relation.alias):
             self.made_tables.add(node.unique_id)
-        if (sender := statements.sender()) and (sql := statements.of_interest(data.sql, sender)):
-            self.sending[thread] = (sender, sql)
 
-    def statement_succeeded(self, _: Any) -> None:
-        if sent := self.sending.pop(threading.get_ident(), None):
-            (task, node, is_post_hook, is_materialization), sql = sent
-            if self.task is None:
+    def record(self, lasting: list[statements.Sent]) -> None:
+        for (task, node, is_post_hook, is_materialization), sql, may_be_lineage in lasting:
+            if self.task is None and may_be_lineage:
                 self.begin(task)
             self.write(
                 "statement",
@@ -186,6 +185,7 @@ class Observer:
         caller = running_node()
         runner, result = caller["runner"], caller["result"]
         node = runner.node
+        self.record(self.transactions.end(commits=result.status != "error"))
         if is_batch(runner):
             code = node.compiled_code or ""
             self.batch_code.setdefault(node.unique_id, {})[TIME.sub("", code)] = code
@@ -218,6 +218,7 @@ class Observer:
         self.error = data.exc
 
     def completed(self, data: Any) -> None:
+        self.record(self.transactions.end(commits=data.success))
         # Some results, such as those that `--fail-fast` skips, come with no event.
         for result in getattr(self.task, "node_results", ()):
             with self.noting_faults():
@@ -226,11 +227,21 @@ class Observer:
         self.write("completed", exit_code=0 if data.success else failure_code, error=self.error)
         try:
             if OPTIONS["queries_columns"] and self.has_begun and self.is_heard and self.error is None:
-                lookup.look_up(self.task, self.finished.values(), self.call, self.write)
+                lookup.look_up(self.task, self.finished.values(), self.made_tables, self.call, self.write)
         except BaseException as error:  # dbt's work is done, so not even Ctrl-C may change its outcome now
             self.write("columns", rows=[], error=str(error) or "the query was interrupted")
         finally:
             self.write("done")
+
+
+def name_stored_failures(task: Any, entries: dict[str, Any]) -> None:
+    # The manifest follows `--store-failures` as it was when the project was last parsed in full.
+    from dbt.adapters.factory import get_adapter
+
+    for unique_id, node in task.manifest.nodes.items():
+        if node.resource_type == "test" and bool(node.should_store_failures) != bool(node.relation_name):
+            relation = get_adapter(task.config).Relation.create_from(task.config, node)
+            entries[unique_id]["relation_name"] = str(relation) if node.should_store_failures else None
 
 
 def compile_only_tables() -> None:

@@ -28,6 +28,15 @@ where nspname = %s::name or pg_catalog.pg_table_is_visible(c.oid)
 order by attnum
 """
 
+_PG_DEFINITION = """
+select pg_get_viewdef(ev_class), array(
+    select distinct array[nspname::text, relname::text] from pg_depend
+    join pg_class c on c.oid = refobjid and refclassid = 'pg_class'::regclass
+    join pg_namespace n on n.oid = relnamespace
+    where classid = 'pg_rewrite'::regclass and objid = r.oid
+) from pg_rewrite r where ev_class = to_regclass(%s) and rulename = '_RETURN'
+"""
+
 
 def by_relation(
     adapter: Any,
@@ -130,6 +139,12 @@ def by_pg_attribute(adapter: Any, batch: list[WantedRelation]) -> Answers:
         place = visible.get(table, schema) if searches else schema, table
         answers.append(LookupAnswer(wanted, (database, *place) if place in tables else None, tables.get(place, [])))
     yield answers
+
+
+def pg_definition(adapter: Any, view: str) -> list[Any]:
+    """Return a row with the view's SQL and the tables that it reads, or no row if the view has gone."""
+    rows_of(adapter, "select pg_catalog.set_config('search_path', '', false)")  # so that each name has its schema
+    return rows_of(adapter, _PG_DEFINITION, view)
 
 
 def by_redshift_catalog(adapter: Any, batch: list[WantedRelation]) -> Answers:

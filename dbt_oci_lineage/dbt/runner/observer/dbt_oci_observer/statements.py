@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+import threading
 from typing import Any, NamedTuple
 
 _LONG = 10_000
@@ -19,7 +20,8 @@ _CHANGES = re.compile(
     r"\brename\s+to\b|(?:^|;)\s*rename\b|\bswap\s+with\b|\bexchange\s+\w*partition\b|current_schema\s*="
 )
 _TEMPORARY = re.compile(r"\bcreate\s+(?:\w+\s+){0,3}?(?:(?:temp|temporary|volatile)\b|table\s+#)")
-_DROPS = re.compile(r"(?:^|;)\s*drop\s+(?:table|view)\b")
+_MAKES_OR_DROPS = re.compile(r"(?:^|;)\s*(?:drop\s+(?:table|view)|create\s+(?:\w+\s+){0,3}?table)\b")
+_ENDS_OR_BEGINS = re.compile(rf"(?:^|;)\s*(begin|commit|rollback)(?={_TRANSACTION})")
 _WORDS = ("from", "join", "using", "call", "exec", "begin", "temp")
 
 
@@ -30,23 +32,41 @@ class Sender(NamedTuple):
     is_materialization: bool = False
 
 
-def of_interest(sql: str, sent_by: Sender) -> str | None:
+def of_interest(sql: str) -> str | None:
     """Return the whole statement if it may write, call a procedure or move a table, or its start if it is temporary."""
     text = sql.lower()
     if len(text) > _LONG and not any(word in text for word in _WORDS):
         return None
-    text = _QUOTED.sub(lambda match: " " if match[0][0] in "-/" else " q ", text)
-    is_drop = sent_by.is_materialization and _DROPS.search(text)  # which tells its scratch tables
-    if is_drop or _CALLS.search(text) or _CHANGES.search(text) or (_WRITES.search(text) and _READS.search(text)):
+    text = _code(text)
+    if _CALLS.search(text) or _CHANGES.search(text) or (_WRITES.search(text) and _READS.search(text)):
         return sql
     return sql[:_LONG] if _TEMPORARY.search(text) else None
+
+
+def of_work_table(sql: str) -> str | None:
+    """Return the start of a statement that makes or drops a table. It moves no data, but tells which tables last."""
+    return sql[:_LONG] if _MAKES_OR_DROPS.search(_code(sql[:_LONG].lower())) else None
+
+
+def transaction_word(sql: str) -> str | None:
+    """Return its last `begin`, `commit` or `rollback`."""
+    text = sql.lower() if len(sql) < _LONG else ""
+    words = (
+        _ENDS_OR_BEGINS.findall(_code(text)) if any(word in text for word in ("begin", "commit", "rollback")) else []
+    )
+    return words[-1] if words else None
+
+
+def _code(text: str) -> str:
+    return _QUOTED.sub(lambda match: " " if match[0][0] in "-/" else " q ", text)
 
 
 def makes_table(sql: str, identifier: str) -> bool:
     """Return whether it creates the table of this name, or gives another table that name."""
     name = rf"""(?:\S+\.)?["`\[]?{re.escape(identifier)}["`\]]?(?![\w$#.])"""
     start = re.sub(r"/\*.*?\*/", " ", sql[:_LONG], flags=re.S)
-    return bool(re.search(rf"\b(?:create\s+(?:or\s+replace\s+)?(?:\w+\s+)?table|rename\s+to)\s+{name}", start, re.I))
+    kind = r"(?:\w+\s+)?table|materialized\s+view(?:\s+if\s+not\s+exists)?"
+    return bool(re.search(rf"\b(?:create\s+(?:or\s+replace\s+)?(?:{kind})|rename\s+to)\s+{name}", start, re.I))
 
 
 def sender() -> Sender | None:
@@ -78,3 +98,44 @@ def _is_built_in(materialization: Any) -> bool:
     from dbt.adapters.factory import get_adapter_package_names
 
     return materialization.macro.package_name in get_adapter_package_names(materialization.context["adapter"].type())
+
+
+class Sent(NamedTuple):
+    sender: Sender
+    sql: str
+    may_be_lineage: bool
+
+
+class Transactions:
+    """Holds back each thread's statements until its transaction commits, and forgets them if that is rolled back."""
+
+    def __init__(self) -> None:
+        self._sending: dict[int, tuple[Sent | None, str | None]] = {}
+        self._uncommitted: dict[int, list[Sent]] = {}  # by thread, while it is in a transaction
+
+    def send(self, sql: str) -> None:
+        sent = None
+        if (sent_by := sender()) and (kept := (lineage := of_interest(sql)) or of_work_table(sql)):
+            sent = Sent(sent_by, kept, may_be_lineage=bool(lineage))
+        self._sending[threading.get_ident()] = sent, transaction_word(sql)
+
+    def succeed(self) -> list[Sent]:
+        """Note that the thread's statement has succeeded, and return the statements that now last."""
+        thread = threading.get_ident()
+        sent, word = self._sending.pop(thread, (None, None))
+        is_open = word == "begin" or (thread in self._uncommitted and not word)
+        held = self._uncommitted.setdefault(thread, [])
+        held += [sent] if sent else []
+        if held and (status := getattr(_connection(held[0].sender), "get_transaction_status", None)):
+            is_open = bool(status())  # psycopg2 begins by itself, and knows this without asking the server
+        return [] if is_open else self.end(commits=word != "rollback")
+
+    def end(self, *, commits: bool) -> list[Sent]:
+        held = self._uncommitted.pop(threading.get_ident(), [])
+        return held if commits else []
+
+
+def _connection(sent_by: Sender) -> Any:
+    from dbt.adapters.factory import get_adapter
+
+    return get_adapter(sent_by.task.config).connections.get_thread_connection().handle
