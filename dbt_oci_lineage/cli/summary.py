@@ -95,7 +95,7 @@ def excluded(report: RunReport) -> Iterator[SummaryLine]:
         yield f"The `exclude` setting kept {count(report.excluded_tables, 'table')} out of what was sent.", False
     if withheld := sorted(report.withheld.items(), key=lambda item: (-item[1], item[0])):
         texts, names = count(sum(report.withheld.values()), "text"), some([f"{name} ({n:,})" for name, n in withheld])
-        yield f"It withheld {texts}, such as descriptions and SQL, for mentioning an excluded name: {names}.", False
+        yield f"`exclude` withheld {texts}, such as descriptions and SQL, that mention these names: {names}.", False
 
 
 def synced(report: RunReport, *, retires: bool) -> Iterator[SummaryLine]:

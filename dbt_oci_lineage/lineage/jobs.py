@@ -89,7 +89,7 @@ def is_stale(job: PublishedJob, manifest: Manifest) -> bool:
     node = manifest.nodes.get(job.unique_id)
     if not node or node.is_ephemeral:
         return True
-    if node.node_id.is_operation or job.key == node.unique_id:  # its name does not depend on its place
+    if node.node_id.is_operation or job.name == node.unique_id:  # its name does not depend on its place
         return False
     roles = [*_OTHER_JOBS, *([JobRole.BUILD] if node.kind in _BUILD_JOBS else [])]
     return job.name not in (_job(node, role).name for role in roles)

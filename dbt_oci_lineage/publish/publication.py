@@ -266,8 +266,8 @@ def _events(jobs: Iterable[JobEvents]) -> list[RunEvent]:
 
 
 def _tables(job: JobEvents) -> set[object]:
-    """Return the tables that a build or a hook wrote. A model's file counts with its view."""
-    if job.run.job.kind in CHECKS or job.run.outcome is not Outcome.COMPLETE:
+    """Return the tables that the job wrote. A model's file counts with its view."""
+    if job.run.job.builds and job.run.outcome is not Outcome.COMPLETE:
         return set()
     if job.run.job.builds and not job.events:
         return {job.run.job.id}

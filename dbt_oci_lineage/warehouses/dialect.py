@@ -124,6 +124,7 @@ TABLE_FUNCTIONS = {
     ("postgres", "regexp_split_to_table"): NAMED_BY_ALIAS,
     ("postgres", "string_to_table"): NAMED_BY_ALIAS,
     **{("postgres", f"{json}_each{text}"): "key value" for json in ("json", "jsonb") for text in ("", "_text")},
+    **{("postgres", f"{json}_array_elements{text}"): "value" for json in ("json", "jsonb") for text in ("", "_text")},
     ("snowflake", "flatten"): "seq key path index value this",
     ("snowflake", "split_to_table"): "seq index value",
     ("snowflake", "strtok_split_to_table"): "seq index value",

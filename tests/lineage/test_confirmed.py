@@ -89,6 +89,7 @@ def test_each_table_of_failures_has_its_own_test(site):
         {
             "models/fleet.sql": "select id from raw.bikes",
             "models/trips.sql": "select km from raw.rides",
+            "tests/both.sql": "select id from {{ ref('fleet') }} join {{ ref('trips') }} on km = id",
             "models/all.yml": json.dumps(
                 {"models": [{"name": "fleet", "columns": [{"name": "id", "data_tests": tests}]}]}
             ),
@@ -101,6 +102,7 @@ def test_each_table_of_failures_has_its_own_test(site):
     }
     assert set(stored) == {name for name in site.columns() if "audit" in name}
     assert [(event["eventType"], inputs(event)) for _, event in sorted(stored.items())] == [
+        ("COMPLETE", ["shop.main.fleet", "shop.main.trips"]),
         ("FAIL", ["shop.main.fleet", "shop.main.trips"]),
         ("COMPLETE", ["shop.main.fleet"]),
     ]
@@ -108,7 +110,10 @@ def test_each_table_of_failures_has_its_own_test(site):
     assert {key[1]: each["success"] for key, each in assertions(run.received).items()} == {
         "unique": True,
         "relationships": False,
+        "both": True,
     }
+    assert "Recorded the lineage of 3 tables" in run.stderr
+    assert "deleted or moved" not in site.run("sync").stderr
 
 
 @pytest.mark.parametrize("start", ["#!{} -E\n", "#!/bin/sh\n'''exec' '{}' -I \"$0\" \"$@\"\n' '''\n"])

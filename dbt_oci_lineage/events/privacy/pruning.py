@@ -172,6 +172,7 @@ def _own_names(event: RunEvent) -> Iterator[str]:
     """
     facts = event.facts
     yield from filter(None, (facts.project, facts.target, facts.project and f"-{facts.project}"))
+    yield from ("models/", "seeds/", "snapshots/", "tests/")  # dbt's usual folders, in a file's path
     if facts.retires:  # the catalog has this name already, and nothing else can withdraw the job
         yield event.job.name
     if facts.node and not facts.node_id.is_test and not facts.node_id.is_operation:
@@ -211,7 +212,7 @@ class _Pruner:
         is_needed = key in _IDENTIFIERS or (owner == "job" and key in ("name", "namespace"))
         if is_needed:
             return self._replaced(value)
-        self._withheld[value] = value[slice(*spans[0])].lower()
+        self._withheld[value] = re.sub(r'["`]', "", value[slice(*spans[0])]).lower()
         return _GONE
 
     def _object(self, fields: dict[str, Any], key: str) -> Any:

@@ -171,9 +171,9 @@ def test_a_tests_table_of_failures_is_not_named_even_in_its_start(site):
 
 
 def test_a_name_that_is_one_of_our_words_takes_only_texts_and_the_run_says_so(site, capsys):
-    names = ("documentation", "dbt_node", "model", "identity", "owners", "metadata")
+    names = ("documentation", "dbt_node", "model", "models", "identity", "owners", "metadata")
     hidden = [node(name, tags=("edr",)) for name in names]
-    kept = node("fleet", owners=("ops",), description="The bikes")
+    kept = node("fleet", owners=("ops",), file="models/fleet.sql", description="The bikes")
     told = node("trips", kept, description="With metadata")
     results = [result(kept, code="select 1 as id"), result(told, code="select id from db.main.fleet")]
     run(site, [kept, told], results)
@@ -185,9 +185,10 @@ def test_a_name_that_is_one_of_our_words_takes_only_texts_and_the_run_says_so(si
         writers(sent)["trips"]["outputs"][0]["facets"]["columnLineage"]
         == plain["trips"]["outputs"][0]["facets"]["columnLineage"]
     )
+    assert writers(sent)["fleet"]["job"] == plain["fleet"]["job"]
     assert "With metadata" not in json.dumps(sent)
     summary.show(report)
     assert (
-        "It withheld 1 text, such as descriptions and SQL, for mentioning an excluded name: metadata (1)."
+        "`exclude` withheld 1 text, such as descriptions and SQL, that mention these names: metadata (1)."
         in capsys.readouterr().err
     )

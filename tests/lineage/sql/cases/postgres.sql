@@ -80,3 +80,9 @@ select lower(a -> 'who' ->> 'town') as town, coalesce(b, (c) -> 'x') as other fr
 select k from t window unused as (partition by a)
 -- k = t.k
 -- untraced = a
+
+-- case: two functions with no alias
+select unnest, value from t, unnest(a), jsonb_array_elements(b -> 'items')
+-- unnest = t.a:TRANSFORMATION
+-- value = t.b:TRANSFORMATION
+-- * = t.a:JOIN t.b:JOIN
