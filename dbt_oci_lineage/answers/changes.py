@@ -1,16 +1,15 @@
 """What changed in production's tables and when, from the records of shared state, by the gate's comparison."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from dbt_oci_lineage.answers.gate.compare import Differences
 from dbt_oci_lineage.answers.gate.comparison import ChangeKind
-from dbt_oci_lineage.answers.gate.matching import Match
+from dbt_oci_lineage.answers.gate.differences import between_builds
 from dbt_oci_lineage.answers.graph.model import Graph, Table
 from dbt_oci_lineage.answers.graph.reading import graph_of
 from dbt_oci_lineage.events.facts import TableFacts
-from dbt_oci_lineage.events.ids import NodeId
+from dbt_oci_lineage.events.ids import DatasetId, NodeId
 from dbt_oci_lineage.events.source_changes import column_changes
 from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.state.shared.lineage import latest_lineage, lines_of
@@ -18,6 +17,7 @@ from dbt_oci_lineage.state.shared.objects import Record
 from dbt_oci_lineage.state.shared.shapes import Aspect, ShapeKey, TableShape, shapes_in
 from dbt_oci_lineage.state.shared.store import Gap, SharedStore
 from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.reach import closure
 
 
 class TableChange(NamedTuple):
@@ -71,6 +71,7 @@ class _Replay:
         self.changes: list[PastChange] = []
         self.problems: list[str] = []
         self._target, self._shapes = target, shapes
+        self._removed: dict[DatasetId, StoredEvent] = {}  # the last build of each table whose node has gone
         self._added: set[tuple[str | None, str | None]] = set()  # projects' new nodes that have not been built yet
 
     @property
@@ -118,7 +119,7 @@ class _Replay:
             self._shapes[nodes_key], nodes = listing, set(listing.value)
             for key, shape in self._builds_of(project).items():
                 if _event(shape).facts.node not in nodes:
-                    del self._shapes[key]
+                    self._removed[DatasetId(key.namespace, key.name)] = _event(self._shapes.pop(key))
                     yield TableChange(_built_table(key, shape), None, ChangeKind.REMOVED)
 
     def _of_builds(
@@ -148,10 +149,26 @@ class _Replay:
                 pairs.append((_event(was), event))
         if pairs:
             old, new = zip(*pairs, strict=True)
-            match = Match(self._graph(old), self._graph([*new, *([_event(listing)] if listing else [])]))
-            for change in Differences(match, are_of_one_target=True).of_models():
-                table = match.now.tables[change.impact.table.id]
-                yield TableChange(table, change.impact.column, change.kind, change.before, change.after)
+            nodes = {event.facts.node for event in new}
+            old, new = (*old, *self._builds_above(old, new)), (*new, *self._builds_above(new, old))
+            match, changes = between_builds(
+                self._graph(old), self._graph([*new, *([_event(listing)] if listing else [])])
+            )
+            for change in changes:
+                if (table := match.now.tables[change.impact.table.id]).node in nodes:
+                    yield TableChange(table, change.impact.column, change.kind, change.before, change.after)
+
+    def _builds_above(self, events: Sequence[StoredEvent], others: Sequence[StoredEvent]) -> list[StoredEvent]:
+        """Return the builds of the tables that only `events` read, and of theirs. They tell what was only renamed."""
+        builds = self._removed | {
+            DatasetId(*key[1:]): _event(s) for key, s in self._shapes.items() if key.part is Aspect.BUILD
+        }
+        shared = {table.dataset_id for event in others for table in (*event.facts.inputs, *event.facts.outputs)}
+
+        def read_by(event: StoredEvent) -> set[DatasetId]:
+            return {table.dataset_id for table in event.facts.inputs} & builds.keys() - shared
+
+        return [builds[id] for id in closure(set().union(*map(read_by, events)), lambda id: read_by(builds[id]))]
 
     def _builds_of(self, project: str | None) -> dict[ShapeKey, TableShape]:
         return {k: s for k, s in self._shapes.items() if k.part is Aspect.BUILD and _project(s) == project}

@@ -7,7 +7,7 @@ from itertools import groupby
 import click
 
 from dbt_oci_lineage.answers.changes import PastChange, Timeline, timeline
-from dbt_oci_lineage.answers.gate.output import described
+from dbt_oci_lineage.answers.gate.review import described
 from dbt_oci_lineage.answers.graph.model import Graph
 from dbt_oci_lineage.answers.impact.layout import Layout, Section
 from dbt_oci_lineage.answers.impact.output import table_json

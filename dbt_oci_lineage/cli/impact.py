@@ -36,8 +36,7 @@ from dbt_oci_lineage.util.threads import carry_on
 
 if TYPE_CHECKING:  # the gate is slow to import, and a question about a name does not need it
     from dbt_oci_lineage.answers.gate.comparison import Comparison
-    from dbt_oci_lineage.answers.gate.compiled import Compiled
-    from dbt_oci_lineage.answers.gate.edits import Findings
+    from dbt_oci_lineage.answers.gate.next_build import NextBuild
     from dbt_oci_lineage.dbt.sources.live import RunningDbt
 
 
@@ -141,13 +140,11 @@ def impact(
     if compiles:
         if not all(path.exists() or lineage.target_in(path) for path in baselines):
             read_graph(baseline)  # which says so at once, and not after the compile
-        compiled = _compiled(baseline, project.command, state, defers=defers)
-        comparison = compare_builds(
-            compiled.baseline, compiled.graph, accept=accept, tags=tags, compiled=compiled.findings
-        )
+        build = _compiled(baseline, project.command, state, defers=defers)
     else:
         current = read_graph(events_in(files, project, None, is_alone=True), needs_tables=False)
-        comparison = compare_builds(read_graph(baseline), current, accept=accept, tags=tags)
+        build = after_build(read_graph(baseline), current)
+    comparison = compared(build, accept=accept, tags=tags)
     from dbt_oci_lineage.answers.gate import output as gate_output
 
     show(gate_output.page(comparison), gate_output.as_json(comparison), form)
@@ -165,7 +162,7 @@ def show(page: Layout, content: Json, form: str) -> None:
     click.echo(messages.without_controls(text))
 
 
-def _compiled(baseline: Events, command: DbtCommand, state: str | None, *, defers: bool) -> Compiled:
+def _compiled(baseline: Events, command: DbtCommand, state: str | None, *, defers: bool) -> NextBuild:
     options = dbt_options(command)
     if defers:
         options.append("--defer")
@@ -173,14 +170,12 @@ def _compiled(baseline: Events, command: DbtCommand, state: str | None, *, defer
         options.append(f"--state={state}")
     signals = StopSignals().listening()
     try:
-        compiled = compile_change(
-            dataclasses.replace(command, args=tuple(options)), signals, lambda: read_graph(baseline)
-        )
+        build = after_compile(dataclasses.replace(command, args=tuple(options)), signals, lambda: read_graph(baseline))
     finally:
         if signals.received:
             sys.exit(128 + signals.received[0])
-    summary.show_problems(compiled.findings.problems)
-    return compiled
+    summary.show_problems(build.compiled.problems if build.compiled else ())
+    return build
 
 
 def follow(graph: Graph, name: str, *, with_expressions: bool) -> reach.Impact | tags.Spread:
@@ -199,19 +194,25 @@ def follow(graph: Graph, name: str, *, with_expressions: bool) -> reach.Impact |
     return above
 
 
-def compare_builds(
-    baseline: Graph, current: Graph, *, accept: Sequence[str], tags: Sequence[str], compiled: Findings | None = None
-) -> Comparison:
-    from dbt_oci_lineage.answers.gate.compare import compare
-    from dbt_oci_lineage.answers.gate.comparison import is_called
+def after_build(baseline: Graph, current: Graph) -> NextBuild:
+    from dbt_oci_lineage.answers.gate.matching import Match
+    from dbt_oci_lineage.answers.gate.next_build import NextBuild
 
     if current.error:
         raise UserError(
             f"Nothing was compared, because dbt's last run failed before any node: {one_line(current.error)}"
         )
+    return NextBuild(Match(baseline, current))
+
+
+def compared(build: NextBuild, *, accept: Sequence[str], tags: Sequence[str]) -> Comparison:
+    from dbt_oci_lineage.answers.gate.compare import comparison_of
+    from dbt_oci_lineage.answers.gate.comparison import is_called
+
+    baseline, current = build.match.before.graph, build.match.now.graph
     both = dataclasses.replace(baseline, projects=(*baseline.projects, *current.projects))
     names = {given: plain_name(both, given) for given in accept}
-    comparison = compare(baseline, current, accept=list(names.values()), compiled=compiled, tags=tags)
+    comparison = comparison_of(build, accept=list(names.values()), tags=tags)
     for given, name in names.items():
         is_spread = any(is_called(each.table, each.column, name) for each in comparison.spread or ())
         if not (is_spread or any(change.is_breaking and change.is_called(name) for change in comparison.changes)):
@@ -219,19 +220,23 @@ def compare_builds(
     return comparison
 
 
-def compile_change(options: DbtCommand, signals: StopSignals, read_baseline: Callable[[], Graph]) -> Compiled:
+def after_compile(options: DbtCommand, signals: StopSignals, read_baseline: Callable[[], Graph]) -> NextBuild:
     compile = Compile(options, signals)
     if compile.is_v2:
-        from dbt_oci_lineage.answers.gate.compiled import inferred
+        from dbt_oci_lineage.answers.gate.compiled import from_artifacts
+        from dbt_oci_lineage.answers.gate.next_build import NextBuild
 
-        return inferred(compile.from_artifacts(), read_baseline())
+        with from_artifacts(compile.from_artifacts(), read_baseline()) as change:
+            return NextBuild(change.match, change)
     listener = Listener()
 
-    def rehearse(dbt: RunningDbt, output: Callable[[], str], _: object) -> Compiled:
+    def rehearse(dbt: RunningDbt, output: Callable[[], str], _: object) -> NextBuild:
         with listener:  # dbt ends once this is closed
-            # This import is slow, as is reading the baseline, so both are done while dbt starts.
-            from dbt_oci_lineage.answers.gate.compiled import rehearsed
+            # These imports are slow, as is reading the baseline, so both are done while dbt starts.
+            from dbt_oci_lineage.answers.gate.compiled import with_warehouse
+            from dbt_oci_lineage.answers.gate.next_build import NextBuild
 
-            return rehearsed(dbt, listener, output, read_baseline())
+            with with_warehouse(dbt, listener, output, read_baseline()) as change:
+                return NextBuild(change.match, change)
 
     return compile.observed(listener, rehearse, carry_on, is_gate=True)

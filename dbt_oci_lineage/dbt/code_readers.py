@@ -13,11 +13,12 @@ from dbt_oci_lineage.events.facets import Json, listed, section
 from dbt_oci_lineage.events.ids import NodeId, ResourceType
 from dbt_oci_lineage.events.secrets.sql import scrub_sql
 
-COLUMN_TEST = "column test"  # its one word is certainly a column
+COLUMN_TEST, UNIT_TEST = "column test", "unit test"  # their words are certainly columns
 
 _COMMENT = re.compile(r"--[^\n]*|/\*.*?\*/|\{#.*?#\}", re.S)
 _JINJA = re.compile(r"\{[{%].*?[}%]\}", re.S)
 _REFERENCE = re.compile(r"\b(?:ref|source|config|var|env_var)\s*\(([^()]*)\)")
+_TABLE_OR_CONFIG = re.compile(r"\{\{-?\s*(ref|source|config)\s*\([^()]*\)\s*-?\}\}")
 _ALIAS = re.compile(r"(?i)\bas\s+\w+")
 _NOT_COLUMNS = ("model", "to", "column_name", "field", "values", "value_set", "compare_model")
 
@@ -47,6 +48,20 @@ def code_readers(node: Node, entry: Json, nodes: Mapping[str, Node]) -> Iterator
         yield from _of_hooks(node, entry)
 
 
+def sql_with_unique_ids(node: Node) -> str | None:
+    """Return a singular test's SQL with a quoted unique id for each table, if words cannot tell whose column one is."""
+    if node.kind is not ResourceType.TEST or node.test_name or len(node.parents) < 2:
+        return None
+
+    def rendered(call: re.Match[str]) -> str:
+        if call[1] == "config":
+            return ""
+        return next((f'"{parent}"' for parent in _named_in(call[0], node)), call[0])
+
+    sql = _TABLE_OR_CONFIG.sub(rendered, _COMMENT.sub(" ", scrub_sql(node.raw_code)))
+    return None if _JINJA.search(sql) else sql
+
+
 def _reader(node: Node, kind: str, named: set[str]) -> ColumnReader:
     return ColumnReader(node.unique_id, node.name, kind, tuple(sorted(named)))
 
@@ -54,10 +69,10 @@ def _reader(node: Node, kind: str, named: set[str]) -> ColumnReader:
 def _of_unit_test(node: Node, entry: Json, nodes: Mapping[str, Node]) -> Iterator[tuple[str, ColumnReader]]:
     if not node.parents or not (model := nodes.get(node.parents[0])):
         return
-    yield model.unique_id, _reader(node, "unit test", _fixture_columns(section(entry, "expect")))
+    yield model.unique_id, _reader(node, UNIT_TEST, _fixture_columns(section(entry, "expect")))
     for given in listed(entry, "given"):
         for parent in _named_in(str(given.get("input")), model):
-            yield parent, _reader(node, "unit test", _fixture_columns(given))
+            yield parent, _reader(node, UNIT_TEST, _fixture_columns(given))
 
 
 def _of_generic_test(node: Node, entry: Json) -> Iterator[tuple[str, ColumnReader]]:

@@ -77,6 +77,7 @@ class Node(Struct, frozen=True, kw_only=True):
     code_hash: str | None = None  # of its code, macros, variables, config and parents, if the observer saw them
     place_hash: str | None = None  # of what names its table, as that is written
     variables_hash: str | None = None  # of the values of its variables
+    hooks_hash: str | None = None  # one for each hook, with spaces between them
     changed_at: float = 0.0
     language: str = "sql"
     code: str | None = None
@@ -168,6 +169,12 @@ class NodeResult(Struct, frozen=True, kw_only=True):
     materializing: tuple[str, ...] = ()  # the same of a materialization that is not dbt's or its adapter's
     other_batches: tuple[str, ...] = ()  # of a microbatch model: the SQL that differs from `code` in more than times
     made_table: bool = False  # dbt was seen to create its table anew
+
+    @classmethod
+    def of_compile(cls, unique_id: str, code: str | None, at: datetime) -> "NodeResult":
+        return cls(
+            unique_id=unique_id, status="success", outcome=Outcome.COMPLETE, started_at=at, ended_at=at, code=code
+        )
 
     @property
     def node_id(self) -> NodeId:

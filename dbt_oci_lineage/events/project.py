@@ -37,6 +37,7 @@ class ProjectNode(_FacetPart, frozen=True):
     materialized: str | None = None
     checksum: str | None = None
     code_hash: str | None = None
+    hook_hashes: frozenset[str] = frozenset()
     selector: str | None = None  # for dbt's --select, where its name would select other nodes too
     tags: tuple[NodeTag, ...] = ()
     tables: tuple[DatasetId, ...] = ()  # its own, then any deferred copy or file
@@ -107,6 +108,8 @@ class ProjectFacet(Struct, frozen=True, rename="camel"):
     left_out: frozenset[str] = frozenset()
     skipped: tuple[Skipped, ...] = ()
     checks: frozenset[str] | None = None
+    code_hashes: Mapping[str, str] | None = None  # of its data tests and its own hooks, if the observer hashed them
+    test_sql: Mapping[str, str] = {}  # of each singular test on several nodes, with their unique ids for names
     exposure_owners: Mapping[str, tuple[str, ...]] = {}
     has_failed_nodes: bool = False  # which then explain why the invocation failed
     failed_hooks: Mapping[str, str] = {}

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 from functools import cached_property, partial
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -229,15 +230,12 @@ def _is_only_refreshed(run: JobRun) -> bool:
 def _with_hashes(context: RunContext, cache: Cache) -> RunContext:
     # Only the observer can hash nodes, so `send-events` after a wrapped run takes that run's hashes.
     key, nodes = f"hashes of {context.invocation.id}", context.manifest.nodes
-    if hashes := {id: (n.code_hash, n.place_hash, n.variables_hash) for id, n in nodes.items() if n.code_hash}:
-        cache.put({key: hashes})
+    kinds = ("code_hash", "place_hash", "variables_hash", "hooks_hash")
+    if any(node.code_hash for node in nodes.values()):
+        cache.put({key: {id: {kind: getattr(node, kind) for kind in kinds} for id, node in nodes.items()}})
         return context
-    stored = cache.get(key, dict[str, tuple[str, str | None, str | None]]) or {}
-    hashed = {
-        id: replace(nodes[id], code_hash=code, place_hash=place, variables_hash=variables)
-        for id, (code, place, variables) in stored.items()
-        if id in nodes
-    }
+    stored = cache.get(key, dict[str, dict[str, Any]]) or {}
+    hashed = {id: replace(nodes[id], **hashes) for id, hashes in stored.items() if id in nodes}
     return replace(context, manifest=replace(context.manifest, nodes={**nodes, **hashed}))
 
 

@@ -5,6 +5,7 @@ from msgspec import Struct
 from dbt_oci_lineage.answers.graph.model import Table
 from dbt_oci_lineage.answers.impact.reach import Impact
 from dbt_oci_lineage.events.facet_fields import Exposure
+from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.util.enums import StrEnum
 from dbt_oci_lineage.warehouses import types
 
@@ -45,6 +46,7 @@ class Change(Struct, frozen=True):
     keeps_type: bool = False  # production's table does, since new rows are merged into it
     suits_readers: bool = False  # the warehouse accepts each reader with the new type
     is_drift: bool = False  # it comes from a source that differs from the baseline, and not from an edit
+    cause: "tuple[str, str] | None" = None  # the key of the change upstream that an unedited model only passes on
 
     @property
     def is_widening(self) -> bool:
@@ -79,7 +81,7 @@ class NotCompared(Struct, frozen=True):
 
 
 class Rebuild(Struct, frozen=True):
-    """One `dbt build`."""
+    """One build."""
 
     selectors: tuple[str, ...]
     is_full_refresh: bool
@@ -95,6 +97,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     rebuild: tuple[str, ...]  # unique ids
     commands: tuple[Rebuild, ...]  # for those of them that are this project's, in the order to run them
     blind_spots: tuple[str, ...]  # kinds of change that these events cannot show
+    incremental: frozenset[str] = frozenset()  # the tables that keep their old rows
     spread: tuple[NewlyTagged, ...] | None = None  # None: no tag was asked about
 
     @property
@@ -113,3 +116,9 @@ class Comparison(Struct, frozen=True, kw_only=True):
 def is_called(table: Table, column: str | None, name: str) -> bool:
     ending = f".{column or ''}".lower()
     return table.is_called(name) or (name.lower().endswith(ending) and table.is_called(name[: -len(ending)]))
+
+
+def without_table(unique_id: str) -> Table:
+    """Return what stands for a test or a hook of the project in a comparison."""
+    node = NodeId.of(unique_id)
+    return Table(unique_id, node.name, node.name, node.kind, "", unique_id)

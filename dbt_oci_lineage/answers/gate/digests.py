@@ -57,6 +57,7 @@ class Digester:
         self.named: set[str] = set()  # the digests of all that the SQL refers to by name, used or not
         self.missing: set[tuple[frozenset[str], str]] = set()  # names that no source has, with the tables behind those
         self.unions: list[tuple[tuple[str, ...], ...]] = []  # the columns of the two sides of each union by position
+        self.short_branches: list[tuple[frozenset[str], tuple[str, ...]]] = []  # their tables, and what each lacks
         self._known, self._keeps, self._has_casts = known, keeps, has_casts
 
     def shape(self, query: exp.Expr, outer: _DigestScope | None = None) -> Shape:
@@ -81,7 +82,11 @@ class Digester:
             columns = tuple((name, digest(left.guess(name), right.guess(name), right.columns)) for name in names)
         else:
             self.unions.append(tuple(tuple(name for name, _ in side.columns) for side in (left, right)))
+            short, long = sorted((left, right), key=lambda side: len(side.columns))
+            if len(short.columns) < len(long.columns):
+                self.short_branches.append((short.tables, tuple(n for n, _ in long.columns if not short.find(n))))
             columns = tuple((a[0], digest(a[1], b[1])) for a, b in zip(left.columns, right.columns, strict=False))
+            columns += left.columns[len(columns) :]
         others = (digest(left.others, right.others),) if left.others or right.others else ()
         compares = query.args.get("distinct") or not isinstance(query, exp.Union)
         scope.aliases = dict(columns)

@@ -1,21 +1,20 @@
 """A parsed project beside production's baseline: which node is which table, and which were edited."""
 
+import glob
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 
 from dbt_oci_lineage.answers.gate import code
-from dbt_oci_lineage.answers.gate.comparison import BuildFault
-from dbt_oci_lineage.answers.gate.matching import Side, has_left
+from dbt_oci_lineage.answers.gate.matching import Match
+from dbt_oci_lineage.answers.gate.sources import is_repointed
 from dbt_oci_lineage.answers.gate.warehouse import DescribedColumns, TableNames
-from dbt_oci_lineage.answers.graph.model import Graph, ProjectListing
+from dbt_oci_lineage.answers.graph.model import Table
 from dbt_oci_lineage.dbt.model import Node, Relation
 from dbt_oci_lineage.dbt.sources.parts import RunContext
-from dbt_oci_lineage.events.ids import ResourceType
-from dbt_oci_lineage.events.project import ProjectNode
-from dbt_oci_lineage.lineage.facets.project import nodes_of
-from dbt_oci_lineage.lineage.naming import DatasetNamer
+from dbt_oci_lineage.warehouses.adapters import warehouse_for
 
 
 @dataclass
@@ -35,62 +34,60 @@ class Findings:
     unchecked: set[str] = field(default_factory=set)  # each other model that a change reaches
     invalid: dict[str, str] = field(default_factory=dict)  # each with its error
     not_compared: dict[str, str] = field(default_factory=dict)  # why each cannot be compared
-    faults: list[BuildFault] = field(default_factory=list)
-    knows_true: bool = False
+    selected: dict[str, list[str]] = field(default_factory=dict)  # by the new SQL, in lower case
+    files: set[str] = field(default_factory=set)  # sources that are in the project's folder
+    tests: dict[str, str | None] = field(default_factory=dict)  # those that the warehouse judged, each with its error
+    code_not_compared: dict[str, str] = field(default_factory=dict)  # tests, and nodes with hooks
     problems: list[str] = field(default_factory=list)
 
 
 class Edits:
-    def __init__(self, baseline: Graph, context: RunContext) -> None:
-        self._manifest, self._invocation = context.manifest, context.invocation
+    def __init__(self, match: Match, context: RunContext) -> None:
+        self.match, self.manifest, self._invocation = match, context.manifest, context.invocation
         self.adapter = context.invocation.adapter
-        side = Side.by_node(baseline)
-        self.baseline, self._declared = side.shared_graph, side.declared
-        self.before = self.baseline.tables
-        self.earlier = baseline.project(context.invocation.project_name)
-        namer = DatasetNamer(context.invocation, context.manifest, context.settings)
-        self.rules = namer.rules
-        self._listed = {node.unique_id: node for node in nodes_of(context.manifest, namer)}
-        self.baseline_names, self.names = TableNames(), TableNames()
-        self.ids: dict[str, str] = {}  # by unique id
-        self.nodes: dict[str, Node] = {}  # models, seeds and snapshots
+        self.rules = warehouse_for(self.adapter).rules
+        self.before, self.earlier, self.ids = match.before.tables, match.earlier, match.ids
+        self._declared = match.before.declared
+        datasets = [node for node in self.manifest.nodes.values() if node.is_dataset]
+        self.nodes = {self.ids[node.unique_id]: node for node in datasets if node.node_id.is_buildable}
         self.sources: dict[str, Node] = {}  # without those that point at a model's table
-        self._add_nodes()
-        self._add_sources()
-
-    def _add_nodes(self) -> None:
-        project = ProjectListing(self._invocation.project_name, self._listed, {}, self._manifest.left_out)
-        gone = {table.dataset_id.lower_place[1]: id for id, table in self.before.items() if has_left(table, project)}
-        for unique_id, node in self._manifest.nodes.items():
-            if node.is_dataset and node.kind is not ResourceType.SOURCE:
-                renamed = None if unique_id in self.before else gone.get(node.relation.identifier.lower())
-                self.ids[unique_id] = id = renamed or unique_id
-                self.nodes[id] = node
-                for relation in filter(None, (node.relation, node.deferred)):
-                    self.names.add(_parts(relation), id)
+        self.baseline_names, self.names = TableNames(), TableNames()
+        for node in sorted(datasets, key=lambda node: node.node_id.is_source):
+            id = self.ids[node.unique_id]
+            for relation in filter(None, (node.relation, node.deferred)):
+                self.names.add(_parts(relation), id)
+            if id not in self.nodes and not (id in self.before and self.before[id].definition):
+                self.sources.setdefault(id, node)
         for id, table in self.before.items():
             if table.namespace:
                 self.baseline_names.add(table.dataset_id.parts, id)
+                self.names.add(table.dataset_id.parts, id)
         for id in self._declared.keys() & self.before.keys():
             self.baseline_names.add(self._declared[id], id)
 
-    def _add_sources(self) -> None:
-        for unique_id, node in self._manifest.nodes.items():
-            if node.kind is ResourceType.SOURCE:
-                parts = _parts(node.relation)
-                self.ids[unique_id] = id = self.names.find(parts) or self.baseline_names.find(parts) or unique_id
-                self.names.add(parts, id)
-                if id not in self.nodes and not (id in self.before and self.before[id].definition):
-                    self.sources.setdefault(id, node)
-        for id, table in self.before.items():
-            if table.namespace:
-                self.names.add(table.dataset_id.parts, id)
+    @cached_property
+    def repointed(self) -> set[str]:
+        """Return the tables that sources name, which were edited and named other tables before."""
+        was, now = (project.nodes if project else {} for project in (self.earlier, self.match.project))
+        return {self.ids[id] for id in was.keys() & now.keys() if is_repointed(was[id], now[id])}
 
-    def listed(self, node: Node) -> ProjectNode:
-        return self._listed[node.unique_id]
+    @cached_property
+    def own_files(self) -> set[str]:
+        """Return the sources that are files in the project's folder. Any change may have edited them."""
+        folder = self._invocation.project_dir
 
-    def earlier_node(self, id: str) -> ProjectNode | None:
-        return self.earlier.nodes.get(id) if self.earlier else None
+        def is_in_project(table: Table) -> bool:
+            is_inside = folder and table.namespace == "file" and Path(table.name).is_relative_to(folder)
+            return bool(is_inside and next(glob.iglob(table.name, recursive=True), None))  # noqa: PTH207
+
+        return {id for id in self.sources if is_in_project(self.match.now.tables[id])}
+
+    def readers_of_new_tables(self) -> Iterator[tuple[str, Node]]:
+        """Yield each model that reads a new model or seed through `source`, so that dbt does not know their order."""
+        for id, node in self.nodes.items():
+            for parent in (each for each in self.manifest.ancestors(node) if each.node_id.is_source):
+                if (table := self.ids[parent.unique_id]) in self.nodes and table not in self.before:
+                    yield id, self.nodes[table]
 
     def baseline_sql(self, id: str) -> str | None:
         definition = self.before[id].definition if id in self.before else None
@@ -101,7 +98,7 @@ class Edits:
 
     def ephemeral_parents(self, node: Node) -> Iterator[str]:
         """Yield the ephemeral models within its SQL, each after those within its own."""
-        for parent in filter(None, map(self._manifest.nodes.get, node.parents)):
+        for parent in filter(None, map(self.manifest.nodes.get, node.parents)):
             if parent.is_ephemeral:
                 yield from self.ephemeral_parents(parent)
                 yield parent.unique_id
@@ -148,7 +145,7 @@ class Edits:
         old |= {self._declared[each]: each for each in table.parents if each in self._declared}
         new = {
             ((relation.schema or "").lower(), relation.identifier.lower()): self.ids[each.unique_id]
-            for each in (*self._manifest.ancestors(node), node)
+            for each in (*self.manifest.ancestors(node), node)
             for relation in filter(None, (each.relation, each.deferred))
         }
         before = code.without_run_ids(code.normalised(was.sql, old, places, has_batches=False), was.invocation_id)
@@ -160,7 +157,7 @@ class Edits:
         """Return the declared parents, and those that production's SQL named without `ref`."""
         parents = {}
         for id in self.nodes:
-            was = self.earlier_node(id)
+            was = self.match.earlier_node(id)
             declared_before = self.earlier.upstream(id) if self.earlier and was else set()
             named = (
                 [each for each in self.before[id].parents if each not in declared_before] if id in self.before else []
@@ -169,7 +166,7 @@ class Edits:
         return parents
 
     def _declared_parents(self, id: str, *, with_sources: bool = True) -> list[str]:
-        ancestors = self._manifest.ancestors(self.nodes[id])
+        ancestors = self.manifest.ancestors(self.nodes[id])
         return [self.ids[each.unique_id] for each in ancestors if with_sources or each.node_id.is_buildable]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from dbt_oci_lineage.answers.gate.comparison import Change, ChangeKind, NotCompared
+from dbt_oci_lineage.answers.gate.comparison import Change, ChangeKind, NotCompared, without_table
 from dbt_oci_lineage.answers.gate.edits import Findings
 from dbt_oci_lineage.answers.gate.logic import Difference
 from dbt_oci_lineage.answers.gate.matching import Match
@@ -22,7 +22,7 @@ _NOT_BUILT = {
 def not_compared(
     match: Match, logic: Mapping[str, Difference], reasons: Mapping[str, str], compiled: Findings | None
 ) -> Iterator[NotCompared]:
-    before = match.before.tables
+    before, listed = match.before.tables, set()
     tables = match.now.tables | before | {id: table for id, table in match.now.tables.items() if table.status}
     for id, table in tables.items():
         if compiled and id in compiled.invalid:
@@ -36,7 +36,11 @@ def not_compared(
             reason = _why_not_built(match, table, compiled)
         is_held_back = compiled and compiled.was_asked and id not in compiled.edited and id not in reasons
         if reason and table.node_id.is_buildable and not (is_held_back and id in match.built):
+            listed.add(id)
             yield NotCompared(table, reason)
+    for unique_id, why in compiled.code_not_compared.items() if compiled else ():
+        if (id := match.ids.get(unique_id, unique_id)) not in listed and not (compiled and id in compiled.invalid):
+            yield NotCompared(tables.get(id) or without_table(id), why)
 
 
 def unchecked(

@@ -139,17 +139,13 @@ class KeptTable:
             elif self.rules.syncs and not types.converts(old_type, new_type):
                 yield self._fault(name, ChangeKind.RETYPED, "its old values may not convert to the new type")
             elif not (self.rules.syncs or widened or types.holds(old_type, new_type)):
-                yield self._fault(
-                    name, ChangeKind.RETYPED, "production's table keeps a type that may not hold the new values"
-                )
+                why = f"production's table stays {old_type}, which some values of {new_type} do not fit"
+                yield self._fault(name, ChangeKind.RETYPED, why)
             elif name in self._compared and not (self.rules.syncs or self._can_compare(old_type, new_type)):
                 yield self._fault(name, ChangeKind.RETYPED, "its next build must compare values of the two types")
 
     def _of_views(self, new: dict[str, Column]) -> Iterator[BuildFault]:
-        """Find the columns that a view reads: dropping one fails, and altering one drops the view.
-
-        An alteration drops the view, which dbt then fails to find.
-        """
+        """Find the columns that a view reads. Dropping one fails, and altering one drops the view, which dbt needs."""
         merged = _by_name(self._merged(new))
         for name in () if self.rules.alters_under_views else sorted(self._old.keys() & set(self.read_by_views)):
             if name not in merged or merged[name].type != self._old[name].type:

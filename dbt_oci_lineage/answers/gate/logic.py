@@ -39,6 +39,7 @@ class Reading(Struct, frozen=True):
     names: tuple[str, ...] | None  # of its own columns, if all are known
     missing: frozenset[tuple[tuple[str, ...], str]]  # names that it needs, each with the tables that should have had it
     unions: tuple[tuple[tuple[str, ...], ...], ...]  # the columns of the two sides of each union by position
+    short_branches: tuple[tuple[str, tuple[str, ...]], ...]  # of unions: a table, and the columns that its branch lacks
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,10 @@ class ModelVersion:
         table = structs.replace(self.table, definition=structs.replace(self.definition, sql=sql))
         return ModelVersion(table, self.parents, self.places, self.synonyms)
 
+    def with_ids(self, renames: Mapping[str, str]) -> "ModelVersion":
+        table, *parents = (structs.replace(t, id=renames.get(t.id, t.id)) for t in (self.table, *self.parents))
+        return ModelVersion(table, parents, self.places, self.synonyms)
+
     def read(self, columns: Mapping[str, Sequence[str] | None]) -> Reading | None:
         """Read its SQL against these columns of its parents and of itself, by id.
 
@@ -110,7 +115,8 @@ class ModelVersion:
             (tuple(sorted(ids[each] for each in tables if each in ids)), name) for tables, name in digester.missing
         }
         names = None if shape.others else tuple(name for name, _ in shape.columns)
-        return Reading(names, frozenset(missing), tuple(digester.unions))
+        short = tuple((ids[t], lacks) for tables, lacks in digester.short_branches for t in sorted(tables) if t in ids)
+        return Reading(names, frozenset(missing), tuple(digester.unions), short)
 
     @cached_property
     def _tree(self) -> exp.Expr | None:
@@ -128,6 +134,17 @@ class ModelVersion:
         if not self.columns.get(key):
             return self.columns
         return self.columns | {key: [*self.columns[key], column]}
+
+
+def missing_in(
+    sql: str, rules: DialectRules, columns: Mapping[str, Sequence[str]]
+) -> set[tuple[frozenset[str], str]] | None:
+    """Return the names that a query needs and its tables lack, with those tables. None: it cannot be followed."""
+    digester, statements = Digester(columns), list(split(sql, rules.dialect))
+    try:
+        return digester.missing if statements and _shape(digester, parse(statements[-1], rules)) else None
+    except (UnreadableError, RecursionError):
+        return None  # the caller falls back on its words
 
 
 def difference(old: ModelVersion, new: ModelVersion, incremental_words: frozenset[str]) -> Difference:

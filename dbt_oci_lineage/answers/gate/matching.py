@@ -1,13 +1,15 @@
 """Production's tables and this build's, under ids that they share. CI builds in another schema, so those are dbt's."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.answers.gate.logic import ModelVersion
-from dbt_oci_lineage.answers.graph.model import Edge, Graph, ProjectListing, Status, Table, built_last
+from dbt_oci_lineage.answers.gate.logic import Difference, ModelVersion, difference
+from dbt_oci_lineage.answers.graph.listing import ProjectListing
+from dbt_oci_lineage.answers.graph.model import Edge, Graph, Status, Table, built_last
+from dbt_oci_lineage.answers.graph.not_run import table_ids
 from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.project import ProjectNode
 
@@ -62,31 +64,34 @@ class Match:
     def __init__(self, baseline: Graph, current: Graph) -> None:
         self.project: ProjectListing | None = current.projects[-1] if current.projects else None
         self.before = Side.by_node(baseline)
+        self._differences: dict[tuple[str, str], Difference] = {}
         self.gone = {
             id: table for id, table in self.before.tables.items() if self.project and has_left(table, self.project)
         }
         # A model whose file was renamed is the same table for as long as it keeps its alias.
         aliases = {table.dataset_id.lower_place[1]: id for id, table in self.gone.items()}
-        by_place = {table.dataset_id.lower_place: id for id, table in self.before.tables.items() if table.namespace}
+        by_place = {place: id for id, place in self.before.declared.items() if id in self.before.tables}
+        by_place |= {table.dataset_id.lower_place: id for id, table in self.before.tables.items() if table.namespace}
         ids = {}
         for id, table in current.tables.items():
-            is_built_here = table.node and not table.node_id.is_source
-            name = table.dataset_id.lower_place[1]
-            if not is_built_here:
+            place = table.dataset_id.lower_place
+            if not table.node or table.node_id.is_source:
                 is_known = table.node in self.before.tables  # if not, CI may have it in another database
-                ids[id] = (
-                    self.before.ids.get(id)
-                    or (not is_known and by_place.get(table.dataset_id.lower_place))
-                    or table.node
-                    or id
-                )
-            elif table.node not in self.before.tables and name in aliases:
-                ids[id] = aliases[name]
-                self.gone.pop(aliases[name], None)
+                ids[id] = self.before.ids.get(id) or (not is_known and by_place.get(place)) or table.node or id
+            elif table.node not in self.before.tables and place[1] in aliases:
+                ids[id] = aliases[place[1]]
+                self.gone.pop(ids[id], None)
             else:
-                ids[id] = table.node or id
+                ids[id] = table.node
         self.now = Side(self._with_baselines_labels(current), ids)
         self.built = {id: table for id, table in self.now.tables.items() if table.node and table.status is Status.BUILT}
+        tables = table_ids(current.tables, self.project) if self.project else {}
+        self.ids = {unique_id: ids[id] for unique_id, id in tables.items()}  # a source may stand for a model's table
+
+    def add(self, table: Table, parents: Sequence[Table]) -> None:
+        """Take a table that was compiled, and its parents under the names that its SQL has for them."""
+        self.now.tables[table.id] = self.built[table.id] = table
+        self.now.models[table.id] = table, list(parents)
 
     @cached_property
     def earlier(self) -> ProjectListing | None:
@@ -115,6 +120,25 @@ class Match:
         table = self.now.tables.get(id) or self.before.tables.get(id)
         return (table.node or "") if table else id
 
+    def difference(self, old_id: str, new_id: str) -> Difference:
+        """Compare the logic of a model in the baseline with that of one in this build."""
+        if (old_id, new_id) not in self._differences:
+            self._differences[old_id, new_id] = Difference(is_known=False)  # in case its parents lead back to it
+            old, new = self.baseline_model(old_id), self.current_model(new_id)
+            lost, gained = ({p.id for p in a.parents} - {p.id for p in b.parents} for a, b in ((old, new), (new, old)))
+            renames = {was: now for was in lost for now in gained if self._is_renamed(was, now)} | {old_id: new_id}
+            words = self.node(new_id).incremental_words
+            self._differences[old_id, new_id] = difference(old.with_ids(renames), new, words)
+        return self._differences[old_id, new_id]
+
+    def _is_renamed(self, old_id: str, new_id: str) -> bool:
+        """Return whether two models have the same columns and logic, so that a reader may take one for the other."""
+        old, new = self.before.tables[old_id], self.now.tables.get(new_id)
+        if not (new and old.definition and new.definition):
+            return False
+        has_same_columns = [column.name for column in old.columns] == [column.name for column in new.columns]
+        return has_same_columns and self.difference(old_id, new_id) == Difference()
+
     def baseline_model(self, id: str) -> ModelVersion:
         return self._model(self.before, id)
 
@@ -138,7 +162,10 @@ class Match:
         tables |= {id: replace(t, exposures=(*t.exposures, *tables[id].exposures)) for id, t in built.items()}
         tables |= {id: replace(tables[id], parents=()) for id in self.gone}
         if project := self.project:
-            tables = {id: replace(table, exposures=project.exposures_of(table)) for id, table in tables.items()}
+            tables = {
+                id: replace(table, exposures=project.exposures_of(table.node, table.exposures))
+                for id, table in tables.items()
+            }
         return Graph(tables)
 
     def _with_baselines_labels(self, current: Graph) -> Graph:

@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 
 from dbt_oci_lineage.answers.gate.matching import Match
-from dbt_oci_lineage.answers.graph.model import Graph, ProjectListing, Table
+from dbt_oci_lineage.answers.graph.listing import ProjectListing
+from dbt_oci_lineage.answers.graph.model import Graph, Table
 from dbt_oci_lineage.answers.impact.reach import SQL, Impact, Use
 from dbt_oci_lineage.events.project import ProjectNode
 

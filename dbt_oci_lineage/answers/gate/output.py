@@ -1,61 +1,68 @@
 """What a comparison prints: as text, as Markdown for a pull request's comment, or as JSON."""
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 
+from dbt_oci_lineage.answers.gate import review
+from dbt_oci_lineage.answers.gate.causes import causes
 from dbt_oci_lineage.answers.gate.comparison import Change, ChangeKind, Comparison
 from dbt_oci_lineage.answers.graph.model import Table
 from dbt_oci_lineage.answers.impact.layout import BREAKING, IndentedLine, Layout, Section
-from dbt_oci_lineage.answers.impact.output import column_name, impact_json, legend, table_json, use_lines, with_note
+from dbt_oci_lineage.answers.impact.output import column_name, impact_json, legend, table_json, with_note
 from dbt_oci_lineage.events.facets import Json
-from dbt_oci_lineage.util.text import count
-from dbt_oci_lineage.warehouses import types
+from dbt_oci_lineage.util.text import count, some
 
-_READ_BY = {
-    ChangeKind.MOVED: ", and its old name is still read by",
-    ChangeKind.MISSING: ", and is needed by",
-    ChangeKind.REORDERED: ", in",
-    ChangeKind.INVALID: " It holds back",
-}
+_MOST_LINES = 6  # of a section that holds no break and no removal, in text
+_REMOVALS = (ChangeKind.REMOVED, ChangeKind.DROPPED)
 
 
 def page(comparison: Comparison) -> Layout:
-    def lines(changes: Iterable[Change]) -> list[IndentedLine]:
-        return [line for change in changes for line in change_lines(change, comparison.project)]
-
-    changes = comparison.changes
-    not_compared = [f"{each.table.label}: {each.reason}" for each in comparison.not_compared]
+    every = causes(comparison.changes)
+    breaks = sorted(
+        (each for each in every if each.breaks), key=lambda each: each.change.kind is not ChangeKind.INVALID
+    )
+    accepted = [each for each in every if each.is_accepted]
+    rest = [each for each in every if not (each.breaks or each.is_accepted)]
+    drift = [each for each in rest if each.change.is_drift]
+    removals = [each for each in rest if each.change.kind in _REMOVALS and not each.change.is_drift]
+    others = [each for each in rest if each.change.kind not in _REMOVALS and not each.change.is_drift]
     spread = [
         with_note(f"{column_name(each.table.label, each.column)} gets tag:{each.tag}", "accepted" * each.is_accepted)
         for each in comparison.spread or ()
     ]
-    refreshed = dict.fromkeys(change.impact.table.label for change in changes if change.needs_full_refresh)
+    refreshed = dict.fromkeys(change.impact.table.label for change in comparison.changes if change.needs_full_refresh)
+    not_compared = [
+        *(f"{each.table.label}: {each.reason}" for each in comparison.not_compared),
+        *comparison.blind_spots,
+    ]
     sections = [
-        Section(BREAKING, lines(c for c in changes if c.is_breaking and not c.is_accepted), is_folded=False),
+        Section(BREAKING, review.in_full(breaks, comparison.project), is_folded=False, names=review.names(breaks)),
         Section("Needs --full-refresh", _items(refreshed), is_folded=False),
         Section("Tagged data", _items(spread), is_folded=not comparison.has_spread),
-        Section("Accepted", lines(c for c in changes if c.is_breaking and c.is_accepted)),
-        Section("Not breaking", lines(c for c in changes if not (c.is_breaking or c.is_drift))),
-        Section("From sources that differ from the baseline", lines(c for c in changes if c.is_drift)),
-        Section("New", _items(table.label for table in comparison.new)),
-        Section("Not compared", _items([*not_compared, *comparison.blind_spots])),
-        Section("SQL not checked by the warehouse", _items(table.label for table in comparison.unchecked)),
+        Section("Accepted", review.in_full(accepted, comparison.project), names=review.names(accepted)),
+        Section("Removed, and not breaking", review.removals(removals), is_folded=False, names=review.names(removals)),
+        Section("Not compared", _items(not_compared), most=_MOST_LINES),
+        Section("Not breaking", review.in_brief(others, comparison.incremental), most=_MOST_LINES),
+        Section("From sources that differ from the baseline", review.in_brief(drift, ()), most=_MOST_LINES),
+        Section("New", _in_one_line(comparison.new)),
+        Section("SQL not checked by the warehouse", _in_one_line(comparison.unchecked)),
     ]
     commands = [
-        f"dbt build {'--full-refresh ' * each.is_full_refresh}--select {shlex.join(each.selectors)}"
+        f"dbt-oci build {'--full-refresh ' * each.is_full_refresh}--select {shlex.join(each.selectors)}"
         for each in comparison.commands
     ]
+    title = "To deploy it, run in this order" if refreshed else "To rebuild only what can differ"
     return Layout(
-        _verdict(comparison),
+        _verdict(comparison, len(breaks), len(accepted), len(removals) + len(others), len(drift)),
         sections,
-        legend=legend(change.impact for change in changes),
-        commands=Section(
-            "To deploy it, run in this order" if refreshed else "To rebuild only what can differ",
-            _items(commands),
-            is_folded=not refreshed,
-        ),
+        legend=legend(change.impact for cause in (*breaks, *accepted) for change in cause.changes),
+        commands=Section(title, _items(commands), is_folded=not refreshed),
         emoji=_emoji(comparison),
     )
+
+
+def _in_one_line(tables: Sequence[Table]) -> list[IndentedLine]:
+    return _items([some([table.label for table in tables], 20)] if tables else [])
 
 
 def _items(texts: Iterable[str]) -> list[IndentedLine]:
@@ -69,11 +76,7 @@ def _emoji(comparison: Comparison) -> str:
     return ":warning:" if needs_care else ":white_check_mark:"
 
 
-def _verdict(comparison: Comparison) -> str:
-    breaks = sum(change.is_breaking and not change.is_accepted for change in comparison.changes)
-    accepted = sum(change.is_breaking and change.is_accepted for change in comparison.changes)
-    drift = sum(change.is_drift for change in comparison.changes)
-    others = len(comparison.changes) - breaks - accepted - drift
+def _verdict(comparison: Comparison, breaks: int, accepted: int, others: int, drift: int) -> str:
     facts = [f"{count(comparison.compared, 'table')} compared with the baseline"]
     if comparison.not_compared:
         facts.append(f"{len(comparison.not_compared):,} not compared")
@@ -101,31 +104,6 @@ def _verdict(comparison: Comparison) -> str:
     if spreading := sum(not each.is_accepted for each in comparison.spread or ()):
         start = f"Tagged data spreads to {count(spreading, 'column')}. {start}"
     return f"{start}: {', '.join(facts)}"
-
-
-def change_lines(change: Change, project: str | None) -> Iterator[IndentedLine]:
-    impact = change.impact
-    text = described(impact.table, impact.column, change.kind, change.before, change.after)
-    if change.reason:
-        text += f": {change.reason}"
-    elif change.keeps_type:
-        text += " in its query, though the table keeps its type"
-    if impact.is_breaking and change.kind in _READ_BY:
-        text = (text.rstrip(".") + "." if change.kind is ChangeKind.INVALID else text) + _READ_BY[change.kind]
-    elif impact.is_breaking:
-        text += ", and is used by" if change.is_breaking else ", which reaches"
-    yield 1, text
-    yield from use_lines(impact, 2, project)
-
-
-def described(table: Table, column: str | None, kind: ChangeKind, before: str | None, after: str | None) -> str:
-    if kind is ChangeKind.CHANGED:
-        what = "has a new expression" if column else "has new logic for its rows"
-    elif kind in (ChangeKind.MISSING, ChangeKind.INVALID, ChangeKind.NEW):
-        what = f"is {kind}"
-    else:
-        what = "widened" if column and before and after and types.widens(before, after) else str(kind)
-    return with_note(f"{column_name(table.label, column)} {what}", " -> ".join(filter(None, (before, after))))
 
 
 def as_json(comparison: Comparison) -> Json:

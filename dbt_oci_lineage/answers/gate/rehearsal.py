@@ -1,33 +1,29 @@
-"""Production's next build, rehearsed with no tables: the warehouse describes each affected model, parents first."""
+"""The warehouse's answer for one model: its columns in production's next build, found with no tables."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 from dbt_oci_lineage.answers.gate import masks
-from dbt_oci_lineage.answers.gate.comparison import BuildFault, ChangeKind
+from dbt_oci_lineage.answers.gate.data_tests import DataTests
 from dbt_oci_lineage.answers.gate.edits import Edits, Findings
-from dbt_oci_lineage.answers.gate.kept import KeptTable
-from dbt_oci_lineage.answers.gate.moves import has_moved
-from dbt_oci_lineage.answers.gate.sources import is_repointed, with_new_columns
+from dbt_oci_lineage.answers.gate.sources import with_new_columns
 from dbt_oci_lineage.answers.gate.warehouse import (
     DescribedColumns,
     DescribedTables,
     Rendering,
     StandInWarehouse,
+    shown_error,
     with_length_units,
 )
 from dbt_oci_lineage.answers.graph.model import Column, Table
 from dbt_oci_lineage.dbt.model import Node
 from dbt_oci_lineage.dbt.runner.waiting import RefusedError, WaitingDbt
 from dbt_oci_lineage.events.ids import NodeId, ResourceType
-from dbt_oci_lineage.events.secrets.masking import scrub_error
 from dbt_oci_lineage.events.secrets.passwords import MASK
 from dbt_oci_lineage.lineage.analyzer import snapshot_columns
-from dbt_oci_lineage.util.text import one_line
 from dbt_oci_lineage.warehouses import types
 
-_MAY_BE_SET_IN_PRODUCTION = re.compile(r"Env var required|Required var")
 _INVALID = "which is invalid"
 _ROWS = "its SQL is made from rows of the warehouse, which only a build reads"
 
@@ -37,36 +33,44 @@ class _NotComparedError(Exception):
 
 
 class Rehearsal:
-    def __init__(self, edits: Edits, dbt: WaitingDbt) -> None:
-        self._edits, self._dbt, self._findings = edits, dbt, Findings(was_asked=True)
+    def __init__(self, edits: Edits, dbt: WaitingDbt, findings: Findings) -> None:
+        self._edits, self._dbt, self._findings = edits, dbt, findings
         self._old = {id: _typed(table) for id, table in edits.before.items() if _typed(table)}
         self._next = dict(self._old)
         self._warehouse = StandInWarehouse(dbt, edits.adapter, DescribedTables(edits.names, self._next), self._kind_of)
-        self._altered: set[str] = set()  # tables whose columns will differ from production's
-        self._repointed: set[str] = set()  # sources that were edited to name another table
+        self._altered = set(edits.own_files)  # tables whose columns will differ from production's
         self._unknown: dict[str, str] = {}  # tables whose next columns are not known, each with its label
         self._ephemeral, self._control = cache(self._warehouse.render), cache(self._describe_baseline)
         self._baseline_sql = cache(self._without_masks)
-
-    def run(self) -> Findings:
+        findings.was_asked, findings.files = True, edits.own_files
         self._look_up_sources()
-        for id in self._edits.parents_first():
-            self._visit(id, self._edits.nodes[id])
-        has_snapshots = any(NodeId.of(id).kind is ResourceType.SNAPSHOT for id in self._findings.queries)
-        if has_snapshots and (query := self._warehouse.gate.query_with_true):
-            self._findings.knows_true = self._warehouse.accepts(query)
-        return self._findings
+
+    def settle(self, id: str, columns: DescribedColumns) -> None:
+        """Take the columns that a described model's table will have, which its stand-in then has."""
+        self._next[id] = columns
+        if columns != self._old.get(id):
+            self._altered.add(id)
+
+    def check_tests(self) -> None:
+        old = DescribedTables(self._edits.names, self._old)
+        DataTests(self._edits, self._warehouse, old, self._findings).check(self._altered, self._unknown)
+
+    @cached_property
+    def knows_true(self) -> bool:
+        query = self._warehouse.gate.query_with_true
+        return bool(query and self._warehouse.accepts(query))
 
     def _look_up_sources(self) -> None:
         sources = self._edits.sources
         places = [(node.unique_id, node.relation.schema or "", node.relation.identifier) for node in sources.values()]
         for (id, node), seen in zip(sources.items(), self._look_up(places), strict=True):
-            was, old = self._edits.earlier_node(id), self._old.get(id, ())
+            was, old = self._edits.match.earlier_node(id), self._old.get(id, ())
             if seen:
                 self._findings.sources[id] = seen
-            if was and was.relation and is_repointed(was, self._edits.listed(node)):
+            if id in self._edits.own_files:  # its readers are described over the file itself
+                self._next.pop(id, None)
+            elif was and was.relation and id in self._edits.repointed:
                 self._next[id] = seen
-                self._repointed.add(id)
                 if not seen and not self._look_up([(node.unique_id, *was.relation)])[0]:
                     self._unknown[id] = f"the source {node.name}, which this target cannot see"
             elif old or seen:
@@ -82,12 +86,15 @@ class Rehearsal:
         except RefusedError as refusal:
             tables, error = [() for _ in places], str(refusal)
         if error:
-            self._findings.problems.append(f"The warehouse did not list the columns of some sources: {_shown(error)}")
+            self._findings.problems.append(
+                f"The warehouse did not list the columns of some sources: {shown_error(error)}"
+            )
         return [tuple(Column(each.name, each.type) for each in columns) for columns in tables]
 
-    def _visit(self, id: str, node: Node) -> None:
-        findings, parents = self._findings, self._edits.parents(id)
-        is_edited = not self._repointed.isdisjoint(parents) or self._edits.is_edited(id)
+    def visit(self, id: str, is_kept: Callable[[], object]) -> None:
+        """Ask about the model, if the change reaches it. `is_kept` says whether dbt keeps production's table."""
+        findings, node, parents = self._findings, self._edits.nodes[id], self._edits.parents(id)
+        is_edited = not self._edits.repointed.isdisjoint(parents) or self._edits.is_edited(id)
         has_new_parents = any(each in self._altered or each in self._unknown for each in parents)
         if is_edited is False and not has_new_parents:
             findings.unchanged.add(id)
@@ -97,7 +104,7 @@ class Rehearsal:
             is_edited = self._seems_edited(id, afresh)
         (findings.edited if is_edited else findings.unchanged).add(id)
         if is_edited or has_new_parents:
-            self._judge(id, node, afresh, is_edited=is_edited)
+            self._judge(id, node, afresh, is_edited=is_edited, is_kept=bool(is_kept()))
 
     def _seems_edited(self, id: str, afresh: Rendering) -> bool:
         """Go by the model's SQL, or by its file if CI's own warehouse had a part in making that SQL."""
@@ -108,7 +115,7 @@ class Rehearsal:
             return False
         return True
 
-    def _judge(self, id: str, node: Node, afresh: Rendering, *, is_edited: bool) -> None:
+    def _judge(self, id: str, node: Node, afresh: Rendering, *, is_edited: bool, is_kept: bool) -> None:
         """Record the model's next columns, or that it is invalid, or why neither is known."""
         findings = self._findings
         if afresh.listed & self._altered:
@@ -116,7 +123,7 @@ class Rehearsal:
         unknown = next((self._unknown[each] for each in self._edits.parents(id) if each in self._unknown), None)
         try:
             self._require_known_tables(afresh, unknown, is_edited=is_edited)
-            self._rehearse(id, node, afresh, is_edited=is_edited)
+            findings.queries[id] = self._describe(id, node, afresh, is_edited=is_edited, is_kept=is_kept)
         except _NotComparedError as reason:
             if str(reason):
                 findings.not_compared[id] = str(reason)
@@ -124,7 +131,7 @@ class Rehearsal:
             if unknown:
                 findings.not_compared[id] = f"it reads {unknown}"
             else:
-                findings.invalid[id] = _shown(str(error))
+                findings.invalid[id] = shown_error(str(error))
 
         is_described = id in findings.queries
         may_differ_in_production = findings.not_compared.get(id) == _ROWS or not afresh.listed.isdisjoint(self._unknown)
@@ -144,27 +151,21 @@ class Rehearsal:
             if not self._next.get(id):  # it has no stand-in, so the macros got CI's answer and not production's
                 raise _NotComparedError(f"it reads {self._unknown[id]}")
 
-    def _rehearse(self, id: str, node: Node, afresh: Rendering, *, is_edited: bool) -> None:
+    def _describe(self, id: str, node: Node, afresh: Rendering, *, is_edited: bool, is_kept: bool) -> DescribedColumns:
         """Raise RefusedError if production's next build would fail, and _NotComparedError if that is not known."""
-        kept = self._kept(id, node)
         if node.language != "sql":
             raise _NotComparedError("only a build shows the columns of a Python model" if is_edited else "")
         if node.kind is ResourceType.SEED:
-            query = self._of_seed(id, node)
-        elif kept and node.materialized == "incremental":
-            query = self._of_incremental(id, node, afresh, is_edited=is_edited)
-        else:
-            query = self._of_model(id, node, afresh, is_edited=is_edited, may_use_baseline=True)
-        self._findings.queries[id] = query
-        self._next[id] = tuple(Column(c.name, c.type) for c in kept.next_columns(query)) if kept else query
-        if self._next[id] != self._old.get(id):
-            self._altered.add(id)
+            return self._of_seed(id, node, is_kept=is_kept)
+        if is_kept and node.materialized == "incremental":
+            return self._of_incremental(id, node, afresh, is_edited=is_edited)
+        return self._of_model(id, node, afresh, is_edited=is_edited, may_use_baseline=True)
 
-    def _of_seed(self, id: str, node: Node) -> DescribedColumns:
+    def _of_seed(self, id: str, node: Node, *, is_kept: bool) -> DescribedColumns:
         try:
-            columns = self._warehouse.of_seed(node.unique_id, self._old.get(id, ()))
+            columns = self._warehouse.of_seed(node.unique_id, self._old.get(id, ()), is_kept=is_kept)
         except RefusedError as error:
-            raise _NotComparedError(f"its columns could not be read: {_shown(str(error))}") from None
+            raise _NotComparedError(f"its columns could not be read: {shown_error(str(error))}") from None
         return _spelled_as(self._old.get(id, ()), columns, self._is_same_type)
 
     def _of_incremental(self, id: str, node: Node, afresh: Rendering, *, is_edited: bool) -> DescribedColumns:
@@ -200,6 +201,7 @@ class Rehearsal:
         except RefusedError as error:
             self._require_own_fault(id, node, rendering, str(error))
             raise
+        self._findings.selected[id] = [column.name.lower() for column in described]
         known = [*(column for parent in self._edits.parents(id) for column in self._next.get(parent, ())), *old]
         described = with_length_units(described, rendering.sql, known)
         if described != old:
@@ -214,16 +216,13 @@ class Rehearsal:
         if rendering.is_made_from_rows or may_lack_pivoted:
             raise _NotComparedError(_ROWS)
         control = self._control(id)
-        has_functions = any(
-            NodeId.of(parent).kind is ResourceType.FUNCTION for parent in node.parents
-        )  # which CI has not built
+        # CI has not built the project's functions.
+        has_functions = any(NodeId.of(parent).kind is ResourceType.FUNCTION for parent in node.parents)
         has_control = isinstance(control, tuple) and not has_functions
         if isinstance(control, str):
-            raise _NotComparedError(f"this target refuses production's SQL too: {_shown(control)}")
-        if _MAY_BE_SET_IN_PRODUCTION.search(error) or self._warehouse.may_be_its_own_lack(
-            error, rendering.sql, self._edits.parents(id), has_control=has_control
-        ):
-            raise _NotComparedError(f"this target may lack what production has: {_shown(error)}")
+            raise _NotComparedError(f"this target refuses production's SQL too: {shown_error(control)}")
+        if self._warehouse.may_be_its_own_lack(error, rendering.sql, self._edits.parents(id), has_control=has_control):
+            raise _NotComparedError(f"this target may lack what production has: {shown_error(error)}")
 
     def _as_in_table(self, id: str, node: Node, described: DescribedColumns, rendering: Rendering) -> DescribedColumns:
         """Return the columns that a table of this query would have, with types spelled as the baseline spells them."""
@@ -252,11 +251,7 @@ class Rehearsal:
     def _with_contract(self, id: str, node: Node, described: DescribedColumns, sql: str) -> DescribedColumns:
         declared, selected = ({each.name.lower() for each in columns} for columns in (node.columns, described))
         if declared != selected:
-            why = "its SQL no longer matches its enforced contract"
-            self._findings.faults += [
-                BuildFault(id, name, ChangeKind.MISSING, why) for name in sorted(declared ^ selected)
-            ]
-            return described
+            return described  # the walk reports that
         contracted = self._warehouse.of_contract(node.unique_id, sql)
         if node.materialized == "view" or not self._warehouse.gate.describes_sizes:
             return described
@@ -273,8 +268,8 @@ class Rehearsal:
 
     def _describe_baseline(self, id: str) -> DescribedColumns | str | None:
         """Describe production's SQL over production's tables, or return the error. A new model has no control."""
-        if not (sql := self._baseline_sql(id)):
-            return None
+        if not (sql := self._baseline_sql(id)) or self._edits.own_files.intersection(self._edits.parents(id)):
+            return None  # or production's file is not here
         try:
             described = self._warehouse.describe(sql, DescribedTables(self._edits.baseline_names, self._old))
         except RefusedError as error:
@@ -295,12 +290,6 @@ class Rehearsal:
             rendering.is_made_from_rows |= each.is_made_from_rows
             rendering.refusal = rendering.refusal or each.refusal
         return rendering
-
-    def _kept(self, id: str, node: Node) -> KeptTable | None:
-        edits, listed = self._edits, self._edits.listed(node)
-        if id not in edits.before or has_moved(edits.before[id], listed, edits.earlier):
-            return None
-        return KeptTable.of(id, edits.baseline, listed, edits.earlier_node(id))
 
     def _kind_of(self, id: str) -> str | None:
         node, old = self._edits.nodes.get(id), self._edits.before.get(id)
@@ -329,10 +318,3 @@ def _spelled_as(
 ) -> DescribedColumns:
     was = {column.name: column for column in old}
     return tuple(was[each.name] if each.name in was and is_same(was[each.name], each) else each for each in new)
-
-
-def _shown(error: str) -> str:
-    """Return an error without its secrets, and without the SQL that it quotes, which is not the user's."""
-    return one_line(
-        re.sub(r"(?m)^\s*(?:LINE \d+:.*|\^+|Database Error|Runtime Error)\s*$", "", scrub_error(error)), 600
-    )

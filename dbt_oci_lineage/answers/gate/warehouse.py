@@ -10,9 +10,11 @@ from dbt_oci_lineage.answers.gate import stand_ins
 from dbt_oci_lineage.answers.graph.model import Column
 from dbt_oci_lineage.dbt.runner.observer.dbt_oci_observer.channel import Handlers
 from dbt_oci_lineage.dbt.runner.waiting import RefusedError, WaitingDbt
+from dbt_oci_lineage.events.secrets.masking import scrub_error
 from dbt_oci_lineage.lineage.guard import Guard, may_write
 from dbt_oci_lineage.lineage.sql.analysis import AnalysisRequest
 from dbt_oci_lineage.lineage.sql.queries import analyse
+from dbt_oci_lineage.util.text import one_line
 from dbt_oci_lineage.warehouses import types
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
 from dbt_oci_lineage.warehouses.dialect import DialectRules
@@ -21,6 +23,7 @@ from dbt_oci_lineage.warehouses.gate import GateRules
 DescribedColumns = tuple[Column, ...]
 
 _READS_ROWS = re.compile(r"(?is)^(?!.*\bwhere\s+(?:false|1\s*=\s*0)\b[^)]*$).*\bfrom\s+(?!dual\b)")
+_MAY_BE_SET_IN_PRODUCTION = re.compile(r"Env var required|Required var")
 _LITERAL = re.compile(r"'[^']*'|\d+")
 Sample = Sequence[Mapping[str, str]]  # the rows that a macro's query finds, with a literal for each family of type
 
@@ -115,12 +118,13 @@ class StandInWarehouse:
         answers: Handlers = {**self._answers(Rendering(), None, ()), "query": query}
         return self.describe(self._dbt.check_contract(unique_id, sql, answers))
 
-    def of_seed(self, unique_id: str, old: DescribedColumns) -> DescribedColumns:
-        # A column with no values keeps its old type, since any type holds it.
+    def of_seed(self, unique_id: str, old: DescribedColumns, *, is_kept: bool) -> DescribedColumns:
+        # A column with no values keeps its old type, since any type holds it. Only a new table gets a declared one.
         columns = self._dbt.read_seed(unique_id)
         described = self.describe(self._dbt.stand_in([(each.name, each.type) for each in columns], quotes=False))
         was = {column.name: column for column in old}
-        return tuple(was.get(new.name, new) if c.is_empty else new for c, new in zip(columns, described, strict=True))
+        pairs = zip(columns, described, strict=True)
+        return tuple(was.get(new.name, new) if c.is_empty and (is_kept or not c.is_typed) else new for c, new in pairs)
 
     def accepts(self, sql: str, tables: DescribedTables | None = None) -> bool:
         try:
@@ -133,7 +137,11 @@ class StandInWarehouse:
         """Return whether an error may come from this warehouse or from a stand-in, so that production need not have
         it.
         """
-        if self.gate.is_no_verdict(error) or self.gate.needs_real_tables(sql):
+        if (
+            _MAY_BE_SET_IN_PRODUCTION.search(error)
+            or self.gate.is_no_verdict(error)
+            or self.gate.needs_real_tables(sql)
+        ):
             return True
         if not all(self.accepts(query) for id in parents if (query := self._query_for(id, self._tables))):
             return True
@@ -236,3 +244,10 @@ def _is_built_in(function: str, dialect: str | None) -> bool:
 def _lower(parts: Sequence[str | None]) -> tuple[str, str, str]:
     database, schema, name = ((part or "").strip('"').lower() for part in ("", "", *parts)[-3:])
     return database, schema, name
+
+
+def shown_error(error: str) -> str:
+    """Return an error without its secrets, and without the SQL that it quotes, which is not the user's."""
+    return one_line(
+        re.sub(r"(?m)^\s*(?:LINE \d+:.*|\^+|Database Error|Runtime Error)\s*$", "", scrub_error(error)), 600
+    )

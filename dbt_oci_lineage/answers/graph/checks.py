@@ -7,7 +7,8 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.answers.graph.model import Check, ProjectListing, Table, Verdict
+from dbt_oci_lineage.answers.graph.listing import ProjectListing
+from dbt_oci_lineage.answers.graph.model import Check, Table, Verdict
 from dbt_oci_lineage.events.declared import Facets
 from dbt_oci_lineage.events.facet_fields import Assertion
 from dbt_oci_lineage.events.ids import NodeId, ResourceType, TestId

@@ -11,10 +11,10 @@ from graphlib import CycleError, TopologicalSorter
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dbt_oci_lineage.answers.graph.listing import ProjectListing
 from dbt_oci_lineage.events.facet_fields import Exposure
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.events.ids import DatasetId, NodeId
-from dbt_oci_lineage.events.project import ProjectNode, SourceChange
 from dbt_oci_lineage.util.enums import StrEnum
 from dbt_oci_lineage.util.reach import closure
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
@@ -130,59 +130,6 @@ class Definition(Struct, frozen=True):
     started_at: datetime | None = None  # of that invocation
     code_hash: str | None = None  # of its code, macros, variables, config and parents
     variables_hash: str | None = None
-
-
-@dataclass(frozen=True)
-class ProjectListing:
-    """A project as its latest invocation saw it, whether or not its nodes ran."""
-
-    name: str
-    nodes: Mapping[str, ProjectNode]
-    exposures: Mapping[str, tuple[Exposure, ...]]  # by the node that they read
-    left_out: frozenset[str]  # nodes that another target may have
-    code_readers: Mapping[str, tuple[Exposure, ...]] | None = None  # tests, hooks and functions, if they are known
-    checks: frozenset[str] | None = None  # its tests, and its sources with freshness, if they are known
-    exposure_owners: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    target: str | None = None
-    at: datetime | None = None  # when that invocation ended
-    source_changes: tuple[SourceChange, ...] = ()
-
-    @property
-    def is_detailed(self) -> bool:
-        """Return whether it says which code reads each node, and where each node is configured to be."""
-        return self.code_readers is not None
-
-    def upstream(self, unique_id: str | None) -> set[str]:
-        """Return the node's parents, and theirs for as long as they are ephemeral."""
-        node = self.nodes.get(unique_id or "")
-        above = closure(
-            node.parents if node else (), lambda id: self.nodes[id].parents if self.is_ephemeral(id) else ()
-        )
-        return above & self.nodes.keys()
-
-    def is_ephemeral(self, unique_id: str) -> bool:
-        return unique_id in self.nodes and self.nodes[unique_id].materialized == "ephemeral"
-
-    def exposures_of(self, table: "Table") -> tuple[Exposure, ...]:
-        """Return today's exposures of a table whose events may be older. One that reads it through a source stays."""
-        kept = [
-            exposure
-            for exposure in table.exposures
-            if exposure.unique_id in self._by_source or NodeId.of(exposure.unique_id).package not in self._packages
-        ]
-        current = self.exposures.get(table.node or "", ())
-        by_id = {exposure.unique_id or exposure: exposure for exposure in (*kept, *current)}
-        return tuple(by_id.values())
-
-    @cached_property
-    def _packages(self) -> set[str]:
-        return {self.name, *(node.node_id.package for node in self.nodes.values())}
-
-    @cached_property
-    def _by_source(self) -> set[str | None]:
-        return {
-            e.unique_id for node, exposures in self.exposures.items() if NodeId.of(node).is_source for e in exposures
-        }
 
 
 def is_owner_tag(tag: str) -> bool:

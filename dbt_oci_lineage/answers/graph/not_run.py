@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from dbt_oci_lineage.answers.graph.model import ProjectListing, Status, Table, built_last
+from dbt_oci_lineage.answers.graph.listing import ProjectListing
+from dbt_oci_lineage.answers.graph.model import Status, Table, built_last
 from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.project import ProjectNode, Skipped, tag_text
 
@@ -23,7 +24,7 @@ class Skip(NamedTuple):
 def with_every_node(tables: dict[str, Table], project: ProjectListing, skips: Mapping[str, Skip]) -> dict[str, Table]:
     """Return the tables, with one that has no namespace for each node that has no events, ephemeral or not."""
     tables = dict(tables)
-    ids = _ids(tables, project)
+    ids = table_ids(tables, project)
     ids |= {unique_id: unique_id for unique_id in project.nodes if unique_id not in ids}
     for unique_id, node in project.nodes.items():
         table = tables.setdefault(ids[unique_id], _without_events(node))
@@ -32,13 +33,13 @@ def with_every_node(tables: dict[str, Table], project: ProjectListing, skips: Ma
             tables[table.id] = replace(table, parents=tuple(parents))
     tables = {id: _as_declared(table, project) for id, table in tables.items()}
     for unique_id, node in project.nodes.items():
-        tables[ids[unique_id]] = _with_tags(tables[ids[unique_id]], node)
+        tables[ids[unique_id]] = with_tags(tables[ids[unique_id]], node)
     for unique_id in project.nodes.keys() & skips.keys():
         tables |= {each.id: each for each in _not_built(skips[unique_id], tables, ids[unique_id])}
     return tables
 
 
-def _ids(tables: Mapping[str, Table], project: ProjectListing) -> dict[str, str]:
+def table_ids(tables: Mapping[str, Table], project: ProjectListing) -> dict[str, str]:
     """Find each node's table. A source may point at a model's, and another project's seed has the id of a model."""
     ids = {table.node or "": table.id for table in built_last(tables.values())}
     by_place = {table.dataset_id.lower_place: table.id for table in tables.values()}
@@ -78,11 +79,11 @@ def _as_declared(table: Table, project: ProjectListing) -> Table:
         file=table.file or node.file,
         owners=node.owners or table.owners,
         ephemeral_models=tuple(sorted(filter(project.is_ephemeral, project.upstream(node.unique_id)))),
-        exposures=project.exposures_of(table),
+        exposures=project.exposures_of(table.node, table.exposures),
     )
 
 
-def _with_tags(table: Table, node: ProjectNode) -> Table:
+def with_tags(table: Table, node: ProjectNode) -> Table:
     """Add what YAML has said of it since it was last built."""
     if not (node.tags or node.column_tags or node.struct_fields):
         return table

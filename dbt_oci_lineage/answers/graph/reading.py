@@ -15,26 +15,18 @@ from msgspec.structs import replace
 from dbt_oci_lineage.answers.graph.checks import CheckReader
 from dbt_oci_lineage.answers.graph.descriptions import TableReader, labels
 from dbt_oci_lineage.answers.graph.feeds import explicit_outputs, feeds_of
-from dbt_oci_lineage.answers.graph.model import (
-    NOT_BUILT,
-    Column,
-    Definition,
-    Edge,
-    Graph,
-    ProjectListing,
-    Status,
-    Table,
-)
+from dbt_oci_lineage.answers.graph.listing import ProjectListing
+from dbt_oci_lineage.answers.graph.model import NOT_BUILT, Column, Definition, Edge, Graph, Status, Table
 from dbt_oci_lineage.answers.graph.not_run import Skip, with_every_node
 from dbt_oci_lineage.answers.graph.states import ErrorReader, problems
 from dbt_oci_lineage.events.declared import Facets
 from dbt_oci_lineage.events.event import is_future
-from dbt_oci_lineage.events.facet_fields import ColumnLineage, ExplicitLineage, Exposure, InputField, Transformation
+from dbt_oci_lineage.events.facet_fields import ColumnLineage, ExplicitLineage, InputField, Transformation
 from dbt_oci_lineage.events.facets import OLDER_ROWS
 from dbt_oci_lineage.events.facts import JobType
 from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.latest import Recoveries
-from dbt_oci_lineage.events.project import ProjectFacet, Reader
+from dbt_oci_lineage.events.project import ProjectFacet
 from dbt_oci_lineage.events.stored import StoredDataset, StoredEvent
 from dbt_oci_lineage.util.enums import EventType
 
@@ -198,18 +190,7 @@ class _GraphReader:
             return
         self._parsed_at[name] = started_at
         self._projects.pop(name, None)
-        self._projects[name] = ProjectListing(
-            name=name,
-            nodes=nodes,
-            exposures=_by_node(facet.readers),
-            left_out=facet.left_out,
-            code_readers=None if facet.code_readers is None else _by_node(facet.code_readers),
-            checks=facet.checks,
-            exposure_owners=facet.exposure_owners,
-            target=event.facts.target,
-            at=event.event_time,
-            source_changes=facet.source_changes,
-        )
+        self._projects[name] = ProjectListing.of(facet, name, event.facts.target, event.event_time)
 
     def _write(self, output: _Output, *, is_own_table: bool) -> None:
         id, event, status = output.id, output.event, output.status
@@ -338,13 +319,6 @@ def _with_node(table: Table, node: str, output: _Output) -> Table:
 
 def _strongest(origin: InputField) -> Transformation:
     return origin.transformations[0] if origin.transformations else Transformation()
-
-
-def _by_node(readers: Iterable[Reader]) -> dict[str, tuple[Exposure, ...]]:
-    by_node: dict[str, tuple[Exposure, ...]] = defaultdict(tuple)
-    for reader in readers:
-        by_node[reader.node] += (Exposure.of(reader),)
-    return dict(by_node)
 
 
 def _started_at(event: StoredEvent) -> datetime:

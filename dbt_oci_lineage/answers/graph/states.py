@@ -7,17 +7,8 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from dbt_oci_lineage.answers.graph.model import (
-    Check,
-    Graph,
-    Problem,
-    ProjectListing,
-    RunError,
-    Status,
-    Table,
-    TableState,
-    Verdict,
-)
+from dbt_oci_lineage.answers.graph.listing import ProjectListing
+from dbt_oci_lineage.answers.graph.model import Check, Graph, Problem, RunError, Status, Table, TableState, Verdict
 from dbt_oci_lineage.events.facts import JobFacts
 from dbt_oci_lineage.events.ids import NodeId, ResourceType
 from dbt_oci_lineage.events.stored import StoredEvent

@@ -17,6 +17,8 @@ class Section(NamedTuple):
     title: str
     lines: list[IndentedLine]
     is_folded: bool = True
+    most: int | None = None  # lines in text
+    names: Sequence[str] = ()  # what Markdown must name, even if it has no room for the lines
 
 
 class Layout(NamedTuple):
@@ -29,17 +31,19 @@ class Layout(NamedTuple):
 
 def as_text(page: Layout) -> str:
     lines = [page.verdict]
-    for title, body, _ in (section for section in (*page.sections, page.commands) if section.lines):
+    for title, body, _, most, _ in (section for section in (*page.sections, page.commands) if section.lines):
         if title:
             lines += ["", f"{title}:"]
+        if most and len(body) > most:
+            body = [*body[: most - 1], (1, f"{len(body) - most + 1:,} more, which `--format json` shows")]
         lines += ["  " * depth + " ".join(text.split()) for depth, text in body]
     return "\n".join([*lines, *([""] if page.legend else []), *page.legend])
 
 
 def as_markdown(page: Layout) -> str:
     blocks = [f"**{f'{page.emoji} {markdown(page.verdict)}'.strip()}**"]
-    for title, body, is_folded in (section for section in page.sections if section.lines):
-        items = _items(body)
+    for title, body, is_folded, _, names in (section for section in page.sections if section.lines):
+        items = _items(body, names)
         total = sum(depth == 1 for depth, _ in body)
         if title and is_folded:
             blocks.append(_folded(f"{markdown(title)} ({total:,})", items))
@@ -47,7 +51,7 @@ def as_markdown(page: Layout) -> str:
             blocks += [f"{markdown(title)}:", items]
         else:
             blocks.append(items)
-    title, commands, is_folded = page.commands
+    title, commands, is_folded, *_ = page.commands
     if commands and len(script := "\n".join(text for _, text in commands)) < _MOST_CHARACTERS:
         fence = "```" + max(re.findall("`*", script))
         fenced = f"{fence}sh\n{script}\n{fence}"
@@ -55,7 +59,7 @@ def as_markdown(page: Layout) -> str:
     return "\n\n".join([*blocks, *(f"<sub>{line}</sub>" for line in page.legend)])
 
 
-def _items(body: list[IndentedLine]) -> str:
+def _items(body: list[IndentedLine], names: Sequence[str]) -> str:
     # A long list under an item is folded, and is cut short before any item is.
     groups: list[tuple[str, list[str]]] = []
     for depth, text in body:
@@ -67,7 +71,8 @@ def _items(body: list[IndentedLine]) -> str:
         lines = [line for item, below in groups for line in (item, *_below(below, most))]
         if sum(map(len, lines)) + len(lines) <= _MOST_CHARACTERS:
             return "\n".join(lines)
-    return _bounded([f"{item} {len(below):,} more" if below else item for item, below in groups])
+    shown = _bounded([f"{item} {len(below):,} more" if below else item for item, below in groups])
+    return f"{shown}\n- In all: {markdown(', '.join(names))}" if names and shown.endswith("shows") else shown
 
 
 def _below(lines: list[str], most: int) -> list[str]:
@@ -87,4 +92,4 @@ def _bounded(lines: list[str]) -> str:
     if len(kept) <= _MOST_CHARACTERS:
         return kept
     shown = kept[:_MOST_CHARACTERS].split("\n")[:-1]
-    return "\n".join([*shown, f"- {count(len(lines) - len(shown), 'more line')}, which `--format text` shows"])
+    return "\n".join([*shown, f"- {count(len(lines) - len(shown), 'more line')}, which `--format json` shows"])

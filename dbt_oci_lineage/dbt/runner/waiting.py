@@ -24,6 +24,7 @@ class SeedColumn(Struct, frozen=True, array_like=True):
     name: str  # as SQL spells it
     type: str
     is_empty: bool
+    is_typed: bool  # by `column_types`
 
 
 class _ObserverReply(Struct, Generic[T], frozen=True):

@@ -54,7 +54,7 @@ def describe(table: NamedTable, columns: Columns | None, manifest: Manifest, nam
             "ownership": ownership_facet(spec.ownership_dataset.OwnershipDatasetFacet, node),
             "tags": tags_facet(spec.tags_dataset.TagsDatasetFacet, node, documented),
             # As dbt-ol's. OpenLineage has published no schema for it, so it names the base facet's.
-            "dbt_model": facet(spec.DatasetFacet, config=_config(node)) if node.materialized else None,
+            "dbt_model": facet(spec.DatasetFacet, config=model_config(node)) if node.materialized else None,
             "dbt_exposures": facet(DbtExposuresDatasetFacet, exposures=exposures) if exposures else None,
             SEMANTIC_FACET: _semantic(table.nodes, columns or (), manifest),
             OWN_FACET: own_facet("dataset", uniqueId=node.unique_id),
@@ -173,7 +173,7 @@ def _symlinks(table: NamedTable, namespace: str | None) -> Json | None:
     return facet(spec.symlinks_dataset.SymlinksDatasetFacet, identifiers=[link])
 
 
-def _config(node: Node) -> Json:
+def model_config(node: Node) -> Json:
     config = node.config
     fields = {key: config.get(key) for key in ("materialized", "access", "owner", "group")}
     if node.materialized == "incremental":

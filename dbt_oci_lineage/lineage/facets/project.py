@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
-from dbt_oci_lineage.dbt.code_readers import code_words
+from dbt_oci_lineage.dbt.code_readers import code_words, sql_with_unique_ids
 from dbt_oci_lineage.dbt.model import ColumnReader, Manifest, ManifestExposure, Node, NodeResult
 from dbt_oci_lineage.dbt.selectors import exact_selectors
 from dbt_oci_lineage.events.facets import Json, own_facet
@@ -61,6 +61,8 @@ def project(
         nodes=nodes,
         readers=(*_readers(manifest.exposures), *_readers(manifest.semantic_readers)),
         code_readers=tuple(_readers(manifest.code_readers)),
+        code_hashes=_code_hashes(manifest),
+        test_sql={id: sql for id, node in manifest.nodes.items() if (sql := sql_with_unique_ids(node))},
         exposure_owners=manifest.exposure_owners,
         checks=frozenset(checks),
         left_out=frozenset(id for id in manifest.left_out - manifest.turned_off if NodeId.of(id).is_buildable),
@@ -84,6 +86,7 @@ def nodes_of(manifest: Manifest, namer: DatasetNamer) -> Iterator[ProjectNode]:
             materialized=node.materialized,
             checksum=node.checksum or None,
             code_hash=node.code_hash,
+            hook_hashes=frozenset((node.hooks_hash or "").split()),
             selector=selectors.get(node.unique_id),
             tags=tuple(NodeTag(tag["key"], tag["value"]) for tag in tags_of(node)),
             tables=tuple(DatasetId(table.namespace, table.name) for table in tables if table),
@@ -99,6 +102,12 @@ def nodes_of(manifest: Manifest, namer: DatasetNamer) -> Iterator[ProjectNode]:
             column_tags=_column_tags(node),
             struct_fields=tuple(column.name for column in node.columns if "." in column.name),
         )
+
+
+def _code_hashes(manifest: Manifest) -> dict[str, str] | None:
+    hashed = {id: node for id, node in manifest.nodes.items() if node.code_hash or node.hooks_hash}
+    others = {id: n.code_hash or n.hooks_hash or "" for id, n in hashed.items() if not n.node_id.may_have_table}
+    return others if hashed else None
 
 
 def _causes_of_skips(manifest: Manifest, failures: Iterable[str]) -> dict[str, str]:

@@ -58,7 +58,7 @@ def test_a_break_comes_first_and_the_rest_is_folded(gate):
         "<details><summary>Not breaking (2)</summary>",
         "- fleet.colour has a new expression, which reaches\n  - paint: shade\n- fleet.wheels added (INTEGER)",
     ]
-    assert as_text(comparison).endswith("dbt build --select fleet paint worth")
+    assert as_text(comparison).endswith("dbt-oci build --select fleet paint worth")
 
 
 @pytest.mark.parametrize(("name", "passes"), [("fleet", True), ("FLEET.price", True), ("fleet.id", False)])

@@ -69,7 +69,7 @@ def test_an_ignored_column_breaks_a_reader_even_through_a_star(gate):
     base = {"fleet": FLEET, "copy": "select * from {fleet}", "top": "select id from {copy}"}
     comparison = gate(base, {"fleet": WIDER, "top": "select wheels from {copy}"}, incremental(), only=list(base))
     assert breaks(comparison) == {("fleet", "wheels", "added")}
-    assert "dbt build --full-refresh --select fleet" in as_text(comparison)
+    assert "dbt-oci build --full-refresh --select fleet" in as_text(comparison)
 
 
 def test_a_new_key_must_be_in_productions_table(gate):

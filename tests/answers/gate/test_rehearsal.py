@@ -196,7 +196,7 @@ def test_with_every_break_accepted_the_first_line_and_the_commands_say_what_is_l
     run = site.run(*ASK, *(f"--accept={node}" for node in broken))
     assert run.code == 0
     assert run.stdout.startswith("--full-refresh must be run. Not known whether anything breaks: ")
-    first, second = (shlex.split(line) for line in run.stdout.splitlines() if line.startswith("  dbt build"))
+    first, second = (shlex.split(line) for line in run.stdout.splitlines() if line.startswith("  dbt-oci build"))
     assert "base" in first
     assert second == ["dbt", "build", "--full-refresh", "--select", "log"]
     selectors = first[first.index("--select") + 1 :]

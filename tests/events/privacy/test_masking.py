@@ -15,8 +15,8 @@ from support.answers import as_json
 from support.builds import Warehouse, graph
 from support.events import writers
 
-from dbt_oci_lineage.answers.gate.compare import Differences, compare
-from dbt_oci_lineage.answers.gate.matching import Match
+from dbt_oci_lineage.answers.gate.compare import compare
+from dbt_oci_lineage.answers.gate.differences import between_builds
 from dbt_oci_lineage.events.event import encode_event
 from dbt_oci_lineage.events.secrets import known
 
@@ -65,7 +65,7 @@ def build(folder, models, environment, schema):
 
 
 def answers(before, after):
-    past = Differences(Match(graph(before), graph(after)), are_of_one_target=True).of_models()
+    _, past = between_builds(graph(before), graph(after))
     lineage = [(d.name, d.facets.get("columnLineage"), d.facets.get("schema")) for e in after for d in e.outputs]
     return json.loads(as_json(compare(graph(before), graph(after)))), [(c.key, c.kind) for c in past], lineage
 

@@ -2,7 +2,7 @@
 
 The code hash covers its code, macros, variables, config and parents, and shows that it was not edited. The place hash
 covers what names its table, and tells a table that has moved from one that a variable names for each tenant. The
-variables hash shows whether a value that is masked in its SQL may have changed.
+variables hash shows whether a value that is masked in its SQL may have changed. Each hook has a hash of its own.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from collections import defaultdict
 from functools import cache, cached_property
 from typing import Any
 
+_TABLES = ("model", "seed", "snapshot", "source")
 _WORD = re.compile(r"\w+")
 _VAR = re.compile(r"""\bvar\s*\(\s*(?:\\?['"]([^'"\\]+)\\?['"]\s*[,)])?""")  # with no name if that is computed
 _ANY_MACRO = re.compile(r"\bcontext\s*(?:\[|\.get\b)")
@@ -30,9 +31,24 @@ class Hasher:
 
         self._config, self._entries = config, entries
         self._macros = _macros_by_name(manifest, get_adapter_package_names(config.credentials.type))
-        self.tables = sorted(id for id in entries if id.startswith(("model.", "seed.", "snapshot.", "source.")))
+        self.tables = sorted(id for id in entries if entries[id]["resource_type"] in _TABLES)
         self.of_code, self._of_text = cache(self._hash_code), cache(self._hash_text)
         self._variables, self._used_by = cache(self._declared_variables), cache(self._find_used)
+
+    def hashes(self, unique_id: str, written_target: dict[str, Any]) -> dict[str, str]:
+        kind = self._entries[unique_id]["resource_type"]
+        if kind == "test":
+            return {"code": self.of_code(unique_id)}
+        if kind == "operation":
+            return {"hooks": self.of_hooks(unique_id)}
+        if kind not in _TABLES:
+            return {}
+        return {
+            "code": self.of_code(unique_id),
+            "place": self.of_place(unique_id, written_target),
+            "variables": self.of_variables(unique_id),
+            "hooks": self.of_hooks(unique_id),
+        }
 
     def of_place(self, unique_id: str, written_target: dict[str, Any]) -> str:
         entry = self._entries[unique_id]
@@ -49,6 +65,17 @@ class Hasher:
         code = entry.get("raw_code", "")
         used = self._all_used({code}, entry["package_name"], with_given_variables=True)
         return _hash(" ".join([code, *sorted(text for text in used if text.startswith("["))]))
+
+    def of_hooks(self, unique_id: str) -> str:
+        """Hash each of its hooks, or the project's hook that it is. A space stands between the hashes."""
+        entry = self._entries[unique_id]
+        texts = [hook["sql"] for key in ("pre-hook", "post-hook") for hook in entry["config"].get(key) or ()]
+        if entry["resource_type"] == "operation":
+            texts = [entry["raw_code"]]
+        # `config()` has put this target's name of the table into a hook that was joined from `this`.
+        written = (text.replace(entry.get("relation_name") or "{{ this }}", "{{ this }}") for text in texts)
+        used = (self._with_all_used({text}, entry["package_name"], with_given_variables=True) for text in written)
+        return " ".join(_hash(" ".join(each)) for each in used)
 
     def _hash_code(self, unique_id: str) -> str:
         entry = self._entries[unique_id]
@@ -109,6 +136,8 @@ def _declared(entry: dict[str, Any]) -> list[Any]:
     if entry["resource_type"] == "source":
         schema = entry.get("unrendered_schema", entry["source_name"])
         return [entry.get("unrendered_database"), schema, entry["identifier"], entry.get("meta")]
+    if entry["resource_type"] == "test":
+        return [entry.get("test_metadata"), entry.get("unrendered_config")]
     columns = [[column.get(key) for key in _COLUMN_KEYS] for column in entry.get("columns", {}).values()]
     return [entry.get("checksum"), entry.get("unrendered_config"), entry.get("meta"), entry.get("constraints"), columns]
 

@@ -18,7 +18,6 @@ from .lookup import relation_of
 
 # A parse under production's name must never be reused by CI's own build, so it is saved apart.
 _OWN_FOLDER = "dbt_oci_gate"
-# An adapter's methods that may write through an API, where no statement is sent.
 _CONTRACT = "{{ get_assert_columns_equivalent(checked_sql) }}{{ get_empty_schema_sql(model['columns']) }}"
 
 
@@ -90,14 +89,15 @@ class Gate(GuardClient):
         with self._guarding(is_guarded=True):
             return str(get_rendered(_CONTRACT, self._context(unique_id) | {"checked_sql": sql}))
 
-    def read_seed(self, unique_id: str) -> list[tuple[str, str, bool]]:
-        """Return each column's name in SQL, its type, and whether that is only dbt's default for an empty column."""
+    def read_seed(self, unique_id: str) -> list[tuple[str, str, bool, bool]]:
+        """Return each column's name in SQL, its type, whether it is empty, and whether `column_types` has it."""
         config, table = self._task.manifest.nodes[unique_id].config, self._context(unique_id)["load_agate_table"]()
         return [
             (
                 self._adapter.quote_seed_column(str(name), config.quote_columns),
                 config.column_types.get(name) or self._type_of_values(table, place),
-                name not in config.column_types and not table.columns[place].values_without_nulls(),
+                not table.columns[place].values_without_nulls(),
+                name in config.column_types,
             )
             for place, name in enumerate(table.column_names)
         ]

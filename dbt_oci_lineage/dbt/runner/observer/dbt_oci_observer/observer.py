@@ -134,12 +134,8 @@ class Observer:
         with self.noting_faults():
             entries = sections["nodes"] | sections["sources"]
             hasher = Hasher(manifest, config, entries)
-            for id in hasher.tables:
-                entries[id]["hashes"] = {
-                    "code": hasher.of_code(id),
-                    "place": hasher.of_place(id, targets[target]),
-                    "variables": hasher.of_variables(id),
-                }
+            for id, entry in entries.items():
+                entry["hashes"] = hasher.hashes(id, targets[target])
         self.write(
             "began",
             manifest={"metadata": metadata, **sections},
