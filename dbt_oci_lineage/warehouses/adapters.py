@@ -115,7 +115,12 @@ _ORACLE_GATE = GateRules(
 )
 _POSTGRES_GATE = GateRules(
     describes_sizes=True,
-    kept={"default_strategy": "delete+insert", "compares_families": False, "alters_under_views": False},
+    kept={
+        "default_strategy": "delete+insert",
+        "compares_families": False,
+        "alters_under_views": False,
+        "texts_go_by_length": True,
+    },
     only_of_real_tables=(r"\b(?:ctid|xmin)\b",),
     dictionary=(_PG_CATALOG,),
     reads_by_function=(r"\w+_to_xml\w*",),

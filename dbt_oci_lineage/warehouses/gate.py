@@ -17,6 +17,7 @@ class KeptRules(NamedTuple):
     syncs: bool = False  # it drops a lost column, and converts a retyped one
     widens_text: bool = True
     widened_text: str = "character varying({})"
+    texts_go_by_length: bool = False  # so `char(10)` is `varchar(10)`, though `text` is not `varchar`
     alters_in_place: bool = False  # otherwise a column that is widened or converted ends up last
     default_strategy: str = "merge"
     alters_under_views: bool = True  # it can drop or alter a column that a view reads

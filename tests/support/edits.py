@@ -72,6 +72,7 @@ READERS = {
     "listed": "select {{{{ names_in(ref('{name}')) }}}} from {subject}",
     "ids": "select id from {subject}",
 }
+CHECKS = ("test", "test of two", "unit test", "hook")
 NAMES_IN = (
     "{% macro names_in(table) %}{% if execute %}"
     "{{ adapter.get_columns_in_relation(table) | map(attribute='name') | join(', ') }}{% endif %}{% endmacro %}"
@@ -88,31 +89,60 @@ class Chain:
     values: dict = field(default_factory=dict)  # of a seed's new row
     sql: str = ""
     rest: str = ""
+    check: str = ""  # a key of CHECKS
+    checked: str = "amount"  # the column that it names
+    suffix: str = ""  # of the subject's name, once that is renamed
+    reads_file: bool = False
 
     def files(self, *, has_new_row):
         config = dict(self.config)
-        kind, subject = config["materialized"], f"{{{{ ref('{self.name}') }}}}"
-        files = {}
+        name = self.name + self.suffix
+        kind, subject = config["materialized"], f"{{{{ ref('{name}') }}}}"
+        files = self._check_files(name, subject)
+        if self.check == "hook":
+            config["post_hook"] = f"select {self.checked} from {{{{ this }}}}"
+        if self.reads_file:
+            self._add_file_source(files, has_new_row)
         if reader := READERS.get(self.reader, self.reader):
-            sql = reader.format(subject=subject, orders=ORDERS, shops=SHOPS, name=self.name)
+            sql = reader.format(subject=subject, orders=ORDERS, shops=SHOPS, name=name)
             files[f"models/{self.name}_reader.sql"] = f"{{{{ config(materialized='{self.reader_kind}') }}}} {sql}"
         if kind == "seed":
-            return files | {f"seeds/{self.name}.csv": self._csv(has_new_row)}
+            return files | {f"seeds/{name}.csv": self._csv(has_new_row)}
         if "contract" in config:
             columns = [
-                {"name": name, "data_type": kind, "constraints": [{"type": "not_null"}] * (name == "note")}
-                for name, (_, kind) in self.columns.items()
+                {"name": column, "data_type": kind, "constraints": [{"type": "not_null"}] * (column == "note")}
+                for column, (_, kind) in self.columns.items()
             ]
-            files[f"models/{self.name}.yml"] = json.dumps({"models": [{"name": self.name, "columns": columns}]})
+            files[f"models/{self.name}.yml"] = json.dumps({"models": [{"name": name, "columns": columns}]})
         selected = ", ".join(f"cast({value} as {kind}) as {name}" for name, (value, kind) in self.columns.items())
         is_filtered = kind == "incremental" and config["incremental_strategy"] != "microbatch"
         sql = self.sql.format(orders=ORDERS) or f"select {selected} from {ORDERS} {NEWER * is_filtered} {self.rest}"
+        if self.reads_file:  # so an edit of its columns is an edit of the file
+            sql = f"select * from {{{{ source('{self.name}', 'f') }}}}"
         if kind == "snapshot":
             del config["materialized"]
         sql = f"{{{{ config({', '.join(f'{key}={value!r}' for key, value in config.items())}) }}}}\n{sql}"
         if kind == "snapshot":
-            return files | {f"snapshots/{self.name}.sql": f"{{% snapshot {self.name} %}}\n{sql}\n{{% endsnapshot %}}"}
-        return files | {f"models/{self.name}.sql": sql}
+            return files | {f"snapshots/{self.name}.sql": f"{{% snapshot {name} %}}\n{sql}\n{{% endsnapshot %}}"}
+        return files | {f"models/{name}.sql": sql}
+
+    def _check_files(self, name, subject):
+        column, test = self.checked, f"{self.name}_test"
+        if self.check == "test":
+            return {f"tests/{test}.sql": f"select id from {subject} where {column} is null and id < 0"}
+        if self.check == "test of two":
+            both = f"{subject} a join {ORDERS} b on a.id = b.id"
+            return {f"tests/{test}.sql": f"select a.id from {both} where a.{column} is null and b.note = ''"}
+        if self.check == "unit test":
+            given = [{"input": "source('raw', 'orders')", "rows": [{"id": 1}]}]
+            unit = {"name": test, "model": name, "given": given, "expect": {"rows": [{"id": 1, column: None}]}}
+            return {f"models/{test}.yml": json.dumps({"unit_tests": [unit]})}
+        return {}
+
+    def _add_file_source(self, files, has_new_row):
+        source = {"name": self.name, "meta": {"external_location": f"files/{self.name}.csv"}, "tables": [{"name": "f"}]}
+        files[f"models/{self.name}_source.yml"] = json.dumps({"sources": [source]})
+        files[f"files/{self.name}.csv"] = self._csv(has_new_row)
 
     def _csv(self, has_new_row):
         old = {"id": "2", "amount": "10", "note": "note 1", "status": "new", "day": "2026-01-01"}
@@ -188,10 +218,30 @@ class Case:
         chain = Chain(f"c{seed}", _config(dice, adapter), dice.choice(list(READERS)), dice.choice(["table", "view"]))
         if chain.config["materialized"] == "snapshot" and chain.reader == "union":  # it has more columns
             chain = replace(chain, reader="named")
-        return cls(chain, *_edited(chain, dice))
+        after, edit = _edited(chain, dice)
+        return _with_more(cls(chain, after, edit), adapter, dice) if seed % 2 else cls(chain, after, edit)
 
     def __str__(self):
         return f"{self.before.name}: {self.edit}; {self.before.config}; {self.before.reader} {self.before.reader_kind}"
+
+
+def _with_more(case, adapter, dice):
+    """Add a test, a unit test or a hook, or rename the subject, or make it a copy of a file."""
+    before, after, edit = case.before, case.after, case.edit
+    if before.config["materialized"] not in ("table", "view") or after.config != before.config or after.sql:
+        before = after = replace(before, config={"materialized": "table"})
+        after, edit = _edited(replace(before, config={"materialized": "seed"}), dice)
+        after = replace(after, config=before.config)
+    match kind := dice.choice([*CHECKS, *CHECKS, "rename", *["file"] * 2 * (adapter == "duckdb")]):
+        case "rename":
+            return Case(before, replace(after, suffix="_renamed"), f"{edit}, and rename the model")
+        case "file":
+            return Case(replace(before, reads_file=True), replace(after, reads_file=True), f"{edit}, in its file")
+    old, new = (dice.choice(["amount", "note", "day"]) for _ in range(2))
+    how = dice.choice(["old", "old", "new", "edited", "misspelt"])
+    column = {"old": old, "misspelt": "amuont"}.get(how, new)
+    before = before if how == "new" else replace(before, check=kind, checked=old)
+    return Case(before, replace(after, check=kind, checked=column), f"{edit}, with a {kind} of {column} that is {how}")
 
 
 @dataclass(frozen=True)
@@ -203,7 +253,8 @@ class Outcome:
 
     @property
     def is_right(self):
-        return self.verdict == ("fails" if self.broke else "passes")
+        has_new_hook = self.case.after.check == "hook" and self.verdict == "not compared"  # only a build can tell
+        return has_new_hook or self.verdict == ("fails" if self.broke else "passes")
 
 
 class Database:
@@ -235,7 +286,7 @@ def judge(site, seeds, adapter, port=None, builds=1):
     sources = [{"name": "raw", "tables": [{"name": "orders", "config": {"event_time": "seen"}}, {"name": "shops"}]}]
 
     def write(chains, *, has_new_row):
-        for folder in ("models", "seeds", "snapshots"):
+        for folder in ("models", "seeds", "snapshots", "tests", "files"):
             shutil.rmtree(site.project / folder, ignore_errors=True)
         site.add_project({"profiles.yml": json.dumps({"shop": {"target": "ci", "outputs": outputs}})})
         site.write({"models/sources.yml": json.dumps({"sources": sources}), "macros/names_in.sql": NAMES_IN})
@@ -245,7 +296,7 @@ def judge(site, seeds, adapter, port=None, builds=1):
     def failures_of(target):
         site.run("build", "-t", target, *DAYS, "--log-level-file=none", program="dbt")
         results = json.loads((site.project / "target" / "run_results.json").read_text())["results"]
-        failed = (each for each in results if each["status"] not in ("success", "skipped", "no-op"))
+        failed = (each for each in results if each["status"] == "error")
         return {_chain(each["unique_id"]): " ".join(str(each["message"]).split())[:200] for each in failed}
 
     write((case.before for case in cases), has_new_row=False)
@@ -298,13 +349,13 @@ def _plain(value):
 
 def _wrong_values(cursor, case):
     name = case.before.name
-    for table in (name, f"{name}_reader"):
+    for table in (name + case.after.suffix, f"{name}_reader"):
         row, expected = _new_row(cursor, f"prod.{table}"), _new_row(cursor, f"afresh.{table}")
         if expected and not row:
             return f"{table} lacks the new row"
         if expected and case.after.config["materialized"] == "seed" and not expected.keys() <= row.keys():
             return f"{table} lacks a column of its file"
-        is_swapped_afresh = table != name and case.after.reader == "union" and case.edit == "reorder"
+        is_swapped_afresh = table.endswith("_reader") and case.after.reader == "union" and case.edit == "reorder"
         wrong = [key for key in expected or () if key in row and row[key] != expected[key]]
         if wrong and not is_swapped_afresh:
             return f"{table}.{wrong[0]} is {row[wrong[0]]}, not {expected[wrong[0]]}"

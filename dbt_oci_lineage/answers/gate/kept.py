@@ -80,7 +80,7 @@ class KeptTable:
                 alter(name, widened)
         columns |= {name: column for name, column in new.items() if name not in columns and rules.adds}
         for name in new if rules.syncs else ():
-            if _differs_to_dbt(columns[name].type, new[name].type):
+            if self._differs_to_dbt(columns[name].type, new[name].type):
                 alter(name, new[name].type)
         return [column for name, column in columns.items() if name in new or not rules.syncs]
 
@@ -131,11 +131,13 @@ class KeptTable:
     def _of_types(self, new: dict[str, Column]) -> Iterator[BuildFault]:
         for name, column in new.items():
             old_type, new_type = self._old.get(name, column).type, column.type
-            if not (old_type and new_type) or types.is_same(old_type, new_type):
+            if not (old_type and new_type) or old_type == new_type:
                 continue
             widened = self._widened(old_type, new_type)
-            if self.rules.fails_on_retyped and _differs_to_dbt(widened or old_type, new_type):
+            if self.rules.fails_on_retyped and self._differs_to_dbt(widened or old_type, new_type):
                 yield self._fault(name, ChangeKind.RETYPED, self._fails)
+            elif types.is_same(old_type, new_type) or _text_length(new_type) == _UNSIZED_TEXT <= _text_length(old_type):
+                continue  # text with no length is taken to fit where dbt takes it to
             elif self.rules.syncs and not types.converts(old_type, new_type):
                 yield self._fault(name, ChangeKind.RETYPED, "its old values may not convert to the new type")
             elif not (self.rules.syncs or widened or types.holds(old_type, new_type)):
@@ -204,6 +206,16 @@ class KeptTable:
             return None
         return self.rules.widened_text.format(lengths[1])
 
+    def _differs_to_dbt(self, table_type: str | None, query_type: str | None) -> bool:
+        if not (table_type and query_type):
+            return False
+        in_table, in_query = _text_length(table_type), _text_length(query_type)
+        if 0 < in_query < in_table:  # dbt lets shorter text into a longer column
+            return False
+        if self.rules.texts_go_by_length and in_table == in_query > 0:
+            return table_type != query_type and math.inf in (types.length(table_type), types.length(query_type))
+        return not types.is_same(table_type, query_type)
+
     def _can_compare(self, old_type: str, new_type: str) -> bool:
         return self.rules.compares_families or types.family(old_type) == types.family(new_type)
 
@@ -265,10 +277,3 @@ def _text_length(kind: str | None) -> int:
     if not kind or types.family(kind) != "text":
         return 0
     return _UNSIZED_TEXT if types.length(kind) == math.inf else int(types.length(kind))
-
-
-def _differs_to_dbt(table_type: str | None, query_type: str | None) -> bool:
-    # dbt lets shorter text into a longer column.
-    if not (table_type and query_type) or types.is_same(table_type, query_type):
-        return False
-    return not 0 < _text_length(query_type) < _text_length(table_type)

@@ -152,10 +152,10 @@ class NextBuild:
         old = {column.name.lower(): column.type for column in kept.old.columns}
         retyped, logic = self.differences.retyped(id), self.differences.logic.get(id, Difference())
         selected = {column.name.lower(): column for column in self.differences.table(id).columns}
-        query = [
-            Column(selected[name].name, retyped.get(name) or old.get(name, selected[name].type))
-            for name in self.next[id] or ()
-        ]
+        # dbt tells `text` from `varchar`, which is no change otherwise. An inferred type counts only as a change.
+        is_exact = id in self._accepted or not self.compiled
+        types = {name: c.type for name, c in selected.items()} if is_exact else {**old, **retyped}
+        query = [Column(selected[name].name, types.get(name)) for name in self.next[id] or ()]
         self.faults += kept.faults(query, has_new_logic=bool(logic.rows or logic.columns))
         if kept.mode == "snapshot" and reading and reading.names and kept.old.kind != "view":
             why = "dbt cannot add its own columns to an existing snapshot"

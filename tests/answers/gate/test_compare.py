@@ -55,8 +55,8 @@ def test_a_break_comes_first_and_the_rest_is_folded(gate):
     assert as_markdown(comparison).split("\n\n")[:4] == [
         "**:x: 1 breaking change: 1 table compared with the baseline, the SQL of 2 not checked, 2 other changes**",
         "- fleet.price dropped (INTEGER), and is used by\n  - worth: total\n  - board (dashboard)",
-        "<details><summary>Not breaking (2)</summary>",
-        "- fleet.colour has a new expression, which reaches\n  - paint: shade\n- fleet.wheels added (INTEGER)",
+        "<details><summary>Not breaking (1)</summary>",
+        "- fleet: colour has a new expression; wheels added, which reaches paint",
     ]
     assert as_text(comparison).endswith("dbt-oci build --select fleet paint worth")
 

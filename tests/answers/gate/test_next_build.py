@@ -202,8 +202,8 @@ def test_a_long_list_is_folded_under_its_break(gate):
         "model.shop.fleet": tuple(ManifestExposure(f"exposure.shop.b{n}", f"b{n}", "dashboard") for n in range(2000))
     }
     comment = as_markdown(gate({"fleet": FLEET}, {"fleet": "select id from raw.bikes"}, exposures=boards))
-    assert comment.count("dropped") == 2
-    assert comment.count("<details><summary>1,995 more</summary>") == 2
+    assert "- fleet: colour, price dropped, which affects" in comment
+    assert comment.count("<details><summary>1,995 more</summary>") == 1
     assert len(comment) < 20_000
 
 

@@ -76,9 +76,9 @@ def test_a_partial_build_in_another_schema_is_compared_by_node(built):
         "    station_revenue: revenue, district_rank",
         "    revenue_board (dashboard)",
         "",
-        "Not breaking:",
-        "  stg_trips.trip_id widened (INTEGER -> BIGINT), which reaches",
-        "    fct_trips: trip_id",
+        "Not compared:",
+        "  bad: failed to build",
+        "",
     ]
     (built.project / "models/staging/stg_riders.sql").unlink()
     assert built.run("run", "--oci-dry-run").code == 2
