@@ -259,3 +259,10 @@ def test_a_seed_that_another_project_reads_as_a_model_is_still_this_projects_see
     comparison = compare(graph(ours, theirs), graph(as_seed(warehouse.build({"rates": "select 1 as zone"}, "ci"))))
     assert changes(comparison) == {("rates", "fee", "dropped", True)}
     assert "fees (project other, owned by Finance): fee" in as_text(comparison)
+
+
+def test_a_cut_in_markdown_hides_no_break(gate):
+    names = [f"a_column_with_a_long_name_{number}" for number in range(400)]
+    base = {"fleet": f"select 1 as id, {', '.join(f'1 as {name}' for name in names)}", "paint": "select * from {fleet}"}
+    comment = as_markdown(gate({"fleet": "select 1 as id"}, base)).replace("\\", "")
+    assert all(name in comment for name in names)
