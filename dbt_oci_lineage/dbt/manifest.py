@@ -32,7 +32,7 @@ _CONFIG_KEYS = frozenset(
         *("event_time", "batch_size", "begin", "lookback"),
         *("strategy", "updated_at", "check_cols", "hard_deletes", "snapshot_meta_column_names"),
         *("location", "format", "sql_header"),
-        *("column_types", "delimiter", "quote_columns", "severity", "warn_if", "error_if", "where"),
+        *("column_types", "delimiter", "quote_columns", "severity", "warn_if", "error_if", "where", "fail_calc"),
     }
 )
 _INCREMENTAL_BLOCK = re.compile(r"\{%-?\s*if\b[^%]*\bis_incremental\(\)[^%]*%\}(.*?)\{%-?\s*endif", re.S)

@@ -33,9 +33,10 @@ class Relation(Struct, frozen=True):
     source_quoting: Mapping[str, bool | None] | None = None
 
 
-class WarehouseColumn(Struct, frozen=True, gc=False):
+class WarehouseColumn(Struct, frozen=True, gc=False, omit_defaults=True):
     name: str
     type: str | None = None
+    lacks_size: bool = False  # its type may have a size, which `catalog.json` does not give
 
 
 class DocumentedColumn(Struct, frozen=True):

@@ -219,3 +219,5 @@ class OwnFacet(_Fields, frozen=True):
     broken_tests: list[Assertion] | None = None
     tested_node: str | None = None
     older_inputs: list[str] | None = None
+    lacks_sizes: bool = False
+    view_columns: tuple[tuple[str, str], ...] = ()

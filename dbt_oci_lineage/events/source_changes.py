@@ -4,10 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-from msgspec import ValidationError
+from msgspec import Struct, ValidationError
 
 from dbt_oci_lineage.events.event import RunEvent
-from dbt_oci_lineage.events.facet_fields import SchemaField
 from dbt_oci_lineage.events.facts import TableFacts
 from dbt_oci_lineage.events.ids import DatasetId, NodeId
 from dbt_oci_lineage.events.project import ColumnChange, SourceChange
@@ -18,9 +17,15 @@ from dbt_oci_lineage.warehouses import types
 _KEPT_CHANGES = 500  # in a project's facet
 
 
+class SeenColumn(Struct, frozen=True, omit_defaults=True):
+    name: str
+    type: str | None = None
+    lacks_size: bool = False  # its type is from `catalog.json`, which may leave that out
+
+
 class SeenSource(NamedTuple):
     table: TableFacts
-    columns: tuple[SchemaField, ...]
+    columns: tuple[SeenColumn, ...]
 
 
 class TypedColumn(Protocol):
@@ -30,14 +35,24 @@ class TypedColumn(Protocol):
     @property
     def type(self) -> str | None: ...
 
+    @property
+    def lacks_size(self) -> bool: ...
+
+
+def is_retyped(old: TypedColumn, new: TypedColumn) -> bool:
+    if not (old.type and new.type):
+        return False
+    is_same = types.is_same_but_for_size if old.lacks_size or new.lacks_size else types.is_same
+    return not is_same(old.type, new.type)
+
 
 def column_changes(old: Sequence[TypedColumn], new: Sequence[TypedColumn]) -> Iterator[ColumnChange]:
     was, now = ({column.name.lower(): column for column in each} for each in (old, new))
     for name, column in was.items():
         if name not in now:
             yield ColumnChange(column.name, "dropped", column.type)
-        elif column.type and (kind := now[name].type) and not types.is_same(column.type, kind):
-            yield ColumnChange(column.name, "retyped", column.type, kind)
+        elif is_retyped(column, now[name]):
+            yield ColumnChange(column.name, "retyped", column.type, now[name].type)
     for name, column in now.items():
         if name not in was:
             yield ColumnChange(column.name, "added", after=column.type)
@@ -83,10 +98,11 @@ class SourceWatch:
         return (*self._earlier_changes, *self.changes)[-_KEPT_CHANGES:]
 
 
-def columns_of(dataset: StoredDataset) -> tuple[SchemaField, ...]:
+def columns_of(dataset: StoredDataset) -> tuple[SeenColumn, ...]:
     """Return its columns' names and types, or none if its schema is not known."""
     try:
-        return tuple(SchemaField(field.name, field.type) for field in dataset.schema.fields or ())
+        lacks_sizes, fields = dataset.own.lacks_sizes, dataset.schema.fields or ()
+        return tuple(SeenColumn(f.name, f.type, lacks_sizes and not types.has_size(f.type or "")) for f in fields)
     except ValidationError:  # the commands that read events report it
         return ()
 

@@ -11,6 +11,7 @@ from dbt_oci_lineage.events.ids import ResourceType
 from dbt_oci_lineage.lineage.naming import DatasetNamer, NamedTable
 from dbt_oci_lineage.lineage.sql.analysis import Analysis, Origin, OutputColumn
 from dbt_oci_lineage.util.files import as_text
+from dbt_oci_lineage.warehouses import types
 
 Columns = tuple[WarehouseColumn, ...]
 Times = Mapping[str, datetime]  # by unique id
@@ -30,7 +31,9 @@ class SchemaResolver:
         self._fallback = reported.fallback and SchemaResolver(namer, project_dir, reported.fallback, built_at, {})
         self._reported: dict[tuple[str, ...], dict[str, Columns]] = defaultdict(dict)
         for (database, schema, name), columns in reported.relations.items():
-            self._reported[self._key(database, schema, name)][name] = columns
+            lacks_sizes = reported.at and self._warehouse.catalog_lacks_sizes
+            listed = tuple(map(_from_catalog, columns)) if lacks_sizes else columns
+            self._reported[self._key(database, schema, name)][name] = listed
 
     def reported(self, table: NamedTable) -> Columns | None:
         """Return the columns that the warehouse reported, unless the table has changed since."""
@@ -84,8 +87,8 @@ class SchemaResolver:
         def type_of(origin: Origin) -> str | None:
             return next((c.type for c in of_inputs[origin.table] or () if c.name == origin.column), None)
 
-        types = {self._warehouse.type_name(kind) if isinstance(kind, str) else type_of(kind) for kind in column.types}
-        return types.pop() if len(types) == 1 else None
+        kinds = {self._warehouse.type_name(kind) if isinstance(kind, str) else type_of(kind) for kind in column.types}
+        return kinds.pop() if len(kinds) == 1 else None
 
     def _of_seed(self, seed: Node) -> Columns | None:
         folders = [self._project_dir, self._project_dir / "dbt_packages" / seed.package] if self._project_dir else []
@@ -95,8 +98,8 @@ class SchemaResolver:
         # dbt makes up names for empty and repeated headers.
         if not header or not all(header) or len(set(header)) < len(header):
             return None
-        types = {name: self._warehouse.type_name(str(t)) for name, t in (seed.config.get("column_types") or {}).items()}
-        return tuple(WarehouseColumn(self._stored_name(name, seed), types.get(name)) for name in header)
+        kinds = {name: self._warehouse.type_name(str(t)) for name, t in (seed.config.get("column_types") or {}).items()}
+        return tuple(WarehouseColumn(self._stored_name(name, seed), kinds.get(name)) for name in header)
 
     def _stored_name(self, header: str, seed: Node) -> str:
         is_quoted = bool(seed.config.get("quote_columns", self._warehouse.quotes_seed_column(header)))
@@ -106,6 +109,10 @@ class SchemaResolver:
         # The observer spells names as the warehouse does. In `catalog.json`, some adapters spell them otherwise.
         key = self._rules.key if self._reported_at is None else str.lower
         return tuple(key(part.strip('"')) for part in (database if self._rules.has_databases else "", schema, name))
+
+
+def _from_catalog(column: WarehouseColumn) -> WarehouseColumn:
+    return WarehouseColumn(column.name, column.type, lacks_size=not types.has_size(column.type or ""))
 
 
 def _header(path: Path, delimiter: str) -> list[str]:

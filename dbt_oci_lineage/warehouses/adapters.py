@@ -45,6 +45,7 @@ class Warehouse(Struct, frozen=True):
     service: TargetReader | None = None  # stands for the database in names, which are then spelled as stored
     quotes_seed_column: Callable[[str], bool] = lambda _: True  # by its header, unless `quote_columns` is set
     drops_views: bool = False  # dbt replaces a table or a view with `drop ... cascade`
+    catalog_lacks_sizes: bool = False  # of some types, in `catalog.json`
     quotes_sources: bool = True  # unless a source says otherwise
     contract_types: Mapping[str, str] = {}  # what the adapter puts in place of a contract's type, in upper case
     type_names: tuple[tuple[str, str], ...] = ()  # patterns for a type as people write it, and as it is reported
@@ -91,7 +92,6 @@ _PG_CATALOG = (
     r"pg_(?:attribute|class|constraint|database|description|index|indexes|matviews|namespace|proc|tables|type|views)"
 )
 _DUCKDB_GATE = GateRules(
-    describes_sizes=True,
     kept={"alters_in_place": True, "default_strategy": "delete+insert", "compares_families": False},
     kept_in_mode={"ignore": {"merges_by_name": True}, "seed": {"fails_on_dropped": True, "loads_by_position": True}},
     no_verdict=("IO Error",),
@@ -99,14 +99,16 @@ _DUCKDB_GATE = GateRules(
     reads_by_function=(r"read_\w+", r"\w+_scan", "duckdb_table_sample"),
 )
 _ORACLE_GATE = GateRules(
-    describes_sizes=True,
     text_type="VARCHAR2(4000)",
     query_with_true="select 1 as one from dual where true",
     kept={"widened_text": "VARCHAR2({})", "updates_join_columns": False},
     kept_in_mode={"snapshot": {"compares_new_columns": True}, "materialized_view": {"applies_new_query": True}},
-    no_verdict=("ORA-01031",),
-    missing_object=("ORA-(?:00942|02019|04043|00902)", r'ORA-00904: "\w+"\."\w+"(?=:)'),
-    only_of_real_tables=(r"\bora_rowscn\b",),
+    has_sequences=True,
+    table_fault=oracle.table_fault,
+    is_no_verdict_on=oracle.may_be_no_column,
+    no_verdict=("ORA-(?:01031|41900|00980|04063|06575|03113|03135)", "DPY-(?:4011|1001)"),
+    missing_object=("ORA-(?:00942|02019|04043|00902)",),
+    only_of_real_tables=(r"\bora_rowscn\b", r"\bsubpartition\b", r"\bversions\s+(?:between|period)\b"),
     # These go by their whole names, since a user's table may be called `user_events`.
     dictionary=(
         r"(?:all|dba|user)_(?:tables|views|mviews|objects|constraints|indexes|synonyms|sequences)",
@@ -114,7 +116,6 @@ _ORACLE_GATE = GateRules(
     ),
 )
 _POSTGRES_GATE = GateRules(
-    describes_sizes=True,
     kept={
         "default_strategy": "delete+insert",
         "compares_families": False,
@@ -173,6 +174,7 @@ WAREHOUSES = {
         service=lambda c: oracle.locate(c).service,
         quotes_seed_column=oracle.needs_quotes,
         quotes_sources=False,
+        catalog_lacks_sizes=True,
         contract_types={"STRING": "VARCHAR2(4000)", "FLOAT": "NUMBER"},
         type_names=_ORACLE_TYPES,
     ),
@@ -197,6 +199,7 @@ WAREHOUSES = {
         snowflake_account,
         GateRules(kept={"alters_in_place": True}),
         quotes_seed_column=lambda _: False,
+        catalog_lacks_sizes=True,
         quotes_sources=False,
     ),
     "spark": Warehouse(RULES["spark"], spark_server, _STRINGS),

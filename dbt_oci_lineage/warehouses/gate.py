@@ -1,7 +1,7 @@
 """What the gate must know of a warehouse. Each row of `WAREHOUSES` has one `GateRules`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -42,7 +42,9 @@ _KEPT_BY_MODE = {
 
 
 class GateRules(Struct, frozen=True, kw_only=True):
-    describes_sizes: bool = False  # the observer gets a query's lengths and precisions from it
+    has_sequences: bool = False  # a table's own select list may have `keys.nextval`, and no subquery may
+    table_fault: Callable[..., str | None] = lambda *_, **__: None  # why a query's column cannot be a table's
+    is_no_verdict_on: Callable[[str, str], bool] = lambda *_: False  # of an error and the SQL that met it
     text_type: str = "text"  # of the columns that dbt adds to a snapshot
     query_with_true: str | None = None  # if some versions lack the word TRUE, a query that only the others accept
     kept: Mapping[str, Any] = {}  # how its KeptRules differ from dbt's own
@@ -57,8 +59,8 @@ class GateRules(Struct, frozen=True, kw_only=True):
     def kept_rules(self, mode: str) -> KeptRules:
         return _KEPT_BY_MODE[mode]._replace(**self.kept)._replace(**self.kept_in_mode.get(mode, {}))
 
-    def is_no_verdict(self, error: str) -> bool:
-        return bool(_any_of(*_NO_VERDICT, *self.no_verdict).search(error))
+    def is_no_verdict(self, error: str, sql: str) -> bool:
+        return bool(_any_of(*_NO_VERDICT, *self.no_verdict).search(error)) or self.is_no_verdict_on(error, sql)
 
     def missing_object_in(self, error: str) -> str | None:
         """Return the name of the object that the error misses, or "" if it gives none. None: it misses nothing."""

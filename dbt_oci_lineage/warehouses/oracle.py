@@ -153,3 +153,26 @@ def _address(host: object, port: object) -> str:
     if ":" in name and not name.startswith("["):  # IPv6
         name = f"[{name}]"
     return f"{name}:{port or DEFAULT_PORT}"
+
+
+def table_fault(name: str, kind: str | None, *, is_view: bool, is_named: bool) -> str | None:
+    """Return Oracle's error for a column that a query may have, and a table or a view may not."""
+    if not is_named and not re.fullmatch(r"[^\W\d][\w$#]*", name):
+        return f"ORA-00998: must name this expression with a column alias: {name}"
+    if kind in ("VARCHAR2", "CHAR") and not is_view:
+        return f"ORA-01723: zero-length columns are not allowed. Cast the null or the empty text in {name}"
+    return None
+
+
+def may_be_no_column(error: str, sql: str) -> bool:
+    """Return whether ORA-00904 names a function, a package or a field of JSON, and so no column.
+
+    CI may lack the first two, and a stand-in is not known to hold JSON.
+    """
+    if not (match := re.search(r'ORA-00904: ((?:"[^"]+"\.?)+)', error)):
+        return False
+    parts = [rf'"?{re.escape(part)}"?' for part in re.findall(r'"([^"]+)"', match[1])]
+    is_called = re.search(r"(?i)(?<![\w$#])" + r"\s*\.\s*".join(parts) + r"\s*\((?!\s*\+)", sql)
+    # A table's alias stands after the table, where no dot follows it.
+    is_alias = re.search(rf'(?i)(?:[\w$#")]\s+|\.){parts[0]}(?![\w$#"]|\s*\.)', sql)
+    return len(parts) > 2 or bool(is_called) or (len(parts) == 2 and not is_alias)

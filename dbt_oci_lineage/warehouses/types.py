@@ -43,6 +43,14 @@ def is_same(old: str, new: str) -> bool:
     return old == new or _capacity(old) == _capacity(new)
 
 
+def has_size(written: str) -> bool:
+    return bool(re.search(r"\(\s*[1-9*]", written)) or bool(re.match(r"(?i)timestamp\(", written))
+
+
+def is_same_but_for_size(old: str, new: str) -> bool:
+    return is_same(*(re.sub(r"\(.*?\)", "", each) for each in (old, new)))
+
+
 def widens(old: str, new: str) -> bool:
     before, after = _capacity(old), _capacity(new)
     if (before.family, after.family) == ("number", "float"):

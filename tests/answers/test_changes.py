@@ -223,3 +223,17 @@ def test_a_tag_says_what_it_no_longer_covers(site):
     answer = json.loads(site.call("impact", "tag:pii", "--format", "json").stdout)
     lost, same = ([(each["table"]["name"], each["column"]) for each in answer[key]] for key in ("lost", "same_values"))
     assert (lost, same) == ([("db.main.people", "phone")], [("db.main.copy", "contact")])
+
+
+def test_a_renamed_model_is_no_new_expression_in_its_reader(shop):
+    def run_with(name):
+        parent, made = node(name, RAW, checksum="same"), 'select price from "db"."main"."raw"'
+        reader = node("twice", parent, checksum=name)
+        results = [result(parent, code=made), result(reader, code=f'select price * 2 as n from "db"."main"."{name}"')]
+        columns = {"raw": shop.source, name: ["price"], "twice": ["n"]}
+        run(shop.site, [RAW, parent, reader], results, columns, started_at=datetime.now(timezone.utc))
+
+    run_with("fleet")
+    since = now()
+    run_with("stock")
+    assert sorted(shop.changes(since)) == [("fleet", None, "removed"), ("stock", None, "new")]

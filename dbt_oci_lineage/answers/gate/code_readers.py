@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from dbt_oci_lineage.answers.gate.comparison import BuildFault, ChangeKind
 from dbt_oci_lineage.answers.gate.logic import missing_in
 from dbt_oci_lineage.answers.gate.next_build import NextBuild, names_of
 from dbt_oci_lineage.dbt.code_readers import COLUMN_TEST, UNIT_TEST
@@ -29,6 +30,19 @@ class CodeReaders:
             for reader in of_node if self._build.next.get(id) is not None else ():
                 for name in sorted(self._missing(id, reader, [other for other in tables[reader.key] if other != id])):
                     self._build.note_missing([id], name, reader)
+                if self._is_unit_test_of(id, reader):
+                    self._check_given(id, reader, tables[reader.key])
+
+    def _is_unit_test_of(self, id: str, reader: Exposure) -> bool:
+        model = NodeId.of(self._match.unique_id(id))
+        return reader.type == UNIT_TEST and NodeId.of(reader.key).parent_name == model.name
+
+    def _check_given(self, id: str, test: Exposure, given: Sequence[str]) -> None:
+        match, was = self._match, self._match.earlier_node(id)
+        for parent in sorted(set(match.node(id).parents) - set(was.parents)) if was else ():
+            if match.ids.get(parent, parent) not in given and NodeId.of(parent).may_have_table:
+                why = f"its unit test {test.name} gives no rows for {NodeId.of(parent).label}"
+                self._build.faults.append(BuildFault(id, None, ChangeKind.INVALID, why, test))
 
     def _missing(self, id: str, reader: Exposure, other_tables: Sequence[str]) -> set[str]:
         build, named = self._build, set(reader.columns or ())
@@ -36,13 +50,14 @@ class CodeReaders:
         selected = set(names_of(build.differences.table(id)) or in_table)
         # A column that stays in a table, and that its query has lost, is null in new rows.
         columns = in_table & selected
-        if reader.type == UNIT_TEST and NodeId.of(reader.key).parent_name == NodeId.of(self._match.unique_id(id)).name:
+        if self._is_unit_test_of(id, reader):
             columns = selected  # its expected rows are compared with the model's query
         lost = named & ({*(build.old.get(id) or ()), *build.ignored[id]} - columns)
         if reader.type in (COLUMN_TEST, UNIT_TEST):
             return named - columns if self._is_new(id, reader) and self._is_judged(id) else lost
         if reader.key not in self._verdicts and (retyped := named & self._of_another_family(id)):
-            build.not_compared[id] = f"the {reader.type} {reader.name} may fail on the new type of {min(retyped)}"
+            what = "its hook" if reader.key == self._match.unique_id(id) else f"the {reader.type} {reader.name}"
+            build.not_compared[id] = f"{what} may fail on the new type of {min(retyped)}"
         if self._verdicts.get(reader.key, "not asked") is None:  # the warehouse has accepted it
             lost &= in_table
         if lost and (needed := self._needed_by_sql(id, reader, columns)) is not None:

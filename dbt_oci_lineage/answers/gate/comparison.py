@@ -59,6 +59,12 @@ class Change(Struct, frozen=True):
         return not self.is_drift and (self.is_fault or (not is_harmless and self.impact.is_breaking))
 
     @property
+    def touches_data(self) -> bool:
+        """Return whether an edit makes a table differ. A column that only a test or a hook misses makes none."""
+        is_only_for_code = self.kind is ChangeKind.MISSING and not (self.impact.uses or self.reason)
+        return not (self.is_drift or is_only_for_code)
+
+    @property
     def key(self) -> tuple[str, str]:
         return self.impact.table.id, (self.impact.column or "").lower()
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from dbt_oci_lineage.answers.gate.edits import Edits, Findings
 from dbt_oci_lineage.answers.gate.warehouse import DescribedTables, StandInWarehouse, shown_error
+from dbt_oci_lineage.dbt.model import Node
 from dbt_oci_lineage.dbt.runner.waiting import RefusedError
 from dbt_oci_lineage.events.ids import NodeId, ResourceType
 
@@ -25,13 +26,17 @@ class DataTests:
                 continue
             if not unknown.keys().isdisjoint(parents):  # that table is listed, and the test goes by its words
                 continue
-            if (why := self._describe(id, parents, is_edited=id in edited)) and id in edited:
+            if (why := self._describe(test, parents, is_edited=id in edited)) and id in edited:
                 findings.code_not_compared[id] = why
 
-    def _describe(self, id: str, parents: list[str], *, is_edited: bool) -> str | None:
+    def _describe(self, test: Node, parents: list[str], *, is_edited: bool) -> str | None:
         """Record the warehouse's verdict, or return why it gives none."""
+        id, calculation = test.unique_id, test.config.get("fail_calc", "count(*)")
         rendering = self._warehouse.render(id)
-        sql = f"select count(*) as failures from ({rendering.sql}\n) dbt_internal_test"
+        if rendering.sql.rstrip().endswith(";"):
+            self._findings.tests[id] = "its SQL ends with a semicolon, and dbt puts that in a subquery"
+            return None
+        sql = f"select {calculation} as failures from ({rendering.sql}\n) dbt_internal_test"
         if rendering.refusal or not self._warehouse.can_describe(sql):
             return rendering.refusal or "its SQL is not a plain query"
         try:

@@ -12,6 +12,7 @@ from dbt_oci_lineage.answers.gate.logic import Difference
 from dbt_oci_lineage.answers.gate.matching import Match
 from dbt_oci_lineage.answers.graph.model import Column, Edge, Graph, Table
 from dbt_oci_lineage.answers.impact.reach import Impact, reach
+from dbt_oci_lineage.events.source_changes import is_retyped
 from dbt_oci_lineage.warehouses import types
 
 
@@ -26,7 +27,8 @@ class Differences:
         self._sources = self._seen_sources()
         self._repointed = {id for id in self._sources if sources.is_repointed(match.earlier_node(id), match.node(id))}
         # A model that no edit reaches has not changed, however it compiles or builds in CI.
-        self.touched = {*match.gone, *self._repointed, *(compiled.files if compiled else ())}
+        files = (id for id, table in match.now.tables.items() if table.namespace == "file" and table.node_id.is_source)
+        self.touched = {*match.gone, *self._repointed, *(compiled.files if compiled else files)}
         self._tables: dict[str, Table] = {}
         for id, columns in self._sources.items():
             old = match.before.tables[id]
@@ -129,7 +131,7 @@ class Differences:
                 yield Change(ChangeKind.ADDED, Impact(table, column.name), after=column.type)
 
     def _is_retyped(self, id: str, was: Column, now: Column) -> bool:
-        if not (was.type and now.type) or types.is_same(was.type, now.type):
+        if not is_retyped(was, now):
             return False
         if not self._compiled or id in self._compiled.queries or id in self._sources:
             return True

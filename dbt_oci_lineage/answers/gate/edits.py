@@ -35,6 +35,7 @@ class Findings:
     invalid: dict[str, str] = field(default_factory=dict)  # each with its error
     not_compared: dict[str, str] = field(default_factory=dict)  # why each cannot be compared
     selected: dict[str, list[str]] = field(default_factory=dict)  # by the new SQL, in lower case
+    inexact_types: set[str] = field(default_factory=set)  # of edited models: the warehouse loses their sizes
     files: set[str] = field(default_factory=set)  # sources that are in the project's folder
     tests: dict[str, str | None] = field(default_factory=dict)  # those that the warehouse judged, each with its error
     code_not_compared: dict[str, str] = field(default_factory=dict)  # tests, and nodes with hooks

@@ -6,9 +6,9 @@ from dbt_oci_lineage.answers.gate.comparison import Change, ChangeKind, NotCompa
 from dbt_oci_lineage.answers.gate.edits import Findings
 from dbt_oci_lineage.answers.gate.logic import Difference
 from dbt_oci_lineage.answers.gate.matching import Match
-from dbt_oci_lineage.answers.graph.model import Graph, Status, Table
+from dbt_oci_lineage.answers.graph.model import Graph, Status, Table, Verdict
 from dbt_oci_lineage.events.ids import ResourceType
-from dbt_oci_lineage.util.text import count
+from dbt_oci_lineage.util.text import count, some
 
 _OF_COLUMNS = (ChangeKind.ADDED, ChangeKind.DROPPED, ChangeKind.RETYPED)
 _NOT_BUILT = {
@@ -38,6 +38,9 @@ def not_compared(
         if reason and table.node_id.is_buildable and not (is_held_back and id in match.built):
             listed.add(id)
             yield NotCompared(table, reason)
+    broken = (c.node for table in match.now.tables.values() for c in table.checks if c.status is Verdict.ERROR)
+    for test in sorted(set(filter(None, broken)) - match.ids.keys()):
+        yield NotCompared(without_table(test), "its query failed in this build")
     for unique_id, why in compiled.code_not_compared.items() if compiled else ():
         if (id := match.ids.get(unique_id, unique_id)) not in listed and not (compiled and id in compiled.invalid):
             yield NotCompared(tables.get(id) or without_table(id), why)
@@ -51,7 +54,7 @@ def unchecked(
     compiled: Findings | None,
 ) -> Iterator[Table]:
     """Yield each model that is new, has changed or reads new columns, and whose SQL no warehouse has seen."""
-    changes = [change for change in changes if not change.is_drift]
+    changes = [change for change in changes if change.touches_data]
     ids = {change.impact.table.id for change in changes if change.impact.column or change.kind is ChangeKind.CHANGED}
     ids |= {child for c in changes if c.kind in _OF_COLUMNS for child in graph.children[c.impact.table.id]}
     ids |= match.built.keys() - match.before.tables.keys()
@@ -66,6 +69,9 @@ def blind_spots(match: Match, compiled: Findings | None) -> Iterator[str]:
         yield "Removed models: these events do not list the project's nodes"
     elif not match.before.graph.projects:
         yield "Models that the baseline lacks: it does not list the project's nodes, so they count as new"
+    if compiled and compiled.inexact_types:
+        kinds = some(sorted(compiled.inexact_types), 3)
+        yield f"Some sizes of types: this warehouse does not describe a stand-in of {kinds} as that type"
     lacks_details = not match.earlier.is_detailed if match.earlier else not match.before.graph.projects
     if match.project and lacks_details:
         yield "Some moves, and new tests: the baseline does not list them. Run `dbt-oci sync` in production"

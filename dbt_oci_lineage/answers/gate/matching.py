@@ -25,7 +25,7 @@ class Side:
 
     @cached_property
     def tables(self) -> dict[str, Table]:
-        return {table.id: table for table in built_last(self._shared.values())}
+        return {table.id: table for table in _in_order(self._shared.values())}
 
     @cached_property
     def shared_graph(self) -> Graph:
@@ -40,7 +40,7 @@ class Side:
     @cached_property
     def models(self) -> dict[str, tuple[Table, list[Table]]]:
         """Return each table with its parents as it read them."""
-        written = built_last(self.graph.tables.values())
+        written = _in_order(self.graph.tables.values())
         return {self.ids[t.id]: (self._shared[t.id], [self._shared[id] for id in t.parents]) for t in written}
 
     @cached_property
@@ -173,6 +173,11 @@ class Match:
         labels = {table.node: table.label for table in self.before.tables.values() if table.node}
         tables = {id: replace(t, label=labels.get(t.node or "", t.label)) for id, t in current.tables.items()}
         return current.with_tables(tables)
+
+
+def _in_order(tables: Iterable[Table]) -> list[Table]:
+    # Of tables that share an id, the last counts: a model before a source that names it, and then the latest built.
+    return built_last(sorted(tables, key=lambda table: table.node_id.is_buildable))
 
 
 def has_left(table: Table, project: ProjectListing) -> bool:

@@ -155,6 +155,8 @@ class NextBuild:
         # dbt tells `text` from `varchar`, which is no change otherwise. An inferred type counts only as a change.
         is_exact = id in self._accepted or not self.compiled
         types = {name: c.type for name, c in selected.items()} if is_exact else {**old, **retyped}
+        unsure = (c.name.lower() for c in (*kept.old.columns, *selected.values()) if c.lacks_size)
+        types |= {name: old[name] for name in unsure if name in old and name not in retyped}
         query = [Column(selected[name].name, types.get(name)) for name in self.next[id] or ()]
         self.faults += kept.faults(query, has_new_logic=bool(logic.rows or logic.columns))
         if kept.mode == "snapshot" and reading and reading.names and kept.old.kind != "view":

@@ -44,8 +44,8 @@ def page(comparison: Comparison) -> Layout:
         Section("Not compared", _items(not_compared), most=_MOST_LINES),
         Section("Not breaking", review.in_brief(others, comparison.incremental), most=_MOST_LINES),
         Section("From sources that differ from the baseline", review.in_brief(drift, ()), most=_MOST_LINES),
-        Section("New", _in_one_line(comparison.new)),
-        Section("SQL not checked by the warehouse", _in_one_line(comparison.unchecked)),
+        _in_one_line("New", comparison.new),
+        _in_one_line("SQL not checked by the warehouse", comparison.unchecked),
     ]
     commands = [
         f"dbt-oci build {'--full-refresh ' * each.is_full_refresh}--select {shlex.join(each.selectors)}"
@@ -61,8 +61,9 @@ def page(comparison: Comparison) -> Layout:
     )
 
 
-def _in_one_line(tables: Sequence[Table]) -> list[IndentedLine]:
-    return _items([some([table.label for table in tables], 20)] if tables else [])
+def _in_one_line(title: str, tables: Sequence[Table]) -> Section:
+    labels = [table.label for table in tables]
+    return Section(title, _items([some(labels, 20)] if labels else []), names=labels)
 
 
 def _items(texts: Iterable[str]) -> list[IndentedLine]:

@@ -18,7 +18,7 @@ def needed(
     def passing_on(id: str) -> list[str]:
         return [child for child in graph.children[id] if match.latest(child).passes_on(graph.tables[id])]
 
-    changes = [change for change in changes if not change.is_drift]
+    changes = [change for change in changes if change.touches_data]
     left_out = match.project.left_out if match.project else ()
     ids = {table.id for c in changes for table in (c.impact.table, *(use.table for use in c.impact.uses))}
     ids |= closure({change.impact.table.id for change in changes if change.kind is ChangeKind.ADDED}, passing_on)

@@ -74,7 +74,8 @@ class Rehearsal:
                 if not seen and not self._look_up([(node.unique_id, *was.relation)])[0]:
                     self._unknown[id] = f"the source {node.name}, which this target cannot see"
             elif old or seen:
-                self._next[id] = with_new_columns(old, seen)
+                is_behind_view = id in self._edits.before and self._edits.before[id].view_columns
+                self._next[id] = old if is_behind_view else with_new_columns(old, seen)
             elif not (id in self._edits.before and self._edits.before[id].namespace):  # so no control has read it
                 self._unknown[id] = f"the source {node.name}, which this target cannot see"
             if self._next.get(id, ()) != old:
@@ -197,10 +198,16 @@ class Rehearsal:
         try:
             if rendering.error:
                 raise RefusedError(rendering.error)
-            described = self._warehouse.describe(rendering.sql, tables)
+            described = self._warehouse.of_model(rendering.sql, node.materialized, tables)
         except RefusedError as error:
             self._require_own_fault(id, node, rendering, str(error))
             raise
+        if column := self._warehouse.used_without_stand_in(rendering.sql, self._edits.parents(id), described):
+            raise _NotComparedError(f"it uses {column.name}, and this warehouse has no stand-in for {column.type}")
+        if is_edited:
+            sized = [column.type for column in old if column.type and types.has_size(column.type)]
+            self._warehouse.probe.ask(sized)
+            self._findings.inexact_types.update(kind for kind in sized if not self._warehouse.probe.is_exact(kind))
         self._findings.selected[id] = [column.name.lower() for column in described]
         known = [*(column for parent in self._edits.parents(id) for column in self._next.get(parent, ())), *old]
         described = with_length_units(described, rendering.sql, known)
@@ -230,7 +237,11 @@ class Rehearsal:
         if isinstance(control, tuple):
             self._findings.selected_before[id] = [column.name.lower() for column in control]
             before = {column.name: column.type for column in control}
-            described = _spelled_as(old, described, lambda was, now: before.get(now.name) == now.type)
+
+            def is_same(was: Column, now: Column) -> bool:
+                return before.get(now.name) == now.type or (self._is_same_type(was, now) and not self._is_exact(was))
+
+            described = _spelled_as(old, described, is_same)
             # A hook or a custom materialization adds these.
             more = [] if node.materialized in ("incremental", "snapshot") else [c for c in old if c.name not in before]
         else:
@@ -253,7 +264,7 @@ class Rehearsal:
         if declared != selected:
             return described  # the walk reports that
         contracted = self._warehouse.of_contract(node.unique_id, sql)
-        if node.materialized == "view" or not self._warehouse.gate.describes_sizes:
+        if node.materialized == "view":
             return described
         written = " ".join(f"{each.data_type}) {each.name}" for each in node.columns)
         return _spelled_as(self._old.get(id, ()), with_length_units(contracted, written, ()), self._is_same_type)
@@ -271,7 +282,9 @@ class Rehearsal:
         if not (sql := self._baseline_sql(id)) or self._edits.own_files.intersection(self._edits.parents(id)):
             return None  # or production's file is not here
         try:
-            described = self._warehouse.describe(sql, DescribedTables(self._edits.baseline_names, self._old))
+            described = self._warehouse.of_model(
+                sql, self._edits.before[id].kind, DescribedTables(self._edits.baseline_names, self._old)
+            )
         except RefusedError as error:
             return str(error)
         parents = self._edits.before[id].parents
@@ -302,15 +315,20 @@ class Rehearsal:
     def _is_same_type(self, old: Column, new: Column) -> bool:
         if not (old.type and new.type):
             return False
-        if self._warehouse.gate.describes_sizes:
-            return types.is_same(old.type, new.type)
-        return types.family(old.type) == types.family(new.type)
+        if types.is_same(old.type, new.type):
+            return True
+        return types.family(old.type) == types.family(new.type) and not self._is_exact(old)
+
+    def _is_exact(self, column: Column) -> bool:
+        return self._warehouse.probe.is_exact(column.type or "")
 
 
 def _typed(table: Table) -> DescribedColumns:
     """Return the table's columns, or none unless all are known with their types."""
     is_known = table.has_schema and all(column.type for column in table.columns)
-    return tuple(Column(column.name, column.type) for column in table.columns) if is_known else ()
+    kinds = {column.name: column.type for column in table.columns} if is_known else {}
+    names = table.view_columns or [(name, name) for name in kinds]  # SQL sees only an editioning view's
+    return tuple(Column(seen, kinds[stored]) for seen, stored in names if stored in kinds)
 
 
 def _spelled_as(

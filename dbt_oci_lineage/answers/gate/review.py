@@ -60,6 +60,8 @@ def names(causes: Sequence[Cause]) -> list[str]:
 def described(table: Table, column: str | None, kind: ChangeKind, before: str | None, after: str | None) -> str:
     if kind is ChangeKind.CHANGED:
         what = "has a new expression" if column else "has new logic for its rows"
+    elif kind is ChangeKind.REORDERED:
+        what = "has another list of columns"
     elif kind in (ChangeKind.MISSING, ChangeKind.INVALID, ChangeKind.NEW):
         what = f"is {kind}"
     else:
@@ -77,7 +79,7 @@ def _by_model(causes: Sequence[Cause]) -> list[list[Cause]]:
 def _of_breaks(causes: Sequence[Cause], project: str | None) -> Iterator[IndentedLine]:
     first, reached = causes[0].change, _reach(causes)
     if first.kind is ChangeKind.INVALID:
-        yield 1, f"{_described(first)}: {first.reason}"
+        yield 1, "the test " * first.impact.table.node_id.is_test + f"{_described(first)}: {first.reason}"
         if held := [use.table.label for use in reached.uses]:
             yield 2, f"It holds back {some(held, _FEW)}"
         return

@@ -5,13 +5,17 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from dbt_oci_lineage.lineage.sql.tokens import WORD, TokenizedStatement, split
+from dbt_oci_lineage.util.reach import closure
 
 _QUALIFIED_NAME = re.compile(rf'(?<!\. )(?<!\S)(?:{WORD}(?:\. {WORD})+|" )')
 _NOT_AN_ALIAS = re.compile(
     r"\W.*|where|on|using|join|inner|left|right|full|cross|natural|outer|asof|positional|semi|anti|lateral|select"
     r"|group_by|order_by|having|qualify|window|limit|offset|fetch|for|union|intersect|except|minus|with"
-    r"|pivot|unpivot|connect_by|start_with|model|match_recognize|tablesample|sample|partition"
+    r"|pivot|unpivot|connect_by|start_with|model|match_recognize|tablesample|sample|(?:sub)?partition"
+    r"|start|connect|order|order_siblings_by|versions"
 )
+_SEQUENCE = re.compile(rf"(?<!\. )(?<!\S)(?:{WORD}\. )+(?:nextval|currval) ")
+_NO_SEQUENCE_WITH = ("distinct", "group_by", "order_by", "union", "intersect", "minus")
 _STARTS_TABLES = ("from", "join", "straight_join", "pivot", "unpivot", "table")
 _ENDS_TABLES = ("select", "where", "group_by", "order_by", "having", "qualify", "window")
 
@@ -33,6 +37,31 @@ def with_stand_ins(sql: str, dialect: str | None, stand_in: Callable[[Sequence[s
     return "".join([*parts, sql[done:]])
 
 
+def without_sequences(sql: str, dialect: str | None) -> str:
+    """Put a number for each `keys.nextval` where a table may have one. No query that is only described may."""
+    statement = next(split(sql, dialect), None) if re.search(r"(?i)(?:next|curr)val", sql) else None
+    if not statement:
+        return sql
+    words, callers = statement.words, statement.callers
+    outer = [place for place, caller in enumerate(callers) if caller is None]
+    if any(words[place] in _NO_SEQUENCE_WITH for place in outer) or "select" not in (words[place] for place in outer):
+        return sql
+    start = next(place for place in outer if words[place] == "select")
+    end = next((place for place in outer if words[place] == "from"), len(words))
+    subqueries = {callers[place] for place, word in enumerate(words) if word == "select"} - {None}
+    for match in reversed(list(_SEQUENCE.finditer(statement.outline))):
+        span = statement.span(match)
+        around = closure([span.start], lambda place: [c] if (c := callers[place]) is not None and c < place else [])
+        if start < span.start < end and subqueries.isdisjoint(around):
+            first, last = statement.tokens[span.start], statement.tokens[span.stop - 1]
+            is_whole = (
+                words[span.start - 1] in ("select", ",") and words[span.stop] in ("from", ",") and len(around) == 1
+            )
+            number = "cast(null as number)" + f" as {last.text}" * is_whole
+            sql = sql[: first.start] + number + sql[last.end + 1 :]
+    return sql
+
+
 def _replacements(
     statement: TokenizedStatement, stand_in: Callable[[Sequence[str]], str | None]
 ) -> Iterator[_NameInSql]:
@@ -40,9 +69,8 @@ def _replacements(
     for match in _QUALIFIED_NAME.finditer(statement.outline):
         span = statement.span(match)
         tokens = statement.tokens[span][::2]
-        parts = (
-            tokens[0].text.split(".") if len(tokens) == 1 else [token.text for token in tokens]
-        )  # `a.b.c` in BigQuery
+        # BigQuery quotes all of `a.b.c` at once.
+        parts = tokens[0].text.split(".") if len(tokens) == 1 else [token.text for token in tokens]
         following = words[span.stop]
         if span.start in tables:
             if len(parts) > 1 and not following.startswith(("(", "@")) and (query := stand_in(parts)):

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from dbt_oci_lineage.answers.gate import stand_ins
+from dbt_oci_lineage.answers.gate.probes import TypeProbe
 from dbt_oci_lineage.answers.graph.model import Column
 from dbt_oci_lineage.dbt.runner.observer.dbt_oci_observer.channel import Handlers
-from dbt_oci_lineage.dbt.runner.waiting import RefusedError, WaitingDbt
+from dbt_oci_lineage.dbt.runner.waiting import RefusedError, SeedColumn, WaitingDbt
 from dbt_oci_lineage.events.secrets.masking import scrub_error
 from dbt_oci_lineage.lineage.guard import Guard, may_write
 from dbt_oci_lineage.lineage.sql.analysis import AnalysisRequest
@@ -24,6 +25,7 @@ DescribedColumns = tuple[Column, ...]
 
 _READS_ROWS = re.compile(r"(?is)^(?!.*\bwhere\s+(?:false|1\s*=\s*0)\b[^)]*$).*\bfrom\s+(?!dual\b)")
 _MAY_BE_SET_IN_PRODUCTION = re.compile(r"Env var required|Required var")
+_SIZED_TEXT = "VARCHAR2(20)"  # if a description loses its length, text with no length proves nothing
 _LITERAL = re.compile(r"'[^']*'|\d+")
 Sample = Sequence[Mapping[str, str]]  # the rows that a macro's query finds, with a literal for each family of type
 
@@ -71,7 +73,7 @@ class StandInWarehouse:
         self._dbt, self._tables, self._kind_of = dbt, tables, kind_of
         self._rules = warehouse_for(adapter).rules
         self._dialect, self._guard = self._rules.dialect, Guard(self._rules, dbt.functions)
-        self._stand_in = cache(dbt.stand_in)
+        self._stand_in, self.probe = cache(dbt.stand_in), TypeProbe(dbt)
 
     def render(self, unique_id: str, *, without: str | None = None, pivoted: Sequence[str] = ()) -> Rendering:
         # `without` is the id of a table that macros must not find. `pivoted` are columns that rows may have named.
@@ -108,6 +110,20 @@ class StandInWarehouse:
             raise RefusedError(f'column "{repeated}" is selected more than once')
         return tuple(Column(column.name, column.type) for column in described)
 
+    def of_model(self, sql: str, materialized: str | None, tables: DescribedTables | None = None) -> DescribedColumns:
+        """Return the columns of a table or a view of this query, or raise RefusedError if none can be made."""
+        if self.gate.has_sequences and materialized in ("table", "incremental"):
+            sql = stand_ins.without_sequences(sql, self._dialect)
+        columns, known = self.describe(sql, tables), (tables or self._tables).columns
+        for column in columns:
+            is_named = f'"{column.name}"' in sql
+            fault = partial(self.gate.table_fault, column.name, column.type, is_view=materialized == "view")
+            if fault(is_named=is_named):  # which is rare, so only now is it worth a search of the tables
+                is_named = is_named or any(column.name == each.name for table in known.values() for each in table)
+                if (error := fault(is_named=is_named)) and self.probe.is_exact(_SIZED_TEXT):
+                    raise RefusedError(error)
+        return columns
+
     def of_contract(self, unique_id: str, sql: str) -> DescribedColumns:
         """Return the contract's columns, or raise RefusedError with dbt's error if the SQL does not match them."""
 
@@ -119,12 +135,25 @@ class StandInWarehouse:
         return self.describe(self._dbt.check_contract(unique_id, sql, answers))
 
     def of_seed(self, unique_id: str, old: DescribedColumns, *, is_kept: bool) -> DescribedColumns:
-        # A column with no values keeps its old type, since any type holds it. Only a new table gets a declared one.
+        # A table that dbt keeps has its old types, and nothing is lost if those hold the file's values.
         columns = self._dbt.read_seed(unique_id)
         described = self.describe(self._dbt.stand_in([(each.name, each.type) for each in columns], quotes=False))
+        described = with_length_units(described, " ".join(f"{each.type}) {each.name}" for each in columns), ())
         was = {column.name: column for column in old}
-        pairs = zip(columns, described, strict=True)
-        return tuple(was.get(new.name, new) if c.is_empty and (is_kept or not c.is_typed) else new for c, new in pairs)
+
+        def next_column(column: SeedColumn, new: Column) -> Column:
+            before = was.get(new.name, new)
+            fits = not column.values_need or types.holds(before.type or "", column.values_need)
+            stays = fits if is_kept else not (column.values_need or column.is_typed)
+            return before if stays else new
+
+        return tuple(map(next_column, columns, described))
+
+    def used_without_stand_in(self, sql: str, parents: Sequence[str], selected: DescribedColumns = ()) -> Column | None:
+        """Return a column that the query names or selects, and whose type no stand-in can have."""
+        used = {*re.findall(r"[\w$#]+", sql.lower()), *(column.name.lower() for column in selected)}
+        refused = (column for id in parents for column in self._refused(self._tables.columns.get(id, ())))
+        return next((column for column in refused if column.name.lower() in used), None)
 
     def accepts(self, sql: str, tables: DescribedTables | None = None) -> bool:
         try:
@@ -139,11 +168,12 @@ class StandInWarehouse:
         """
         if (
             _MAY_BE_SET_IN_PRODUCTION.search(error)
-            or self.gate.is_no_verdict(error)
+            or self.gate.is_no_verdict(error, sql)
             or self.gate.needs_real_tables(sql)
         ):
             return True
-        if not all(self.accepts(query) for id in parents if (query := self._query_for(id, self._tables))):
+        has_stand_ins = all(self.accepts(query) for id in parents if (query := self._query_for(id, self._tables)))
+        if not has_stand_ins or self.used_without_stand_in(sql, parents):
             return True
         missing = self.gate.missing_object_in(error)
         return missing is not None and not has_control and not _is_built_in(missing, self._dialect)
@@ -192,8 +222,13 @@ class StandInWarehouse:
 
         return stand_ins.with_stand_ins(sql, self._dialect, stand_in)
 
+    def _refused(self, columns: DescribedColumns) -> list[Column]:
+        self.probe.ask(column.type or "" for column in columns)
+        return [column for column in columns if self.probe.is_refused(column.type or "")]
+
     def _query_for(self, id: str, tables: DescribedTables, sample: Sample = ()) -> str | None:
-        columns = tuple((each.name, each.type or "") for each in tables.columns.get(id, ()))
+        refused = self._refused(tables.columns.get(id, ()))
+        columns = tuple((c.name, "" if c in refused else c.type or "") for c in tables.columns.get(id, ()))
         rows = tuple(tuple(row.get(types.family(kind), "null") for _, kind in columns) for row in sample)
         return self._stand_in(columns, rows) if columns else None
 
@@ -249,5 +284,10 @@ def _lower(parts: Sequence[str | None]) -> tuple[str, str, str]:
 def shown_error(error: str) -> str:
     """Return an error without its secrets, and without the SQL that it quotes, which is not the user's."""
     return one_line(
-        re.sub(r"(?m)^\s*(?:LINE \d+:.*|\^+|Database Error|Runtime Error)\s*$", "", scrub_error(error)), 600
+        re.sub(
+            r"(?m)^\s*(?:LINE \d+:.*|\^+|Database Error|Runtime Error|Candidate functions:[\s\S]*)\s*$",
+            "",
+            scrub_error(error),
+        ),
+        600,
     )

@@ -13,6 +13,7 @@ from dbt_oci_lineage.answers.graph.model import Column, Table
 from dbt_oci_lineage.events.facet_fields import Exposure, Identifier, Symlink
 from dbt_oci_lineage.events.ids import DatasetId, NodeId
 from dbt_oci_lineage.events.stored import StoredDataset, StoredEvent
+from dbt_oci_lineage.warehouses import types
 
 # Of namespaces that hold files. A slash in a name does not make one, since SAP's tables have such names.
 _FILE_SCHEMES = {
@@ -73,6 +74,8 @@ class TableReader:
         is_whole = not is_second_hand and (is_ours or (is_output and id not in self._from_dbt))
         if dataset.schema.fields:
             columns = [Column(intern(f.name), f.type and intern(f.type), f.description) for f in dataset.schema.fields]
+            if dataset.own.lacks_sizes:
+                columns = [replace(each, lacks_size=not types.has_size(each.type or "")) for each in columns]
             is_known = table.has_schema and not is_output
             kept = _joined(table.columns, columns, is_all=is_whole and bool(node), is_whole=is_whole, adds=not is_known)
             table = replace(table, columns=kept, has_schema=table.has_schema or is_ours or is_output)
@@ -86,6 +89,7 @@ class TableReader:
         owners = tuple(owner.name for owner in dataset.ownership.owners or ())
         self.tables[id] = replace(
             table,
+            view_columns=dataset.own.view_columns or table.view_columns,
             owners=(owners or table.owners) if is_whole else (table.owners or owners),
             description=(new or old) if is_whole else (old or new),
             tags=tuple(dict.fromkeys((*table.tags, *(tag.text for tag in tags if not tag.field)))),

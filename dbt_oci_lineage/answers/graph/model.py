@@ -93,6 +93,7 @@ class Column(Struct, frozen=True, omit_defaults=True, gc=False):
     tags: tuple[str, ...] = ()
     fields: tuple[str, ...] = ()  # of a struct, as far as YAML documents them
     older_origins: tuple[Edge, ...] = ()  # of values that earlier builds left in it. Today's SQL may not read them.
+    lacks_size: bool = False  # its type is from `catalog.json`, which may leave that out
 
 
 class Check(Struct, frozen=True, omit_defaults=True):
@@ -174,6 +175,9 @@ class Table(Struct, frozen=True, omit_defaults=True):
     has_schema: bool = False
     has_column_lineage: bool = False
     columns: tuple[Column, ...] = ()
+    view_columns: tuple[
+        tuple[str, str], ...
+    ] = ()  # if SQL reaches it by an editioning view: its names, and the table's
     parents: tuple[str, ...] = ()
     influences: tuple[Edge, ...] = ()
     checks: tuple[Check, ...] = ()

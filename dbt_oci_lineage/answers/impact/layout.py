@@ -44,7 +44,7 @@ def as_markdown(page: Layout) -> str:
     blocks = [f"**{f'{page.emoji} {markdown(page.verdict)}'.strip()}**"]
     for title, body, is_folded, _, names in (section for section in page.sections if section.lines):
         items = _items(body, names)
-        total = sum(depth == 1 for depth, _ in body)
+        total = len(names) or sum(depth == 1 for depth, _ in body)
         if title and is_folded:
             blocks.append(_folded(f"{markdown(title)} ({total:,})", items))
         elif title and title != BREAKING:  # which the verdict has just said

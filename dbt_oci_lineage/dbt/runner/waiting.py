@@ -23,7 +23,7 @@ class RefusedError(Exception):
 class SeedColumn(Struct, frozen=True, array_like=True):
     name: str  # as SQL spells it
     type: str
-    is_empty: bool
+    values_need: str | None  # the smallest type that holds its values. None: it has none
     is_typed: bool  # by `column_types`
 
 

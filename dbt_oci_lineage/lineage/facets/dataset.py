@@ -57,8 +57,14 @@ def describe(table: NamedTable, columns: Columns | None, manifest: Manifest, nam
             "dbt_model": facet(spec.DatasetFacet, config=model_config(node)) if node.materialized else None,
             "dbt_exposures": facet(DbtExposuresDatasetFacet, exposures=exposures) if exposures else None,
             SEMANTIC_FACET: _semantic(table.nodes, columns or (), manifest),
-            OWN_FACET: own_facet("dataset", uniqueId=node.unique_id),
         }
+    own = {
+        "uniqueId": table.node and table.node.unique_id,
+        "lacksSizes": any(column.lacks_size for column in columns or ()) or None,
+        "viewColumns": table.view_columns or None,
+    }
+    if present(own):
+        facets[OWN_FACET] = own_facet("dataset", **present(own))
     return Dataset(table.namespace, table.name, present(facets))
 
 

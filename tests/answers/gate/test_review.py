@@ -56,13 +56,13 @@ def site(tmp_path_factory):
 def test_the_causes_in_order(site):
     lines = site.run(*ASK, "--compile").stdout.splitlines()
     assert lines[0].startswith("3 breaking changes: ")
-    assert lines[3].startswith("  edited is invalid: ")
+    assert lines[3].startswith("  the test edited is invalid: ")
     assert lines[4 : lines.index("Not breaking:")] == [
         "  fleet.colour dropped (VARCHAR), and is used by",
         "    copied: colour",
         "    paint: shade",
         "    of_the_lost (test)",
-        "  north reordered: its columns no longer line up in a union where south lacks wheels, in",
+        "  north has another list of columns: its columns no longer line up in a union where south lacks wheels, in",
         "    both_sides",
         "",
         "Removed, and not breaking:",
@@ -80,3 +80,46 @@ def test_with_no_warehouse_a_test_of_two_tables_goes_by_its_sql(site):
     site.run("run", "-t", "ci", "-s", "fleet", "--oci-dry-run")
     changes = json.loads(site.call(*ASK, "--format=json").stdout)["changes"]
     assert [reader["name"] for change in changes for reader in change["other_readers"]] == ["of_the_lost"]
+
+
+def test_what_else_fails_a_build_and_what_does_not(tmp_path):
+    unit = {"name": "keeps", "model": "tested", "expect": {"rows": []}, "given": [{"input": "ref('one')", "rows": []}]}
+    typed = "seeds: [{name: rates, config: {column_types: {rate: '%s', note: %s}}}]"
+    with Site(tmp_path) as site:
+        site.add_project(
+            {
+                "models/one.sql": "select 1 as id",
+                "models/two.sql": "select 2 as id",
+                "models/tested.sql": "select id from {{ ref('one') }}",
+                "models/unit.yml": json.dumps({"unit_tests": [unit]}),
+                "seeds/rates.csv": "rate,note\n1.25,\n",
+                "seeds/rates.yml": typed % ("decimal(9,2)", "int"),
+                "files/docks.csv": "id,slots\n1,5\n",
+                "models/files.yml": "sources: [{name: f, meta: {external_location: files/docks.csv}, tables: [{name: t}]}]",
+                "models/docks.sql": "{{ config(materialized='table') }} select * from {{ source('f', 't') }}",
+            }
+        )
+        assert site.run("build", "--target-path=prod", "--oci-dry-run").code == 0
+        site.write(
+            {
+                "models/tested.sql": "select id from {{ ref('two') }}",
+                "seeds/rates.yml": typed % ("float", "varchar"),
+                "files/docks.csv": "id,slots\n1,5.5\n",
+                "tests/sums.sql": "{{ config(fail_calc='sum(nope)') }} select id from {{ ref('one') }}",
+                "tests/ends.sql": "select id from {{ ref('two') }} where id < 0;",
+            }
+        )
+        changes = json.loads(site.run(*ASK, "--compile", "--format=json").stdout)["changes"]
+        assert {each["table"]["node"] for each in changes if each["breaking"]} == {
+            "model.shop.tested",
+            "test.shop.sums",
+            "test.shop.ends",
+        }
+        assert [(each["column"], each["after"]) for each in changes if each["change"] == "retyped"] == [
+            ("slots", "DOUBLE")
+        ]
+        site.run("run", "-t", "ci", "--oci-dry-run")
+        assert "ERROR=3" in site.run("test", "-t", "ci", "--oci-dry-run").stdout
+        said = site.call(*ASK).stdout
+        assert "sums: its query failed in this build" in said
+        assert "docks.slots retyped (BIGINT -> DOUBLE)" in said

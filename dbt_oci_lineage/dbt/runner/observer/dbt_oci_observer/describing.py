@@ -21,16 +21,30 @@ _ORACLE_NAMES = {
     "INTERVAL_DS": "INTERVAL DAY({precision}) TO SECOND({scale})",
     "INTERVAL_YM": "INTERVAL YEAR({precision}) TO MONTH",
 }
+# Oracle casts to no LOB, and to no text without a length, which is the type of a bare null in a view.
+_ORACLE_VALUES = {
+    "CLOB": "empty_clob()",
+    "NCLOB": "to_nclob(null)",
+    "VARCHAR2": "null",
+    "CHAR": "null",
+    "BLOB": "empty_blob()",
+}
 _ORACLE_FLOATING = -127  # the scale of a NUMBER or a FLOAT that has none
 
 
 def stand_in(adapter: Any, columns: TypedColumns, rows: list[list[str]]) -> str:
     """Write a query with these columns, and these rows of literals if any. The names are as SQL spells them."""
+    is_oracle = adapter.type() == "oracle"
+
+    def selected(row: list[str]) -> str:
+        typed = (_typed(*each, _ORACLE_VALUES if is_oracle else {}) for each in zip(row, columns, strict=True))
+        return f"select {', '.join(typed)}{' from dual' * is_oracle}"
+
     if rows:
-        lists = (", ".join(map(_typed, row, columns)) for row in rows)
-        return " union all ".join(f"select {each}{' from dual' * (adapter.type() == 'oracle')}" for each in lists)
-    if adapter.type() in ("duckdb", "postgres"):  # dbt's macro warns of a plain `numeric`, which --warn-error raises
-        return f"select {', '.join(f'cast(null as {kind}) as {name}' for name, kind in columns)} limit 0"
+        return " union all ".join(map(selected, rows))
+    # dbt's macro warns of a plain `numeric`, which --warn-error raises, and dbt-oracle's casts to NCLOB.
+    if adapter.type() in ("duckdb", "oracle", "postgres") or not all(kind for _, kind in columns):
+        return selected(["null"] * len(columns)) + (" where 1 = 0" if is_oracle else " limit 0")
     declared = {name: {"name": name, "data_type": kind} for name, kind in columns}
     return _without_rows(adapter, adapter.execute_macro("get_empty_schema_sql", kwargs={"columns": declared}))
 
@@ -41,22 +55,36 @@ def describe(adapter: Any, sql: str) -> TypedColumns:
 
 def adapters_column(adapter: Any, name: str, kind: str) -> Any:
     """Make the `Column` that `get_columns_in_relation` would give."""
-    sized = re.fullmatch(r"([\w ]+)\((\d+)(?:,(\d+))?( CHAR)?\)", kind)
+    if adapter.type() == "oracle":
+        return _oracle_column(adapter.Column, name, kind)
+    sized = re.fullmatch(r"([\w ]+)\((\d+)(?:,(\d+))?\)", kind)
     if not sized or adapter.type() == "duckdb":
         return adapter.Column(name, kind)
     if sized[3]:
         return adapter.Column.from_description(name, kind)
     if "char" not in sized[1].lower():
         return adapter.Column(name, kind)
-    column = adapter.Column.from_description(name, f"{sized[1]}({sized[2]})")
-    if sized[4]:
-        column.char_length_unit = "C"
-    return column
+    return adapter.Column.from_description(name, kind)
 
 
-def _typed(literal: str, column: tuple[str, str]) -> str:
+def _oracle_column(column: Any, name: str, kind: str) -> Any:
+    """Give it the fields of ALL_TAB_COLUMNS, as dbt-oracle does."""
+    base, first, second, unit = re.findall(r"^(\w*)(?:\(([\d*]+)(?:,(-?\d+))?( CHAR)? ?\))?", kind)[0]
+    size, scale = (int(each) if each.lstrip("-").isdecimal() else None for each in (first, second))
+    if base in ("CHAR", "VARCHAR2", "NCHAR", "NVARCHAR2"):
+        return column(name, base, size or 0, None, None, "C" if unit or base.startswith("N") else "B")
+    if base in ("NUMBER", "FLOAT"):
+        return column(name, base, 0, size, scale)
+    return column(
+        name, "RAW" if base == "RAW" else kind.rpartition(".")[2], 0, None, size if base == "TIMESTAMP" else None
+    )
+
+
+def _typed(literal: str, column: tuple[str, str], values: dict[str, str]) -> str:
     name, kind = column
-    return f"{literal if kind.endswith('LOB') else f'cast({literal} as {kind})'} as {name}"  # Oracle casts to no LOB
+    if not kind:  # the warehouse has refused its type
+        return f"null as {name}"
+    return f"{values.get(kind) or f'cast({literal} as {kind})'} as {name}"
 
 
 def _without_rows(adapter: Any, sql: str) -> str:
@@ -103,7 +131,7 @@ def _oracle_type(code: Any, characters: int | None, size: int | None, precision:
         name, scale = "FLOAT" if precision else name, None
     elif name == "NUMBER" and not precision:  # a computed number
         scale = None
-    name = _ORACLE_NAMES.get(name, name).format(precision=precision or 2, scale=6 if scale is None else scale)
+    name = _ORACLE_NAMES.get(name, name).format(precision=precision or 0, scale=scale or 0)  # two zeros come as None
     return DataType(name, None, None, size or 0, precision or None, scale, characters, "B").ddl
 
 

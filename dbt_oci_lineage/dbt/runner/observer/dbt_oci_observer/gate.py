@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -34,6 +35,17 @@ def use_target_name(name: str) -> None:
     loaded["project"].target_path = own_folder = str(Path(loaded["project"].target_path, _OWN_FOLDER))
     loaded["project"] = load_project(flags.PROJECT_DIR, flags.VERSION_CHECK, profile, flags.VARS)
     loaded["project"].target_path = own_folder
+
+
+def _smallest_type(values: list[str]) -> str | None:
+    if not values:
+        return None
+    if all(re.fullmatch(r"-?(?:0|[1-9]\d*)(?:\.\d+)?", value) for value in values):
+        whole, decimals = (max(len(value.lstrip("-").partition(".")[part]) for value in values) for part in (0, 2))
+        return f"decimal({whole + decimals},{decimals})"
+    if all(re.fullmatch(r"\d{4}-\d\d-\d\d", value) for value in values):
+        return "date"
+    return f"varchar({max(len(value.encode(errors='replace')) for value in values)})"
 
 
 class Gate(GuardClient):
@@ -89,14 +101,14 @@ class Gate(GuardClient):
         with self._guarding(is_guarded=True):
             return str(get_rendered(_CONTRACT, self._context(unique_id) | {"checked_sql": sql}))
 
-    def read_seed(self, unique_id: str) -> list[tuple[str, str, bool, bool]]:
-        """Return each column's name in SQL, its type, whether it is empty, and whether `column_types` has it."""
+    def read_seed(self, unique_id: str) -> list[tuple[str, str, str | None, bool]]:
+        """Return each column's name in SQL, its type, what its values need, and whether its type is declared."""
         config, table = self._task.manifest.nodes[unique_id].config, self._context(unique_id)["load_agate_table"]()
         return [
             (
                 self._adapter.quote_seed_column(str(name), config.quote_columns),
                 config.column_types.get(name) or self._type_of_values(table, place),
-                not table.columns[place].values_without_nulls(),
+                _smallest_type(list(map(str, table.columns[place].values_without_nulls()))),
                 name in config.column_types,
             )
             for place, name in enumerate(table.column_names)
