@@ -3,7 +3,7 @@ export DO_NOT_TRACK = 1
 # Tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint compat benchmark
+.PHONY: demo test quick lint compat oracle benchmark
 
 demo: .venv-demo/installed
 	cd example_project && export PATH="$(CURDIR)/.venv-demo/bin:$$PATH" && \
@@ -24,6 +24,10 @@ lint: .venv/installed
 
 compat: .venv/installed
 	.ci/compat
+
+oracle: .venv/installed
+	@test -n "$$TEST_ORACLE_HOST" || { echo "Set TEST_ORACLE_HOST and the other variables in CONTRIBUTING.md."; exit 2; }
+	.venv/bin/pytest -m oracle --junitxml=.venv/oracle.xml -o junit_family=legacy
 
 benchmark: .venv/installed
 	PATH="$(CURDIR)/.venv/bin:$$PATH" python benchmarks/overhead.py

@@ -1,6 +1,7 @@
 """The gate's verdicts on generated edits, against what production's next build really does.
 
-Give the adapter (duckdb or postgres), the first seed and the number of edits. PostgreSQL needs TEST_POSTGRES_PORT.
+Give the adapter (duckdb, postgres or oracle), the first seed and the number of edits.
+PostgreSQL needs TEST_POSTGRES_PORT. Oracle is always the stand-in, with tables and views only.
 """
 
 import os

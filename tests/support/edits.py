@@ -14,9 +14,11 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal, InvalidOperation
 
 import duckdb
+import oracledb
 import psycopg2
 
 from dbt_oci_lineage.warehouses import types
+from support.oracle import Oracle
 
 RAW = """
     create schema raw;
@@ -72,6 +74,11 @@ READERS = {
     "listed": "select {{{{ names_in(ref('{name}')) }}}} from {subject}",
     "ids": "select id from {subject}",
 }
+_IN_ORACLE = (
+    *((r"\btext\)", "varchar2(4000))"), (r"\bbigint\b", "number(19)"), (r"\bint\b", "number(10)")),
+    *((r"\bsmallint\b", "number(5)"), ("where false", "where 1 = 0"), ("on true", "on 1 = 1")),
+    *((r"note::date::boolean", "cast(note as varchar2)"), ("5 as extra", "5 as extra from dual")),
+)
 CHECKS = ("test", "test of two", "unit test", "hook")
 NAMES_IN = (
     "{% macro names_in(table) %}{% if execute %}"
@@ -154,6 +161,8 @@ class Chain:
 
 def _config(dice, adapter):
     kinds = ["table", "view", "seed", "snapshot", "snapshot", *["incremental"] * 6]
+    if adapter == "oracle":  # the stand-in cannot alter a table, as the other materializations do
+        kinds = ["table", "view"]
     config = {"materialized": dice.choice([*kinds, *["materialized_view"] * (adapter == "postgres")])}
     if config["materialized"] == "snapshot":
         by_time = {"strategy": "timestamp", "updated_at": "seen"}
@@ -176,12 +185,12 @@ def _config(dice, adapter):
     return config | ({"contract": {"enforced": True}} if can_have_contract and dice.random() < 0.25 else {})
 
 
-def _edited(chain, dice):
+def _edited(chain, dice, adapter):
     columns, column = dict(chain.columns), dice.choice(["amount", "note", "note", "status", "day"])
     kinds = ["add", "add and read", "drop", "drop", "rename", "reorder", *["retype"] * 5, "comment", "nothing"]
     materialized = chain.config["materialized"]
     kinds += ["mistake"] * (4 if materialized in ("table", "view") else materialized != "seed")
-    kinds += ["becomes a seed"] * (materialized == "view")
+    kinds += ["becomes a seed"] * (materialized == "view" and adapter != "oracle")
     match kind := dice.choice(kinds):
         case "add" | "add and read":
             chain = replace(chain, reader="select id, extra from {subject}") if kind == "add and read" else chain
@@ -218,7 +227,7 @@ class Case:
         chain = Chain(f"c{seed}", _config(dice, adapter), dice.choice(list(READERS)), dice.choice(["table", "view"]))
         if chain.config["materialized"] == "snapshot" and chain.reader == "union":  # it has more columns
             chain = replace(chain, reader="named")
-        after, edit = _edited(chain, dice)
+        after, edit = _edited(chain, dice, adapter)
         return _with_more(cls(chain, after, edit), adapter, dice) if seed % 2 else cls(chain, after, edit)
 
     def __str__(self):
@@ -230,9 +239,10 @@ def _with_more(case, adapter, dice):
     before, after, edit = case.before, case.after, case.edit
     if before.config["materialized"] not in ("table", "view") or after.config != before.config or after.sql:
         before = after = replace(before, config={"materialized": "table"})
-        after, edit = _edited(replace(before, config={"materialized": "seed"}), dice)
+        after, edit = _edited(replace(before, config={"materialized": "seed"}), dice, adapter)
         after = replace(after, config=before.config)
-    match kind := dice.choice([*CHECKS, *CHECKS, "rename", *["file"] * 2 * (adapter == "duckdb")]):
+    checks = [each for each in CHECKS if (each, adapter) != ("unit test", "oracle")]
+    match kind := dice.choice([*checks, *checks, "rename", *["file"] * 2 * (adapter == "duckdb")]):
         case "rename":
             return Case(before, replace(after, suffix="_renamed"), f"{edit}, and rename the model")
         case "file":
@@ -253,14 +263,18 @@ class Outcome:
 
     @property
     def is_right(self):
-        has_new_hook = self.case.after.check == "hook" and self.verdict == "not compared"  # only a build can tell
-        return has_new_hook or self.verdict == ("fails" if self.broke else "passes")
+        # Only a build runs a hook. On Oracle, a function that CI lacks may be one that production has.
+        is_unknown = self.case.after.check == "hook" or 'ORA-00904: "NO_SUCH_FUNCTION' in str(self.said)
+        return (is_unknown and self.verdict == "not compared") or self.verdict == ("fails" if self.broke else "passes")
 
 
 class Database:
     def __init__(self, site, adapter, port=None):
         self._site, self._port, self._name = site, port, f"edits_{uuid.uuid4().hex[:8]}"
         self.profile = {"type": "duckdb", "path": "shop.duckdb"}
+        if adapter == "oracle":
+            self._oracle = Oracle(site, ("raw", "prod", "ci", "afresh"), is_real=False).__enter__()
+            self.profile = json.loads(self._oracle.profile())["shop"]["outputs"]["prod"]
         if adapter == "postgres":
             self.profile = {"type": "postgres", "host": "127.0.0.1", "port": int(port), "user": "postgres"}
             self.profile |= {"password": "", "dbname": self._name, "threads": 2}
@@ -269,6 +283,10 @@ class Database:
 
     @contextlib.contextmanager
     def cursor(self, database=None):
+        if self.profile["type"] == "oracle":
+            with self._oracle.cursor() as cursor:
+                yield cursor
+            return
         if self.profile["type"] == "duckdb":
             with duckdb.connect(self._site.project / "shop.duckdb") as connection:
                 yield connection
@@ -291,30 +309,32 @@ def judge(site, seeds, adapter, port=None, builds=1):
         site.add_project({"profiles.yml": json.dumps({"shop": {"target": "ci", "outputs": outputs}})})
         site.write({"models/sources.yml": json.dumps({"sources": sources}), "macros/names_in.sql": NAMES_IN})
         for chain in chains:
-            site.write(chain.files(has_new_row=has_new_row))
+            files = chain.files(has_new_row=has_new_row)
+            site.write({name: _spelled(text, adapter) for name, text in files.items()})
 
     def failures_of(target):
-        site.run("build", "-t", target, *DAYS, "--log-level-file=none", program="dbt")
+        site.run("build", "-t", target, *DAYS, "--log-level-file=none", program=site.env.get("DBT_OCI_DBT", "dbt"))
         results = json.loads((site.project / "target" / "run_results.json").read_text())["results"]
         failed = (each for each in results if each["status"] == "error")
         return {_chain(each["unique_id"]): " ".join(str(each["message"]).split())[:200] for each in failed}
 
     write((case.before for case in cases), has_new_row=False)
     with database.cursor() as cursor:
-        cursor.execute(RAW)
+        for statement in _spelled(RAW, adapter).split(";")[adapter == "oracle" :]:  # its schema is there
+            cursor.execute(statement)
     for _ in range(builds):
         built = site.run("build", "-t", "prod", *DAYS, "--target-path=prod", "--oci-dry-run", "--log-level-file=none")
         assert built.code == 0, built.stdout[-3000:]
     with database.cursor() as cursor:
         cursor.execute(NEW_ROW)
-        old_types = _types(cursor)
+        old_types = _types(cursor, adapter)
     write((case.after for case in cases), has_new_row=True)
     asked = site.run("impact", "--baseline", "prod/openlineage.jsonl", "--compile", "--format", "json")
     assert asked.code == 0, asked.stderr
     answer = json.loads(asked.stdout)
     afresh_failures, failures = failures_of("afresh"), failures_of("prod")
     with database.cursor() as cursor:
-        new_types = _types(cursor)
+        new_types = _types(cursor, adapter)
         for case in cases:
             name = case.before.name
             said = [each for each in answer["changes"] if _chain(each["table"]["node"]) == name and each["breaking"]]
@@ -327,6 +347,12 @@ def judge(site, seeds, adapter, port=None, builds=1):
             yield Outcome(case, verdict, broke, [(c["column"], c["change"], c["reason"]) for c in said] or doubts)
 
 
+def _spelled(sql, adapter):
+    for pattern, replacement in _IN_ORACLE if adapter == "oracle" else ():
+        sql = re.sub(pattern, replacement, sql)
+    return sql
+
+
 def _chain(unique_id):
     return re.search(r"\.(c\d+)|$", unique_id)[1]
 
@@ -334,9 +360,9 @@ def _chain(unique_id):
 def _new_row(cursor, table):
     try:
         cursor.execute(f"select * from {table} where id = 9")
-    except (duckdb.Error, psycopg2.Error):
+    except (duckdb.Error, psycopg2.Error, oracledb.Error):
         return None
-    names, row = [column[0] for column in cursor.description], cursor.fetchone() or ()
+    names, row = [column[0].lower() for column in cursor.description], cursor.fetchone() or ()
     return {name: _plain(value) for name, value in zip(names, row, strict=False) if not name.startswith("dbt_")}
 
 
@@ -368,7 +394,10 @@ def _wrong_values(cursor, case):
     return next((f"the reader's {key} is null in new rows" for key in row if row[key] == "None"), None)
 
 
-def _types(cursor):
+def _types(cursor, adapter):
+    if adapter == "oracle":
+        cursor.execute("select table_name, column_name, comment from duckdb_columns() where schema_name = 'PROD'")
+        return {(table.lower(), column.lower()): kind.partition("|")[0] for table, column, kind in cursor.fetchall()}
     cursor.execute(
         "select table_name, column_name, data_type || coalesce('(' || character_maximum_length || ')', '')"
         " || case when data_type = 'numeric' then concat('(', numeric_precision, ',', numeric_scale, ')') else '' end"

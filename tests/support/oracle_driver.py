@@ -1,29 +1,51 @@
 """Stands in for python-oracledb's connection, over DuckDB. Run as a script, it is dbt with that driver.
 
 The dictionary views are tables with the columns that Oracle's Database Reference gives them, and a query on them runs
-as it was written. Other SQL is translated by sqlglot, and each new table is entered in the dictionary.
+as it was written. Other SQL must pass `oracle_rules`, and is then translated by sqlglot. A new table's Oracle
+types are kept in the comments of its columns, so that they follow it through a rename.
 """
 
+import functools
 import json
+import os
 import re
+import sys
 import threading
 from pathlib import Path
 
 import duckdb
 import oracledb
 import sqlglot
-from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
+
+sys.path.append(str(Path(__file__).parents[1]))  # for when it runs as a script
+
+from support import oracle_rules as rules
+
+
+def _comment(kind):
+    return f"{kind}|{json.dumps(rules.dictionary_row(kind))}"
+
 
 USER = "ANALYTICS"
+_SIZES = ("data_length", "data_precision", "data_scale", "char_length")
+_ROW = json.dumps({"data_type": "VARCHAR", "char_used": "VARCHAR"} | dict.fromkeys(_SIZES, "INTEGER"))
 _DICTIONARY = f"""
 create schema sys; create schema {USER};
-create table sys.all_tab_columns (
+create macro default_row(kind) as
+    case when kind = 'VARCHAR' then '{_comment("VARCHAR2(4000)")}'
+        when kind like 'TIMESTAMP%' then '{_comment("TIMESTAMP(6)")}' else '{_comment("NUMBER")}' end;
+create macro empty_clob() as ''; create macro empty_blob() as ''; create macro to_nclob(value) as value::text;
+create table sys.described (
     owner text not null, table_name text not null, column_name text not null, data_type text, data_type_mod text,
     data_type_owner text, data_length int not null, data_precision int, data_scale int, nullable text, column_id int,
     default_length int, data_default text, num_distinct int, low_value blob, high_value blob, density double,
     num_nulls int, num_buckets int, last_analyzed date, sample_size int, character_set_name text,
     char_col_decl_length int, global_stats text, user_stats text, avg_col_len int, char_length int, char_used text,
     v80_fmt_image text, data_upgraded text, histogram text, vector_info text);
+create view sys.all_tab_columns as from sys.described union all by name
+    select schema_name as owner, table_name, column_name, column_index as column_id, 'Y' as nullable,
+        unnest(json_transform(split_part(coalesce(comment, default_row(data_type)), '|', 2), '{_ROW}'))
+    from duckdb_columns() where comment is not null or schema_name = '{USER}';
 create table sys.all_editioning_views (owner text, view_name text, table_name text);
 create table sys.all_editioning_view_cols (
     owner text, view_name text, view_column_id int, view_column_name text, table_column_id int, table_column_name text);
@@ -41,14 +63,13 @@ create macro standard_hash(value, method) as sha256(value);
 create macro sys_context(namespace, parameter) as if(lower(parameter) = 'db_name', 'ORCL', '{USER}');
 """
 NUMBER = {"data_type": "NUMBER", "data_length": 22}
-_TEXT = {"data_type": "VARCHAR2", "data_length": 4000, "char_length": 4000, "char_used": "B"}
-_TYPES = {"VARCHAR": _TEXT, "TIMESTAMP": {"data_type": "TIMESTAMP(6)", "data_length": 11, "data_scale": 6}}
 # dbt-oracle's forms that sqlglot does not translate, each with its replacement.
 _REWRITES = (
     (r"(?is)^declare.*execute immediate '(drop \w+) (.*?)(?: cascade constraints?)?(?: purge)?'.*", r"\1 if exists \2"),
     (r"(?is)^begin\s(.*?);\s*exception\b.*", r"\1"),
     (r"(?i)global temporary|on commit preserve rows", ""),
-    (r"(?i)timestamp\(9\)", "timestamp"),
+    (r"(?is)^create user (\w+).*", r"create schema \1"),
+    (r"(?is)^drop user (\w+).*", r"drop schema \1 cascade"),
 )
 
 
@@ -65,7 +86,7 @@ class Database:
         for place, (name, about) in enumerate(columns.items(), 1):
             row = {"owner": owner, "table_name": table, "column_name": name, "column_id": place, "char_length": 0}
             row |= about
-            sql = f"insert into sys.all_tab_columns ({', '.join(row)}) values ({', '.join('?' * len(row))})"
+            sql = f"insert into sys.described ({', '.join(row)}) values ({', '.join('?' * len(row))})"
             self.duckdb.execute(sql, list(row.values()))
 
     def synonym(self, owner, name, table_owner, table, link=None):
@@ -99,46 +120,72 @@ class Database:
             rows = [binds[start : start + width] for start in range(0, len(binds), width)]
             self.duckdb.executemany(f"insert into {into} values ({', '.join('?' * width)})", rows)
             return None, [], len(rows)
+        if binds:  # only our own queries of the dictionary have any
+            result = self.duckdb.execute(re.sub(r":(\w+)", r"$\1", sql), binds)
+            return [rules.description(column[0], "NUMBER") for column in result.description], result.fetchall(), 0
+        if sql.lower().startswith(("commit", "grant")):
+            return None, [], 0
         is_block = sql.lower().startswith(("begin", "declare"))
-        result = self.duckdb.execute(re.sub(r":(\w+)", r"$\1", sql) if binds else _translated(sql), binds or None)
-        description, rows = result.description, result.fetchall()
+        for pattern, replacement in _REWRITES:
+            sql = re.sub(pattern, replacement, sql)
+        description, rows = self._run(rules.Statement(sql))
         if sql.lower().startswith(("select", "with")):
             return description, rows, 0
-        self._enter_tables()
         return None, [], rows[0][0] if rows and not is_block else 0
 
-    def _enter_tables(self):
-        self.duckdb.execute("delete from sys.all_tab_columns where owner = ? and nullable = 'Y'", [USER])
-        tables = "select table_name, column_name, column_index, data_type from duckdb_columns() where schema_name = ?"
-        for table, column, place, kind in self.duckdb.execute(tables, [USER]).fetchall():
-            self.describe(USER, table, **{column: _TYPES.get(kind, NUMBER) | {"column_id": place, "nullable": "Y"}})
+    def _run(self, statement):
+        kinds = statement.column_types(functools.cache(self._types))
+        if statement.creates == "TABLE" and rules.NO_LENGTH in kinds:
+            rules.refuse("ORA-01723: zero-length columns are not allowed")  # OHDSI/Achilles#309
+        result = self.duckdb.execute(statement.in_duckdb)
+        columns, rows = result.description, result.fetchall()
+        is_new = statement.creates in ("TABLE", "VIEW")
+        if is_new:
+            columns = self.duckdb.execute(f"from {statement.target} limit 0").description
+        kinds = kinds if len(kinds) == len(columns or ()) else [None] * len(columns or ())
+        typed = [
+            (column[0], kind or _default_type(str(column[1])))
+            for column, kind in zip(columns or (), kinds, strict=True)
+        ]
+        for name, kind in typed if is_new else ():
+            self.duckdb.execute(f"comment on column {statement.target}.\"{name}\" is '{_comment(kind)}'")
+        if os.getenv("ORACLE_STAND_IN_LOSES_SIZES"):
+            typed = [(name, "VARCHAR2(4000)" if "CHAR" in kind else kind) for name, kind in typed]
+        return [rules.description(*each) for each in typed], rows
+
+    def _types(self, schema, table):
+        query = """select column_name, comment, data_type from duckdb_columns()
+            where upper(schema_name) = coalesce(?, upper(current_schema())) and upper(table_name) = upper(?)"""
+        rows = self.duckdb.execute(query, [schema or None, table]).fetchall()
+        return {name: (comment or _default_type(kind)).partition("|")[0] for name, comment, kind in rows}
 
 
-def _translated(sql):
-    for pattern, replacement in _REWRITES:
-        sql = re.sub(pattern, replacement, sql)
-    if sql.upper() == "COMMIT":
-        return "select 1 where false"
-    translated = normalize_identifiers(sqlglot.parse_one(sql, "oracle"), "oracle").sql("duckdb")
-    return re.sub(r"\bROWNUM\b", "0", translated)
+def _default_type(kind):
+    """Return a type for an expression that the rules do not know, from DuckDB's."""
+    return "VARCHAR2(4000)" if kind == "VARCHAR" else "TIMESTAMP(6)" if kind.startswith("TIMESTAMP") else "NUMBER"
 
 
 class Connection:
     def __init__(self, database):
-        self.database = database
+        self.database, self.is_closed = database, False
 
     def cursor(self):
-        return Cursor(self.database)
+        self.check()
+        return Cursor(self)
+
+    def check(self):
+        if self.is_closed:  # as the driver does
+            raise oracledb.InterfaceError("DPY-1001: not connected to database")
 
     def close(self):
-        """Nor is there anything to commit or roll back: DuckDB commits each statement."""
+        self.is_closed = True
 
-    commit = rollback = close
+    commit = rollback = check  # DuckDB commits each statement
 
 
 class Cursor:
-    def __init__(self, database):
-        self.database = database
+    def __init__(self, connection):
+        self._connection = connection
 
     def __enter__(self):
         return self
@@ -147,18 +194,18 @@ class Cursor:
         return None
 
     def execute(self, sql, binds=None):
+        self._connection.check()
         try:
-            with self.database.lock:
-                description, self._rows, self.rowcount = self.database.execute(sql, binds)
+            with self._connection.database.lock:
+                self.description, self._rows, self.rowcount = self._connection.database.execute(sql, binds)
         except (duckdb.Error, sqlglot.ParseError) as error:
-            raise oracledb.DatabaseError(str(error)) from error
-        types = {"VARCHAR": oracledb.DB_TYPE_VARCHAR, "TIMESTAMP": oracledb.DB_TYPE_TIMESTAMP}
-        self.description = description and [
-            (name, types.get(str(kind), oracledb.DB_TYPE_NUMBER), *rest) for name, kind, *rest in description
-        ]
+            raise rules.as_oracle_error(error) from error
 
     def fetchall(self):
         return self._rows
+
+    def fetchone(self):
+        return next(iter(self._rows), None)
 
 
 if __name__ == "__main__":

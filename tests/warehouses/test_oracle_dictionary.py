@@ -1,15 +1,15 @@
 """The real dbt-oracle, with only the driver replaced."""
 
 import json
-import sys
+from datetime import datetime, timezone
 from types import SimpleNamespace
 
 import pytest
 from dbt.adapters.oracle import OracleAdapter
 from dbt.adapters.oracle.keyword_catalog import KEYWORDS
-from support import oracle_driver
 from support.adapters import FakeAdapter, look_up
 from support.events import assert_valid, assertions, inputs, origins, schema, writers
+from support.oracle import STAND_IN_DBT
 from support.oracle_driver import NUMBER, USER, Database
 from support.site import Site
 
@@ -18,7 +18,7 @@ from dbt_oci_lineage.warehouses import oracle
 TARGET = "type: oracle, host: localhost, port: 1521, service: sales, user: analytics, password: hunter2hunter2"
 FILES = {
     "profiles.yml": f"shop: {{target: dev, outputs: {{dev: {{{TARGET}, database: orcl, schema: analytics}}}}}}",
-    "oracle-dbt": f"#!{sys.executable}\nimport runpy\nrunpy.run_path({oracle_driver.__file__!r}, run_name='__main__')",
+    "oracle-dbt": STAND_IN_DBT,
     "seeds/rates.csv": "code,rate,language\nEUR,2,fr\n",
     "models/sources.yml": """
         sources: [{name: app, tables: [{name: purchases}]}]
@@ -247,7 +247,7 @@ def test_a_dictionary_that_cannot_be_read_is_reported_and_soon_left_alone(databa
 @pytest.mark.parametrize(("tables", "owners", "queries"), [(1000, 3, 3), (1001, 1, 2)])
 def test_many_tables_take_one_login_and_few_queries(database, tables, owners, queries):
     database.duckdb.execute(
-        "insert into sys.all_tab_columns (owner, table_name, column_name, column_id, data_type, data_length)"
+        "insert into sys.described (owner, table_name, column_name, column_id, data_type, data_length)"
         f" select 'S' || n % {owners}, 'T' || n, 'ID', 1, 'DATE', 7 from range({tables}) numbers(n)"
     )
     answer = asked(database, *(f"s{number % owners}.t{number}" for number in range(tables)))
@@ -263,3 +263,23 @@ def test_seed_headers_are_quoted_as_the_adapter_quotes_them():
     assert set(oracle._KEYWORDS.split()) == keywords | {"ACCESS", "ELSE"}
     for header in (*map(str.lower, keywords), "id", "größe", "été", "a$#_1", "_a", "1st", "two words", "a-b"):
         assert oracle.needs_quotes(header) == OracleAdapter.should_identifier_be_quoted(adapter, header), header
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("dictionary")
+def test_a_type_from_catalog_json_is_no_evidence_of_a_change(shop, site):
+    sql = "select cast(id as number(10,2)) as id from {{ ref('staged') }}"
+    site.copy(shop).write({"models/sized.sql": sql})
+    run(site, "run", "-s", "sized")
+    metadata = json.loads((site.project / "target/run_results.json").read_text())["metadata"]
+    metadata["generated_at"] = datetime.now(timezone.utc).isoformat()
+    columns = {"ID": {"name": "ID", "index": 1, "type": "NUMBER"}}  # dbt-oracle's macro gives it no precision
+    table = {"metadata": {"database": "ORCL", "schema": "ANALYTICS", "name": "SIZED"}, "columns": columns}
+    site.write({"target/catalog.json": json.dumps({"metadata": metadata, "nodes": {"sized": table}})})
+    site.events_file.unlink()
+    sent = site.call("send-events", env={"DBT_OCI_STATE_DIR": site.root / "another machine"})
+    assert schema(writers(sent.events)["SIZED"]["outputs"][0]) == [("ID", "NUMBER")]
+    site.write({"models/sized.sql": sql + " where id > 0", "old.jsonl": site.events_file.read_text()})
+    assert schema(writers(run(site, "run", "-s", "sized").events)["SIZED"]["outputs"][0]) == [("ID", "NUMBER(10,2)")]
+    changes = json.loads(site.call("impact", "--baseline=old.jsonl", "--format=json").stdout)["changes"]
+    assert [each["change"] for each in changes] == ["changed"]

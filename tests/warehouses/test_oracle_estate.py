@@ -1,10 +1,8 @@
 """E-Business Suite under an IAM login, through the real dbt-oracle. The session's schema is not the profile's user."""
 
-import sys
-
 import pytest
-from support import oracle_driver
 from support.events import assert_valid, assertions, inputs, origins, schema, writers
+from support.oracle import STAND_IN_DBT
 from support.oracle_driver import NUMBER, USER, Database
 from support.site import Site
 
@@ -12,7 +10,7 @@ TARGET = "type: oracle, host: localhost, port: 1521, service: ebs, user: jane, p
 FILES = {
     "dbt_project.yml": "name: shop\nprofile: shop\nquoting: {identifier: true}",
     "profiles.yml": f"shop: {{target: dev, outputs: {{dev: {{{TARGET}, database: orcl, schema: analytics}}}}}}",
-    "oracle-dbt": f"#!{sys.executable}\nimport runpy\nrunpy.run_path({oracle_driver.__file__!r}, run_name='__main__')",
+    "oracle-dbt": STAND_IN_DBT,
     "models/sources.yml": """
         sources:
           - name: apps

@@ -12,7 +12,11 @@ NO_POSTGRES = pytest.mark.skipif(not PORT, reason="PostgreSQL is not tested: set
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("adapter", "seeds"),
-    [("duckdb", range(16)), pytest.param("postgres", [*range(16, 31), 44, 80], marks=NO_POSTGRES)],
+    [
+        ("duckdb", range(16)),
+        ("oracle", range(12)),
+        pytest.param("postgres", [*range(16, 31), 44, 80], marks=NO_POSTGRES),
+    ],
 )
 def test_the_gate_fails_exactly_the_edits_that_break_production(site, adapter, seeds):
     outcomes = list(judge(site, seeds, adapter, PORT))

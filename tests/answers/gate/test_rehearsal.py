@@ -198,7 +198,7 @@ def test_with_every_break_accepted_the_first_line_and_the_commands_say_what_is_l
     assert run.stdout.startswith("--full-refresh must be run. Not known whether anything breaks: ")
     first, second = (shlex.split(line) for line in run.stdout.splitlines() if line.startswith("  dbt-oci build"))
     assert "base" in first
-    assert second == ["dbt", "build", "--full-refresh", "--select", "log"]
+    assert second == ["dbt-oci", "build", "--full-refresh", "--select", "log"]
     selectors = first[first.index("--select") + 1 :]
     listed = site.run("ls", "-t", "prod", "-q", "--output=name", "--target-path=prod", "-s", *selectors, program="dbt")
     assert set(listed.stdout.split()) == {node.rpartition(".")[2] for node in answer["rebuild"]} - {"log"}

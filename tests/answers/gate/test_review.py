@@ -84,7 +84,7 @@ def test_with_no_warehouse_a_test_of_two_tables_goes_by_its_sql(site):
 
 def test_what_else_fails_a_build_and_what_does_not(tmp_path):
     unit = {"name": "keeps", "model": "tested", "expect": {"rows": []}, "given": [{"input": "ref('one')", "rows": []}]}
-    typed = "seeds: [{name: rates, config: {column_types: {rate: '%s', note: %s}}}]"
+    typed = "seeds: [{name: rates, config: {column_types: {rate: '%s', note: %s, whole: %s}}}]"
     with Site(tmp_path) as site:
         site.add_project(
             {
@@ -92,10 +92,10 @@ def test_what_else_fails_a_build_and_what_does_not(tmp_path):
                 "models/two.sql": "select 2 as id",
                 "models/tested.sql": "select id from {{ ref('one') }}",
                 "models/unit.yml": json.dumps({"unit_tests": [unit]}),
-                "seeds/rates.csv": "rate,note\n1.25,\n",
-                "seeds/rates.yml": typed % ("decimal(9,2)", "int"),
-                "files/docks.csv": "id,slots\n1,5\n",
-                "models/files.yml": "sources: [{name: f, meta: {external_location: files/docks.csv}, tables: [{name: t}]}]",
+                "seeds/rates.csv": "rate,note,whole\n1.25,,20.00\n",
+                "seeds/rates.yml": typed % ("decimal(9,2)", "int", "int"),
+                "docks.csv": "id,slots\n1,5\n",
+                "models/f.yml": "sources: [{name: f, meta: {external_location: docks.csv}, tables: [{name: t}]}]",
                 "models/docks.sql": "{{ config(materialized='table') }} select * from {{ source('f', 't') }}",
             }
         )
@@ -103,8 +103,8 @@ def test_what_else_fails_a_build_and_what_does_not(tmp_path):
         site.write(
             {
                 "models/tested.sql": "select id from {{ ref('two') }}",
-                "seeds/rates.yml": typed % ("float", "varchar"),
-                "files/docks.csv": "id,slots\n1,5.5\n",
+                "seeds/rates.yml": typed % ("float", "varchar", "float"),
+                "docks.csv": "id,slots\n1,5.5\n",
                 "tests/sums.sql": "{{ config(fail_calc='sum(nope)') }} select id from {{ ref('one') }}",
                 "tests/ends.sql": "select id from {{ ref('two') }} where id < 0;",
             }

@@ -1,6 +1,6 @@
 import pytest
 
-from dbt_oci_lineage.answers.gate.stand_ins import with_stand_ins
+from dbt_oci_lineage.answers.gate.stand_ins import with_stand_ins, without_sequences
 
 
 def replaced(sql, dialect="postgres"):
@@ -27,3 +27,35 @@ def test_a_stand_in_takes_the_place_of_a_table_and_of_nothing_else(sql, expected
 def test_other_warehouses_names():
     assert replaced("select 1 from `p.raw.t`", "bigquery") == "select 1 from (S) `t`"
     assert replaced("select 1 from RAW.T@far", "oracle") == "select 1 from RAW.T@far"
+
+
+@pytest.mark.parametrize(
+    "clause",
+    [
+        "start with a = 1 connect by prior a = b",
+        "order siblings by a",
+        "versions between scn 1 and 2",
+        "subpartition (p)",
+    ],
+)
+def test_a_clause_of_oracles_is_no_alias(clause):
+    assert (
+        with_stand_ins(f"select a from hr.emp {clause}", "oracle", lambda _: "q") == f"select a from (q) emp {clause}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("sql", "described"),
+    [
+        ("select hr.ids.nextval, to_char(ids.nextval) as t from e", "select N as nextval, to_char(N) as t from e"),
+        (
+            "with c as (select 1 as a from e) select ids.nextval pk from c",
+            "with c as (select 1 as a from e) select N pk from c",
+        ),
+        ("select * from (select ids.nextval from e)", None),
+        ("select ids.nextval as pk from e order by 1", None),
+        ("select a from e where a = ids.nextval", None),
+    ],
+)
+def test_a_sequence_is_replaced_only_where_a_table_may_have_one(sql, described):
+    assert without_sequences(sql, "oracle").replace("cast(null as number)", "N") == (described or sql)

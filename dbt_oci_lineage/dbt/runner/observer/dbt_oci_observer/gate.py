@@ -41,7 +41,8 @@ def _smallest_type(values: list[str]) -> str | None:
     if not values:
         return None
     if all(re.fullmatch(r"-?(?:0|[1-9]\d*)(?:\.\d+)?", value) for value in values):
-        whole, decimals = (max(len(value.lstrip("-").partition(".")[part]) for value in values) for part in (0, 2))
+        whole = max(len(value.lstrip("-").partition(".")[0]) for value in values)
+        decimals = max(len(value.partition(".")[2].rstrip("0")) for value in values)
         return f"decimal({whole + decimals},{decimals})"
     if all(re.fullmatch(r"\d{4}-\d\d-\d\d", value) for value in values):
         return "date"
