@@ -43,7 +43,7 @@ _KEPT_BY_MODE = {
 
 class GateRules(Struct, frozen=True, kw_only=True):
     has_sequences: bool = False  # a table's own select list may have `keys.nextval`, and no subquery may
-    table_fault: Callable[..., str | None] = lambda *_, **__: None  # why a query's column cannot be a table's
+    table_fault: Callable[..., str | None] | None = None  # why a valid query cannot be a table's or a view's
     is_no_verdict_on: Callable[[str, str], bool] = lambda *_: False  # of an error and the SQL that met it
     text_type: str = "text"  # of the columns that dbt adds to a snapshot
     query_with_true: str | None = None  # if some versions lack the word TRUE, a query that only the others accept

@@ -155,12 +155,15 @@ def _address(host: object, port: object) -> str:
     return f"{name}:{port or DEFAULT_PORT}"
 
 
-def table_fault(name: str, kind: str | None, *, is_view: bool, is_named: bool) -> str | None:
-    """Return Oracle's error for a column that a query may have, and a table or a view may not."""
-    if not is_named and not re.fullmatch(r"[^\W\d][\w$#]*", name):
-        return f"ORA-00998: must name this expression with a column alias: {name}"
-    if kind in ("VARCHAR2", "CHAR") and not is_view:
-        return f"ORA-01723: zero-length columns are not allowed. Cast the null or the empty text in {name}"
+def table_fault(columns: Mapping[str, str | None], unnamed: str | None, *, is_view: bool) -> str | None:
+    """Return Oracle's error for what a query may have, and a table or a view may not.
+
+    `columns` has each one's type, and `unnamed` is an expression that the query selects with no alias.
+    """
+    if unnamed:
+        return f"ORA-00998: must name this expression with a column alias: {unnamed}"
+    if not is_view and (empty := next((name for name, kind in columns.items() if kind in ("VARCHAR2", "CHAR")), None)):
+        return f"ORA-01723: zero-length columns are not allowed. Cast the null or the empty text in {empty}"
     return None
 
 

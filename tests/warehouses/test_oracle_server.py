@@ -45,6 +45,9 @@ EDITS = {
     "null_table": TABLE + f"select id, null as later from {ORDERS}",
     "null_view": f"select id, '' as later from {ORDERS}",
     "unnamed": f"select code, count(*) from {ORDERS} group by code",
+    "unnamed_null": f"select id, null from {ORDERS}",
+    "named_by_oracle": f"with c as (select id, qty + 1 from {ORDERS}) select * from c",
+    "like_long": "select id as old from {{ source('app', 'memos') }}",
     "misspelt": "select s.nope from {{ ref('logged') }} s",
     "ungrouped": f"select code, sum(qty) as total from {ORDERS}",
 }
@@ -101,12 +104,17 @@ def test_the_gate_fails_what_the_build_fails(shop):
     shop.run("build", "-t", "prod", "--oci-dry-run", "--exclude", *unknown)
     results = json.loads((shop.project / "target/run_results.json").read_text())["results"]
     failed = {each["unique_id"].rpartition(".")[2] for each in results if each["status"] == "error"}
-    assert failed == {"keyed_view", "copy_of_padded", "null_table", "unnamed", "misspelt", "ungrouped"}
+    assert failed == {"keyed_view", "copy_of_padded", "null_table", "unnamed", "unnamed_null", "misspelt", "ungrouped"}
     assert names(each for each in answer["changes"] if each["change"] == "invalid") == failed
     assert names(each for each in answer["changes"] if each["breaking"]) == failed | {"logged"}  # which lacks `nope`
     assert names(answer["not_compared"]) == set(unknown)
     assert not [each for each in answer["changes"] if each["change"] == "retyped"]
     assert answer["blind_spots"] == []
+
+
+def test_a_seed_value_that_may_be_too_long_is_not_passed(shop):
+    shop.write({"seeds/people.csv": f"id,name\n1,{'a' * 21}\n"})
+    assert "a value of NAME has 21 bytes, and its type is VARCHAR2(16 CHAR)" in shop.run(*ASK).stdout
 
 
 @pytest.mark.skipif(IS_REAL, reason="Only the stand-in can be made to lose sizes")

@@ -166,7 +166,7 @@ class Rehearsal:
         try:
             columns = self._warehouse.of_seed(node.unique_id, self._old.get(id, ()), is_kept=is_kept)
         except RefusedError as error:
-            raise _NotComparedError(f"its columns could not be read: {shown_error(str(error))}") from None
+            raise _NotComparedError(f"its file may not load: {shown_error(str(error))}") from None
         return _spelled_as(self._old.get(id, ()), columns, self._is_same_type)
 
     def _of_incremental(self, id: str, node: Node, afresh: Rendering, *, is_edited: bool) -> DescribedColumns:
@@ -202,8 +202,7 @@ class Rehearsal:
         except RefusedError as error:
             self._require_own_fault(id, node, rendering, str(error))
             raise
-        if column := self._warehouse.used_without_stand_in(rendering.sql, self._edits.parents(id), described):
-            raise _NotComparedError(f"it uses {column.name}, and this warehouse has no stand-in for {column.type}")
+        self._require_stand_ins(id, rendering.sql, described)
         if is_edited:
             sized = [column.type for column in old if column.type and types.has_size(column.type)]
             self._warehouse.probe.ask(sized)
@@ -217,7 +216,12 @@ class Rehearsal:
             self._with_contract(id, node, described, rendering.sql) if node.has_contract and not tables else described
         )
 
+    def _require_stand_ins(self, id: str, sql: str, selected: DescribedColumns = ()) -> None:
+        if column := self._warehouse.used_without_stand_in(sql, self._edits.parents(id), selected):
+            raise _NotComparedError(f"it uses {column.name}, and this warehouse has no stand-in for {column.type}")
+
     def _require_own_fault(self, id: str, node: Node, rendering: Rendering, error: str) -> None:
+        self._require_stand_ins(id, rendering.sql)
         words = re.findall(r"\w+", error.lower().partition("\n")[0])
         may_lack_pivoted = rendering.reads_rows and any(c.name.lower() in words for c in self._old.get(id, ()))
         if rendering.is_made_from_rows or may_lack_pivoted:

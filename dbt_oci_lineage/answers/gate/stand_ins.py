@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from dbt_oci_lineage.lineage.sql.tokens import WORD, TokenizedStatement, split
@@ -14,8 +15,7 @@ _NOT_AN_ALIAS = re.compile(
     r"|pivot|unpivot|connect_by|start_with|model|match_recognize|tablesample|sample|(?:sub)?partition"
     r"|start|connect|order|order_siblings_by|versions"
 )
-_SEQUENCE = re.compile(rf"(?<!\. )(?<!\S)(?:{WORD}\. )+(?:nextval|currval) ")
-_NO_SEQUENCE_WITH = ("distinct", "group_by", "order_by", "union", "intersect", "minus")
+_NO_SEQUENCE_WITH = ("distinct", "unique", "group_by", "order_by", "union", "intersect", "minus")
 _STARTS_TABLES = ("from", "join", "straight_join", "pivot", "unpivot", "table")
 _ENDS_TABLES = ("select", "where", "group_by", "order_by", "having", "qualify", "window")
 
@@ -40,26 +40,37 @@ def with_stand_ins(sql: str, dialect: str | None, stand_in: Callable[[Sequence[s
 def without_sequences(sql: str, dialect: str | None) -> str:
     """Put a number for each `keys.nextval` where a table may have one. No query that is only described may."""
     statement = next(split(sql, dialect), None) if re.search(r"(?i)(?:next|curr)val", sql) else None
-    if not statement:
+    if not statement or not (outer := _main_select(statement.words)):
         return sql
     words, callers = statement.words, statement.callers
-    outer = [place for place, caller in enumerate(callers) if caller is None]
-    if any(words[place] in _NO_SEQUENCE_WITH for place in outer) or "select" not in (words[place] for place in outer):
+    if any(words[place] in _NO_SEQUENCE_WITH for place in outer):
         return sql
-    start = next(place for place in outer if words[place] == "select")
-    end = next((place for place in outer if words[place] == "from"), len(words))
-    subqueries = {callers[place] for place, word in enumerate(words) if word == "select"} - {None}
-    for match in reversed(list(_SEQUENCE.finditer(statement.outline))):
+    start, end = outer[0], next((place for place in outer if words[place] == "from"), len(words))
+    subqueries = {callers[place] for place in range(start + 1, end) if words[place] == "select"}
+    for match in reversed(list(_QUALIFIED_NAME.finditer(statement.outline))):
         span = statement.span(match)
+        first, last = statement.tokens[span.start], statement.tokens[span.stop - 1]
+        is_sequence = first is not last and last.text.lower() in ("nextval", "currval")
         around = closure([span.start], lambda place: [c] if (c := callers[place]) is not None and c < place else [])
-        if start < span.start < end and subqueries.isdisjoint(around):
-            first, last = statement.tokens[span.start], statement.tokens[span.stop - 1]
-            is_whole = (
-                words[span.start - 1] in ("select", ",") and words[span.stop] in ("from", ",") and len(around) == 1
-            )
+        if is_sequence and start < span.start < end and subqueries.isdisjoint(around):
+            is_whole = span.start in outer and {words[span.start - 1], words[span.stop]} <= {"select", ",", "from"}
             number = "cast(null as number)" + f" as {last.text}" * is_whole
             sql = sql[: first.start] + number + sql[last.end + 1 :]
     return sql
+
+
+def _main_select(words: Sequence[str]) -> list[int]:
+    """Return the places of the main query's own words, from its `select` on. All of it may be in brackets."""
+    depths = list(accumulate(word.startswith("(") - word.startswith(")") - (word == "(+)") for word in words))
+    starts = [place for place, word in enumerate(words) if word == "select"]
+    own = (start for start in starts if not any(word[0] != ")" for word in words[_end_of(start, depths) :]))
+    if (start := next(own, None)) is None:
+        return []
+    return [place for place in range(start, _end_of(start, depths)) if depths[place] == depths[start]]
+
+
+def _end_of(start: int, depths: Sequence[int]) -> int:
+    return next((place for place in range(start, len(depths)) if depths[place] < depths[start]), len(depths))
 
 
 def _replacements(

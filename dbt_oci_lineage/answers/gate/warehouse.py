@@ -3,8 +3,10 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
+
+from sqlglot import exp
 
 from dbt_oci_lineage.answers.gate import stand_ins
 from dbt_oci_lineage.answers.gate.probes import TypeProbe
@@ -14,7 +16,9 @@ from dbt_oci_lineage.dbt.runner.waiting import RefusedError, SeedColumn, Waiting
 from dbt_oci_lineage.events.secrets.masking import scrub_error
 from dbt_oci_lineage.lineage.guard import Guard, may_write
 from dbt_oci_lineage.lineage.sql.analysis import AnalysisRequest
+from dbt_oci_lineage.lineage.sql.parsing import UnreadableError, parse
 from dbt_oci_lineage.lineage.sql.queries import analyse
+from dbt_oci_lineage.lineage.sql.tokens import split
 from dbt_oci_lineage.util.text import one_line
 from dbt_oci_lineage.warehouses import types
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
@@ -26,6 +30,7 @@ DescribedColumns = tuple[Column, ...]
 _READS_ROWS = re.compile(r"(?is)^(?!.*\bwhere\s+(?:false|1\s*=\s*0)\b[^)]*$).*\bfrom\s+(?!dual\b)")
 _MAY_BE_SET_IN_PRODUCTION = re.compile(r"Env var required|Required var")
 _SIZED_TEXT = "VARCHAR2(20)"  # if a description loses its length, text with no length proves nothing
+_ALIAS = re.compile(r'\bas\s+"?[\w$#]+')
 _LITERAL = re.compile(r"'[^']*'|\d+")
 Sample = Sequence[Mapping[str, str]]  # the rows that a macro's query finds, with a literal for each family of type
 
@@ -114,14 +119,11 @@ class StandInWarehouse:
         """Return the columns of a table or a view of this query, or raise RefusedError if none can be made."""
         if self.gate.has_sequences and materialized in ("table", "incremental"):
             sql = stand_ins.without_sequences(sql, self._dialect)
-        columns, known = self.describe(sql, tables), (tables or self._tables).columns
-        for column in columns:
-            is_named = f'"{column.name}"' in sql
-            fault = partial(self.gate.table_fault, column.name, column.type, is_view=materialized == "view")
-            if fault(is_named=is_named):  # which is rare, so only now is it worth a search of the tables
-                is_named = is_named or any(column.name == each.name for table in known.values() for each in table)
-                if (error := fault(is_named=is_named)) and self.probe.is_exact(_SIZED_TEXT):
-                    raise RefusedError(error)
+        columns = self.describe(sql, tables)
+        if self.gate.table_fault:
+            kinds = {column.name: column.type for column in columns if self.probe.is_exact(_SIZED_TEXT)}
+            if error := self.gate.table_fault(kinds, _unnamed(sql, self._rules), is_view=materialized == "view"):
+                raise RefusedError(error)
         return columns
 
     def of_contract(self, unique_id: str, sql: str) -> DescribedColumns:
@@ -145,13 +147,17 @@ class StandInWarehouse:
             before = was.get(new.name, new)
             fits = not column.values_need or types.holds(before.type or "", column.values_need)
             stays = fits if is_kept else not (column.values_need or column.is_typed)
+            kind, need = (before if stays else new).type or "", column.values_need or ""
+            if types.family(need) == "text" == types.family(kind) and not types.holds(kind, need) and new == before:
+                raise RefusedError(f"a value of {new.name} has {types.length(need):.0f} bytes, and its type is {kind}")
             return before if stays else new
 
         return tuple(map(next_column, columns, described))
 
     def used_without_stand_in(self, sql: str, parents: Sequence[str], selected: DescribedColumns = ()) -> Column | None:
         """Return a column that the query names or selects, and whose type no stand-in can have."""
-        used = {*re.findall(r"[\w$#]+", sql.lower()), *(column.name.lower() for column in selected)}
+        used = set(re.findall(r"[\w$#]+", _ALIAS.sub("", sql.lower())))
+        used.update(column.name.lower() for column in selected if "*" in sql)
         refused = (column for id in parents for column in self._refused(self._tables.columns.get(id, ())))
         return next((column for column in refused if column.name.lower() in used), None)
 
@@ -249,6 +255,17 @@ def with_length_units(described: DescribedColumns, sql: str, known: Sequence[Col
         return Column(column.name, f"{sized[1]} CHAR)") if unit.upper().rstrip(")").endswith("CHAR") else column
 
     return tuple(map(with_unit, described))
+
+
+def _unnamed(sql: str, rules: DialectRules) -> str | None:
+    """Return the first expression that the query selects with no alias."""
+    try:
+        query = parse(next(split(sql, rules.dialect)), rules).unnest()
+    except (UnreadableError, RecursionError):
+        return None  # the warehouse has accepted the query, and that verdict stands
+    selected = (each.unnest() for each in query.selects) if isinstance(query, exp.Query) else ()
+    unnamed = (each for each in selected if not isinstance(each, exp.Alias | exp.Column | exp.Dot | exp.Star))
+    return next((each.sql(rules.dialect, comments=False) for each in unnamed), None)
 
 
 def _reading_of_real_rows(sql: str, rules: DialectRules, gate: GateRules) -> str | None:
