@@ -35,18 +35,21 @@ def wanted_tables(graph: Graph, project: str, annotations: Annotations) -> list[
 def withdrawn_tables(
     graph: Graph, project: str, privacy: Filter, wanted: list[WantedTable], record: AnnotationRecord
 ) -> dict[str, WantedTable]:
-    """Return this target's tables whose node has been deleted, moved or excluded since we wrote on them."""
+    """Return this target's tables that have been excluded since we wrote on them, or are gone with their node."""
     declared = graph.project(project)
     names = defaultdict(set)
     for table in wanted:
         names[table.node].add(table.name)
+
+    left = {table.name for table in graph.leftovers.values()}
 
     def is_withdrawn(table: WrittenTable) -> bool:
         is_deleted = declared and table.node not in declared.nodes and table.node not in declared.left_out
         is_excluded = privacy.excludes_node(table.node) or privacy.excludes_table("", table.name)
         # If its target is not known, a table of another name may be another target's.
         has_moved = table.target is not None and table.node in names and table.name not in names[table.node]
-        return table.target in (None, record.target) and (is_deleted or is_excluded or has_moved)
+        is_gone = (is_deleted or has_moved) and table.name not in left  # one that is left still holds its data
+        return table.target in (None, record.target) and bool(is_gone or is_excluded)
 
     return {key: _cleared(table) for key, table in record.tables.items() if table.items and is_withdrawn(table)}
 

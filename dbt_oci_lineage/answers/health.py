@@ -1,13 +1,13 @@
 """What is not healthy, grouped by its root cause, and what to build again."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from dbt_oci_lineage.answers.graph.model import Check, Graph, Problem, RunError, Table, TableState
+from dbt_oci_lineage.answers.graph.model import Check, Graph, Problem, RunError, Table, TableState, Verdict
 from dbt_oci_lineage.answers.graph.states import is_always_current, state_of
-from dbt_oci_lineage.answers.impact.subject import subject
+from dbt_oci_lineage.answers.impact.subject import Subject, subject
 from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.project import SourceChange
 
@@ -44,6 +44,13 @@ class RootCause:
 
 
 @dataclass(frozen=True)
+class Overdue:
+    project: str | None
+    table: Table | None  # None: the whole project
+    built_at: datetime | None
+
+
+@dataclass(frozen=True)
 class Health:
     subject: str | None  # the table or exposure that was asked about
     target: str | None
@@ -55,20 +62,27 @@ class Health:
     graph: Graph
     outdated: tuple[tuple[Table, Check], ...]  # tests that have not run since their tables were built again
     not_known: tuple[Table, ...]  # no build of them is recorded
+    warnings: tuple[tuple[Table, Check], ...]
+    tests_not_run: tuple[tuple[Table, Check], ...]
+    behind: tuple[Table, ...]  # built before a parent was last rebuilt
+    leftovers: tuple[Table, ...]
+    overdue: tuple[Overdue, ...]
 
     @property
     def unhealthy(self) -> list[Unhealthy]:
         """Return all that is not healthy, with root causes first."""
         roots = [cause.own for cause in self.causes if cause.own]
-        return [*roots, *(each for cause in self.causes for each in cause.held_back)]
+        every = [*roots, *(each for cause in self.causes for each in cause.held_back)]
+        return [each for each in every if each.problem == self.graph.problems[each.id]]
 
     @property
     def is_healthy(self) -> bool:
-        return not (self.causes or self.errors)
+        return not (self.causes or self.errors or self.overdue)
 
 
-def health_of(graph: Graph, name: str | None) -> Health:
-    graph = graph.with_ephemeral(graph.problems)
+def health_of(graph: Graph, name: str | None, built_since: datetime | None = None) -> Health:
+    graph = graph.with_unwell_ephemeral()
+    asked = None
     ids, readers, label = set(graph.tables), list(graph.readers), None
     if name:
         asked = subject(graph, name.strip().removeprefix("+"))
@@ -79,6 +93,10 @@ def health_of(graph: Graph, name: str | None) -> Health:
     errors = tuple(error for error in graph.errors if not name or error.project in projects)
     targets = {table.definition.target for table in tables if table.definition}
     targets = targets or {project.target for project in graph.projects}
+    overdue = [
+        e for e in _latest_builds(graph, asked) if built_since and not (e.built_at and e.built_at >= built_since)
+    ]
+    leftovers = [each for each in graph.leftovers.values() if not asked or each.id in ids]
     return Health(
         subject=label,
         target=targets.pop() if len(targets) == 1 else None,
@@ -88,18 +106,52 @@ def health_of(graph: Graph, name: str | None) -> Health:
         errors=errors,
         rerun=_rerun(graph, tables),
         graph=graph,
-        outdated=tuple((table, check) for table in tables for check in table.checks if check.is_outdated),
+        outdated=_checks(tables, lambda check: check.is_outdated),
+        warnings=_checks(tables, lambda check: check.status is Verdict.WARN),
+        tests_not_run=_checks(tables, lambda check: not check.has_verdict),
+        behind=tuple(_behind(graph, tables)),
+        leftovers=tuple(sorted(leftovers, key=lambda table: table.name)),
+        overdue=tuple(overdue),
         not_known=tuple(
             t for t in tables if t.node_id.is_buildable and t.kind != "ephemeral" and not state_of(graph, t)
         ),
     )
 
 
+def _checks(tables: Iterable[Table], is_wanted: Callable[[Check], bool]) -> tuple[tuple[Table, Check], ...]:
+    return tuple((table, check) for table in tables for check in table.checks if is_wanted(check))
+
+
+def _behind(graph: Graph, parents_first: Iterable[Table]) -> Iterator[Table]:
+    changed_at: dict[str, datetime] = {}  # when each table's rows last changed. A view's change with its parents'.
+    for table in parents_first:
+        above = max((changed_at[id] for id in table.parents if id in changed_at), default=None)
+        times = [table.built_at, above if is_always_current(table) else None]
+        if table.node and any(times):  # a table with no node may be a log that a reader's own hook writes
+            changed_at[table.id] = max(filter(None, times))
+        is_judged = table.node_id.is_buildable and not is_always_current(table) and table.id not in graph.problems
+        if is_judged and above and table.built_at and table.built_at < above:
+            yield table
+
+
+def _latest_builds(graph: Graph, asked: Subject | None) -> Iterator[Overdue]:
+    """Yield each project's latest build, or that of the table that was asked about, or of an exposure's tables."""
+    if asked:
+        tables = [graph.tables[id] for id in asked.table.parents] if asked.reader else [asked.table]
+        yield from (Overdue(t.project, t, t.built_at) for t in tables if t.node_id.is_buildable or not asked.reader)
+        return
+    names: list[str | None] = [project.name for project in graph.projects]
+    for name in names or [None]:
+        own = (t for t in graph.tables.values() if name is None or (t.project == name and t.node_id.is_buildable))
+        yield Overdue(name, None, max((table.built_at for table in own if table.built_at), default=None))
+
+
 def _tables(graph: Graph, tables: Iterable[Table]) -> Iterator[Unhealthy]:
     for table in tables:
         if problem := graph.problems.get(table.id):
             changes = _source_changes(graph, table, problem)
-            yield Unhealthy(table.id, table.node, table.name, table.label, table.owners, problem, None, changes)
+            for each in (problem, *problem.also):
+                yield Unhealthy(table.id, table.node, table.name, table.label, table.owners, each, None, changes)
 
 
 def _source_changes(graph: Graph, table: Table, problem: Problem) -> tuple[SourceChange, ...]:
@@ -123,7 +175,10 @@ def _exposures(graph: Graph, keys: Iterable[str], *, is_asked_for: bool) -> Iter
         reader, _ = graph.readers[key]
         if (problem := graph.problems.get(key)) and (is_asked_for or not reader.is_metric):
             owners = graph.owners_of(reader)
-            yield Unhealthy(key, reader.unique_id, reader.name, reader.name, owners, problem, reader.type or "exposure")
+            for each in (problem, *problem.also):
+                yield Unhealthy(
+                    key, reader.unique_id, reader.name, reader.name, owners, each, reader.type or "exposure"
+                )
 
 
 def _by_root(graph: Graph, unhealthy: Iterable[Unhealthy]) -> tuple[RootCause, ...]:
@@ -133,7 +188,7 @@ def _by_root(graph: Graph, unhealthy: Iterable[Unhealthy]) -> tuple[RootCause, .
     causes = []
     for root, group in groups.items():
         own = next((each for each in group if each.id == root), None)
-        causes.append(RootCause(graph.tables[root], own, tuple(each for each in group if each is not own)))
+        causes.append(RootCause(graph.tables[root], own, tuple(each for each in group if each.id != root)))
     # What is still broken comes first, and of that, what holds back the most.
     return tuple(sorted(causes, key=lambda cause: (not cause.own, -len(cause.held_back), cause.table.label)))
 

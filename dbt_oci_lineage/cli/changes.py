@@ -1,7 +1,6 @@
 """`dbt-oci changes`."""
 
-import re
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timezone
 from itertools import groupby
 
 import click
@@ -13,18 +12,16 @@ from dbt_oci_lineage.answers.impact.layout import Layout, Section
 from dbt_oci_lineage.answers.impact.output import table_json
 from dbt_oci_lineage.answers.impact.subject import subject
 from dbt_oci_lineage.cli import summary
+from dbt_oci_lineage.cli.ages import time_or_age
 from dbt_oci_lineage.cli.graph import AS_OF, events_in, read_graph
 from dbt_oci_lineage.cli.impact import FORMAT, show
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
-from dbt_oci_lineage.events.event import parse_time
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.settings.keys import how_to_set
 from dbt_oci_lineage.state.shared.store import SharedStore
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import count
-
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 @click.command(cls=SettingsCommand)
@@ -52,11 +49,7 @@ def changes(project: Project, name: str | None, since: str, as_of: datetime | No
 
 
 def _start(since: str, end: datetime) -> datetime:
-    age = re.fullmatch(r"(\d{1,4}) ?([mhdw])", since.strip().lower())
-    try:
-        start = end - timedelta(**{_UNITS[age[2]]: int(age[1])}) if age else parse_time("--since", since)
-    except UserError as error:
-        raise UserError(f"{error} An age, such as 30m, 12h, 7d or 2w, works too.") from None
+    start = time_or_age("--since", since, end)
     if not start or start > end:
         raise UserError(f"--since {since} is after {_text(end)}, where the answer ends. Give an earlier time.")
     return start

@@ -64,9 +64,9 @@ def graph(
         if warning := mermaid.mermaid_warning(text):
             messages.say(warning, is_warning=True)
     else:
-        from dbt_oci_lineage.answers.impact.origins import Expressions  # sqlglot is slow to import
+        from dbt_oci_lineage.answers.impact.making import Makings  # sqlglot is slow to import
 
-        text = page.html(lineage, Expressions(lineage).of)
+        text = page.html(lineage, Makings(whole).of)
         output = output or (Path() if files else project.target_dir) / "lineage.html"
     if not output or output == Path("-"):
         click.echo(text.encode(), nl=False)
@@ -86,7 +86,9 @@ def _around(graph: Graph, name: str) -> Graph:
 def events_in(files: Sequence[Path], project: Project, as_of: datetime | None, *, is_alone: bool = False) -> Events:
     if files and as_of:
         raise UserError("--as-of answers from shared state, so leave out either --as-of or the files of events.")
-    return lineage.in_files(files) if files else lineage.of_project(project, as_of, is_alone=is_alone)
+    if files:
+        return lineage.in_files(files)
+    return lineage.of_project(project, as_of, is_alone=True) if is_alone else lineage.of_its_target(project, as_of)
 
 
 def read_graph(events: Events, *, needs_tables: bool = True) -> Graph:

@@ -1,10 +1,11 @@
 """`dbt-oci health`."""
 
 import json
+import re
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
@@ -12,17 +13,21 @@ from typing import Any
 
 import click
 
+from dbt_oci_lineage.answers.graph.model import Check, Table, is_owner_tag
 from dbt_oci_lineage.answers.graph.states import HAPPENED
 from dbt_oci_lineage.answers.health import Health, RootCause, Unhealthy, health_of
+from dbt_oci_lineage.answers.impact.output import with_note
 from dbt_oci_lineage.answers.impact.subject import selector
 from dbt_oci_lineage.cli import messages
+from dbt_oci_lineage.cli.ages import EXAMPLES, age_in
 from dbt_oci_lineage.cli.graph import AS_OF, PATH, events_in, read_graph
+from dbt_oci_lineage.cli.impact import FORMAT
 from dbt_oci_lineage.cli.options import SettingsCommand, dbt_options, in_project
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.project import SourceChange
-from dbt_oci_lineage.util.errors import CHECK_FAILED
-from dbt_oci_lineage.util.text import count, duration, some
+from dbt_oci_lineage.util.errors import CHECK_FAILED, UserError
+from dbt_oci_lineage.util.text import count, duration, markdown, some
 
 _MOST_ERROR_LINES = 12
 _MOST_NAMES = 20
@@ -31,22 +36,36 @@ _MOST_NAMES = 20
 @click.command(cls=SettingsCommand)
 @click.argument("name", required=False)
 @click.option("--events", "files", multiple=True, type=PATH, metavar="FILE", help="Default: openlineage.jsonl.")
-@click.option("--json", "is_json", is_flag=True, help="Print JSON, for programs.")
+@click.option("--max-age", metavar="AGE", help="Fail too if the latest build is older than this, such as 26h.")
+@FORMAT
+@click.option("--json", "is_json", is_flag=True, help="The same as --format json.")
 @AS_OF
 @in_project
 def health(
-    project: Project, name: str | None, files: tuple[Path, ...], as_of: datetime | None, *, is_json: bool
+    project: Project,
+    name: str | None,
+    files: tuple[Path, ...],
+    max_age: str | None,
+    form: str,
+    as_of: datetime | None,
+    *,
+    is_json: bool,
 ) -> None:
     """Show what failed, what is stale, and what to run again.
 
     With NAME, it covers only that table or exposure and what is upstream of it. It exits 1 unless all is healthy.
     """
 
-    answer = health_of(read_graph(events_in(files, project, as_of), needs_tables=bool(name)), name)
-    if is_json:
+    age = None if max_age is None else age_in(max_age)
+    if max_age is not None and age is None:
+        raise UserError(f"--max-age is {max_age!r}, which is not an age. Give one {EXAMPLES}.")
+    built_since = None if age is None else (as_of or datetime.now(timezone.utc)) - age
+    answer = health_of(read_graph(events_in(files, project, as_of), needs_tables=bool(name)), name, built_since)
+    if is_json or form == "json":
         click.echo(json.dumps(_as_json(answer), indent=2, ensure_ascii=False))
     else:
-        click.echo(messages.without_controls("\n".join(_as_text(answer, project))))
+        lines = list(_as_text(answer, project))
+        click.echo(messages.without_controls(_as_markdown(lines) if form == "markdown" else "\n".join(lines)))
     sys.exit(0 if answer.is_healthy else CHECK_FAILED)
 
 
@@ -58,6 +77,7 @@ def _as_json(answer: Health) -> dict[str, Any]:
             "state": each.problem.state,
             "cause": each.problem.cause,
             "message": each.problem.message,
+            "also": [{"state": p.state, "cause": p.cause, "message": p.message} for p in each.problem.also],
             "owners": each.owners,
             "source_changes": list(map(_change_json, each.source_changes)),
         }
@@ -67,22 +87,47 @@ def _as_json(answer: Health) -> dict[str, Any]:
         {"project": e.project, "target": e.target, "node": e.node, "message": e.message, "time": e.at.isoformat()}
         for e in answer.errors
     ]
-    outdated = [
-        {
-            "node": table.node,
-            "name": table.name,
-            "test": check.node or check.name,
-            "time": check.at and check.at.isoformat(),
-        }
-        for table, check in answer.outdated
-    ]
     return {
         "tables": tables,
         "errors": errors,
         "rerun": answer.rerun,
         "not_known": [table.node for table in answer.not_known],
-        "outdated_tests": outdated,
+        "outdated_tests": _checks_json(answer.outdated),
+        "warnings": _checks_json(answer.warnings),
+        "tests_not_run": _checks_json(answer.tests_not_run),
+        "behind": [{"node": table.node, "name": table.name} for table in answer.behind],
+        "leftovers": [
+            {"node": t.node, "name": t.name, "namespace": t.namespace, "tags": _tags(t)} for t in answer.leftovers
+        ],
+        "overdue": [
+            {"project": e.project, "node": e.table and e.table.node, "time": e.built_at and e.built_at.isoformat()}
+            for e in answer.overdue
+        ],
     }
+
+
+def _checks_json(checks: Iterable[tuple[Table, Check]]) -> list[dict[str, Any]]:
+    return [
+        {
+            "node": table.node,
+            "name": table.name,
+            "test": check.node or check.name if check.is_outdated else check.test or check.name,
+            "time": check.at.isoformat() if check.at and check.has_verdict else None,
+        }
+        for table, check in checks
+    ]
+
+
+def _tags(table: Table) -> list[str]:
+    tags = {*table.tags, *(tag for column in table.columns for tag in column.tags)}
+    return sorted(tag for tag in tags if not is_owner_tag(tag))
+
+
+def _as_markdown(lines: Sequence[str]) -> str:
+    # The body quotes errors and commands, so it is one block of code.
+    verdict, body = f"**{markdown(lines[0])}**", "\n".join(lines[1:]).strip("\n")
+    fence = "```" + max(re.findall("`*", body))
+    return f"{verdict}\n\n{fence}text\n{body}\n{fence}" if body else verdict
 
 
 def _change_json(change: SourceChange) -> dict[str, Any]:
@@ -92,7 +137,11 @@ def _change_json(change: SourceChange) -> dict[str, Any]:
 
 
 def _as_text(answer: Health, project: Project) -> Iterator[str]:
-    yield _verdict(answer)
+    yield " ".join(filter(None, (_verdict(answer), _reservations(answer))))
+    for late in answer.overdue:
+        what = late.table.label if late.table else late.project or "The project"
+        when = f"was last built {_ago(late.built_at)}" if late.built_at else "has no recorded build"
+        yield from ("", f"{what} {when}, which is more than --max-age allows.")
     for error in answer.errors:
         where = f" in {error.node}" if error.node else ""
         target = f" (target {error.target})" if error.target else ""
@@ -117,8 +166,38 @@ def _as_text(answer: Health, project: Project) -> Iterator[str]:
         latest = max(check.at for _, check in answer.outdated if check.at)
         tests = count(len(answer.outdated), "test")
         yield from ("", f"{tests} last passed {_ago(latest)} or earlier, before these were built again: {names}")
+    yield from _notes(answer)
     if answer.rerun:
         yield from ("", *_commands(answer, project))
+
+
+def _notes(answer: Health) -> Iterator[str]:
+    """Yield what does not change the exit code."""
+    if answer.warnings:
+        yield from ("", "Warnings:")
+        for table, check in answer.warnings[:_MOST_NAMES]:
+            yield f"  {table.label}: {check.test or check.name}" + (f" ({check.reason})" if check.reason else "")
+        if len(answer.warnings) > _MOST_NAMES:
+            yield "  ... `dbt-oci health --json` has the rest."
+    lists = {
+        "Tests that have never run": [check.test or check.name for _, check in answer.tests_not_run],
+        "Built before a parent was last rebuilt": [table.label for table in answer.behind],
+        "Left in the warehouse, though no model builds them": [
+            with_note(table.label, some(_tags(table), 5)) for table in answer.leftovers
+        ],
+    }
+    for title, names in lists.items():
+        yield from ("", f"{title} ({len(names):,}): {some(names, _MOST_NAMES)}") if names else ()
+
+
+def _reservations(answer: Health) -> str:
+    parts = [
+        answer.warnings and count(len(answer.warnings), "warning"),
+        answer.tests_not_run and f"{count(len(answer.tests_not_run), 'test')} not run",
+        answer.behind and f"{count(len(answer.behind), 'table')} behind a parent",
+        answer.leftovers and f"{count(len(answer.leftovers), 'table')} left behind",
+    ]
+    return f"Also: {', '.join(part for part in parts if part)}." if any(parts) else ""
 
 
 def _verdict(answer: Health) -> str:
@@ -137,6 +216,8 @@ def _verdict(answer: Health) -> str:
         parts.append(count(exposures, "exposure"))
     if answer.errors:
         parts.append("the latest run")
+    if answer.overdue:
+        parts.append("a build is overdue")
     return f"Not healthy{target}: {', '.join(parts)}."
 
 
@@ -146,6 +227,9 @@ def _cause(cause: RootCause) -> Iterator[str]:
     if own:
         yield f"{table.label} {HAPPENED[own.problem.state]}{place}"
         yield from _quoted(own.problem.message)
+        for other in (each for each in own.problem.also if each.root == table.id):
+            yield f"  It {HAPPENED[other.state]} too:"
+            yield from _quoted(other.message)
         if times := [check.at for check in table.checks if check.has_failed and check.at]:
             is_old = table.built_at and max(times) < table.built_at
             yield f"  Tested {_ago(max(times))}{', before it was built again' if is_old else ''}"

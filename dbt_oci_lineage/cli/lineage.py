@@ -77,6 +77,26 @@ def of_project(project: Project, as_of: datetime | None = None, *, is_alone: boo
     return Events(str(path), read)
 
 
+def of_its_target(project: Project, as_of: datetime | None) -> Events:
+    """Return the project's events, or shared state's if they are of a target that has it.
+
+    This machine's file may be older than the runs of other machines.
+    """
+    local = of_project(project, as_of)
+    if project.settings.shares_state or project.chosen_target or as_of:
+        return local
+
+    def read(problems: list[str]) -> list[StoredEvent]:
+        of_file: list[str] = []
+        events = local.read(of_file)
+        if (target := events[-1].facts.target if events else None) and project.under(target).settings.shares_state:
+            return of_project(project.under(target)).read(problems)
+        problems += of_file
+        return events
+
+    return Events(local.place, read)
+
+
 def of_publishing_target(project: Project) -> tuple[Project, list[StoredEvent], list[str]]:
     """Return the project under the target of its latest events, those events, and the problems in reading them."""
     problems: list[str] = []

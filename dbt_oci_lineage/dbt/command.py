@@ -1,5 +1,6 @@
 """A command line, split into what is dbt's and what is ours."""
 
+import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -34,6 +35,13 @@ _TAKE_A_VALUE = frozenset(
     }
 )
 _SELECT = ("-s", "-m", "--select", "--model", "--models")
+_NARROWING = {  # the options that leave nodes out, by their names in run_results.json
+    "select": _SELECT,
+    "exclude": ("--exclude",),
+    "selector": ("--selector",),
+    "resource_types": ("--resource-type", "--resource-types"),
+    "exclude_resource_types": ("--exclude-resource-type", "--exclude-resource-types"),
+}
 
 
 @dataclass(frozen=True)
@@ -90,12 +98,32 @@ class DbtCommand:
 
     @property
     def selection(self) -> tuple[str, ...]:
-        selected: list[str] = []
+        selected = self._values_of(*_SELECT)
+        return tuple(selected or filter(None, [self.option("--selector")]))
+
+    @property
+    def selection_hash(self) -> str | None:
+        given = {name: self._values_of(*options) for name, options in _NARROWING.items()}
+        return selection_hash(given)
+
+    def _values_of(self, *options: str) -> list[str]:
+        values: list[str] = []
         for place, arg in enumerate(self.args):
             name, equals, value = arg.partition("=")
-            if name in _SELECT:
-                selected += [value] if equals else takewhile(lambda a: not a.startswith("-"), self.args[place + 1 :])
-        return tuple(selected or filter(None, [self.option("--selector")]))
+            if name in options:
+                values += [value] if equals else takewhile(lambda a: not a.startswith("-"), self.args[place + 1 :])
+        return values
+
+
+def selection_hash(args: Mapping[str, object]) -> str | None:
+    """Return what two commands share if they select alike, from dbt's arguments by name. None: all is selected."""
+    words = []
+    for name in _NARROWING:
+        given = args.get(name) or []
+        words += [
+            f"{name}={word}" for each in (given if isinstance(given, list) else [given]) for word in str(each).split()
+        ]
+    return hashlib.sha256(" ".join(sorted(words)).encode(errors="replace")).hexdigest()[:12] if words else None
 
 
 def parse(argv: Sequence[str]) -> DbtCommand:

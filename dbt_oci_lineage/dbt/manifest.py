@@ -117,6 +117,8 @@ def parse(raw: RawManifest) -> Manifest:
     readers = raw.semantic_models | raw.metrics | raw.saved_queries
     exposures: dict[str, tuple[ManifestExposure, ...]] = defaultdict(tuple)
     owners: dict[str, tuple[str, ...]] = {}
+    tags: dict[str, tuple[str, ...]] = {}
+    labels: dict[str, str] = {}
     for unique_id, entry in raw.exposures.items():
         with _noting(unique_id, faults):
             content = msgspec.json.decode(entry)
@@ -124,6 +126,10 @@ def parse(raw: RawManifest) -> Manifest:
                 exposures[parent.unique_id] += (msgspec.convert(content, ManifestExposure),)
             readers[unique_id] = content
             owners[unique_id] = tuple(_owners(content.get("owner")))
+            if own := _exposure_tags(content):
+                tags[unique_id] = own
+            if content.get("label"):
+                labels[unique_id] = str(content["label"])
     layer = SemanticLayer(readers)
     semantic: dict[str, tuple[ColumnReader, ...]] = defaultdict(tuple)
     for unique_id in readers:
@@ -142,8 +148,16 @@ def parse(raw: RawManifest) -> Manifest:
         turned_off=turned_off,
         code_readers=dict(of_code),
         exposure_owners=owners,
+        exposure_tags=tags,
+        exposure_labels=labels,
         overrides_ref=any(_calls_own_ref(contents[unique_id]) for unique_id in nodes),
     )
+
+
+def _exposure_tags(exposure: Json) -> tuple[str, ...]:
+    # dbt has them in the exposure itself, or from 1.10 in its config.
+    given = (each.get("tags") or () for each in (exposure, section(exposure, "config")))
+    return tuple(dict.fromkeys(str(tag) for tags in given for tag in ([tags] if isinstance(tags, str) else tags)))
 
 
 @contextlib.contextmanager

@@ -134,6 +134,8 @@ class Manifest(Struct, frozen=True):
     # Tests, hooks and functions, by the node that they read.
     code_readers: Mapping[str, tuple[ColumnReader, ...]] = {}
     exposure_owners: Mapping[str, tuple[str, ...]] = {}  # by the exposure's unique id
+    exposure_tags: Mapping[str, tuple[str, ...]] = {}
+    exposure_labels: Mapping[str, str] = {}
     overrides_ref: bool = False  # or `source`, so that a node may read another table than its parent's
 
     def ancestors(self, node: Node) -> Iterator[Node]:
@@ -199,6 +201,7 @@ class Invocation(Struct, frozen=True, kw_only=True):
     full_refresh: bool | None = None
     defers: bool = False
     reads_all_rows: bool = True  # False under `--empty` and `--sample`
+    selection: str | None = None  # a hash of `--select` and the like. None: it selects everything.
 
 
 class WarehouseColumns(Struct, frozen=True):

@@ -83,6 +83,7 @@ class JobFacts(Struct, frozen=True, omit_defaults=True, rename="camel"):
     did_run: bool = True  # False for what `sync` says, which only describes the job
     command: str | None = None  # dbt's, if it is known
     reads_all_rows: bool = True  # False under `--empty` and `--sample`
+    selection: str | None = None  # a hash of an invocation's `--select` and the like, if it had any
     place: Place | None = None
     retires: bool = False
     parent_run: str | None = None
@@ -181,6 +182,7 @@ def read_facts(
         did_run=own.get("didRun") is not False,
         command=_text(own.get("command")),
         reads_all_rows=own.get("readsAllRows") is not False,
+        selection=_text(own.get("selection")),
         place=Place(str(place.get("database")), str(place.get("hash"))) if place else None,
         retires=own.get("retires") is True,
         parent_run=_text(section(run, "parent", "run").get("runId")),

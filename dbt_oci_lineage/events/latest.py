@@ -109,8 +109,14 @@ def _latest_of_jobs(events: Iterable[StoredEvent]) -> set[str]:
             with_project = [event for event in history if event.facts.project_nodes]
             run_ids |= {each[-1].run_id for each in (history, runs, whole_runs, successes, with_project) if each}
             if runs and runs[0].facts.is_invocation and any(event.event_type in _FAILURES for event in runs):
+                by_work = {(e.facts.command, e.facts.reads_all_rows, e.facts.selection): e for e in runs}
+                failed_at = min(event.event_time for event in runs if event.event_type in _FAILURES)
+                # A success matters only if it may have cleared a failure: of its own selection, or of any.
+                failed = {event.facts.selection for event in by_work.values() if event.event_type in _FAILURES}
                 run_ids |= {
-                    *{(event.facts.command, event.facts.reads_all_rows): event.run_id for event in runs}.values()
+                    event.run_id
+                    for event in by_work.values()
+                    if event.event_time >= failed_at and event.facts.selection in (None, *failed)
                 }
     return run_ids
 

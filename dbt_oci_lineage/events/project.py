@@ -78,6 +78,33 @@ class Skipped(_FacetPart, frozen=True):
     cause: str | None = None
     error: str | None = None  # of an ephemeral model
     is_missing: bool = False  # the warehouse does not have its table
+    dropped_with: str | None = None  # of a view that was skipped and is missing too: the node whose rebuild dropped it
+
+
+class LeftoverOrigin(_FacetPart, frozen=True):
+    table: DatasetId
+    column: str
+    kind: str = ""  # OpenLineage's subtype
+    is_masked: bool = False
+
+
+class LeftoverColumn(_FacetPart, frozen=True):
+    name: str
+    type: str | None = None
+    tags: tuple[str, ...] = ()  # its own, and those of the columns whose values it holds
+    origins: tuple[LeftoverOrigin, ...] = ()
+
+
+class Leftover(_FacetPart, frozen=True):
+    """A table that no node builds any more, and that the warehouse has not said is gone."""
+
+    unique_id: str  # its former node's
+    table: DatasetId
+    relation: tuple[str | None, str | None, str] | None = None
+    tags: tuple[NodeTag, ...] = ()
+    columns: tuple[LeftoverColumn, ...] = ()
+    parents: tuple[DatasetId, ...] = ()
+    has_column_lineage: bool = False
 
 
 class ColumnChange(_FacetPart, frozen=True):
@@ -111,6 +138,9 @@ class ProjectFacet(Struct, frozen=True, rename="camel"):
     code_hashes: Mapping[str, str] | None = None  # of its data tests and its own hooks, if the observer hashed them
     test_sql: Mapping[str, str] = {}  # of each singular test on several nodes, with their unique ids for names
     exposure_owners: Mapping[str, tuple[str, ...]] = {}
+    exposure_tags: Mapping[str, tuple[str, ...]] = {}
+    exposure_labels: Mapping[str, str] = {}
+    leftovers: tuple[Leftover, ...] = ()
     has_failed_nodes: bool = False  # which then explain why the invocation failed
     failed_hooks: Mapping[str, str] = {}
     source_changes: tuple[SourceChange, ...] = ()  # that this run and earlier ones noticed, oldest first

@@ -78,11 +78,13 @@ class EventBuilder:
 
     def of_invocation(self, kind: EventType, at: datetime, facets: Json, skipped: Iterable[str] = ()) -> RunEvent:
         identity = self._identity
-        run = Run(identity.run_id(), present(self._run_facets | {"parent": identity.parent} | facets))
+        selection = self._invocation.selection
+        own = {OWN_FACET: present(self._run_facets[OWN_FACET] | {"selection": selection}), "parent": identity.parent}
+        run = Run(identity.run_id(), present(self._run_facets | own | facets))
         job = Job(identity.own_namespace, identity.job_name, present(job_facets.of_invocation(self._checkout)))
         parent_run = section(identity.parent, "run").get("runId")
         facts = replace(self._facts, kind=JobType.INVOCATION, parent_run=parent_run, reported=tuple(sorted(skipped)))
-        return _event(kind, at, run, job, facts)
+        return _event(kind, at, run, job, replace(facts, selection=selection))
 
     def of_build(self, run: JobRun, build: Build) -> JobEvents:
         model, columns = build.model, build.columns[build.model.table]

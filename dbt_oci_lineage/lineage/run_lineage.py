@@ -16,7 +16,8 @@ from dbt_oci_lineage.events.event import RunEvent
 from dbt_oci_lineage.events.facets import PROJECT_FACET
 from dbt_oci_lineage.events.facts import NodeFacts, PublishedJob, RelationParts
 from dbt_oci_lineage.events.ids import JobId, JobRole, ResourceType
-from dbt_oci_lineage.events.project import SourceChange
+from dbt_oci_lineage.events.project import Leftover, SourceChange
+from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.lineage.analyzer import Model, ModelAnalyzer
 from dbt_oci_lineage.lineage.builds import BUILT_IN, Build, BuildTracer, Untraceable
 from dbt_oci_lineage.lineage.cache import Cache
@@ -25,6 +26,7 @@ from dbt_oci_lineage.lineage.event_builder import EventBuilder, JobEvents
 from dbt_oci_lineage.lineage.facets.project import nodes_of, not_built, project
 from dbt_oci_lineage.lineage.facets.run import of_error
 from dbt_oci_lineage.lineage.jobs import Identity, JobRun, JobRunCollector, identify
+from dbt_oci_lineage.lineage.leftovers import leftovers
 from dbt_oci_lineage.lineage.naming import DatasetNamer, NamedTable
 from dbt_oci_lineage.lineage.renames import Renames
 from dbt_oci_lineage.lineage.schemas import Columns, ColumnsOf, SchemaResolver
@@ -63,6 +65,8 @@ class RunLineage:
         self._nodes = tuple(nodes_of(manifest, self._namer))
         self._events = EventBuilder(self.identity, manifest, self._namer, did_run=self.did_run)
         self.earlier = EarlierBuilds()
+        self.leftovers: list[Leftover] = []
+        self._dropped: Collection[RelationParts] = ()  # of the relations that the warehouse was asked about
         self._early_builds: dict[str, Build] = {}
         self._sent_early: set[JobId] = set()
         self._missing: dict[str, str | None] = {}  # nodes whose tables the warehouse lacks, each with the cause
@@ -83,6 +87,16 @@ class RunLineage:
     def nodes(self) -> Iterator[NodeFacts]:
         return map(NodeFacts.of, self._nodes)
 
+    def recall(self, earlier: Sequence[StoredEvent]) -> None:
+        """Take what is needed from the latest events of the project's earlier runs."""
+        if self.needs_earlier_builds:
+            self.earlier = EarlierBuilds(earlier)
+        if self._nodes:
+            self.leftovers = leftovers(earlier, self.context.manifest, self._nodes)
+
+    def left_relations(self) -> list[RelationParts]:
+        return [each.relation for each in self.leftovers if each.relation]
+
     def own_jobs(self, published: Iterable[PublishedJob]) -> list[PublishedJob]:
         """Return the jobs of this project, target and warehouse."""
         invocation, namer = self.context.invocation, self._namer
@@ -96,8 +110,9 @@ class RunLineage:
     def end(self, ending: Ending, source_changes: Sequence[SourceChange] = ()) -> RunEvent:
         manifest, failures = self.context.manifest, self._collector.failures
         skipped = not_built(manifest, self._collector.skipped, failures, self._missing)
+        left = [each for each in self.leftovers if each.relation not in self._dropped]
         facets = of_error(ending.error) | {
-            PROJECT_FACET: project(manifest, self._nodes, skipped, failures, source_changes)
+            PROJECT_FACET: project(manifest, self._nodes, skipped, failures, source_changes, left)
         }
         return self._events.of_invocation(EventType(ending.outcome), ending.at, facets, (s.unique_id for s in skipped))
 
@@ -139,7 +154,7 @@ class RunLineage:
         # `send-events` after a wrapped run must not replace that run's exact columns with inferred ones.
         cached = self._cache.get(self.context.invocation.id, _CachedColumns)
         runs = self._collector.runs()
-        known = columns
+        known, self._dropped = columns, columns.dropped
         if cached:
             known = WarehouseColumns(
                 dict(cached.relations), resolved=cached.resolved, views=cached.views, definitions=cached.definitions
@@ -261,7 +276,6 @@ class SyncLineage(RunLineage):
 
     verb = "sync"
     did_run = False
-    _dropped: Collection[RelationParts] = ()
 
     def final_jobs(self, columns: WarehouseColumns) -> Iterator[JobEvents]:
         """Yield the jobs without caching their columns, since a table that was not built may be older than its code."""

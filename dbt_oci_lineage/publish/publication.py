@@ -17,7 +17,6 @@ from dbt_oci_lineage.events.project import SourceChange
 from dbt_oci_lineage.events.source_changes import SourceWatch
 from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.lineage.cache import Cache
-from dbt_oci_lineage.lineage.earlier import EarlierBuilds
 from dbt_oci_lineage.lineage.event_builder import JobEvents
 from dbt_oci_lineage.lineage.facets.run import has_verdict
 from dbt_oci_lineage.lineage.jobs import JobRun, is_stale
@@ -97,7 +96,7 @@ class Publication:
             self.dispatcher.store_provisional(_events(lineage.early_jobs(runs, are_final=False)))
 
     def look_up(self, lineage: RunLineage, connection: OpenConnection) -> None:
-        connection.ask(lineage.undeclared_tables(), ())
+        connection.ask(lineage.undeclared_tables(), lineage.left_relations())
 
     def end(self, lineage: RunLineage, ending: Ending) -> None:
         if self.dispatcher.settings.exclude:
@@ -168,8 +167,8 @@ class Publication:
         if not parent:
             self.dispatcher.begin_run(_run_info(context))
         earlier = self._earlier_events(context, are_needed=lineage.needs_earlier_builds)
-        if lineage.needs_earlier_builds:
-            lineage.earlier = EarlierBuilds(earlier)
+        lineage.recall(earlier)
+        self.dispatcher.privacy.learn_leftovers(lineage.leftovers)
         if not parent:
             self._sources = SourceWatch(earlier, context.invocation.started_at)
         self._invocations.append(lineage)
@@ -313,7 +312,7 @@ class SyncPublication(Publication):
     def look_up(self, lineage: RunLineage, connection: OpenConnection) -> None:
         jobs = lineage.own_jobs(self.dispatcher.state.published_jobs()) if self._retires else []
         published = [job.relation for job in jobs if job.relation]
-        connection.ask(lineage.undeclared_tables(), published)
+        connection.ask(lineage.undeclared_tables(), {*published, *lineage.left_relations()})
 
     def end(self, lineage: RunLineage, ending: Ending) -> None:
         assert isinstance(lineage, SyncLineage)

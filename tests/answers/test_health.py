@@ -92,10 +92,13 @@ def test_a_skip_names_its_test_and_a_deleted_test_fails_no_more(shop):
     assert states(shop) == {}
 
 
-def test_a_skip_by_a_unit_test_names_that_test(shop):
+def test_a_failed_unit_test_is_a_failure_with_its_diff(shop):
     shop.write({"models/unit.yml": "unit_tests: [{name: is_two, model: alone, given: [], expect: {rows: [{id: 2}]}}]"})
     assert shop.run("build", "-s", "alone").code == 1
-    assert "dbt skipped alone because the test is_two failed on alone." in shop.call("health").stdout
+    text = shop.call("health").stdout
+    assert states(shop) == {"alone": "failing"}
+    assert "actual differs from expected" in text
+    assert "Fix the cause" in text
 
 
 def test_a_late_source_makes_its_readers_stale(shop):
@@ -154,7 +157,7 @@ def test_versions_and_ephemeral_models_keep_their_own_failures(site):
         "inner": "failing",
         "broken": "failed",
         "reader": "skipped",
-        "price.v1": "skipped",
+        "price.v1": "failing",
     }
     assert "division by zero" in by_model["broken"]["message"]
     assert "is_two" in by_model["price.v1"]["message"]

@@ -13,6 +13,8 @@ from dbt_oci_lineage.util.reach import closure
 from support.postgres import Database
 
 SOURCES, MODELS, TEXTS = ("s0", "s1", "s2"), 14, ("x", "y", "z")
+PERSONAL = {"s0": "x", "s1": "y", "s2": "doc"}  # the columns that are tagged
+GONE = "gone"  # a model that is deleted after its first build
 MARK = re.compile(r"<(s\d)_(\w+)>")
 _JSON = {"duckdb": "json", "postgres": "jsonb"}
 _KINDS = {
@@ -83,7 +85,7 @@ class History:
         tests = [{"name": name, "data_tests": [self.random.choice(["unique", "not_null"])]} for name in TEXTS[:2]]
         tested = [{"name": f"m{number}", "columns": tests} for number in self.random.sample(range(MODELS), 3)]
         project = {"name": "shop", "profile": "shop", "on-run-end": at_end, "data_tests": {"+severity": "warn"}}
-        sources = [{"name": "raw", "tables": [{"name": name} for name in SOURCES]}]
+        sources = [{"name": "raw", "tables": [_source(name) for name in SOURCES]}]
         return {
             "dbt_project.yml": json.dumps(project),
             "models/all.yml": json.dumps({"sources": sources, "models": tested}),
@@ -127,6 +129,9 @@ class History:
         for number, (config, sql) in enumerate(zip(self.configs, self.models, strict=True)):
             query = f"select * from ({sql}) q where no_such_column" if number == broken else sql
             self.site.write({f"models/m{number}.sql": f"{config} {query}"})
+        self.site.write({f"models/{GONE}.sql": "{{ config(materialized='table') }} select * from {{ ref('m3') }}"})
+        if not is_first:
+            (self.site.project / f"models/{GONE}.sql").unlink()
         run = self.site.run("build", *arguments)
         self.counts["builds"] += 1
         self._judge(run, f"build {self.counts['builds']} {' '.join(arguments)}")
@@ -142,13 +147,47 @@ class History:
                 claims[_short(output), column] |= {(_short(each), each["field"]) for each in field["inputFields"]}
         for column, origins in claims.items():
             self.edges[column] |= origins
+        self._check_tags(values, claims, title)
+        self._check_health(set(values), title)
         for table, columns in values.items():
-            for column, marks in columns.items() if table.removeprefix("raw.") not in SOURCES else ():
+            for column, marks in columns.items() if table.partition(".")[2] not in (*SOURCES, GONE) else ():
                 reached = closure(claims[table, column], self.edges.__getitem__)
                 for source, name in marks:
                     is_traced = (f"raw.{source}", name) in reached
                     verdict = "traced" if is_traced else "not known" if table in unknown else "missed"
                     self._note(f"values {verdict}", f"{title}: {table}.{column} holds {source}.{name}")
+
+    def _check_tags(self, values, claims, title):
+        answer = json.loads(self.site.call("impact", "tag:pii", "--format=json").stdout)
+        listed = {(_short(each["table"]), each["column"]) for each in answer["columns"]}
+        for table, columns in values.items():
+            for column, marks in columns.items() if table.removeprefix("raw.") not in SOURCES else ():
+                if personal := {(f"raw.{source}", name) for source, name in marks if PERSONAL[source] == name}:
+                    # A table may hold what its parent had before an edit, and no event says so any more.
+                    is_older = not table.endswith(GONE) and personal.isdisjoint(
+                        closure([(table, column)], claims.__getitem__)
+                    )
+                    is_listed = listed & {(table, column), (table, None)}
+                    verdict = "found" if is_listed else "not found after a parent's edit" if is_older else "missed"
+                    self._note(f"tags {verdict}", f"{title}: {table}.{column} holds tagged values")
+
+    def _check_health(self, tables, title):
+        health = json.loads(self.site.call("health", "--json").stdout)
+        states = {each["name"].rpartition(".")[2]: each["state"] for each in health["tables"]}
+        states |= {node.rpartition(".")[2]: "not known" for node in health["not_known"]}
+        results = json.loads((self.site.project / "target/run_results.json").read_text())["results"]
+        failed = {each["unique_id"].rpartition(".")[2] for each in results if each["status"] == "error"}
+        names = {table.partition(".")[2] for table in tables}
+        for number, config in enumerate(self.configs):
+            if "ephemeral" not in config:
+                name = f"m{number}"
+                is_right = name in states if name in failed or name not in names else states.get(name) != "missing"
+                self._note(
+                    "states that agree" if is_right else "states missed", f"{title}: {name} is {states.get(name)}"
+                )
+        is_left = GONE in names and self.counts["builds"] > 1
+        is_right = [each["node"] for each in health["leftovers"]] == [f"model.shop.{GONE}"] * is_left
+        self._note("states that agree" if is_right else "states missed", f"{title}: {health['leftovers']}")
 
     def _check_events(self, run, tables, title):
         for table in {_short(each) for event in run.received for each in (*event["inputs"], *event["outputs"])}:
@@ -185,6 +224,10 @@ class History:
             rows = self.sql(f"select {', '.join(names)} from {table}")
             values[table] = {name: set(MARK.findall(str([row[n] for row in rows]))) for n, name in enumerate(names)}
         return values
+
+
+def _source(name):
+    return {"name": name, "columns": [{"name": PERSONAL[name], "config": {"tags": ["pii"]}}]}
 
 
 def _short(dataset):

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from datetime import datetime
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -55,9 +56,22 @@ class CheckReader:
             return not (project and check.node) or project.checks is None or check.node in project.checks
 
         checks = self._checks.get(table.id, {}) | self._checks.get(table.node or "", {})
+        for project in projects.values():
+            for test in (project.code_readers or {}).get(table.node or "", ()):
+                key = TestId(test.key)
+                if (
+                    NodeId.of(test.key).is_test
+                    and project.tested_nodes[test.key] == table.node
+                    and key not in self._seen
+                ):
+                    checks[key] = Check(test.name, Verdict.NOT_RUN, node=test.key, project=project.name)
         return tuple(
             replace(c, is_outdated=True) if _is_outdated(c, table) else c for c in checks.values() if exists(c)
         )
+
+    @cached_property
+    def _seen(self) -> set[TestId]:
+        return {key for checks in self._checks.values() for key in checks}
 
     def _add(self, owner: str, checks: Checks, event: StoredEvent) -> None:
         for key, check in checks.items():

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from dbt_oci_lineage.events.facet_fields import Exposure
 from dbt_oci_lineage.events.ids import NodeId
-from dbt_oci_lineage.events.project import ProjectFacet, ProjectNode, Reader, SourceChange
+from dbt_oci_lineage.events.project import Leftover, ProjectFacet, ProjectNode, Reader, SourceChange
 from dbt_oci_lineage.util.reach import closure
 
 
@@ -23,6 +23,9 @@ class ProjectListing:
     code_readers: Mapping[str, tuple[Exposure, ...]] | None = None  # tests, hooks and functions, if they are known
     checks: frozenset[str] | None = None  # its tests, and its sources with freshness, if they are known
     exposure_owners: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    exposure_tags: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    exposure_labels: Mapping[str, str] = field(default_factory=dict)
+    leftovers: tuple[Leftover, ...] = ()
     target: str | None = None
     at: datetime | None = None  # when that invocation ended
     source_changes: tuple[SourceChange, ...] = ()
@@ -39,6 +42,9 @@ class ProjectListing:
             code_readers=None if facet.code_readers is None else _by_node(facet.code_readers),
             checks=facet.checks,
             exposure_owners=facet.exposure_owners,
+            exposure_tags=facet.exposure_tags,
+            exposure_labels=facet.exposure_labels,
+            leftovers=facet.leftovers,
             target=target,
             at=at,
             source_changes=facet.source_changes,
@@ -72,6 +78,18 @@ class ProjectListing:
         current = self.exposures.get(unique_id or "", ())
         by_id = {exposure.unique_id or exposure: exposure for exposure in (*kept, *current)}
         return tuple(by_id.values())
+
+    @cached_property
+    def tested_nodes(self) -> dict[str, str]:
+        """Return the one node under which each test is listed until it has run: of those it reads, the lowest."""
+        read: dict[str, list[str]] = defaultdict(list)
+        for node, readers in (self.code_readers or {}).items():
+            for reader in readers:
+                read[reader.key].append(node)
+        return {
+            test: next((node for node in nodes if not any(node in self.upstream(each) for each in nodes)), nodes[0])
+            for test, nodes in read.items()
+        }
 
     @cached_property
     def _packages(self) -> set[str]:

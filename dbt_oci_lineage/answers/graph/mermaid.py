@@ -19,7 +19,9 @@ def mermaid(graph: Graph) -> str:
         words, style = _label_and_style(
             graph.problems.get(id), has_warning=any(check.status is Verdict.WARN for check in table.checks)
         )
-        if table.node_id.is_buildable and not (words or table.built_at):
+        if table.is_leftover:
+            words = "<br>left behind"
+        elif table.node_id.is_buildable and table.kind != "ephemeral" and not (words or table.built_at):
             words = "<br>no recorded build"
         lines.append(f'{ids[id]}["{_escaped(table.label)}{words}"]{style}')
         lines += [f"{ids[parent]} --> {ids[id]}" for parent in table.parents if parent in ids]

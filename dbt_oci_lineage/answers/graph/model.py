@@ -39,6 +39,7 @@ class Verdict(StrEnum):
     FAIL = "fail"
     ERROR = "error"  # its query failed
     SKIPPED = "skipped"
+    NOT_RUN = "not_run"  # the project has the test, and no run has given it a verdict
 
 
 ColumnId = tuple[str, str]  # a table's id, and a column's name
@@ -61,6 +62,7 @@ class Problem(Struct, frozen=True):
     cause: str  # the unique id at the root: a node's or a test's. For another producer's table, its name.
     root: str  # the id of the table where the cause is
     message: str
+    also: "tuple[Problem, ...]" = ()  # what else is wrong with it, each from another root
 
 
 class RunError(Struct, frozen=True):
@@ -96,6 +98,28 @@ class Column(Struct, frozen=True, omit_defaults=True, gc=False):
     lacks_size: bool = False  # its type is from `catalog.json`, which may leave that out
 
 
+class Ending(StrEnum):
+    """Why a column has no origin. Only the analysis of its SQL can say that it is a constant."""
+
+    SOURCE = "source"
+    CONSTANT = "constant"
+    ROWS = "rows"  # as with `count(*)`
+    NO_COLUMN = "no column"  # as with a clock or a sequence
+    NOT_KNOWN = "not known"
+
+
+class Expression(Struct, frozen=True, array_like=True):
+    name: str | None  # that it defines
+    text: str
+    file: str | None
+
+
+class Making(Struct, frozen=True, omit_defaults=True):
+    expressions: tuple[Expression, ...] = ()  # from the last step to the first. A copy has none.
+    ending: Ending | None = None  # None: it has origins
+    why: str = ""
+
+
 class Check(Struct, frozen=True, omit_defaults=True):
     name: str
     status: Verdict
@@ -111,6 +135,10 @@ class Check(Struct, frozen=True, omit_defaults=True):
     @property
     def has_failed(self) -> bool:
         return self.status in (Verdict.FAIL, Verdict.ERROR)
+
+    @property
+    def has_verdict(self) -> bool:
+        return self.status not in (Verdict.SKIPPED, Verdict.NOT_RUN)
 
     @property
     def is_freshness(self) -> bool:
@@ -164,6 +192,7 @@ class Table(Struct, frozen=True, omit_defaults=True):
     status: Status | None = None  # of the latest run of its job
     skipped_for: str | None = None  # the node or test whose failure made dbt skip it, or the node it was dropped with
     error: str | None = None
+    ran_at: datetime | None = None  # when `status` came about
     built_at: datetime | None = None
     recovered_at: datetime | None = None  # when it was first built, or fresh, after it last was not
     rows: int | None = None
@@ -172,6 +201,7 @@ class Table(Struct, frozen=True, omit_defaults=True):
     tags: tuple[str, ...] = ()
     has_other_parents: bool = False  # which `around` left out
     has_other_children: bool = False
+    is_leftover: bool = False  # no node builds it any more, and the warehouse has not said that it is gone
     has_schema: bool = False
     has_column_lineage: bool = False
     columns: tuple[Column, ...] = ()
@@ -215,6 +245,7 @@ class Graph:
     errors: tuple[RunError, ...] = ()  # of each project's latest run of each command
     problems: Mapping[str, Problem] = field(default_factory=dict)  # by a table's id, or an exposure's key
     ephemeral: Mapping[str, Table] = field(default_factory=dict)  # models with no table, by unique id
+    leftovers: Mapping[str, Table] = field(default_factory=dict)  # they are no readers, so not among `tables`
 
     @cached_property
     def children(self) -> Mapping[str, list[str]]:
@@ -242,6 +273,9 @@ class Graph:
     def owners_of(self, reader: Exposure) -> tuple[str, ...]:
         return next((p.exposure_owners[reader.key] for p in self.projects if reader.key in p.exposure_owners), ())
 
+    def tags_of(self, reader: Exposure) -> tuple[str, ...]:
+        return next((p.exposure_tags[reader.key] for p in self.projects if reader.key in p.exposure_tags), ())
+
     def only(self, kept: set[str]) -> "Graph":
         def cut(table: Table) -> Table:
             return replace(
@@ -253,8 +287,8 @@ class Graph:
         return self.with_tables({id: cut(table) for id, table in self.tables.items() if id in kept})
 
     def with_older_rows(self) -> "Graph":
-        """Add the origins of earlier builds, for asking where values are and not what SQL would break."""
-        tables = dict(self.tables)
+        """Add what earlier builds left, for asking where values are and not what SQL would break."""
+        tables = {**self.tables, **self.leftovers}
         for id, table in self.tables.items():
             if older := [edge.table for c in table.columns for edge in c.older_origins if edge.table in tables]:
                 columns = tuple(
@@ -276,8 +310,12 @@ class Graph:
         return self.with_tables(tables)
 
     def as_shown(self) -> "Graph":
-        """Return what `health` and each format of `graph` show, which has an ephemeral model only if it is unwell."""
-        return self.with_older_rows().with_ephemeral(self.problems)
+        """Return what each format of `graph` show, which has an ephemeral model only if it is unwell."""
+        return self.with_older_rows().with_unwell_ephemeral()
+
+    def with_unwell_ephemeral(self) -> "Graph":
+        warned = [id for id, each in self.ephemeral.items() if any(c.status is Verdict.WARN for c in each.checks)]
+        return self.with_ephemeral([*self.problems, *warned])
 
     def with_tables(self, tables: Mapping[str, Table]) -> "Graph":
         return dataclasses.replace(self, tables=tables)

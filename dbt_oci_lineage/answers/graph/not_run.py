@@ -1,15 +1,15 @@
 """Every node of the project, from its own list. Without them, a partial run would look like the whole project."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from dbt_oci_lineage.answers.graph.listing import ProjectListing
-from dbt_oci_lineage.answers.graph.model import Status, Table, built_last
-from dbt_oci_lineage.events.ids import NodeId
-from dbt_oci_lineage.events.project import ProjectNode, Skipped, tag_text
+from dbt_oci_lineage.answers.graph.model import Column, Edge, Status, Table, built_last
+from dbt_oci_lineage.events.ids import DatasetId, NodeId
+from dbt_oci_lineage.events.project import LeftoverColumn, ProjectNode, Skipped, tag_text
 
 
 class Skip(NamedTuple):
@@ -57,10 +57,12 @@ def _not_built(skip: Skip, tables: Mapping[str, Table], latest_id: str) -> Itera
     entry, table = skip.entry, tables.get(skip.table or "") or tables[latest_id]
     if entry.error:
         readers = (each for each in tables.values() if entry.unique_id in each.ephemeral_models)
-        if table.kind == "ephemeral" and not any(each.built_at and each.built_at > skip.at for each in readers):
-            yield replace(table, status=Status.FAILED, error=entry.error)
+        if table.kind == "ephemeral" and not any(each.ran_at and each.ran_at > skip.at for each in readers):
+            yield replace(table, status=Status.FAILED, error=entry.error, ran_at=skip.at)
     elif table.status is Status.FAILED or (table.namespace and skip.table and table.id != skip.table):
         return  # it has not run since it failed, or this is another tenant's table
+    elif entry.dropped_with and table.definition:
+        yield replace(table, status=Status.MISSING, skipped_for=entry.dropped_with, error=None)
     elif not entry.is_missing:
         yield replace(table, status=Status.SKIPPED, skipped_for=entry.cause, error=None)
     elif table.definition:
@@ -94,10 +96,50 @@ def with_tags(table: Table, node: ProjectNode) -> Table:
             tags=_joined(column.tags, by_column.get(column.name.lower(), ())),
             fields=tuple(each for each in node.struct_fields if each.lower().startswith(f"{column.name.lower()}.")),
         )
-        for column in table.columns
+        for column in (*table.columns, *_only_in_yaml(table, node))
     )
     own = [tag_text(tag.key, tag.value) for tag in node.tags if tag.value != "false"]
     return replace(table, tags=_joined(table.tags, own), columns=tuple(columns))
+
+
+def _only_in_yaml(table: Table, node: ProjectNode) -> list[Column]:
+    """Return the tagged columns of a table whose columns no event lists. It is not known to lack them."""
+    known = {column.name.lower() for column in table.columns}
+    names = (name.strip('"') for name in node.column_tags if name not in node.struct_fields)
+    return [] if table.has_schema else [Column(name) for name in names if name.lower() not in known]
+
+
+def left_behind(
+    tables: Mapping[str, Table], projects: Iterable[ProjectListing], id_of: Callable[[DatasetId], str]
+) -> dict[str, Table]:
+    """Return the tables that no node builds any more, by id."""
+    left = {id_of(each.table): (each, project) for project in projects for each in project.leftovers}
+    # A model that has moved is judged by its old table until it has built the new one.
+    left = {id: each for id, each in left.items() if not (id in tables and tables[id].status)}
+    known = {*tables, *left}
+
+    def column(given: LeftoverColumn) -> Column:
+        edges = (Edge(id_of(each.table), each.column, each.kind, each.is_masked) for each in given.origins)
+        return Column(given.name, given.type, origins=tuple(e for e in edges if e.table in known), tags=given.tags)
+
+    return {
+        id: Table(
+            id=id,
+            name=each.table.name,
+            label=".".join(each.table.parts[-2:]),
+            kind="left behind",
+            namespace=each.table.namespace,
+            node=each.unique_id,
+            project=project.name,
+            tags=tuple(tag_text(tag.key, tag.value) for tag in each.tags if tag.value != "false"),
+            is_leftover=True,
+            has_schema=bool(each.columns),
+            has_column_lineage=each.has_column_lineage,
+            columns=tuple(map(column, each.columns)),
+            parents=tuple(parent for parent in map(id_of, each.parents) if parent in known),
+        )
+        for id, (each, project) in left.items()
+    }
 
 
 def _joined(tags: tuple[str, ...], more: Iterable[str]) -> tuple[str, ...]:

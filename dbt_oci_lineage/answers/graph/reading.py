@@ -17,7 +17,7 @@ from dbt_oci_lineage.answers.graph.descriptions import TableReader, labels
 from dbt_oci_lineage.answers.graph.feeds import explicit_outputs, feeds_of
 from dbt_oci_lineage.answers.graph.listing import ProjectListing
 from dbt_oci_lineage.answers.graph.model import NOT_BUILT, Column, Definition, Edge, Graph, Status, Table
-from dbt_oci_lineage.answers.graph.not_run import Skip, with_every_node
+from dbt_oci_lineage.answers.graph.not_run import Skip, left_behind, with_every_node
 from dbt_oci_lineage.answers.graph.states import ErrorReader, problems
 from dbt_oci_lineage.events.declared import Facets
 from dbt_oci_lineage.events.event import is_future
@@ -71,6 +71,11 @@ class _JobWrite(Struct, frozen=True):
     was_analysed: bool = False  # so with no lineage, no column has an origin
     has_completed: bool = False
     failed_on_all_rows: bool = False  # which a run on a few rows does not mend
+    is_ours: bool = True
+
+    def only_wraps(self, build: "_JobWrite | None") -> bool:
+        """Return whether it is another producer's account of dbt's build, as that of an Airflow task is."""
+        return bool(build and not (self.is_ours or self.lineage) and set(self.parents) <= set(build.parents))
 
     def is_replaced_by(self, other: "_JobWrite") -> bool:
         """Return whether this job failed, and then went on under the other's name.
@@ -165,8 +170,9 @@ class _GraphReader:
             id: replace(t, label=named[id], checks=self._checks.of(t, self._projects)) for id, t in tables.items()
         }
         ephemeral = {id: replace(t, checks=self._checks.of(t, self._projects)) for id, t in ephemeral.items()}
+        left = left_behind(tables, projects, self._described.id)
         errors = tuple(self._errors.errors(self._projects))
-        graph = Graph(tables, projects, self._errors.before_any_node, errors, ephemeral=ephemeral)
+        graph = Graph(tables, projects, self._errors.before_any_node, errors, ephemeral=ephemeral, leftovers=left)
         unwell = [id for id, each in ephemeral.items() if each.status or any(c.has_failed for c in each.checks)]
         return dataclasses.replace(graph, problems=problems(graph.with_ephemeral(unwell)))
 
@@ -219,7 +225,7 @@ class _GraphReader:
         if not skip or skip.table not in (None, output.id):
             return
         has_run = facts.did_run and (facts.reads_all_rows or output.status in NOT_BUILT or not skip.reads_all_rows)
-        if has_run or (skip.entry.is_missing and output.status is Status.BUILT):
+        if has_run or ((skip.entry.is_missing or skip.entry.dropped_with) and output.status is Status.BUILT):
             del self._skips[node]
 
     def _with_lineage(self, write: _JobWrite, output: _Output) -> _JobWrite:
@@ -237,6 +243,7 @@ class _GraphReader:
             lineage=lineage and self._origins(lineage),
             was_analysed=bool(is_built and event.is_ours and output.job.sql.query and not run.extraction_error),
             has_completed=is_built,
+            is_ours=event.is_ours,
         )
 
     def _origins(self, lineage: ColumnLineage) -> _JobColumnLineage:
@@ -280,6 +287,7 @@ class _GraphReader:
         for name, of_column in chain(*(lineage.by_column.items() for lineage in lineages)):
             origins[spelled(table.id, name)] += of_column
         parents = tuple(dict.fromkeys(parent for write in writes for parent in write.parents))
+        own = [write for write in writes if not write.only_wraps(by_job.get(_BUILD))]
         is_constant = all(self._tables[id].has_schema for id in (table.id, *parents))
         columns = [replace(column, origins=edges(origins[column.name])) for column in table.columns]
         if older := {name: kept for lineage in lineages for name, kept in lineage.older.items()}:
@@ -289,9 +297,11 @@ class _GraphReader:
             columns=tuple(columns),
             parents=parents,
             influences=edges(chain(*(lineage.of_rows for lineage in lineages))),
-            has_column_lineage=bool(writes) and all(w.lineage or (w.was_analysed and is_constant) for w in writes),
+            has_column_lineage=bool(own) and all(w.lineage or (w.was_analysed and is_constant) for w in own),
         )
-        return replace(table, status=writes[0].status, error=writes[0].error, sql=writes[0].sql) if writes else table
+        if not writes:
+            return table
+        return replace(table, status=writes[0].status, error=writes[0].error, sql=writes[0].sql, ran_at=writes[0].at)
 
 
 def _with_outcome(write: _JobWrite, output: _Output) -> _JobWrite:

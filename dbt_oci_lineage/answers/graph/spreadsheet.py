@@ -28,6 +28,11 @@ def spreadsheet(graph: Graph, ids: Collection[str]) -> str:
     as_text = cache(_as_text)  # most cells repeat
     for table in sorted(map(graph.tables.__getitem__, ids), key=lambda table: (table.name, table.id)):
         writer.writerows(map(as_text, row) for row in sheet.rows(table))
+    for reader, tables in graph.readers.values():  # an exposure has no columns, so only a tag gives it a row
+        if (tags := graph.tags_of(reader)) and any(id in ids for id in tables):
+            cells = {"table": reader.name, "type": reader.type or "", "tags": _joined(tags), "node": reader.key}
+            cells |= {"owners": _joined(graph.owners_of(reader))}
+            writer.writerow(as_text(cells.get(name, "")) for name in HEADER)
     return text.getvalue()
 
 

@@ -3,12 +3,14 @@
 Every command and the page take a table's state from here.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from dbt_oci_lineage.answers.graph.listing import ProjectListing
-from dbt_oci_lineage.answers.graph.model import Check, Graph, Problem, RunError, Status, Table, TableState, Verdict
+from dbt_oci_lineage.answers.graph.model import Check, Graph, Problem, RunError, Status, Table, TableState
 from dbt_oci_lineage.events.facts import JobFacts
 from dbt_oci_lineage.events.ids import NodeId, ResourceType
 from dbt_oci_lineage.events.stored import StoredEvent
@@ -38,7 +40,9 @@ def state_of(graph: Graph, table: Table) -> str | None:
     """Return None if nothing is recorded: no build, and no test or freshness check that ran."""
     if problem := graph.problems.get(table.id):
         return problem.state
-    is_checked = not table.node_id.is_buildable and any(check.status is not Verdict.SKIPPED for check in table.checks)
+    if table.is_leftover:
+        return "left behind"
+    is_checked = not table.node_id.is_buildable and any(check.has_verdict for check in table.checks)
     return "healthy" if table.built_at or is_checked else None
 
 
@@ -50,7 +54,7 @@ def is_always_current(table: Table) -> bool:
 class _Judge:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._passed_down: dict[str, Problem] = {}  # by table: what it makes of its readers
+        self._passed_down: dict[str, list[Problem]] = {}  # by table: what it makes of its readers
         self._last_fixed: dict[str, tuple[datetime, str]] = {}  # by table: the latest recovery at it or above it
         self._places: dict[str, Table] = {}  # by the unique id of a node or a test
         for table in graph.tables.values():
@@ -60,32 +64,34 @@ class _Judge:
     def problems(self) -> dict[str, Problem]:
         problems = {id: self._of_table(self._graph.tables[id]) for id in self._graph.parents_first()}
         for key, (_, tables) in self._graph.readers.items():
-            problems[key] = self._from_above(tables)
+            problems[key] = _as_one(self._from_above(tables))
         return {key: problem for key, problem in problems.items() if problem}
 
     def _of_table(self, table: Table) -> Problem | None:
         fixes = [self._last_fixed[id] for id in table.parents if id in self._last_fixed]
-        stale = self._from_above(table.parents) or self._not_rebuilt(table, max(fixes, default=None))
+        stale = self._from_above(table.parents)
+        if not stale and (not_rebuilt := self._not_rebuilt(table, max(fixes, default=None))):
+            stale = [not_rebuilt]
         if table.recovered_at:
             fixes.append((table.recovered_at, table.id))
         if fixes:
             self._last_fixed[table.id] = max(fixes)
 
-        own = self._own(table, stale)
+        own = self._own(table, stale[0] if stale else None)
         if table.kind == "ephemeral" and not own:  # it has no rows to be stale
             return _failing(table)
         if own:
             message = f"{table.label} {HAPPENED[own.state]}."
-            if own.root != table.id or own.cause != _name(table):
+            if own.state is TableState.SKIPPED and (own.root != table.id or own.cause != _name(table)):
                 message = own.message
-            self._passed_down[table.id] = Problem(TableState.STALE, own.cause, own.root, message)
+            self._passed_down[table.id] = [Problem(TableState.STALE, own.cause, own.root, message), *stale]
         elif stale:
             self._passed_down[table.id] = stale
         # A failing test holds back no data, unless dbt skips something because of it.
-        return own or _failing(table) or stale
+        return _as_one([own, _failing(table), *stale])
 
-    def _from_above(self, parents: tuple[str, ...] | list[str]) -> Problem | None:
-        return next((self._passed_down[id] for id in parents if id in self._passed_down), None)
+    def _from_above(self, parents: tuple[str, ...] | list[str]) -> list[Problem]:
+        return _by_root(each for id in parents for each in self._passed_down.get(id, ()))
 
     def _not_rebuilt(self, table: Table, fix: tuple[datetime, str] | None) -> Problem | None:
         def is_since_its_build(at: datetime | None) -> bool:
@@ -118,6 +124,9 @@ class _Judge:
         if table.status is Status.SKIPPED:
             if cause := table.skipped_for:
                 root = self._places.get(cause, table)
+                is_own_unit_test = root is table and NodeId.of(cause).kind is ResourceType.UNIT_TEST
+                if is_own_unit_test and (failing := _failing(table)):  # dbt runs it first, and then skips the model
+                    return failing
                 return Problem(
                     TableState.SKIPPED, cause, root.id, f"dbt skipped {table.label} because {_failed(cause, root)}."
                 )
@@ -128,6 +137,22 @@ class _Judge:
             return problem(TableState.SKIPPED, "dbt skipped it in its latest run.")
         late = next((check for check in table.checks if check.is_freshness and check.has_failed), None)
         return problem(TableState.LATE, late.reason or "It failed its freshness check.") if late else None
+
+
+def _by_root(problems: Iterable[Problem]) -> list[Problem]:
+    first: dict[str, Problem] = {}
+    for problem in problems:
+        first.setdefault(problem.root, problem)
+    return list(first.values())
+
+
+def _as_one(problems: Iterable[Problem | None]) -> Problem | None:
+    """Return the first problem, with those that it would hide."""
+    if not (distinct := list(dict.fromkeys(filter(None, problems)))):
+        return None
+    first, *others = distinct
+    # That a skipped table is stale from the same root says nothing more.
+    return replace(first, also=tuple(p for p in others if (p.root, p.state) != (first.root, TableState.STALE)))
 
 
 def _failing(table: Table) -> Problem | None:
@@ -165,7 +190,7 @@ class _InvocationFacts(NamedTuple):
         if own.command is None or later.command is None:
             return True
         repeats = own.command == later.command or own.command in _ALSO_REPEATS.get(later.command, ())
-        return repeats and (later.reads_all_rows or not own.reads_all_rows)
+        return repeats and later.selection in (None, own.selection) and (later.reads_all_rows or not own.reads_all_rows)
 
 
 class ErrorReader:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from dbt_oci_lineage.answers.graph.model import Table
+from dbt_oci_lineage.answers.graph.model import Ending, Table
 from dbt_oci_lineage.answers.impact.layout import IndentedLine, Layout, Section
 from dbt_oci_lineage.answers.impact.reach import ROWS, SQL, UNKNOWN, Impact, Step, Use, Whole
-from dbt_oci_lineage.answers.impact.tags import How, Spread
+from dbt_oci_lineage.answers.impact.tags import Holder, How, Spread
 from dbt_oci_lineage.events.facet_fields import Exposure
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.util.text import count
@@ -17,6 +17,12 @@ _MEANINGS = {
     UNKNOWN: "it has no column lineage, as with a Python model or one that has no events, or reads such a table.",
     SQL: "its SQL names the column, so its query would fail, though none of its own columns comes from it.",
 }
+_ENDINGS: dict[Ending | None, str] = {
+    Ending.CONSTANT: "It is a constant.",
+    Ending.NO_COLUMN: "It is computed from no column.",
+    Ending.NOT_KNOWN: "Its origin is not known, because {}.",
+}
+_CYCLE = "These columns are made only from one another, so where their values first came from is not known."
 _HOW = {
     How.TAGGED: "tagged",
     How.VALUE: "",
@@ -33,10 +39,14 @@ def page(answer: Impact | Spread) -> Layout:
     if answer.upstream is None:
         return _downstream(name, answer)
     made_from = f"is made from {count(len(answer.upstream), 'table')}" if answer.upstream else "has nothing upstream."
+    if not answer.upstream and answer.column and answer.steps[0].making.ending in (Ending.ROWS, Ending.NOT_KNOWN):
+        is_known = answer.steps[0].making.ending is Ending.ROWS
+        made_from = "is made from rows, and from no column" if is_known else "has no known origin"
     if not answer.steps:  # an exposure
         lines = [(1, use.table.label) for use in answer.upstream]
         return Layout(f"{name} ({answer.table.kind}) {made_from}", [Section("", lines)])
-    sections = [Section("", list(chain(*map(_step, answer.steps))))]
+    is_closed = answer.column and all(step.origins and step.column for step in answer.steps)
+    sections = [Section("", [*chain(*map(_step, answer.steps)), *([(1, _CYCLE)] if is_closed else [])])]
     if answer.is_breaking:  # `+NAME+`
         below = _downstream(name, answer)
         return Layout(f"{name} {made_from}", [*sections, Section(below.verdict, below.sections[0].lines)], below.legend)
@@ -74,7 +84,10 @@ def _explained(words: set[Whole | None]) -> list[str]:
 
 
 def _of_tag(spread: Spread) -> Layout:
-    lines = [(1, with_note(column_name(each.table.label, each.column), _HOW[each.how])) for each in spread.holders]
+    def notes(holder: Holder) -> str:
+        return "left behind" if holder.table.is_leftover else _HOW[holder.how]
+
+    lines = [(1, with_note(column_name(each.table.label, each.column), notes(each))) for each in spread.holders]
     tables = count(len({holder.table.id for holder in spread.holders}), "table")
     verdict = f"tag:{spread.tag} is in {count(len(lines), 'column')} of {tables}"
     words = _explained({UNKNOWN for holder in spread.holders if holder.how is How.UNKNOWN})
@@ -111,10 +124,13 @@ def _step(step: Step) -> Iterator[IndentedLine]:
     if table.file and table.kind != "source":
         place = table.file
     yield 1, f"{column_name(table.label, step.column)} ({place})"
-    for text, file in step.expressions:
-        yield 2, f"= {text}" if file in (None, table.file) else f"= {text} (in {file})"
-    if step.origins:
-        yield 2, f"from {', '.join(step.origins)}"
+    for each in step.making.expressions:
+        text = f"{each.name or step.column} = {each.text}"
+        yield 2, text if each.file in (None, table.file) else f"{text} (in {each.file})"
+    if step.making.ending is Ending.ROWS or step.origins:
+        yield 2, f"from {step.making.why if step.making.ending is Ending.ROWS else ', '.join(step.origins)}"
+    elif step.making.ending in _ENDINGS:
+        yield 2, _ENDINGS[step.making.ending].format(step.making.why)
     elif table.node_id.is_buildable and table.kind != "seed" and not table.has_column_lineage:
         yield 2, "Its origin is not known, because the table has no column lineage."
 

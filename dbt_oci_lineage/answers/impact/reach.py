@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from dbt_oci_lineage.answers.graph.model import Graph, Table
+from dbt_oci_lineage.answers.graph.model import Graph, Making, Table
 from dbt_oci_lineage.answers.impact.subject import subject
 from dbt_oci_lineage.events.facet_fields import Exposure
 from dbt_oci_lineage.util.enums import StrEnum
@@ -32,7 +32,7 @@ class Step(Struct, frozen=True):
     table: Table
     column: str | None
     origins: tuple[str, ...]
-    expressions: tuple[tuple[str, str | None], ...] = ()  # each with its file
+    making: Making = Making()
 
 
 class Impact(Struct, frozen=True):

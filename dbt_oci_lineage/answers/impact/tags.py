@@ -56,7 +56,8 @@ class Spread(Struct, frozen=True):
 
 def spread(graph: Graph, tag: str) -> Spread:
     tagged, lost = tagged_in(graph, tag), tuple(lost_columns(graph, tag))
-    if not (tagged or lost):
+    tagged_readers = [reader for reader, _ in graph.readers.values() if has_tag(graph.tags_of(reader), tag)]
+    if not (tagged or lost or tagged_readers):
         raise unknown_tag(graph, tag)
     held = followed(graph, tagged)
     holders = [Holder(graph.tables[id], name, how) for id, columns in held.items() for name, how in columns.items()]
@@ -66,18 +67,15 @@ def spread(graph: Graph, tag: str) -> Spread:
         for reader in holder.table.exposures
         if reader.columns is None or holder.column is None or holder.column.lower() in reader.columns
     }
+    readers |= {reader.key: reader for reader in tagged_readers}
     return Spread(tag, tuple(holders), *split(readers.values()), lost, tuple(_same_values(graph, tagged, held)))
 
 
 def lost_columns(graph: Graph, tag: str) -> Iterator[tuple[Table, str]]:
-    return ((table, name) for table, name in _tagged_in_yaml(graph, tag) if table.has_schema)
-
-
-def _tagged_in_yaml(graph: Graph, tag: str) -> Iterator[tuple[Table, str]]:
-    """Yield the tagged columns that are not among the known columns of their tables."""
+    """Yield the columns that YAML tags, and that their tables are known to lack."""
     nodes = {unique_id: node for project in graph.projects for unique_id, node in project.nodes.items()}
     for table in graph.tables.values():
-        if (node := nodes.get(table.node or "")) and node.column_tags:
+        if (node := nodes.get(table.node or "")) and node.column_tags and not table.is_leftover:
             names = {column.name.lower() for column in table.columns}
             for name, tags in node.column_tags.items():
                 # A struct's field is listed under its column too.
@@ -113,11 +111,7 @@ def followed(graph: Graph, tagged: TagHolders) -> TagHolders:
 
 
 def tagged_in(graph: Graph, tag: str) -> TagHolders:
-    tagged = {id: columns for id, table in graph.tables.items() if (columns := _tagged(table, tag))}
-    for table, name in _tagged_in_yaml(graph, tag):
-        if not table.has_schema:
-            tagged.setdefault(table.id, {})[name] = How.TAGGED
-    return tagged
+    return {id: columns for id, table in graph.tables.items() if (columns := _tagged(table, tag))}
 
 
 def unknown_tag(graph: Graph, tag: str) -> UserError:
@@ -126,7 +120,7 @@ def unknown_tag(graph: Graph, tag: str) -> UserError:
         {_key(key) for t in graph.tables.values() for key in chain(t.tags, *(c.tags for c in t.columns))},
     )
     hint = f" Did you mean tag:{near}?" if near else ""
-    return UserError(f"No table or column has the tag or meta key {tag!r}.{hint}")
+    return UserError(f"No table, column or exposure has the tag or meta key {tag!r}.{hint}")
 
 
 def _key(tag: str) -> str:

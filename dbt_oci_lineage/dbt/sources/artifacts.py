@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from dbt_oci_lineage.dbt import manifest as manifests
 from dbt_oci_lineage.dbt import profiles, targets
 from dbt_oci_lineage.dbt import results as node_results
-from dbt_oci_lineage.dbt.command import FRESHNESS, FRESHNESS_OF_ALL, LINEAGE_COMMANDS, DbtCommand
+from dbt_oci_lineage.dbt.command import FRESHNESS, FRESHNESS_OF_ALL, LINEAGE_COMMANDS, DbtCommand, selection_hash
 from dbt_oci_lineage.dbt.manifest import ArtifactMetadata, RawManifest, decode_json
 from dbt_oci_lineage.dbt.model import Ending, Invocation, Manifest, NodeResult, Outcome, WarehouseColumns
 from dbt_oci_lineage.dbt.project import V2, Project, find_project, release
@@ -155,6 +155,7 @@ def assemble(raw: RawResults, raw_manifest: RawManifest, columns: WarehouseColum
         full_refresh=raw.args.get("full_refresh") is True,
         defers=raw.args.get("defer") is True,
         reads_all_rows=not (raw.args.get("empty") or raw.args.get("sample")),
+        selection=selection_hash(raw.args),
     )
     outcome = Outcome.FAIL if any(result.outcome is Outcome.FAIL for result in results) else Outcome.COMPLETE
     return FinishedRun(invocation, manifest, NodeResults(results, columns, faults), Ending(outcome, ended_at))

@@ -128,6 +128,7 @@ class RunningDbt:
             full_refresh=began.full_refresh,
             defers=began.defers,
             reads_all_rows=began.reads_all_rows,
+            selection=self.command.selection_hash,
         )
         chosen = dataclasses.replace(self.project, known_folder=folder, known_target=began.target)
         return RunContext(
@@ -176,6 +177,7 @@ class RunningDbt:
             nothing = NodeResults((), call.columns(), faults)
             nodes = artifacts.manifest_of(raw, project.target_dir) if raw else Manifest()
             run = FinishedRun(self._invocation_with_no_nodes(command, project), nodes, nothing, ending)
+        run = replace(run, invocation=replace(run.invocation, selection=command.selection_hash))
         yield from run.parts(self._settings(project), project.target_dir, command.job_name, *command.selection)
 
     def _invocation_with_no_nodes(self, command: DbtCommand, project: Project) -> Invocation:

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.events.event import RunEvent, masked, without_facets
 from dbt_oci_lineage.events.facets import PROJECT_FACET, without_our_own
-from dbt_oci_lineage.events.facts import NodeFacts
+from dbt_oci_lineage.events.facts import NodeFacts, Tag
 from dbt_oci_lineage.events.privacy.exclusion import Exclusion
+from dbt_oci_lineage.events.project import Leftover
 from dbt_oci_lineage.events.secrets.masking import scrub
 from dbt_oci_lineage.events.stored import AnyEvent, StoredEvent
 from dbt_oci_lineage.settings.keys import Settings
@@ -84,6 +85,15 @@ class Filter:
         with self._lock:
             self._exclusion.learn_nodes(parsed := list(nodes))
             self._own_nodes, self._knows_tags[self._project] = [each.node for each in parsed], bool(parsed)
+
+    def learn_leftovers(self, leftovers: Iterable[Leftover]) -> None:
+        """Take the tables that no node builds any more. One that was excluded by a tag or by its node stays so."""
+        with self._lock:
+            for each in leftovers:
+                tags = tuple(Tag(tag.key, tag.value) for tag in each.tags)
+                # Its node may build another table now, so it is given an id of its own.
+                unique_id = each.unique_id if each.unique_id not in self._own_nodes else f"{each.unique_id}.left"
+                self._exclusion.learn_nodes([NodeFacts(unique_id, (), tags, (each.table,))])
 
     def learn_events(self, events: Iterable[AnyEvent]) -> None:
         with self._lock:

@@ -13,6 +13,7 @@ from dbt_oci_lineage.events.facets import Json, own_facet
 from dbt_oci_lineage.events.ids import DatasetId, NodeId, ResourceType
 from dbt_oci_lineage.events.project import (
     Keeping,
+    Leftover,
     NodeTag,
     ProjectFacet,
     ProjectNode,
@@ -40,7 +41,10 @@ def not_built(
         causes = dict.fromkeys(skipped, start_hook) | causes
     ephemeral = [id for id in failures if id in manifest.nodes and manifest.nodes[id].is_ephemeral]
     return [
-        *(Skipped(id, manifest.nodes[id].tested_node, causes.get(id)) for id in sorted(skipped)),
+        *(
+            Skipped(id, manifest.nodes[id].tested_node, causes.get(id), dropped_with=missing.get(id))
+            for id in sorted(skipped)
+        ),
         *(Skipped(id, error=_error(failures[id])) for id in sorted(ephemeral)),
         *(Skipped(id, cause=missing[id], is_missing=True) for id in sorted(missing.keys() - {*skipped, *failures})),
     ]
@@ -52,6 +56,7 @@ def project(
     skipped: Sequence[Skipped],
     failures: Mapping[str, NodeResult],
     source_changes: Sequence[SourceChange],
+    leftovers: Sequence[Leftover] = (),
 ) -> Json | None:
     if not manifest.nodes:
         return None
@@ -64,6 +69,9 @@ def project(
         code_hashes=_code_hashes(manifest),
         test_sql={id: sql for id, node in manifest.nodes.items() if (sql := sql_with_unique_ids(node))},
         exposure_owners=manifest.exposure_owners,
+        exposure_tags=manifest.exposure_tags,
+        exposure_labels=manifest.exposure_labels,
+        leftovers=tuple(leftovers),
         checks=frozenset(checks),
         left_out=frozenset(id for id in manifest.left_out - manifest.turned_off if NodeId.of(id).is_buildable),
         skipped=tuple(skipped),

@@ -15,7 +15,7 @@ from dbt_oci_lineage.lineage.sql.select_list import select
 
 
 def pivoted(rows: Rows, pivot: exp.Pivot, outer: Scope) -> Rows:
-    scope = replace(outer.nested(), visible=rows, sources=outer.sources)
+    scope = replace(outer.nested(), visible=rows, sources=outer.sources, influences=set(rows.influences))
     nodes = (node for part in _parts(pivot) for node in part.walk(prune=lambda node: isinstance(node, exp.Query)))
     mentioned = [node for node in nodes if isinstance(node, exp.Column | exp.Columns)]
     used = Rows(select([c for c in mentioned if c.find_ancestor(exp.Columns) is None], scope)).by_key
@@ -35,6 +35,10 @@ def _pivot(pivot: exp.Pivot, scope: Scope) -> Iterable[Item]:
     keys = pivot.expressions if is_statement else pivot.fields
     totals = (pivot.args.get("using") or []) if is_statement else pivot.expressions
     choosers = scope.trace_all([key.this if isinstance(key, exp.In) else key for key in keys], Subtype.CONDITIONAL)
+
+    def made(total: exp.Expr, name: str | None, key: str | None) -> Field:
+        return scope.with_step(Field(name, key, choosers | scope.trace(total, Subtype.AGGREGATION)), total.unalias())
+
     values = [value for key in keys for value in key.expressions]
     if totals and function_name(totals[0]) == PIVOT_XML:
         return [_xml_column(keys[0], totals, scope)]
@@ -43,9 +47,8 @@ def _pivot(pivot: exp.Pivot, scope: Scope) -> Iterable[Item]:
         is_named = all(isinstance(value, exp.PivotAlias) for value in values)
         names = [_pivot_name(value, total, scope) for value in values for total in totals] if is_named else []
     if not names or any(isinstance(value, exp.Query | exp.PivotAny) for value in values):
-        return [Unlisted(origins=choosers | scope.trace_all(totals, Subtype.AGGREGATION))]
-    each = [choosers | scope.trace(total, Subtype.AGGREGATION) for total in totals]
-    return [Field(*scope.name(name), origins) for name, origins in zip(names, cycle(each))]
+        return [Unlisted(origins=choosers.union(*(made(total, None, None).origins for total in totals)))]
+    return [made(total, *scope.name(name)) for name, total in zip(names, cycle(totals))]
 
 
 def _xml_column(key: exp.Expr, totals: list[exp.Expr], scope: Scope) -> Field:

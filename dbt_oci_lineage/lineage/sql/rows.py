@@ -10,6 +10,9 @@ Origins = frozenset[Origin]
 Types = frozenset[str | Origin]  # see OutputColumn.types; empty when the type is not known
 
 LOST = -1  # an origin's table, when it could not be told. Those that reach the output are counted.
+# These two exist only while a column's steps are sought.
+STEP = -2  # the table of an origin that stands for an expression. Its column is the step's key.
+ITS_ROWS = ""  # the column of an origin that stands for a table's rows
 
 
 def lost(name: str = "*") -> Origins:

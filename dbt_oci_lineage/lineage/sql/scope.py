@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from sqlglot import exp
 
 from dbt_oci_lineage.lineage.sql import operands
 from dbt_oci_lineage.lineage.sql.analysis import CONDITIONAL, DIRECT, IDENTITY, TRANSFORMATION, WINDOW, Origin, Subtype
-from dbt_oci_lineage.lineage.sql.rows import Field, Origins, Rows, Types, lost, stronger, through
+from dbt_oci_lineage.lineage.sql.rows import ITS_ROWS, STEP, Field, Origins, Rows, Types, lost, stronger, through
 from dbt_oci_lineage.warehouses.dialect import DialectRules
 
 # Words that parse as columns, and must not be taken for those of a table whose columns are unknown.
@@ -37,6 +38,12 @@ def is_keyword(word: str) -> bool:
     return bool(_PSEUDO_COLUMN.fullmatch(word) or _DATE_PART.fullmatch(word)) or word.lower() == "level"
 
 
+class NotedStep(NamedTuple):
+    name: str | None  # that it defines
+    expression: exp.Expr
+    origins: Origins
+
+
 @dataclass
 class Scope:
     rules: DialectRules
@@ -53,9 +60,13 @@ class Scope:
     has_hierarchy: bool = False
     each_column: Field | None = None  # what DuckDB's COLUMNS() stands for at the moment
     followed: dict[int | None, str] = field(default_factory=dict)  # the statement's names so far, by place in the text
+    steps: dict[str, NotedStep] | None = None  # the statement's expressions so far, if they are wanted
 
     def nested(self) -> "Scope":
-        return Scope(self.rules, self.read_subquery, self.read_member, self, dict(self.ctes), followed=self.followed)
+        ctes = dict(self.ctes)
+        return Scope(
+            self.rules, self.read_subquery, self.read_member, self, ctes, followed=self.followed, steps=self.steps
+        )
 
     def beside(self) -> "Scope":
         """Return the scope of a subquery in FROM, which reaches the tables before it only by their names."""
@@ -67,7 +78,18 @@ class Scope:
             self.ctes,
             self.sources,
             followed=self.followed,
+            steps=self.steps,
         )
+
+    def with_step(self, made: Field, expression: exp.Expr) -> Field:
+        """Note that the expression defines the field. The step then travels on as one more of its origins."""
+        if self.steps is None or (isinstance(expression.unnest(), exp.Column) and made.origins):
+            return made
+        key, origins = f"{id(expression)} {made.name}", made.origins
+        self.steps.setdefault(key, NotedStep(made.name, expression, origins))
+        if operands.has_aggregate(expression) or expression.find(exp.Window):
+            origins |= {origin for origin in self.influences if origin.column == ITS_ROWS}
+        return replace(made, origins=origins | {Origin(STEP, key)})
 
     def name(self, identifier: exp.Expr) -> tuple[str, str]:
         """Return the name as the warehouse stores it, and as it compares."""

@@ -52,8 +52,8 @@ def _field(expression: exp.Expr, scope: Scope) -> Field:
     is_struct = members is not None and _is_struct(expression, scope)
     field = Field(None, None, scope.trace(expression), scope.types(expression), members, is_struct)
     if isinstance(expression, exp.Alias):
-        return field.named(*scope.name(expression.args["alias"]))
-    return field.named(*_implicit_name(expression, scope))
+        return scope.with_step(field.named(*scope.name(expression.args["alias"])), expression.this)
+    return scope.with_step(field.named(*_implicit_name(expression, scope)), expression)
 
 
 def _implicit_name(expression: exp.Expr, scope: Scope) -> tuple[str, str] | tuple[None, None]:

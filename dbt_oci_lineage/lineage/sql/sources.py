@@ -6,10 +6,10 @@ from itertools import cycle
 from sqlglot import exp
 
 from dbt_oci_lineage.lineage.sql import operands
-from dbt_oci_lineage.lineage.sql.analysis import Subtype
+from dbt_oci_lineage.lineage.sql.analysis import Origin, Subtype
 from dbt_oci_lineage.lineage.sql.parsing import written_name
 from dbt_oci_lineage.lineage.sql.pivots import matched, pivoted
-from dbt_oci_lineage.lineage.sql.rows import UNKNOWN, Field, Item, Rows, Unlisted, through
+from dbt_oci_lineage.lineage.sql.rows import ITS_ROWS, UNKNOWN, Field, Item, Rows, Unlisted, through
 from dbt_oci_lineage.lineage.sql.scope import Scope
 from dbt_oci_lineage.lineage.sql.tables import Tables
 from dbt_oci_lineage.warehouses.dialect import NAMED_BY_ALIAS, TABLE_FUNCTIONS
@@ -96,7 +96,11 @@ class Sources:
             array = scope.column(exp.Column(table=table.parts[0].copy(), this=table.parts[1].copy()))
             items = Unlisted(origins=through(Subtype.TRANSFORMATION, array.origins))
             return Rows((items,), through(Subtype.JOIN, array.origins))
-        return self._tables.read(table)
+        rows = self._tables.read(table)
+        if scope.steps is not None:
+            its_rows = {Origin(place, ITS_ROWS) for place in self._tables.contents(table).tables}
+            rows = Rows(rows.items, rows.influences | its_rows)
+        return rows
 
     def _files(self, reader: exp.Expr) -> Rows:
         first = next(reader.iter_expressions(), None)

@@ -269,7 +269,7 @@ def test_a_trace_says_where_it_stops(show):
     ]
     page = show(events, address="#table=db/m0&column=v")
     notes = [card(page, name).locator(".note").inner_text() for name in ("python", "opaque", "m29")]
-    assert notes == ["(no column lineage)", "(perhaps any column)", "(goes on, not shown)"]
+    assert notes == ["(not known)", "(perhaps any column)", "(goes on, not shown)"]
     page = show(events, "--around", "opaque", address="#table=db/m0&column=v")
     expect(card(page, "m0").locator(".note")).to_have_text("(goes on, not shown)")
     expect(show(events, address="#table=db/m0&column=gone").locator("#notice")).to_contain_text("m0 has no column gone")
@@ -409,7 +409,7 @@ def test_final_sources_are_listed_however_far_away_they_are(show):
     events = [linked(f"m{n}", v=[f"m{n - 1}.v"]) for n in range(1, 70)]
     events += [linked("top", v=["m69.v", "fixed.v"]), linked("fixed", v=[], w=["m0.v"])]
     page = show(events, address="#table=db/top&column=v")
-    expect(page.locator(".end")).to_have_text(["fixed.v (constant)", "m0.v (source)"])
+    expect(page.locator(".end")).to_have_text(["fixed.v (not known: no event gives its origin)", "m0.v (source)"])
     expect(page.locator(".note", has_text="(goes on, not shown)")).to_have_count(1)
 
 
@@ -443,3 +443,63 @@ def test_a_pass_from_before_the_last_build_says_so(show, built):
     card(page, "fct_trips").click()
     expect(page.locator(".when").first).to_contain_text("before the table was last built")
     assert len(json.loads(built.call("health", "--json").stdout)["outdated_tests"]) == 3
+
+
+def test_a_chosen_column_shows_its_sources_steps_and_uses_under_the_tables_name(show, example):
+    page = show(example.build.events)
+    page.set_viewport_size({"width": 1200, "height": 700})
+    card(page, "stg_trips").click()
+    page.locator(".column", has_text="minutes").click()
+    expect(page.locator(".part")).to_have_text(["Final sources", "How it is computed", "Made from", "Uses"])
+    for shown in ("#details h2", ".end", ".step", ".use"):
+        expect(page.locator(shown).first).to_be_in_viewport()
+    expect(page.locator(".step pre").first).to_contain_text("minutes = ")
+    expect(page.locator("#about")).to_contain_text(re.compile(r"UTC|GMT|[A-Z]{2,3}T"))
+
+
+def test_a_closed_cycle_is_marked(show):
+    page = show([linked("a", v=["b.v"]), linked("b", v=["a.v"])], address="#table=db/a&column=v")
+    expect(page.locator(".end")).to_contain_text("made only from one another")
+
+
+def test_a_line_that_is_not_known_is_not_dashed(show):
+    opaque = linked("opaque", v=["raw.v"])
+    del opaque["outputs"][0]["facets"]["columnLineage"]
+    page = show([linked("copy", v=["raw.v"]), opaque], address="#table=db/raw&column=v")
+    expect(page.locator("path.unknown")).to_have_count(1)
+    expect(page.locator("path.indirect")).to_have_count(0)
+
+
+def test_escape_stays_in_the_same_part_of_a_large_graph(show):
+    page = show([linked(f"m{n}", v=[f"m{n - 1}.v"]) for n in range(1, 90)], address="#table=db/m5")
+    page.keyboard.press("Escape")
+    expect(card(page, "m5")).to_be_in_viewport()
+
+
+def test_what_has_not_run_and_what_was_left_behind(show, site):
+    site.add_project(
+        {
+            "models/old.sql": "select 1 as id",
+            "models/deep/kept.sql": "select 1 as id",
+            "models/later.sql": "select 1 as id",
+            "models/all.yml": """
+                exposures:
+                  - {name: board, label: Weekly takings, type: dashboard, owner: {name: a}, depends_on: [ref('later')]}
+                models:
+                  - name: kept
+                    description: Each caf\u00e9 and its owner
+                    columns: [{name: id, data_tests: [unique, not_null]}]
+            """,
+        }
+    )
+    assert site.run("build", "-s", "old", "kept", "--exclude", "unique_kept_id").code == 0
+    (site.project / "models/old.sql").unlink()
+    page = show(site.run("test", "-s", "not_null_kept_id").events)
+    assert [badges(page)[name] for name in ("kept", "board")] == ["1 of 2 tests run", "no recorded build"]
+    expect(card(page, "main.old")).to_contain_text("left behind")
+    for text, found in {"owner cafe\u0301": "kept", "deep/kept.sql": "kept", "takings": "board"}.items():
+        page.fill("#search", text)
+        expect(page.locator("#results button").first).to_contain_text(found)
+    card(page, "later").locator(".head").dispatch_event("click")
+    page = show(site.run("run", "-s", "later").events, address="#" + page.url.partition("#")[2])
+    expect(page.locator("#details h2")).to_have_text("later")

@@ -2,8 +2,9 @@
 
 const byId = (id) => document.getElementById(id);
 const plural = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-const MARKS = { pass: "\u2713", warn: "!", fail: "\u2717", error: "\u2717", skipped: "\u2013", outdated: "\u2013" };
-const timeText = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+const MARKS = { pass: "\u2713", warn: "!", fail: "\u2717", error: "\u2717", skipped: "\u2013", outdated: "\u2013", not_run: "\u2013" };
+const TIME_FORMAT = { year: "numeric", month: "short", day: "numeric", hour: "numeric", minute: "2-digit", timeZoneName: "short" };
+const timeText = (time) => new Date(time).toLocaleString([], TIME_FORMAT);
 
 function make(tagAndClasses, ...children) {
   const [tag, ...classes] = tagAndClasses.split(".");
@@ -39,7 +40,10 @@ function badge(table) {
   if (!state && table.status === "running") return make("span.soft", "running");
   const verdict = worstVerdict(table);
   if (isNotKnown(table) && !["warn", "skipped"].includes(verdict)) return make("span.soft", "no recorded build");
+  if (table.kind === "exposure" && unbuiltAbove(table).length) return make("span.soft", "no recorded build");
   if (!verdict) return make("span.soft");
+  const passed = table.checks.filter(({ status }) => status === "pass").length;
+  if (verdict === "not_run") return make("span.soft", `${passed} of ${plural(table.checks.length, "test")} run`);
   const tests = plural(table.checks.filter((check) => verdictOf(check) === verdict).length, "test");
   const words = ["skipped", "outdated"].includes(verdict) ? `${tests} ${verdict}` : `${MARKS[verdict]} ${tests}`;
   return make(`span.${verdict}`, words);

@@ -1,7 +1,7 @@
 // What matches a search: by name, or by tag.
 
 // Names in lower case, made once: search reads every column at each key.
-const plain = (name) => name.toLowerCase().replace(/["`]/g, "");
+const plain = (name) => name.normalize("NFKC").toLowerCase().replace(/["`]/g, "");
 const searchable = [...tables].sort((a, b) => a.label.length - b.label.length).map((table) => ({
   table,
   names: [plain(table.label), plain(table.name), plain(table.node ?? (table.kind === "exposure" ? table.id : table.label))],
@@ -17,6 +17,8 @@ function searchNames(text, limit) {
   const ending = `.${wanted}`;
   const [EXACT, BEGINNING, PART, TAG] = [0, 1, 2, 3];
   const ranks = Array.from({ length: 8 }, () => []); // for each rank, its tables and then its columns
+  const words = wanted.split(/\s+/);
+  const hasEveryWord = (text) => Boolean(text) && words.every((word) => plain(text).includes(word));
   let total = 0;
   const rankOf = (name, isShortName) => {
     const at = name.indexOf(wanted);
@@ -31,10 +33,11 @@ function searchNames(text, limit) {
   };
   const consider = (rank, table, column) => {
     if (rank !== TAG) return add(rank, table, column);
-    const { tags, fields, description } = column ?? table;
+    const { tags, fields, description, file, title } = column ?? table;
     const field = fields?.find((each) => plain(each).includes(wanted) || wanted.endsWith(`.${plain(each)}`));
-    const tag = tags?.find((each) => each.toLowerCase().includes(wanted));
-    const note = field ?? tag ?? (description?.toLowerCase().includes(wanted) && "in its description");
+    const tag = tags?.find((each) => plain(each).includes(wanted));
+    const other = [file, title].find(hasEveryWord);
+    const note = field ?? tag ?? other ?? (hasEveryWord(description) && "in its description");
     if (note) add(field ? PART : TAG, table, column, note);
   };
   for (const { table, names, columnNames } of searchable) {
@@ -83,7 +86,7 @@ function holdersOf(tag) {
   for (const table of tables) {
     const isWhole = hasTag(table, tag);
     if (isWhole) found.push({ table, note: "tagged" });
-    if (isWhole && !table.columns.length) follow(table, ANY);
+    if (isWhole && !table.columns.length) follow(table, table.kind === "exposure" ? null : ANY);
     for (const column of table.columns.filter((each) => isWhole || hasTag(each, tag))) {
       follow(table, column.name);
       if (!isWhole) found.push({ table, column: column.name, note: "tagged" });

@@ -2,7 +2,7 @@
 // The tables, and questions about them. Exposures and metrics become tables too, so that they are drawn at the far right.
 
 const MOST_CARDS = 60;
-const { tables, problems, owners, errors, projects, expressions } = JSON.parse(document.getElementById("data").textContent);
+const { tables, problems, readers, errors, projects, makings } = JSON.parse(document.getElementById("data").textContent);
 const tableCount = tables.length;
 const exposures = new Map();
 
@@ -11,7 +11,7 @@ for (const table of tables.slice()) {
     const key = unique_id ?? name;
     if (!exposures.has(key)) {
       const folder = /^(metric|semantic_model|saved_query)\./.exec(key)?.[1] ?? "exposure";
-      const own = { id: key, key: `${folder}/${name}`, kind: "exposure", parents: [], owners: owners[key] };
+      const own = { id: key, key: `${folder}/${name}`, kind: "exposure", parents: [], ...readers[key] };
       exposures.set(key, { ...own, name, label: name, type, url });
       tables.push(exposures.get(key));
     }
@@ -33,15 +33,14 @@ for (const table of tables) {
 
 /** The worst verdict of its tests. A pass from before the table was last built says nothing of its rows now. */
 function worstVerdict(table) {
-  return ["error", "fail", "warn", "skipped", "outdated", "pass"].find((verdict) => table.checks.some((check) => verdictOf(check) === verdict));
+  return ["error", "fail", "warn", "skipped", "outdated", "not_run", "pass"].find((verdict) => table.checks.some((check) => verdictOf(check) === verdict));
 }
 
 const verdictOf = (check) => (check.is_outdated ? "outdated" : check.status);
 const isLate = (table) => table.problem?.state === "late";
 const isFailing = (table) => ["failed", "failing", "missing"].includes(table.problem?.state);
 const isBroken = (table) => isFailing(table) || isLate(table);
-const isModel = (table) => /^(model|snapshot)\./.test(table.node);
-const isNotKnown = (table) => /^(model|seed|snapshot)\./.test(table.node) && !table.built_at && !table.problem;
+const isNotKnown = (table) => /^(model|seed|snapshot)\./.test(table.node) && !(table.built_at || table.problem || table.is_leftover || table.kind === "ephemeral");
 const hasWarning = (table) => table.checks.some((check) => check.status === "warn");
 const isHeldBack = (table) => Boolean(table.problem) && !isBroken(table);
 const nodeLabel = (uniqueId) => uniqueId.split(".").slice(2).join(".");
@@ -57,6 +56,8 @@ function* relatives(centre, side) {
     }
   }
 }
+
+const unbuiltAbove = (table) => [...relatives(table, "parents")].filter(isNotKnown);
 
 /** Ancestors and descendants, nearest first. Taking turns keeps one crowded side from filling the page. */
 function family(centre, limit = Infinity) {
@@ -76,10 +77,8 @@ function family(centre, limit = Infinity) {
 const ROWS = "(its rows)";
 const ANY = "(perhaps any column)";
 const UNSEEN = "(goes on, not shown)";
-const UNTRACED = "(no column lineage)";
-const SOURCE = "(source)";
-const CONSTANT = "(constant)";
-const isColumn = (name) => ![ROWS, ANY, UNSEEN, UNTRACED, SOURCE, CONSTANT].includes(name);
+const ENDINGS = { source: "(source)", constant: "(constant)", rows: "(from rows)", "no column": "(from no column)", "not known": "(not known)" };
+const isColumn = (name) => ![ROWS, ANY, UNSEEN, ...Object.values(ENDINGS)].includes(name);
 const isDirect = (kind) => ["IDENTITY", "TRANSFORMATION", "AGGREGATION", ""].includes(kind);
 
 /** An origin that `--around` left out has no table. */
@@ -109,14 +108,16 @@ function usesOf(table, name) {
   return [...fed(table, table.columns.filter((column) => column.name !== name)), ...uses, ...readers];
 }
 
+/** How a column is computed, and why it has no origin if it has none. */
+function makingOf(table, name) {
+  if (Object.hasOwn(makings[table.id] ?? {}, name)) return makings[table.id][name];
+  return table.columns.some((column) => column.name === name) ? {} : { ending: "not known", why: "its table no longer has this column" };
+}
+
 /** Why a column's trace goes no further up, or null if it does. */
 function endOf(table, name) {
-  const origins = originsOf(table, name);
-  const isComputed = isModel(table) || table.parents.length > 0 || table.has_other_parents;
-  if (isComputed && !table.has_column_lineage) return UNTRACED;
-  if (origins.some(({ from }) => !from[0])) return UNSEEN;
-  if (origins.length) return null;
-  return isComputed ? CONSTANT : SOURCE;
+  if (originsOf(table, name).some(({ from }) => !from[0])) return UNSEEN;
+  return ENDINGS[makingOf(table, name).ending] ?? null;
 }
 
 /** The column, and each one that it comes from however far away, nearest first. */

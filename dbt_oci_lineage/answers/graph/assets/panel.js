@@ -6,11 +6,11 @@ const LISTS = [
   { name: "warnings", words: "with a warning", colour: "warn", includes: hasWarning },
   { name: "stale", words: "skipped or stale", colour: "stale", includes: isHeldBack },
   { name: "unknown", words: "with no recorded build", colour: "soft", includes: isNotKnown },
+  { name: "leftovers", words: "left behind", colour: "soft", includes: (table) => table.is_leftover },
 ];
 
 const MOST_HOLDERS = 2000;
 const MOST_STEPS = 50;
-const ENDS = { [SOURCE]: "source", [CONSTANT]: "constant", [UNSEEN]: "cut short", [UNTRACED]: "not known" };
 
 const section = (title, items) => (items.length ? [make("h3", title), make("div.group", items.flat())] : []);
 const ownersText = ({ owners }) => (owners.length ? `${owners.length > 1 ? "Owners" : "Owner"}: ${owners.join(", ")}` : "No owner is set");
@@ -23,22 +23,29 @@ function tagsOf({ tags = [] }) {
 
 function heading(text) {
   const close = Object.assign(chooser(".close", null, null, "\u2715"), { ariaLabel: "Close" });
-  return make("div.spread", Object.assign(make("h2", text), { tabIndex: -1 }), close);
+  return make("div.spread.title", Object.assign(make("h2", text), { tabIndex: -1 }), close);
 }
 
-/** How a column is computed, and where its values first come from. */
+const part = (text, items) => (items.length ? [make("p.part.soft", text), ...items] : []);
+
+/** Where a column's values first come from, and how it is computed. */
 function computation(table, name) {
   const steps = stepsTo(table, name);
-  const madeBy = ([each, column]) => (Object.hasOwn(expressions[each.id] ?? {}, column) ? expressions[each.id][column] : []);
-  const computed = steps.flatMap((step) =>
-    madeBy(step).map(([text, file]) => make("div.step", make("p.soft", `${step[0].label}.${step[1]}`, file && `, in ${file}`), make("pre", text))),
+  const computed = steps.flatMap(([each, column]) =>
+    (makingOf(each, column).expressions ?? []).map(([defined, text, file]) =>
+      make("div.step", make("p.soft", `${each.label}.${column}`, file && `, in ${file}`), make("pre", `${defined ?? column} = ${text}`)),
+    ),
   );
   const more = computed.length > MOST_STEPS && make("p.origin.soft", "There are more. `dbt-oci impact +TABLE.COLUMN` lists them all.");
-  const ends = steps
-    .filter((step) => endOf(...step))
-    .map(([each, column]) => chooser(".entry.end", each, column, `${each.label}.${column}`, make("span.soft", ` (${ENDS[endOf(each, column)]})`)));
-  const title = (text, items) => (items.length ? [make("p.part.soft", text), ...items] : []);
-  return [...title("How it is computed", computed.slice(0, MOST_STEPS)), more, ...title("Final sources", ends)];
+  const ends = steps.filter((step) => endOf(...step)).map(endEntry);
+  const cycle = make("p.end.soft", "Not known: these columns are made only from one another.");
+  return [...part("Final sources", ends.length ? ends : [cycle]), ...part("How it is computed", computed.slice(0, MOST_STEPS)), more];
+}
+
+function endEntry([table, column]) {
+  const { ending, why } = makingOf(table, column);
+  const words = { rows: `from ${why}`, "not known": `not known: ${why}`, "no column": "from no column" }[ending] ?? ending ?? "cut short";
+  return chooser(".entry.end", table, column, `${table.label}.${column}`, make("span.soft", ` (${words})`));
 }
 
 function columnEntry(table, column, isChosen) {
@@ -52,15 +59,14 @@ function columnEntry(table, column, isChosen) {
       ? chooser(".entry.origin", origin, name, `\u2190 ${origin.label}.${name}`, kind && make("span.soft", ` (${kind.toLowerCase()})`))
       : make("p.origin.soft", `\u2190 ${name}, of a table that is not on this page`),
   );
-  const isUnknown = endOf(table, column.name) === UNTRACED;
-  const unknown = isUnknown && make("p.origin.soft", "Its origin is not known: the table has no column lineage.");
   const uses = usesOf(table, column.name).map(({ to: [reader, name] }) => {
     const isNamed = name && isColumn(name);
     const text = isNamed ? `${reader.label}.${name}` : `${reader.label} ${name ?? `(${reader.type ?? "exposure"})`}`;
     return chooser(".entry.use", reader, isNamed ? name : null, `\u2192 ${text}`);
   });
   const unused = table.has_other_children ? "Tables that are not on this page may use it." : !uses.length && "Nothing uses it.";
-  return [entry, ...origins, unknown, ...uses, unused && make("p.use.soft", unused), ...computation(table, column.name)];
+  const used = [...uses, unused && make("p.use.soft", unused)].filter(Boolean);
+  return [entry, ...computation(table, column.name), ...part("Made from", origins), ...part("Uses", used)];
 }
 
 function checkEntry(check) {
@@ -69,24 +75,29 @@ function checkEntry(check) {
   const title = make("p.spread", make("span", mark, ` ${name}`), make("code.soft.clip", column));
   const when = at && make("p.when.soft", timeText(at), check.is_outdated && ", before the table was last built");
   if (status === "pass") return make("div", title, when);
-  const why = { skipped: "Skipped in the last run.", error: "Its query failed." }[status];
+  const why = { skipped: "Skipped in the last run.", not_run: "It has never run.", error: "Its query failed." }[status];
   return make("div.check", title, when, test && make("p.soft", make("code", test)), why && make("p.soft", why), reason && make(`pre.${status}`, reason));
 }
 
 function problem(table) {
-  const { state, message, root } = table.problem ?? {};
-  const cause = tables[root];
-  const isBelow = cause && cause !== table;
+  const { state, message, also = [] } = table.problem ?? {};
   // A failure's message is its error, and a test's is with the test.
-  const why = ["stopped", "skipped", "stale", "missing"].includes(state) && (state === "stale" ? `Stale: ${message}` : message);
+  const reasons = [table.problem, ...also].filter((each) => ["stopped", "skipped", "stale", "missing"].includes(each?.state));
+  const reason = (each) => {
+    const [why, cause] = [each.state === "stale" ? `Stale: ${each.message}` : each.message, tables[each.root]];
+    return cause && cause !== table ? chooser(".entry.stale", cause, null, why) : make("p.stale", why);
+  };
+  const unbuilt = table.kind === "exposure" ? unbuiltAbove(table) : [];
   return [
-    why && (isBelow ? chooser(".entry.stale", cause, null, why) : make("p.stale", why)),
-    section("Error", state === "failed" ? [make("pre.failed", message)] : []),
+    reasons.map(reason),
+    section("Tables above it with no recorded build", unbuilt.map(tableEntry)),
+    section("Error", state === "failed" ? [table.ran_at && make("p.when.soft", timeText(table.ran_at)), make("pre.failed", message)] : []),
     section("Tests that did not pass", table.checks.filter(({ status }) => status !== "pass").map(checkEntry)),
   ].flat();
 }
 
 function buildFacts(table) {
+  if (table.is_leftover) return ["No model builds it any more, and the warehouse has not said that it is gone"];
   if (["exposure", "ephemeral"].includes(table.kind)) return [];
   const when = table.built_at && timeText(table.built_at);
   const rows = table.rows == null ? "Rows written: not known" : `${plural(table.rows, "row")} written`;
@@ -110,6 +121,7 @@ function tableParts(table, column) {
   return [
     heading(table.label),
     table.namespace && make("p.soft", make("code", table.name), "\n", make("code", table.namespace)),
+    table.title && make("p", table.title),
     make(table.owners.length ? "p.owners" : "p.owners.soft", ownersText(table)),
     make("p.soft", facts.filter(Boolean).join(" \u00b7 ")),
     tagsOf(table),
@@ -134,10 +146,10 @@ function tagParts(tag, holders) {
   const shown = holders.slice(0, MOST_HOLDERS);
   const tagged = shown.filter(({ note }) => note === "tagged");
   const reached = shown.filter(({ table, note }) => note !== "tagged" && table.kind !== "exposure");
-  const showing = holders.filter(({ table }) => table.kind === "exposure");
+  const showing = holders.filter(({ table, note }) => table.kind === "exposure" && note !== "tagged");
   return [
     heading(`tag:${tag}`),
-    !holders.length && make("p.soft", "No table or column has this tag."),
+    !holders.length && make("p.soft", "No table, column or exposure has this tag."),
     section(`Tagged (${tagged.length})`, tagged.map(holderEntry)),
     section(`Their values reach, unmasked (${reached.length})`, reached.map(holderEntry)),
     section(`Shown by (${showing.length})`, showing.map(holderEntry)),
@@ -162,19 +174,19 @@ function drawPanel(chosen) {
   panel.hidden = !parts.length;
   document.body.classList.toggle("listing", !table && !panel.hidden);
   panel.replaceChildren(...parts.flat().filter(Boolean));
-  panel.querySelector(".chosen")?.scrollIntoView({ block: "nearest" });
+  panel.querySelector(".chosen")?.scrollIntoView({ block: "start" });
 }
 
 function drawErrors() {
-  for (const { project, node, message, command } of errors) {
-    const summary = make("summary", `The latest ${command ?? "run"} of ${project} failed${node ? ` in ${node}` : ""}, so tables may be out of date.`);
+  for (const { project, node, message, command, at } of errors) {
+    const summary = make("summary", `The latest ${command ?? "run"} of ${project} failed${node ? ` in ${node}` : ""} on ${timeText(at)}, so tables may be out of date.`);
     byId("errors").append(Object.assign(make("details.failed", summary, make("pre.failed", message)), { open: errors.length === 1 }));
   }
 }
 
 function drawProjects() {
   const targets = [...new Set(projects.map(({ target }) => target).filter(Boolean))];
-  const latest = Math.max(...projects.map(({ at }) => Date.parse(at)));
+  const latest = Math.max(...[...projects, ...errors].map(({ at }) => Date.parse(at)));
   const parts = [projects.map(({ name }) => name).join(", "), targets.length && `target ${targets.join(", ")}`, projects.length && `latest run ${timeText(latest)}`];
   byId("about").textContent = parts.filter(Boolean).join(" \u00b7 ");
 }

@@ -42,14 +42,14 @@ function planGraph(chosen) {
     const traced = trace(chosen.table, chosen.column);
     const shown = new Set(traced.columns.keys());
     const subject = `Where ${chosen.column} comes from, and what it feeds${traced.isCut ? ", in part" : ""}.`;
-    return { shown, lit: shown, traced, caption: `${subject} A dashed line chooses values or rows, and supplies none.` };
+    return { shown, lit: shown, traced, caption: `${subject} A dashed line chooses values or rows, and supplies none. A dotted one is not known.` };
   }
   const listed = listedTables(chosen);
   let shown = new Set(tables);
   let caption = "Choose a table, then one of its columns. The arrow keys move in the graph and in lists.";
   if (tables.length > MOST_CARDS) {
     const mostUrgent = listed ? listed[0] : tables.find(isBroken);
-    const centre = chosen.table ?? mostUrgent ?? tables.findLast((table) => table.parents.length) ?? tables[0];
+    const centre = chosen.table ?? (!listed && tables.find(({ key }) => key === chosen.earlier) || mostUrgent) ?? tables.findLast((table) => table.parents.length) ?? tables[0];
     shown = family(centre, MOST_CARDS / 2);
     caption = `The ${shown.size} tables nearest to ${centre.label}. Choose one, or search, to move.`;
   }
@@ -61,7 +61,8 @@ function planGraph(chosen) {
 function planWires({ shown, lit, traced }, chosen) {
   if (traced) {
     const links = traced.links.filter(({ from, to }) => from[0] !== to[0]);
-    return links.map(({ from, to, kind }) => ({ from, to, classes: isDirect(kind) ? "lit" : "lit indirect" }));
+    const style = ({ from, kind }) => (kind === "UNKNOWN" || from[1] === ANY ? "unknown" : isDirect(kind) ? "" : "indirect");
+    return links.map((link) => ({ ...link, classes: `lit ${style(link)}` }));
   }
   const wires = [];
   for (const table of shown) {
@@ -105,7 +106,7 @@ function drawGraph(chosen) {
   byId("caption").textContent = plan.caption;
   size = layout;
   setZoom(Math.max(0.8, fittingZoom()));
-  const centre = document.querySelector(".card.chosen") ?? document.querySelector(".card.broken");
+  const centre = document.querySelector(".card.chosen") ?? document.querySelector(".card.was-chosen") ?? document.querySelector(".card.broken");
   centre?.scrollIntoView({ block: "center", inline: "center" });
 }
 
@@ -113,7 +114,8 @@ function drawGraph(chosen) {
 function readAddress() {
   const address = new URLSearchParams(location.hash.slice(1));
   const [key, name, tag] = [address.get("table"), address.get("column"), address.get("tag")];
-  const table = tables.find((each) => each.key === key);
+  // A model has no dataset until its first build, so an address from before then has its name.
+  const table = tables.find((each) => each.key === key) ?? tables.find(({ node, is_leftover }) => node && !is_leftover && `/${nodeLabel(node)}` === key);
   const column = table?.columns.some((each) => each.name === name) ? name : null;
   let missing = "";
   if (key && !table) missing = `This page has no table ${key}.`;
