@@ -408,6 +408,8 @@ def _types(cursor, adapter):
 
 def _retyped_reader(case, old_types, new_types):
     """The manual calls this a break, since whatever reads the reader may depend on the type."""
+    if case.after.reader != case.before.reader:  # the edit changes the reader too, and may mean to retype it
+        return None
     for key, old in old_types.items():
         new = new_types.get(key, old)
         is_wider = types.widens(old, new) or (old.lower(), new.lower()[:9]) == ("date", "timestamp")
