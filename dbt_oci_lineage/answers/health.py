@@ -10,6 +10,7 @@ from dbt_oci_lineage.answers.graph.states import is_always_current, state_of
 from dbt_oci_lineage.answers.impact.subject import Subject, subject
 from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.project import SourceChange
+from dbt_oci_lineage.util.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -93,9 +94,8 @@ def health_of(graph: Graph, name: str | None, built_since: datetime | None = Non
     errors = tuple(error for error in graph.errors if not name or error.project in projects)
     targets = {table.definition.target for table in tables if table.definition}
     targets = targets or {project.target for project in graph.projects}
-    overdue = [
-        e for e in _latest_builds(graph, asked) if built_since and not (e.built_at and e.built_at >= built_since)
-    ]
+    builds = _latest_builds(graph, asked) if built_since else ()
+    overdue = [each for each in builds if not (each.built_at and built_since and each.built_at >= built_since)]
     leftovers = [each for each in graph.leftovers.values() if not asked or each.id in ids]
     return Health(
         subject=label,
@@ -129,13 +129,20 @@ def _behind(graph: Graph, parents_first: Iterable[Table]) -> Iterator[Table]:
         times = [table.built_at, above if is_always_current(table) else None]
         if table.node and any(times):  # a table with no node may be a log that a reader's own hook writes
             changed_at[table.id] = max(filter(None, times))
-        is_judged = table.node_id.is_buildable and not is_always_current(table) and table.id not in graph.problems
+        is_judged = (
+            table.status
+            and table.node_id.is_buildable
+            and not is_always_current(table)
+            and table.id not in graph.problems
+        )
         if is_judged and above and table.built_at and table.built_at < above:
             yield table
 
 
 def _latest_builds(graph: Graph, asked: Subject | None) -> Iterator[Overdue]:
     """Yield each project's latest build, or that of the table that was asked about, or of an exposure's tables."""
+    if asked and not (asked.reader or asked.table.built_at or asked.table.node_id.is_buildable):
+        raise UserError(f"dbt does not build {asked.table.label}, so it has no age. Use `dbt-oci source freshness`.")
     if asked:
         tables = [graph.tables[id] for id in asked.table.parents] if asked.reader else [asked.table]
         yield from (Overdue(t.project, t, t.built_at) for t in tables if t.node_id.is_buildable or not asked.reader)

@@ -79,7 +79,7 @@ class EventBuilder:
     def of_invocation(self, kind: EventType, at: datetime, facets: Json, skipped: Iterable[str] = ()) -> RunEvent:
         identity = self._identity
         selection = self._invocation.selection
-        own = {OWN_FACET: present(self._run_facets[OWN_FACET] | {"selection": selection}), "parent": identity.parent}
+        own = {OWN_FACET: self._run_facets[OWN_FACET] | present({"selection": selection}), "parent": identity.parent}
         run = Run(identity.run_id(), present(self._run_facets | own | facets))
         job = Job(identity.own_namespace, identity.job_name, present(job_facets.of_invocation(self._checkout)))
         parent_run = section(identity.parent, "run").get("runId")

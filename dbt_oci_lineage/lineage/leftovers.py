@@ -32,8 +32,11 @@ def leftovers(earlier: Sequence[StoredEvent], manifest: Manifest, nodes: Collect
     current = {node.tables[0] for node in nodes if node.tables and node.materialized != "ephemeral"}
     past = _Past(earlier)
     tables = {each.table: each for each in past.listing.leftovers if each.table not in current}
+    # A model that has become ephemeral keeps its old events, which must not bring back a table that was dropped.
+    settled = {node.unique_id for node in past.listing.nodes if node.materialized == "ephemeral"}
     for table, event in past.builds.items():
-        if table not in current and _is_given_up(event, manifest):
+        is_new = table not in current and table not in tables and event.facts.node not in settled
+        if is_new and _is_given_up(event, manifest):
             tables[table] = past.leftover(table)
     return list(tables.values())
 

@@ -78,9 +78,21 @@ def test_a_table_that_is_left_behind_keeps_its_tags_until_it_is_dropped(shop):
     assert [(each["node"], each["tags"]) for each in health(shop)["leftovers"]] == [("model.shop.paint", ["pii"])]
     assert "paint.shade (left behind)" in shop.call("impact", "tag:pii").stdout
     assert "paint" not in shop.call("impact", "fleet").stdout
+    assert "No model builds main.paint any more" in shop.call("health", "paint").stderr
     shop.sql("drop table paint")
     assert shop.run("run", "-s", "alone").code == 0
     assert health(shop)["leftovers"] == []
+
+
+def test_a_model_that_becomes_ephemeral_leaves_its_table_and_keeps_its_name(shop):
+    shop.write({"models/fleet.sql": FLEET.replace("table", "ephemeral")})
+    for left in (["model.shop.fleet"], [], []):
+        assert shop.run("run").code == 0
+        answer = health(shop)
+        assert ([each["node"] for each in answer["leftovers"]], answer["behind"]) == (left, [])
+        assert "paint" in shop.call("impact", "fleet").stdout
+        shop.sql("drop table if exists fleet")
+    assert "fleet.colour" not in tagged(shop)
 
 
 def test_one_state_does_not_hide_another(shop):

@@ -36,7 +36,9 @@ def with_every_node(tables: dict[str, Table], project: ProjectListing, skips: Ma
         tables[ids[unique_id]] = with_tags(tables[ids[unique_id]], node)
     for unique_id in project.nodes.keys() & skips.keys():
         tables |= {each.id: each for each in _not_built(skips[unique_id], tables, ids[unique_id])}
-    return tables
+    # A model that has become ephemeral has left its old table, which counts only while something still reads it.
+    read = {parent for table in tables.values() for parent in table.parents}
+    return {id: t for id, t in tables.items() if id in read or not (t.namespace and project.is_ephemeral(t.node or ""))}
 
 
 def table_ids(tables: Mapping[str, Table], project: ProjectListing) -> dict[str, str]:

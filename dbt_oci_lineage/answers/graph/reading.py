@@ -1,25 +1,23 @@
 """From events to a graph. Each fact about a table comes from the newest event that states it."""
 
 import dataclasses
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime, timezone
+from collections.abc import Callable, Iterable
+from datetime import datetime
 from itertools import chain
 from sys import intern
-from typing import NamedTuple
 
-from msgspec import Struct, ValidationError
+from msgspec import ValidationError
 from msgspec.structs import replace
 
 from dbt_oci_lineage.answers.graph.checks import CheckReader
 from dbt_oci_lineage.answers.graph.descriptions import TableReader, labels
 from dbt_oci_lineage.answers.graph.feeds import explicit_outputs, feeds_of
 from dbt_oci_lineage.answers.graph.listing import ProjectListing
-from dbt_oci_lineage.answers.graph.model import NOT_BUILT, Column, Definition, Edge, Graph, Status, Table
+from dbt_oci_lineage.answers.graph.model import NOT_BUILT, Column, Edge, Graph, Status, Table
 from dbt_oci_lineage.answers.graph.not_run import Skip, left_behind, with_every_node
 from dbt_oci_lineage.answers.graph.states import ErrorReader, problems
-from dbt_oci_lineage.events.declared import Facets
+from dbt_oci_lineage.answers.graph.writes import STATUSES, JobColumnLineage, JobWrite, Output, with_node, with_outcome
 from dbt_oci_lineage.events.event import is_future
 from dbt_oci_lineage.events.facet_fields import ColumnLineage, ExplicitLineage, InputField, Transformation
 from dbt_oci_lineage.events.facets import OLDER_ROWS
@@ -28,14 +26,12 @@ from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.latest import Recoveries
 from dbt_oci_lineage.events.project import ProjectFacet
 from dbt_oci_lineage.events.stored import StoredDataset, StoredEvent
-from dbt_oci_lineage.util.enums import EventType
 
-_STATUSES = {EventType.COMPLETE: Status.BUILT, EventType.FAIL: Status.FAILED, EventType.ABORT: Status.STOPPED}
 _BUILD = "", ""  # stands for the name of the job by which dbt builds a table, which may change
 
 
 def graph_of(events: Iterable[StoredEvent], on_problem: Callable[[str], None]) -> Graph:
-    ordered = sorted(events, key=lambda e: (not is_future(e.event_time), e.event_time, e.event_type in _STATUSES))
+    ordered = sorted(events, key=lambda e: (not is_future(e.event_time), e.event_time, e.event_type in STATUSES))
     reader = _GraphReader(TableReader(ordered))
     for event in ordered:
         try:
@@ -47,67 +43,10 @@ def graph_of(events: Iterable[StoredEvent], on_problem: Callable[[str], None]) -
     return reader.graph()
 
 
-class _JobColumnLineage(NamedTuple):
-    """A job's column lineage of one table, with each column as the event spells it."""
-
-    by_column: dict[str, list[Edge]]
-    of_rows: list[Edge]
-    older: dict[str, list[Edge]]  # by column
-
-    def edges(self) -> Iterator[Edge]:
-        return chain(self.of_rows, *self.by_column.values())
-
-
-class _JobWrite(Struct, frozen=True):
-    """What one job does to one table."""
-
-    status: Status
-    first_at: datetime
-    at: datetime
-    error: str | None = None
-    sql: str | None = None
-    parents: tuple[str, ...] = ()
-    lineage: _JobColumnLineage | None = None
-    was_analysed: bool = False  # so with no lineage, no column has an origin
-    has_completed: bool = False
-    failed_on_all_rows: bool = False  # which a run on a few rows does not mend
-    is_ours: bool = True
-
-    def only_wraps(self, build: "_JobWrite | None") -> bool:
-        """Return whether it is another producer's account of dbt's build, as that of an Airflow task is."""
-        return bool(build and not (self.is_ours or self.lineage) and set(self.parents) <= set(build.parents))
-
-    def is_replaced_by(self, other: "_JobWrite") -> bool:
-        """Return whether this job failed, and then went on under the other's name.
-
-        Jobs that read quite different tables are taken to be two writers, and not one that was renamed.
-        """
-        reads_alike = not (self.parents and other.parents) or not set(self.parents).isdisjoint(other.parents)
-        return self.status in NOT_BUILT and other.status is Status.BUILT and self.at < other.first_at and reads_alike
-
-
-class _Output(NamedTuple):
-    """One output of an event."""
-
-    id: str  # the table's
-    dataset: StoredDataset
-    event: StoredEvent
-    job: Facets  # the event's, decoded once
-
-    @property
-    def status(self) -> Status:
-        return _STATUSES.get(self.event.event_type, Status.RUNNING)
-
-    @property
-    def node(self) -> str | None:
-        """Return the dbt node that the job builds, if it builds one."""
-        return self.event.facts.node if self.event.facts.builds else None
-
-
 class _GraphReader:
     def __init__(self, tables: TableReader) -> None:
         self._described, self._tables = tables, tables.tables
-        self._writes: dict[str, dict[tuple[str, str], _JobWrite]] = defaultdict(dict)  # by table, then by job
+        self._writes: dict[str, dict[tuple[str, str], JobWrite]] = defaultdict(dict)  # by table, then by job
         self._checks = CheckReader(tables.tables, tables.id)
         self._errors, self._recoveries = ErrorReader(), Recoveries()
         self._projects: dict[str, ProjectListing] = {}
@@ -132,10 +71,10 @@ class _GraphReader:
                 dataset = StoredDataset(dataset.namespace, dataset.name, facets, None, dataset.as_output.given)
             outputs[id] = dataset
         self._checks.note(event)
-        if event.event_type in _STATUSES or not event.is_ours:
+        if event.event_type in STATUSES or not event.is_ours:
             for place, (id, dataset) in enumerate(outputs.items()):
-                self._write(_Output(id, dataset, event, job), is_own_table=not place)
-        if event.is_ours and event.event_type in _STATUSES:  # nothing follows it, so its facets need not be kept
+                self._write(Output(id, dataset, event, job), is_own_table=not place)
+        if event.is_ours and event.event_type in STATUSES:  # nothing follows it, so its facets need not be kept
             del self._run_outputs[event.run_id]
         if at := self._recoveries.note(event):
             for id in list(inputs)[:1] if event.facts.kind is JobType.FRESHNESS else outputs:
@@ -198,17 +137,17 @@ class _GraphReader:
         self._projects.pop(name, None)
         self._projects[name] = ProjectListing.of(facet, name, event.facts.target, event.event_time)
 
-    def _write(self, output: _Output, *, is_own_table: bool) -> None:
+    def _write(self, output: Output, *, is_own_table: bool) -> None:
         id, event, status = output.id, output.event, output.status
         writes, table = self._writes[id], self._tables[id]
         key = _BUILD if output.node else (event.job_namespace, event.job_name)
-        write = _with_outcome(writes.get(key) or _JobWrite(status, event.event_time, event.event_time), output)
+        write = with_outcome(writes.get(key) or JobWrite(status, event.event_time, event.event_time), output)
         if status is Status.BUILT or not write.has_completed:
             write = self._with_lineage(write, output)
         if output.node:
             self._end_skip(output.node, output)
         if output.node and is_own_table:
-            table = _with_node(table, output.node, output)
+            table = with_node(table, output.node, output)
         if status is Status.BUILT and event.facts.did_run and (output.node or _BUILD not in writes):
             rows = output.dataset.as_output.output_statistics.row_count
             table = replace(table, built_at=event.event_time if event.facts.reads_all_rows else None, rows=rows)
@@ -219,7 +158,7 @@ class _GraphReader:
                 del writes[name]
                 self._note_recovery(id, write.at)
 
-    def _end_skip(self, node: str, output: _Output) -> None:
+    def _end_skip(self, node: str, output: Output) -> None:
         """Forget that dbt skipped the node, or that its table was missing, if this event says otherwise."""
         skip, facts = self._skips.get(node), output.event.facts
         if not skip or skip.table not in (None, output.id):
@@ -228,7 +167,7 @@ class _GraphReader:
         if has_run or ((skip.entry.is_missing or skip.entry.dropped_with) and output.status is Status.BUILT):
             del self._skips[node]
 
-    def _with_lineage(self, write: _JobWrite, output: _Output) -> _JobWrite:
+    def _with_lineage(self, write: JobWrite, output: Output) -> JobWrite:
         event, run = output.event, output.event.run
         feeds = feeds_of(output.dataset, output.dataset.lineage, self._run_lineage.get(event.run_id))
         lineage = feeds.columns or output.dataset.column_lineage
@@ -246,13 +185,13 @@ class _GraphReader:
             is_ours=event.is_ours,
         )
 
-    def _origins(self, lineage: ColumnLineage) -> _JobColumnLineage:
+    def _origins(self, lineage: ColumnLineage) -> JobColumnLineage:
         id_of = self._described.id
 
         def edge(origin: InputField, how: Transformation) -> Edge:
             return Edge(id_of(origin), intern(origin.field), intern(how.subtype or ""), bool(how.masking))
 
-        origins = _JobColumnLineage({}, [edge(each, _strongest(each)) for each in lineage.dataset or ()], {})
+        origins = JobColumnLineage({}, [edge(each, _strongest(each)) for each in lineage.dataset or ()], {})
         for name, field in lineage.fields.items():
             origins.by_column[intern(name)] = current = []
             for origin in field.input_fields:
@@ -304,53 +243,5 @@ class _GraphReader:
         return replace(table, status=writes[0].status, error=writes[0].error, sql=writes[0].sql, ran_at=writes[0].at)
 
 
-def _with_outcome(write: _JobWrite, output: _Output) -> _JobWrite:
-    """Return the write with this event's status, error and code."""
-    event, status, reads_all_rows = output.event, output.status, output.event.facts.reads_all_rows
-    # Neither a description from `sync` nor a success on a few rows mends a failure.
-    if event.facts.did_run and (reads_all_rows or status is not Status.BUILT or not write.failed_on_all_rows):
-        failed_on_all_rows = status in NOT_BUILT and (reads_all_rows or write.failed_on_all_rows)
-        write = replace(write, status=status, at=event.event_time, failed_on_all_rows=failed_on_all_rows)
-        write = replace(write, error=event.run.error_message.error)
-    if write.at == event.event_time or write.status is Status.BUILT:
-        code = output.job.sql.query or output.job.source_code.source_code
-        write = replace(write, sql=code or (write.sql if status is Status.RUNNING else None))
-    return write
-
-
-def _with_node(table: Table, node: str, output: _Output) -> Table:
-    """Return the table with what the event says of the dbt node that builds it."""
-    if not output.dataset.own.unique_id and table.node != node:  # it failed, so has no facets
-        table = replace(table, node=node, kind=NodeId.of(node).kind)
-    file, url = output.job.dbt_node.original_file_path, output.job.source_code_location.url
-    table = replace(table, project=output.event.facts.project, file=file, url=url)
-    return replace(table, definition=_definition(output)) if output.status is Status.BUILT else table
-
-
 def _strongest(origin: InputField) -> Transformation:
     return origin.transformations[0] if origin.transformations else Transformation()
-
-
-def _started_at(event: StoredEvent) -> datetime:
-    # Our run ids are UUIDv7s, which begin with the time at which dbt started.
-    if match := re.match(r"([0-9a-f]{8})-([0-9a-f]{4})-7", event.run_id):
-        return datetime.fromtimestamp(int(match[1] + match[2], 16) / 1000, timezone.utc)
-    return event.event_time
-
-
-def _definition(output: _Output) -> Definition:
-    event, job, run = output.event, output.job, output.event.run
-    incremental = (output.dataset.dbt_model.config or {}).get("incremental")
-    return Definition(
-        project=event.facts.project,
-        target=event.facts.target,
-        adapter=job.sql.dialect,
-        checksum=job.own.checksum,
-        code_hash=job.own.code_hash,
-        variables_hash=job.own.variables_hash,
-        sql=job.sql.query,
-        python=job.source_code.source_code,
-        incremental=incremental if isinstance(incremental, dict) else {},
-        invocation_id=run.dbt_run.invocation_id,
-        started_at=_started_at(event) if event.is_ours else event.event_time,
-    )

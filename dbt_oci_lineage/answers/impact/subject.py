@@ -41,7 +41,9 @@ class Subject(Struct, frozen=True):
 
 def subject(graph: Graph, given: str) -> Subject:
     name = plain_name(graph, given)
-    if not graph.has_table_called(name) and (asked := _ephemeral(graph, name) or _reader(graph, name)):
+    if all(table.is_leftover for table in _called(graph, name)) and (
+        asked := _ephemeral(graph, name) or _reader(graph, name)
+    ):
         return asked
     return _table_or_column(graph, name)
 
@@ -70,6 +72,10 @@ def _table_or_column(graph: Graph, given: str) -> Subject:
             raise UserError(f"The events do not list the columns of {table.label}, so {wanted!r} is not known. {fix}")
         known = ", ".join(column.name for column in table.columns)
         raise UserError(f"{table.name} has no column {wanted!r}. Its columns are: {known}.")
+    if left := next((table for table in graph.leftovers.values() if table.is_called(name)), None):
+        raise UserError(
+            f"No model builds {left.label} any more. `dbt-oci impact +{left.name}` shows what it was made from."
+        )
     near = nearest(name, (table.label for table in graph.tables.values()))
     hint = f"Did you mean {near}?" if near else "See `dbt-oci graph`."
     raise UserError(f"No table is called {given!r}. {hint}")
@@ -77,7 +83,8 @@ def _table_or_column(graph: Graph, given: str) -> Subject:
 
 def _called(graph: Graph, name: str) -> list[Table]:
     exact = [table for table in graph.tables.values() if name in (table.name, f"{table.namespace}/{table.name}")]
-    return exact or [table for table in graph.tables.values() if table.is_called(name)]
+    called = exact or [table for table in graph.tables.values() if table.is_called(name)]
+    return [table for table in called if not table.is_leftover] or called
 
 
 def _full_name(choice: Subject) -> str:

@@ -151,7 +151,8 @@ def function_rows(function: exp.Expr, alias: exp.TableAlias | None, scope: Scope
     origins = scope.trace_all(arguments)
     names = names or [d.this for d in function.find_all(exp.JSONColumnDef, exp.ColumnDef, bfs=False) if d.this]
     each = [scope.trace_all([argument]) for argument in arguments] if len(arguments) == len(names) else [origins]
-    items: list[Item] = [Field(*scope.name(name), own) for name, own in zip(names, cycle(each))]
+    fields = (Field(*scope.name(name), own) for name, own in zip(names, cycle(each)))
+    items: list[Item] = [scope.with_step(field, function) for field in fields]
     if not names or (is_unnest and scope.rules.unnest_spreads_structs):
         is_collection = operands.function_name(function) in ("TABLE", "XML_TABLE")  # of Oracle's
         items.append(Unlisted(origins=origins, claims=frozenset(["COLUMN_VALUE"] if is_collection else [])))

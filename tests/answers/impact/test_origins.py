@@ -31,6 +31,7 @@ def test_each_step_has_its_expression_and_file(example):
         ("with a as (select price * 2 as p from {base}) select p + 1 as cost from a", ["p + 1", "price * 2"]),
         ("select * from (select -price as cost from {base})", ["-price"]),
         ("select id + 1 as cost from {base} union all select price + 2 from {base}", ["id + 1", "price + 2"]),
+        ("select z.cost from {base}, unnest([price]) z(cost)", ["UNNEST([price]) AS z(cost)"]),
         ("select price * 2 as p, p + 1 as cost from {base}", ["p + 1", "price * 2"]),
         ("select id + 1 as price, price as cost from {base}", []),  # the table's column wins
         ("select * exclude (p) from (select id + 1 as p, -price as cost from {base})", ["-price"]),

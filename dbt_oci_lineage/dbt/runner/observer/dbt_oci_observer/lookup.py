@@ -62,7 +62,8 @@ def wrappers_request(call: str, write: Callable[..., None]) -> Any:
 
 def former_relations(task: Any, published: list[list[str]], adapter: Any) -> list[Any]:
     """Return the relations that the catalog knows and the project no longer has."""
-    current = {(node.schema, node.identifier) for node in task.manifest.nodes.values() if node.is_relational}
+    nodes = (node for node in task.manifest.nodes.values() if node.is_relational and not node.is_ephemeral_model)
+    current = {(node.schema, node.identifier) for node in nodes}
     return [
         adapter.Relation.create(database=database, schema=schema, identifier=name, quote_policy=task.config.quoting)
         for database, schema, name in published
