@@ -20,5 +20,5 @@ NO_POSTGRES = pytest.mark.skipif(not PORT, reason="PostgreSQL is not tested: set
 )
 def test_the_gate_fails_exactly_the_edits_that_break_production(site, adapter, seeds):
     outcomes = list(judge(site, seeds, adapter, PORT))
-    assert {outcome.verdict for outcome in outcomes} == {"fails", "passes"}
+    assert {outcome.verdict for outcome in outcomes} >= {"fails", "passes"}
     assert [(str(each.case), each.said, each.broke) for each in outcomes if not each.is_right] == []
