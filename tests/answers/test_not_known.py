@@ -126,3 +126,34 @@ def test_a_view_that_was_dropped_and_skipped_is_missing(site):
     assert site.run("build").code == 1
     assert database.sql("select count(*) from pg_views where viewname = 'lens'") == [(0,)]
     assert {each["node"]: each["state"] for each in health(site)["tables"]}["model.shop.lens"] == "missing"
+
+
+def test_a_table_that_was_excluded_by_a_tag_stays_excluded_when_it_is_left_behind(site):
+    files = {"models/secret.sql": "{{ config(tags=['private']) }} select 1 as id", "models/open.sql": "select 1 as id"}
+    site.add_project(files | {"dbt_oci.yml": "exclude: ['tag:private']"})
+    assert site.run("run").code == 0
+    (site.project / "models/secret.sql").unlink()
+    site.write({"models/open.sql": "select id from main.secret"})
+    assert site.run("run").code == 0
+    assert "secret" not in json.dumps(site.received)
+
+
+def test_an_ephemeral_models_error_goes_once_its_reader_has_run(site):
+    inner = "{{ config(materialized='ephemeral') }} select {{ 1 // (0 if execute else 1) }} as id"
+    site.add_project({"models/inner.sql": inner, "models/reader.sql": "select nope from {{ ref('inner') }}"})
+    assert site.run("run").code != 0
+    assert "model.shop.inner" in [each["node"] for each in health(site)["tables"]]
+    site.write({"models/inner.sql": inner.replace("(0 if", "(1 if")})
+    assert site.run("run").code == 1
+    assert [each["node"] for each in health(site)["tables"]] == ["model.shop.reader"]
+
+
+def test_shared_state_speaks_for_its_target(site):
+    settings = json.dumps({"targets": {"dev": {"shared_state": str(site.project.parent / "shared")}}})
+    site.add_project({"models/one.sql": "select 1 as id", "dbt_oci.yml": settings})
+    assert site.run("run").code == 0
+    site.write({"models/one.sql": "select nope"})
+    assert site.run("run", "--target-path=elsewhere").code == 1
+    profiles = site.project / "profiles.yml"
+    profiles.write_text(profiles.read_text().replace("target: dev", "target: ci"))
+    assert [each["state"] for each in health(site)["tables"]] == ["failed"]

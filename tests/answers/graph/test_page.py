@@ -503,3 +503,23 @@ def test_what_has_not_run_and_what_was_left_behind(show, site):
     card(page, "later").locator(".head").dispatch_event("click")
     page = show(site.run("run", "-s", "later").events, address="#" + page.url.partition("#")[2])
     expect(page.locator("#details h2")).to_have_text("later")
+
+
+def test_the_page_lists_the_columns_that_impact_does(show, people, site):
+    page = show(people.synced, address="#tag=pii")
+    answer = json.loads(site.call("impact", "tag:pii", "--events", "events.json", "--format=json").stdout)
+    unmasked = [f"{c['table']['node'].rpartition('.')[2]}.{c['column']}" for c in answer["columns"] if not c["masked"]]
+    expect(page.locator(".holder code")).to_have_text(unmasked)
+    assert len(unmasked) == 2
+
+
+def test_the_header_has_the_time_of_a_run_that_could_not_parse(show, people):
+    events = json.loads(json.dumps(people.troubled))
+    max(events, key=lambda event: event["eventTime"])["eventTime"] = "2031-03-04T12:00:00Z"
+    for event in events:
+        event["eventTime"] = event["eventTime"].replace(
+            event["eventTime"][:4], "2021" if "2031" in event["eventTime"] else "2020", 1
+        )
+    page = show(events)
+    expect(page.locator("#about")).to_contain_text("2021")
+    expect(page.locator("#errors summary")).to_contain_text("2021")

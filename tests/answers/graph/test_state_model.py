@@ -12,7 +12,7 @@ import pytest
 from support.nodes import node, result
 from support.runs import run
 
-from dbt_oci_lineage.dbt.model import Node, Outcome, Relation
+from dbt_oci_lineage.dbt.model import DocumentedColumn, Node, Outcome, Relation
 
 # The models are named as their jobs' names end, and each tested one has two tests of the same name.
 PARENTS = {"test": ["raw"], "hook": ["test"], "seed": ["hook"], "freshness": ["test"], "snapshot": []}
@@ -25,7 +25,7 @@ def ancestors(name):
 
 
 def project():
-    nodes = {"raw": node("raw", kind="source", has_freshness=True)}
+    nodes = {"raw": node("raw", kind="source", has_freshness=True, columns=(DocumentedColumn("id", tags=("pii",)),))}
     for name, parents in PARENTS.items():
         nodes[name] = node(name, *map(nodes.get, parents), config={"materialized": "table"})
     for name, tests in TESTS.items():
@@ -123,6 +123,16 @@ def of_csv(site):
     return {short(row["node"]): row["state"] for row in rows if row["state"] not in ("healthy", "not known")}
 
 
+def tagged_by_csv(site):
+    rows = csv.DictReader(io.StringIO(site.call("graph", "--format", "csv").stdout))
+    return {row["node"] for row in rows if "pii" in row["tags"] + row["inherited_tags"]}
+
+
+def tagged_by_impact(site):
+    answer = json.loads(site.call("impact", "tag:pii", "--format=json").stdout)
+    return {each["table"]["node"] for each in answer["columns"]}
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_every_format_shows_what_has_happened(site, seed):
     chance, nodes, truths, history = random.Random(seed), project(), {"dev": Truth(), "ci": Truth()}, ""
@@ -147,3 +157,4 @@ def test_every_format_shows_what_has_happened(site, seed):
         assert states == truth.states(), history
         assert bool(health["errors"]) == truth.cannot_parse, history
         assert of_page(site) == of_mermaid(site) == of_csv(site) == states, history
+        assert tagged_by_csv(site) == tagged_by_impact(site) >= {nodes["raw"].unique_id}, history

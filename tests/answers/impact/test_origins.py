@@ -1,6 +1,7 @@
 """`impact +NAME`."""
 
 import json
+import uuid
 
 import pytest
 from support.builds import Warehouse, graph
@@ -9,6 +10,7 @@ from dbt_oci_lineage.answers.impact.layout import as_text
 from dbt_oci_lineage.answers.impact.origins import origins_of
 from dbt_oci_lineage.answers.impact.output import page
 from dbt_oci_lineage.answers.impact.subject import subject
+from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent
 
 
 @pytest.mark.xdist_group("example")
@@ -71,3 +73,21 @@ def test_only_a_constant_is_called_one(tmp_path, value, expected):
     models = {"base": "select * from raw.bikes", "top": f"select {value} as v from {{base}}"}
     answer = origins_of(subject(graph(Warehouse(tmp_path).build(models)), "top.v"), with_expressions=True)
     assert as_text(page(answer)).splitlines()[-1].strip() == expected
+
+
+def test_another_producers_task_leaves_a_models_steps_and_origins(tmp_path):
+    events = Warehouse(tmp_path).build({"base": "select * from raw.bikes", "top": "select -price as cost from {base}"})
+    built = events[-2]
+    bare = tuple(Dataset(each.namespace, each.name) for each in built.outputs)
+    task = RunEvent(
+        event_type=built.event_type,
+        event_time=events[-1].event_time,
+        run=Run(str(uuid.uuid4())),
+        job=Job("airflow", "nightly.top"),
+        producer="https://example.com/airflow",
+        outputs=bare,
+    )
+    asked = subject(graph(events, [task]), "top.cost")
+    first = origins_of(asked, with_expressions=True).steps[0]
+    assert ([each.text for each in first.making.expressions], first.origins) == (["-price"], ("base.price",))
+    assert asked.table.has_column_lineage
