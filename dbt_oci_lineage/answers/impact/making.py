@@ -63,7 +63,9 @@ class Makings:
         generator = _generator(_rules(table).dialect)
         return tuple(
             dict.fromkeys(
-                Expression(step.name, generator.generate(step.expression), self._file(step.expression, table))
+                Expression(
+                    step.name, generator.generate(step.expression, copy=False), self._file(step.expression, table)
+                )
                 for step in steps.steps
             )
         )

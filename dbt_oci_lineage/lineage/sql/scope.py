@@ -87,7 +87,8 @@ class Scope:
             return made
         key, origins = f"{id(expression)} {made.name}", made.origins
         self.steps.setdefault(key, NotedStep(made.name, expression, origins))
-        if operands.has_aggregate(expression) or expression.find(exp.Window):
+        reads_no_column = all(origin.table == STEP for origin in origins)
+        if reads_no_column and (operands.has_aggregate(expression) or expression.find(exp.Window)):
             origins |= {origin for origin in self.influences if origin.column == ITS_ROWS}
         return replace(made, origins=origins | {Origin(STEP, key)})
 
