@@ -1,7 +1,6 @@
 """`dbt-oci health`."""
 
 import json
-import re
 import shlex
 import sys
 from collections import Counter
@@ -27,7 +26,7 @@ from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.project import SourceChange
 from dbt_oci_lineage.util.errors import CHECK_FAILED, UserError
-from dbt_oci_lineage.util.text import count, duration, markdown, some
+from dbt_oci_lineage.util.text import code_block, count, duration, markdown, some
 
 _MOST_ERROR_LINES = 12
 _MOST_NAMES = 20
@@ -126,8 +125,7 @@ def _tags(table: Table) -> list[str]:
 def _as_markdown(lines: Sequence[str]) -> str:
     # The body quotes errors and commands, so it is one block of code.
     verdict, body = f"**{markdown(lines[0])}**", "\n".join(lines[1:]).strip("\n")
-    fence = "```" + max(re.findall("`*", body))
-    return f"{verdict}\n\n{fence}text\n{body}\n{fence}" if body else verdict
+    return f"{verdict}\n\n{code_block(body, 'text')}" if body else verdict
 
 
 def _change_json(change: SourceChange) -> dict[str, Any]:

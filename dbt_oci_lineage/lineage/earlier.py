@@ -57,9 +57,9 @@ class EarlierBuilds:
 
         def table_of(origin: InputField) -> NamedTable:
             declared = nodes.get((origin.namespace, origin.name))
-            database, schema, name = ["", "", *DatasetId(origin.namespace, origin.name).parts][-3:]
+            parts = DatasetId(origin.namespace, origin.name).parts
             guesses = [namer.of(declared)] if declared else []
-            guesses.append(namer.named(TableName(database if namer.rules.has_databases else "", schema, name)))
+            guesses.append(namer.named(TableName.of_dataset(parts, namer.rules)))
             as_it_was = NamedTable(origin.namespace, origin.name, TableName("", "", origin.name, is_file=True))
             return next((guess for guess in guesses if guess == as_it_was), as_it_was)
 

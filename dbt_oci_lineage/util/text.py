@@ -52,3 +52,9 @@ def named_values(value: object, name: str = "") -> Iterator[tuple[str, object]]:
             yield from named_values(item, name)
     else:
         yield name, value
+
+
+def code_block(text: str, language: str) -> str:
+    """Return a block of Markdown whose fence is longer than any run of backticks in the text."""
+    fence = "```" + max(re.findall("`*", text))
+    return f"{fence}{language}\n{text}\n{fence}"

@@ -121,7 +121,7 @@ class StandInWarehouse:
             sql = stand_ins.without_sequences(sql, self._dialect)
         columns = self.describe(sql, tables)
         if self.gate.table_fault:
-            kinds = {column.name: column.type for column in columns if self.probe.is_exact(_SIZED_TEXT)}
+            kinds = {column.name: column.type for column in columns} if self.probe.is_exact(_SIZED_TEXT) else {}
             if error := self.gate.table_fault(kinds, _unnamed(sql, self._rules), is_view=materialized == "view"):
                 raise RefusedError(error)
         return columns

@@ -1,10 +1,9 @@
 """An answer's lines, laid out as text, or as Markdown for a pull request's comment."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dbt_oci_lineage.util.text import count, markdown
+from dbt_oci_lineage.util.text import code_block, count, markdown
 
 IndentedLine = tuple[int, str]  # with its depth
 
@@ -53,8 +52,7 @@ def as_markdown(page: Layout) -> str:
             blocks.append(items)
     title, commands, is_folded, *_ = page.commands
     if commands and len(script := "\n".join(text for _, text in commands)) < _MOST_CHARACTERS:
-        fence = "```" + max(re.findall("`*", script))
-        fenced = f"{fence}sh\n{script}\n{fence}"
+        fenced = code_block(script, "sh")
         blocks.append(_folded(title, fenced) if is_folded else f"{title}:\n\n{fenced}")
     return "\n\n".join([*blocks, *(f"<sub>{line}</sub>" for line in page.legend)])
 

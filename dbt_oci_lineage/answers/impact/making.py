@@ -86,8 +86,7 @@ def _rules(table: Table) -> DialectRules:
 
 
 def _name(table: Table, rules: DialectRules) -> TableName:
-    database, schema, name = ["", "", *table.dataset_id.parts][-3:]
-    return TableName(database if rules.has_databases else "", schema, name)
+    return TableName.of_dataset(table.dataset_id.parts, rules)
 
 
 @cache

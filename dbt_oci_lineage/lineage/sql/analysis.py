@@ -1,5 +1,6 @@
 """The request for an analysis of SQL, and its result. Both cross a pipe and are cached, so neither needs sqlglot."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -32,6 +33,12 @@ class TableName(NamedTuple):
     name: str
     is_file: bool = False
     is_bare: bool = False  # the SQL gave no schema, and only the database knows which one its session has
+
+    @classmethod
+    def of_dataset(cls, parts: Sequence[str], rules: DialectRules) -> "TableName":
+        """Return the table that the parts of a dataset's name stand for."""
+        database, schema, name = ["", "", *parts][-3:]
+        return cls(database if rules.has_databases else "", schema, name)
 
     def key(self, rules: DialectRules) -> "TableName":
         if self.is_file:
