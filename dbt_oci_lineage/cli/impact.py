@@ -84,13 +84,13 @@ class _TakesFiles(SettingsCommand):
 @click.option("--state", metavar="DIR", help="With --compile: dbt's --state.")
 @click.option("--accept", multiple=True, metavar="NAME", help="Allow breaking changes to this table or table.column.")
 @FORMAT
-@click.option("--fail-on-breaking", "fails", is_flag=True, help="Dispatcher 1 if something downstream would break.")
+@click.option("--fail-on-breaking", "fails", is_flag=True, help="Exit 1 if something downstream would break.")
 @click.option(
     "--fail-on-spread",
     "spreads",
     multiple=True,
     metavar="tag:NAME",
-    help="Dispatcher 1 if its data reaches a new column.",
+    help="Exit 1 if its data reaches a new column.",
 )
 @AS_OF
 @in_project
