@@ -19,7 +19,7 @@ from dbt_oci_lineage.util.files import read_text
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    gc.set_threshold(100_000)  # a command keeps most of what it makes, so collecting often frees little
+    gc.set_threshold(20_000)  # a command keeps most of what it makes, so collecting often frees little
     argv = sys.argv[1:] if argv is None else argv
     command = parse(argv)
     is_about_us = not command.name and (not command.args or command.asks_for_help or command.args == ("--version",))

@@ -66,7 +66,7 @@ def graph(
     else:
         from dbt_oci_lineage.answers.impact.making import Makings  # sqlglot is slow to import
 
-        text = page.html(lineage, Makings(whole).of)
+        text = page.html(lineage, Makings(whole, queries_kept=1).of)  # it takes one table at a time
         output = output or (Path() if files else project.target_dir) / "lineage.html"
     if not output or output == Path("-"):
         click.echo(text.encode(), nl=False)

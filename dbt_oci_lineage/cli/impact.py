@@ -10,7 +10,6 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from multiprocessing.connection import Listener
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,7 +28,6 @@ from dbt_oci_lineage.dbt.command import DbtCommand
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
 from dbt_oci_lineage.events.facets import Json
-from dbt_oci_lineage.publish.compile import Compile
 from dbt_oci_lineage.util.errors import CHECK_FAILED, INCOMPLETE, UserError
 from dbt_oci_lineage.util.text import one_line
 from dbt_oci_lineage.util.threads import carry_on
@@ -221,6 +219,10 @@ def compared(build: NextBuild, *, accept: Sequence[str], tags: Sequence[str]) ->
 
 
 def after_compile(options: DbtCommand, signals: StopSignals, read_baseline: Callable[[], Graph]) -> NextBuild:
+    from multiprocessing.connection import Listener
+
+    from dbt_oci_lineage.publish.compile import Compile
+
     compile = Compile(options, signals)
     if compile.is_v2:
         from dbt_oci_lineage.answers.gate.compiled import from_artifacts

@@ -16,7 +16,7 @@ import msgspec
 from dbt_oci_lineage.cli import messages, summary
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
-from dbt_oci_lineage.events.event import RunEvent, as_wanted, merge_run, parse_event
+from dbt_oci_lineage.events.event import RunEvent, as_wanted, merge_run, typed_event, with_facts
 from dbt_oci_lineage.events.files import read_events
 from dbt_oci_lineage.publish.dispatcher import Dispatcher
 from dbt_oci_lineage.publish.report import RunReport
@@ -114,4 +114,5 @@ def _merged_by_run(spool: sqlite3.Connection, wanted: Collection[EventType]) -> 
     spool.execute("create index by_run on events (run_id)")
     for (run_id,) in spool.execute("select run_id from events group by run_id order by min(rowid)"):
         rows = spool.execute("select content from events where run_id = ? order by rowid", [run_id])
-        yield from merge_run([parse_event(msgspec.json.decode(content)) for (content,) in rows], wanted)
+        events = [with_facts(typed_event(msgspec.json.decode(content))) for (content,) in rows]  # they are masked
+        yield from merge_run(events, wanted)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from dbt_oci_lineage.events import upgrade
 from dbt_oci_lineage.events.facets import PRODUCER, Json, JsonFacets, is_our_producer, listed, section
 from dbt_oci_lineage.events.facts import JobFacts, TableFacts, job_key, read_facts, table_facts
-from dbt_oci_lineage.events.secrets.masking import scrub_json
+from dbt_oci_lineage.events.secrets.masking import scrub_facet, scrub_json
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.errors import UserError
 
@@ -127,11 +127,11 @@ def map_facets(event: RunEvent, change: Callable[[JsonFacets], JsonFacets]) -> R
     )
 
 
-def masked(event: RunEvent, scrub: Callable[[Any, str], Any] = scrub_json) -> RunEvent:
+def masked(event: RunEvent) -> RunEvent:
     """Mask the secrets in an event's facets. Its column lineage holds only names, so it is skipped."""
 
     def scrubbed(facets: JsonFacets) -> JsonFacets:
-        return {name: each if name == "columnLineage" else scrub(each, name) for name, each in facets.items()}
+        return {name: each if name == "columnLineage" else scrub_facet(each, name) for name, each in facets.items()}
 
     return map_facets(event, scrubbed)
 

@@ -6,6 +6,7 @@ from typing import Any
 from dbt_oci_lineage import __version__
 
 PRODUCER = f"urn:dbt-oci:{__version__}"
+_OUR_PRODUCERS = PRODUCER.rpartition(":")[0]  # of every release
 OWN_FACET = "dbt_oci"
 SEMANTIC_FACET = "dbt_oci_semantic"
 PROJECT_FACET = "dbt_oci_project"
@@ -29,7 +30,7 @@ def own_facet(kind: str, /, **fields: Any) -> Json:
 
 
 def is_our_producer(producer: str) -> bool:
-    return producer.startswith(PRODUCER.rpartition(":")[0])
+    return producer.startswith(_OUR_PRODUCERS)
 
 
 def section(owner: object, *path: str) -> Json:

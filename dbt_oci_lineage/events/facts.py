@@ -30,6 +30,7 @@ class JobType(StrEnum):
 
 BUILDS = (JobType.MODEL, JobType.SEED, JobType.SNAPSHOT)
 CHECKS = (JobType.TEST, JobType.FRESHNESS)
+RUN_FACETS_WITH_FACTS = (OWN_FACET, PROJECT_FACET, "dbt_run", "parent", "tags", "test")
 JOB_FACETS_WITH_FACTS, DATASET_FACETS_WITH_FACTS = ("jobType", "dbt_node"), (OWN_FACET, "tags")
 _ROLES: dict[JobType | None, JobRole] = {
     JobType.TEST: JobRole.TEST,
@@ -198,6 +199,8 @@ def read_facts(
 
 
 def table_facts(namespace: str, name: str, facets: JsonFacets) -> TableFacts:
+    if not facets:
+        return TableFacts(namespace, name)
     return TableFacts(namespace, name, _text(section(facets, OWN_FACET).get("uniqueId")), tags_in(facets))
 
 
@@ -210,6 +213,8 @@ def nodes_in(run: JsonFacets) -> tuple[NodeFacts, ...]:
 
 def tags_in(facets: JsonFacets) -> tuple[Tag, ...]:
     """Return the tags of a run or a whole table, and not those of its columns."""
+    if "tags" not in facets:
+        return ()
     tags = listed(section(facets, "tags"), "tags")
     return tuple(Tag(str(tag.get("key")), str(tag.get("value"))) for tag in tags if not tag.get("field"))
 

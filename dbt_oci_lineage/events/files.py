@@ -5,13 +5,13 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TextIO, TypeVar
 
 import msgspec
 
 from dbt_oci_lineage.events.event import RunEvent, parse_event
-from dbt_oci_lineage.events.secrets.masking import scrub_json
 from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.files import as_text, open_text
@@ -42,10 +42,7 @@ def read_events(
 def read_stored(paths: Iterable[Path], on_problem: OnProblem, *, are_masked: bool = False) -> Iterator[StoredEvent]:
     """Yield the files' run events, as they are needed for answers. `are_masked` is for a file that we wrote."""
 
-    def parse(text: bytes) -> StoredEvent:
-        return StoredEvent.parse(text if are_masked else msgspec.json.encode(scrub_json(msgspec.json.decode(text))))
-
-    return _read(paths, parse, on_problem, None)
+    return _read(paths, partial(StoredEvent.parse, is_masked=are_masked), on_problem, None)
 
 
 def _read(
@@ -75,7 +72,11 @@ def parse_events(
     window = _Window(file)
     if window.read_more() and window.text.startswith(_COMPRESSED):
         raise UserError(f"{name} is compressed. Unpack it first.")
-    for line, text in window.objects():
+    while window.has_more():
+        if event := window.whole_line(parse):
+            yield event
+            continue
+        line, text = window.next_object()
         if not isinstance(text, bytes):
             on_problem(f"{name}, line {line}, is {text or 'not a JSON object'}.")
             continue
@@ -101,39 +102,44 @@ class _Window:
         self.text, self._file = "", file
         self._place, self._line, self._indent = 0, 1, ""
 
-    def objects(self) -> Iterator[tuple[int, bytes | UserError | None]]:
-        """Yield each object's line number, and the object as one line of JSON.
+    def has_more(self) -> bool:
+        return self._skip_to(_VALUE_START)
+
+    def whole_line(self, parse: Callable[[bytes], E]) -> E | None:
+        """Take a line that is one good event as it stands, which is far quicker than looking for its end."""
+
+        if self.text[self._place - 1 : self._place + 1] != "\n{":
+            return None
+        end = self.text.find("\n", self._place)
+        if end < 0 and len(self.text) - self._place < _WINDOW_CHARACTERS and self.read_more():
+            end = self.text.find("\n")
+        if end < 0 or self.text[end - 1] != "}":
+            return None
+        try:
+            event = parse(self.text[self._place : end].encode())
+        except (UserError, UnicodeEncodeError, msgspec.DecodeError, RecursionError):
+            return None  # it is read again by `next_object`, and what is wrong is then reported
+        self._place = end
+        return event
+
+    def next_object(self) -> tuple[int, bytes | UserError | None]:
+        """Return the next object's line number, and the object as one line of JSON.
 
         None stands for a value that is broken or is no object, and an error for one that cannot be used.
         """
-        while self._skip_to(_VALUE_START):
-            line, indent = self._line, self._indent
-            text = self._whole_line() or self._decoded()
-            if not isinstance(text, bytes) and text is not _NOT_TEXT:
-                # On to the next line, or for an event of many lines, to the next that opens with the same indent.
-                has_many_lines = _OPENS_LINES.match(self.text, self._place)
-                self._skip_to(re.compile(re.escape(f"\n{indent}{{" if has_many_lines else "\n")))
-            yield line, text
+
+        line, indent, text = self._line, self._indent, self._decoded()
+        if not isinstance(text, bytes) and text is not _NOT_TEXT:
+            # On to the next line, or for an event of many lines, to the next that opens with the same indent.
+            has_many_lines = _OPENS_LINES.match(self.text, self._place)
+            self._skip_to(re.compile(re.escape(f"\n{indent}{{" if has_many_lines else "\n")))
+        return line, text
 
     def read_more(self) -> bool:
         unused = len(self.text) - self._place
         more = self._file.read(max(_WINDOW_CHARACTERS, min(unused, MAX_EVENT_CHARACTERS - unused)))
         self.text, self._place = self.text[self._place :] + more, 0
         return bool(more)
-
-    def _whole_line(self) -> bytes | None:
-        """Take a line that is one object as it stands, which is far quicker than decoding it."""
-        starts_line = self.text[self._place - 1 : self._place + 1] == "\n{"
-        end = self.text.find("\n", self._place) if starts_line else -1
-        if end < 0 or self.text[end - 1] != "}":
-            return None
-        try:
-            text = self.text[self._place : end].encode()
-            msgspec.json.decode(text, type=msgspec.Raw)
-        except (UnicodeEncodeError, msgspec.DecodeError, RecursionError):  # `_decoded` finds out what is wrong
-            return None
-        self._advance(end)
-        return text
 
     def _decoded(self) -> bytes | UserError | None:
         while self.text[self._place] == "{":

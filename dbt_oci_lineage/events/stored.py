@@ -19,6 +19,7 @@ from dbt_oci_lineage.events.facets import OWN_FACET, Json, is_our_producer, sect
 from dbt_oci_lineage.events.facts import (
     DATASET_FACETS_WITH_FACTS,
     JOB_FACETS_WITH_FACTS,
+    RUN_FACETS_WITH_FACTS,
     JobFacts,
     TableFacts,
     job_key,
@@ -26,6 +27,7 @@ from dbt_oci_lineage.events.facts import (
     table_facts,
 )
 from dbt_oci_lineage.events.ids import JobId
+from dbt_oci_lineage.events.secrets.masking import is_clean, scrub_json
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.errors import UserError
 
@@ -72,9 +74,16 @@ class StoredDataset(Facets):
         input_facets: Mapping[str, Any] | None = None,
         output_facets: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(facets)
-        self.namespace, self.name = namespace, name
-        self.as_input, self.as_output = Facets(input_facets), Facets(output_facets)
+        self.namespace, self.name, self.given = namespace, name, facets or {}
+        self._input_facets, self._output_facets = input_facets, output_facets
+
+    @property
+    def as_input(self) -> Facets:
+        return Facets(self._input_facets)
+
+    @property
+    def as_output(self) -> Facets:
+        return Facets(self._output_facets)
 
 
 class StoredEvent(Struct, frozen=True, omit_defaults=True, dict=True):
@@ -93,17 +102,21 @@ class StoredEvent(Struct, frozen=True, omit_defaults=True, dict=True):
         return cls(event.run.run_id, event.event_type, event.event_time, job.namespace, job.name, event.facts, body)
 
     @classmethod
-    def parse(cls, text: bytes) -> "StoredEvent":
-        """Read an event and its facts from one line of JSON, or raise UserError."""
+    def parse(cls, text: bytes, *, is_masked: bool = True) -> "StoredEvent":
+        """Read an event and its facts from one line of JSON, or raise UserError. Mask it, unless it `is_masked`."""
         try:
             raw = _DECODER.decode(text)
         except msgspec.ValidationError as error:
             raise UserError(f"not an OpenLineage run event: {error}") from None
-        run, job = _decoded(raw.run.facets), _decoded(raw.job.facets, JOB_FACETS_WITH_FACTS)
+        if not (is_masked or _has_nothing_to_mask(raw)):
+            return cls.parse(msgspec.json.encode(scrub_json(msgspec.json.decode(text))))
+        run, job = _decoded(raw.run.facets, RUN_FACETS_WITH_FACTS), _decoded(raw.job.facets, JOB_FACETS_WITH_FACTS)
         facts = read_facts(run, job, _table_facts(raw.inputs), _table_facts(raw.outputs))
         is_old = upgrade.is_needed(str(raw.producer))
         if is_old:
-            facts = upgrade.facts(facts, run, has_job_facets=bool(raw.job.facets))
+            facts = upgrade.facts(
+                facts, _decoded(raw.run.facets, raw.run.facets or ()), has_job_facets=bool(raw.job.facets)
+            )
         kind, at = raw.event_type or EventType.OTHER, in_utc(raw.event_time)
         event = cls(raw.run.run_id, kind, at, raw.job.namespace, raw.job.name, facts, Raw(text))
         if not is_old:
@@ -184,13 +197,22 @@ class StoredEvent(Struct, frozen=True, omit_defaults=True, dict=True):
 AnyEvent = RunEvent | StoredEvent  # for what needs only an event's facts, its job and its time
 
 
+def _has_nothing_to_mask(raw: _RawEvent) -> bool:
+    datasets = (*(raw.inputs or ()), *(raw.outputs or ()))
+    names = [text for each in (raw.job, *datasets) for text in (each.namespace, each.name)]
+    groups = [raw.run.facets, raw.job.facets]
+    groups += [facets for each in datasets for facets in (each.facets, each.input_facets, each.output_facets)]
+    facets = [(bytes(facet), name) for group in groups if group for name, facet in group.items()]
+    return all(is_clean(facet, name) for facet, name in facets) and scrub_json(names, "name") == names
+
+
 def _datasets(side: list[_RawDataset] | None) -> list[StoredDataset]:
     return [StoredDataset(d.namespace, d.name, d.facets, d.input_facets, d.output_facets) for d in side or ()]
 
 
 def _table_facts(side: list[_RawDataset] | None) -> tuple[TableFacts, ...]:
-    return tuple(table_facts(d.namespace, d.name, _decoded(d.facets, DATASET_FACETS_WITH_FACTS)) for d in side or ())
+    return tuple([table_facts(d.namespace, d.name, _decoded(d.facets, DATASET_FACETS_WITH_FACTS)) for d in side or ()])
 
 
-def _decoded(facets: _RawFacets, names: Collection[str] | None = None) -> Json:
-    return {name: msgspec.json.decode(facets[name]) for name in names or facets if name in facets} if facets else {}
+def _decoded(facets: _RawFacets, names: Collection[str]) -> Json:
+    return {name: msgspec.json.decode(facets[name]) for name in names if name in facets} if facets else {}

@@ -236,7 +236,7 @@ class ModelAnalyzer:
         updated_at = self._origins_of([config.get("updated_at")], analysis)
         keys = self._origins_of(unique_key if isinstance(unique_key, list) else [unique_key], analysis)
         added = {
-            "dbt_scd_id": tuple(origin._replace(is_masked=True) for origin in keys + updated_at),
+            "dbt_scd_id": tuple(replace(origin, is_masked=True) for origin in keys + updated_at),
             "dbt_updated_at": updated_at,
             "dbt_valid_from": updated_at,
             "dbt_valid_to": updated_at,
@@ -259,7 +259,8 @@ class ModelAnalyzer:
         (read,) = self._pool.analyse([request])
         uses = [use for column in read.columns for use in column.origins if use.table == 0 and use.column in by_name]
         return tuple(
-            origin._replace(
+            replace(
+                origin,
                 kind=stronger(stronger(TRANSFORMATION, use.kind), origin.kind),
                 is_masked=use.is_masked or origin.is_masked,
             )

@@ -13,7 +13,6 @@ from dbt_oci_lineage.events.event import Dataset, Job, Run, RunEvent, facts_of, 
 from dbt_oci_lineage.events.facets import LIFECYCLE_FACET, OWN_FACET, Json, section
 from dbt_oci_lineage.events.facts import JobFacts, JobType, Place, PublishedJob, nodes_in, tags_in
 from dbt_oci_lineage.events.ids import ResourceType
-from dbt_oci_lineage.events.secrets.masking import scrub_facet
 from dbt_oci_lineage.lineage.analyzer import Model
 from dbt_oci_lineage.lineage.builds import Build
 from dbt_oci_lineage.lineage.facets import dataset
@@ -215,7 +214,7 @@ def _event(
     kind: EventType, at: datetime, run: Run, job: Job, facts: JobFacts, inputs: Datasets = (), outputs: Datasets = ()
 ) -> RunEvent:
     event = RunEvent(event_type=kind, event_time=at, run=run, job=job, inputs=(*inputs,), outputs=(*outputs,))
-    event = masked(event, scrub_facet)
+    event = masked(event)
     # Tags are taken after masking, since a meta value may hold a secret.
     tags, read, written = tags_in(event.run.facets), facts_of(event.inputs), facts_of(event.outputs)
     return replace(

@@ -9,7 +9,7 @@ from pathlib import Path
 from dbt_oci_lineage.dbt.model import DocumentedColumn, Node, WarehouseColumn, WarehouseColumns
 from dbt_oci_lineage.events.ids import ResourceType
 from dbt_oci_lineage.lineage.naming import DatasetNamer, NamedTable
-from dbt_oci_lineage.lineage.sql.analysis import Analysis, Origin, OutputColumn
+from dbt_oci_lineage.lineage.sql.analysis import Analysis, OutputColumn
 from dbt_oci_lineage.util.files import as_text
 from dbt_oci_lineage.warehouses import types
 
@@ -71,8 +71,9 @@ class SchemaResolver:
         # `of_inputs` holds the columns of each of the analysis's tables.
         columns = self.declared(node)
         if not columns and analysis and analysis.names:
+            known = [{column.name: column.type for column in reversed(each or ())} for each in of_inputs]
             columns = tuple(
-                WarehouseColumn(column.name or "", self._type(column, of_inputs)) for column in analysis.columns
+                WarehouseColumn(column.name or "", self._type(column, known)) for column in analysis.columns
             )
         has_repeats = columns and len({self._rules.key(column.name) for column in columns}) < len(columns)
         return None if has_repeats else columns  # the warehouse renames repeats in its own way
@@ -83,11 +84,11 @@ class SchemaResolver:
             self._rules.spell(column.name, is_quoted=bool(column.quote)), written and self._warehouse.type_name(written)
         )
 
-    def _type(self, column: OutputColumn, of_inputs: list[Columns | None]) -> str | None:
-        def type_of(origin: Origin) -> str | None:
-            return next((c.type for c in of_inputs[origin.table] or () if c.name == origin.column), None)
-
-        kinds = {self._warehouse.type_name(kind) if isinstance(kind, str) else type_of(kind) for kind in column.types}
+    def _type(self, column: OutputColumn, of_inputs: list[dict[str, str | None]]) -> str | None:
+        kinds = {
+            self._warehouse.type_name(kind) if isinstance(kind, str) else of_inputs[kind.table].get(kind.column)
+            for kind in column.types
+        }
         return kinds.pop() if len(kinds) == 1 else None
 
     def _of_seed(self, seed: Node) -> Columns | None:

@@ -13,7 +13,6 @@ from dbt_oci_lineage.events.privacy.filter import Filter
 from dbt_oci_lineage.publish.report import RunReport
 from dbt_oci_lineage.publish.sinks.catalog import CatalogSink
 from dbt_oci_lineage.publish.sinks.jsonl import JsonlSink
-from dbt_oci_lineage.publish.sinks.openlineage import OpenLineageSink
 from dbt_oci_lineage.publish.sinks.shared import SharedCatalogSink
 from dbt_oci_lineage.publish.sinks.sink import Forwarded, Recorded, RunInfo, Sink
 from dbt_oci_lineage.settings.keys import Settings
@@ -35,6 +34,8 @@ class Dispatcher:
 
     @classmethod
     def to_every_sink(cls, settings: Settings) -> "Dispatcher":
+        from dbt_oci_lineage.publish.sinks.openlineage import OpenLineageSink  # slow to import
+
         state = state_of(settings)
         return cls(state, [JsonlSink(state.events_file), OpenLineageSink.open(settings)])
 

@@ -75,9 +75,7 @@ class Settings:
     live: bool = _key(values.switch, "Send each node as it finishes", default=False)
     timeout: float = _key(values.seconds, "Give up after this many seconds with no event accepted", 30.0)
     concurrency: int = _key(values.concurrency, "The most calls to make at once", 16)
-    strict: bool = _key(
-        values.switch, "Exit 3 if dbt succeeded but some lineage was not delivered", default=False
-    )
+    strict: bool = _key(values.switch, "Exit 3 if dbt succeeded but some lineage was not delivered", default=False)
     state_dir: Path | None = _key(values.path, "Folder of the outbox and caches")
     shared_state: values.BucketAddress | Path | None = _key(
         values.bucket_or_folder, "oci://BUCKET@NAMESPACE/PREFIX, or a folder that every machine sees", guards=True

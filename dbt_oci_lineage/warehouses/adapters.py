@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -51,12 +52,16 @@ class Warehouse(Struct, frozen=True):
     type_names: tuple[tuple[str, str], ...] = ()  # patterns for a type as people write it, and as it is reported
 
     def type_name(self, written: str) -> str:
-        text = written.strip().replace(", ", ",")
-        for pattern, name in self.type_names:
-            if match := re.fullmatch(pattern, text, re.I):
-                text = match.expand(name)
-                break
-        return self.rules.spell(text, is_quoted=False)
+        return self.rules.spell(_as_reported(written, self.type_names), is_quoted=False)
+
+
+@lru_cache(maxsize=1024)
+def _as_reported(written: str, type_names: tuple[tuple[str, str], ...]) -> str:
+    text = written.strip().replace(", ", ",")
+    for pattern, name in type_names:
+        if match := re.fullmatch(pattern, text, re.I):
+            return match.expand(name)
+    return text
 
 
 _DUCKDB_TYPES = (

@@ -45,8 +45,10 @@ class Side:
 
     @cached_property
     def _shared(self) -> dict[str, Table]:
+        ids = self.ids
+
         def moved(edges: Iterable[Edge]) -> tuple[Edge, ...]:
-            return tuple(replace(edge, table=self.ids.get(edge.table, edge.table)) for edge in edges)
+            return tuple([Edge(ids.get(e.table, e.table), e.column, e.kind, e.is_masked) for e in edges])
 
         return {
             id: replace(
@@ -54,7 +56,7 @@ class Side:
                 id=self.ids[id],
                 parents=tuple(self.ids[parent] for parent in table.parents),
                 influences=moved(table.influences),
-                columns=tuple(replace(column, origins=moved(column.origins)) for column in table.columns),
+                columns=tuple([replace(column, origins=moved(column.origins)) for column in table.columns]),
             )
             for id, table in self.graph.tables.items()
         }

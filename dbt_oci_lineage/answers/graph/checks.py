@@ -26,6 +26,8 @@ class CheckReader:
         self._checks: dict[str, Checks] = defaultdict(dict)  # by table, or by a node that has no events yet
 
     def note(self, event: StoredEvent) -> None:
+        if event.is_ours and event.facts.builds:
+            return
         is_on_no_table = event.is_ours and event.facts.node_id.kind is ResourceType.TEST
         if event.is_ours and event.facts.is_check:
             owners = list(map(self._id_of, event.inputs if is_on_no_table else event.inputs[:1]))

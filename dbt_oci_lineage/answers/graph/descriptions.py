@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.answers.graph.model import Column, Table
 from dbt_oci_lineage.events.facet_fields import Exposure, Identifier, Symlink
+from dbt_oci_lineage.events.facets import OWN_FACET, SEMANTIC_FACET
 from dbt_oci_lineage.events.ids import DatasetId, NodeId
 from dbt_oci_lineage.events.stored import StoredDataset, StoredEvent
 from dbt_oci_lineage.warehouses import types
@@ -21,6 +22,10 @@ _FILE_SCHEMES = {
     *("ftp", "sftp", "http", "https"),
 }
 _STREAMS = ("kafka", "pubsub", "kinesis", "pulsar", "amqp")  # whose names have no qualifiers to leave out
+_DESCRIBING = (  # the facets that `_describe` reads
+    *("schema", "documentation", "tags", "ownership", "datasetType", "dbt_model", "dbt_exposures"),
+    *(OWN_FACET, SEMANTIC_FACET),
+)
 _SAYS_NOTHING = re.compile(r"v?\d+|\w+=.*|latest|current|data", re.I)
 
 
@@ -31,10 +36,15 @@ class TableReader:
         self._names: dict[tuple[str, str], tuple[str, str]] = {}  # each leads to another name of the same table
         self._ids: dict[tuple[str, str], str] = {}
         self._builders: dict[str, str | None] = {}  # the dbt project that builds each table
-        self._last_input: dict[str, object] = {}  # by table
-        datasets = [(dataset, event.is_ours) for event in events for dataset in (*event.inputs, *event.outputs)]
-        ours = {(dataset.namespace, dataset.name) for dataset, is_ours in datasets if is_ours}
-        for dataset, _ in datasets:
+        self._last_said: dict[str, object] = {}  # by table
+        ours: set[tuple[str, str]] = set()
+        linked = []
+        for event in events:
+            datasets = (*event.inputs, *event.outputs)
+            linked += [dataset for dataset in datasets if "symlinks" in dataset.given]
+            if event.is_ours:
+                ours.update([(dataset.namespace, dataset.name) for dataset in datasets])
+        for dataset in linked:
             for link in _symlinks(dataset):
                 own = self._name(dataset)
                 other = self._name(DatasetId(str(link.namespace), str(link.name)))
@@ -46,17 +56,23 @@ class TableReader:
         key = dataset.namespace, dataset.name
         return self._ids.get(key) or self._ids.setdefault(key, " ".join(self._name(dataset)))
 
-    def note_input(self, dataset: StoredDataset, event: StoredEvent) -> str:
-        # The readers of a table mostly say the same of it, which need be read only once.
+    def note(self, dataset: StoredDataset, event: StoredEvent, *, is_output: bool = False) -> str:
+        """Note what the event says of the table, and return the table's id."""
+
         id = self.id(dataset)
-        if self._last_input.get(id) != (dataset.given, event.is_ours):
-            self.note(dataset, event, is_output=False)
-            self._last_input[id] = dataset.given, event.is_ours
+        if id in self.tables and not dataset.given:
+            if is_output:  # a failed build may give the table another node
+                self._last_said.pop(id, None)
+            return id
+        # The readers of a table mostly repeat what its build said, which need be read only once.
+        said = [dataset.given.get(name) for name in _DESCRIBING], event.is_ours, event.facts.project
+        if is_output or self._last_said.get(id) != said:
+            self._describe(id, dataset, event, is_output=is_output)
+            self._last_said[id] = said
         return id
 
-    def note(self, dataset: StoredDataset, event: StoredEvent, *, is_output: bool) -> str:
-        id, is_ours, project = self.id(dataset), event.is_ours, event.facts.project
-        self._last_input.pop(id, None)
+    def _describe(self, id: str, dataset: StoredDataset, event: StoredEvent, *, is_output: bool) -> None:
+        is_ours, project = event.is_ours, event.facts.project
         namespace, name = self._name(dataset)
         is_file = dataset.dataset_type.dataset_type == "FILE" or namespace.partition(":")[0] in _FILE_SCHEMES
         table = self.tables.get(id) or Table(id, name, "", "file" if is_file else "table", namespace)
@@ -95,7 +111,6 @@ class TableReader:
             tags=tuple(dict.fromkeys((*table.tags, *(tag.text for tag in tags if not tag.field)))),
             exposures=tuple(dict.fromkeys((*table.exposures, *readers))),
         )
-        return id
 
     def _name(self, dataset: StoredDataset | Identifier | DatasetId) -> tuple[str, str]:
         name = dataset.namespace, dataset.name

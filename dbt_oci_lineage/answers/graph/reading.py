@@ -27,6 +27,7 @@ from dbt_oci_lineage.events.latest import Recoveries
 from dbt_oci_lineage.events.project import ProjectFacet
 from dbt_oci_lineage.events.stored import StoredDataset, StoredEvent
 
+_NOT_SAID = [Transformation()]
 _BUILD = "", ""  # stands for the name of the job by which dbt builds a table, which may change
 
 
@@ -61,7 +62,8 @@ class _GraphReader:
     def note(self, event: StoredEvent) -> None:
         job, run = event.job, event.run
         inputs, outputs = self._run_inputs[event.run_id], self._run_outputs[event.run_id]
-        inputs |= dict.fromkeys(self._described.note_input(dataset, event) for dataset in event.inputs)
+        for dataset in event.inputs:
+            inputs[self._described.note(dataset, event)] = None
         if job.lineage:
             self._run_lineage[event.run_id] = job.lineage
         for dataset in (*event.outputs, *explicit_outputs(job.lineage)):
@@ -173,8 +175,13 @@ class _GraphReader:
         lineage = feeds.columns or output.dataset.column_lineage
         inputs: Iterable[str] = self._run_inputs[event.run_id]
         if feeds.inputs is not None:
-            inputs = dict.fromkeys(self._described.note_input(each, event) for each in feeds.inputs)
-        older = {self._described.id(each) for each in event.inputs if each.name in (run.own.older_inputs or ())}
+            inputs = dict.fromkeys(self._described.note(each, event) for each in feeds.inputs)
+        older = {
+            self._described.id(each)
+            for name in run.own.older_inputs or ()
+            for each in event.inputs
+            if each.name == name
+        }
         is_built = output.status is Status.BUILT
         return replace(
             write,
@@ -191,14 +198,16 @@ class _GraphReader:
         def edge(origin: InputField, how: Transformation) -> Edge:
             return Edge(id_of(origin), intern(origin.field), intern(how.subtype or ""), bool(how.masking))
 
-        origins = JobColumnLineage({}, [edge(each, _strongest(each)) for each in lineage.dataset or ()], {})
+        of_rows = [edge(each, (each.transformations or _NOT_SAID)[0]) for each in lineage.dataset or ()]
+        origins = JobColumnLineage({}, of_rows, {})
         for name, field in lineage.fields.items():
             origins.by_column[intern(name)] = current = []
             for origin in field.input_fields:
-                if (how := _strongest(origin)).description != OLDER_ROWS:
-                    current.append(edge(origin, how))
-                if origin.transformations and origin.transformations[-1].description == OLDER_ROWS:
-                    older = next(each for each in origin.transformations if each.description == OLDER_ROWS)
+                ways = origin.transformations or _NOT_SAID  # the strongest first, and those of older rows last
+                if ways[0].description != OLDER_ROWS:
+                    current.append(edge(origin, ways[0]))
+                if ways[-1].description == OLDER_ROWS:
+                    older = next(each for each in ways if each.description == OLDER_ROWS)
                     origins.older.setdefault(name, []).append(edge(origin, older))
         return origins
 
@@ -216,19 +225,21 @@ class _GraphReader:
             return name if name in names else next((n for n in sorted(names) if n.lower() == name.lower()), name)
 
         def edges(given: Iterable[Edge]) -> tuple[Edge, ...]:
-            exact = (
-                e if e.column in spellings.get(e.table, ()) else replace(e, column=spelled(e.table, e.column))
-                for e in given
-            )
-            return tuple(dict.fromkeys(exact))
+            exact: dict[Edge, None] = {}
+            for edge in given:
+                is_exact = edge.column in spellings.get(edge.table, ())
+                exact[edge if is_exact else replace(edge, column=spelled(edge.table, edge.column))] = None
+            return tuple(exact)
 
-        origins: dict[str, list[Edge]] = defaultdict(list)
-        for name, of_column in chain(*(lineage.by_column.items() for lineage in lineages)):
-            origins[spelled(table.id, name)] += of_column
+        origins: dict[str, list[Edge]] = {}
+        for lineage in lineages:
+            for name, of_column in lineage.by_column.items():
+                name = spelled(table.id, name)
+                origins[name] = origins[name] + of_column if name in origins else of_column
         parents = tuple(dict.fromkeys(parent for write in writes for parent in write.parents))
         own = [write for write in writes if not write.only_wraps(by_job.get(_BUILD))]
         is_constant = all(self._tables[id].has_schema for id in (table.id, *parents))
-        columns = [replace(column, origins=edges(origins[column.name])) for column in table.columns]
+        columns = [replace(c, origins=edges(origins[c.name])) if c.name in origins else c for c in table.columns]
         if older := {name: kept for lineage in lineages for name, kept in lineage.older.items()}:
             columns = [replace(column, older_origins=edges(older.get(column.name, ()))) for column in columns]
         table = replace(
@@ -241,7 +252,3 @@ class _GraphReader:
         if not writes:
             return table
         return replace(table, status=writes[0].status, error=writes[0].error, sql=writes[0].sql, ran_at=writes[0].at)
-
-
-def _strongest(origin: InputField) -> Transformation:
-    return origin.transformations[0] if origin.transformations else Transformation()

@@ -1,14 +1,15 @@
 """How a column is made, and why its trace ends where it does. `impact +NAME` and the page only print this."""
 
 import logging
-from functools import cache, lru_cache
+from functools import lru_cache
 
-from sqlglot import Dialect, Generator, exp
+from sqlglot import exp
 
 from dbt_oci_lineage.answers.graph.model import Ending, Expression, Graph, Making, Table
 from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.lineage.sql.analysis import AnalysisRequest, TableName
 from dbt_oci_lineage.lineage.sql.steps import ColumnSteps, QuerySteps
+from dbt_oci_lineage.lineage.sql.tokens import generator_of
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
 from dbt_oci_lineage.warehouses.dialect import DialectRules
 
@@ -16,10 +17,10 @@ log = logging.getLogger(__name__)
 
 
 class Makings:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, queries_kept: int = 64) -> None:
         self._graph = graph
         self._files = {id: node.file for project in graph.projects for id, node in project.nodes.items()}
-        self._query = lru_cache(64)(self._analysed)  # the trees of a whole project would take much memory
+        self._query = lru_cache(queries_kept)(self._analysed)  # the trees of a whole project would take much memory
 
     def of(self, table: Table, name: str) -> Making:
         place = next((place for place, column in enumerate(table.columns) if column.name == name), None)
@@ -60,7 +61,7 @@ class Makings:
             return None
 
     def _expressions(self, steps: ColumnSteps, table: Table) -> tuple[Expression, ...]:
-        generator = _generator(_rules(table).dialect)
+        generator = generator_of(_rules(table).dialect)
         return tuple(
             dict.fromkeys(
                 Expression(
@@ -87,8 +88,3 @@ def _rules(table: Table) -> DialectRules:
 
 def _name(table: Table, rules: DialectRules) -> TableName:
     return TableName.of_dataset(table.dataset_id.parts, rules)
-
-
-@cache
-def _generator(dialect: str | None) -> Generator:
-    return Dialect.get_or_raise(dialect).generator(comments=False)

@@ -8,14 +8,21 @@ from typing import Any
 import msgspec
 
 from dbt_oci_lineage.events.facets import OWN_FACET, PROJECT_FACET, SEMANTIC_FACET
-from dbt_oci_lineage.events.secrets.known import Known, fragment_spans, known, value_spans
+from dbt_oci_lineage.events.secrets.known import fragment_spans, known, value_spans
 from dbt_oci_lineage.events.secrets.looks import is_secret_name
-from dbt_oci_lineage.events.secrets.passwords import MASK, MIN_LENGTH, masked, password_spans, passwords_in
+from dbt_oci_lineage.events.secrets.passwords import (
+    MASK,
+    MIN_LENGTH,
+    masked,
+    password_spans,
+    passwords_in,
+)
 from dbt_oci_lineage.events.secrets.sql import scrub_sql
 
 log = logging.getLogger(__name__)
 
-_REMEMBERED_FACETS = 2**14
+_REMEMBERED_FACETS = 2**17
+_clean_facets: set[int] = set()  # by their hashes
 Scrub = Callable[[str], str]
 
 
@@ -82,6 +89,7 @@ _BY_KEY: Mapping[str, Scrub] = {
 }
 # How all the text within these objects is masked, since their keys are the user's.
 _WITHIN: Mapping[str, Scrub] = {"failedHooks": scrub_error, "columnTags": _scrub_tag}
+_HOLD_FACETS = ("facets", "inputFacets", "outputFacets")
 # Facets whose text is a name, unless its key says otherwise.
 _FACETS_OF_NAMES = ("dbt_node", "dbt_run", "dbt_model", "columnLineage", OWN_FACET, SEMANTIC_FACET, PROJECT_FACET)
 
@@ -94,6 +102,8 @@ def scrub_json(value: Any, key: str = "", usual: Scrub = scrub, by_key: Mapping[
         return [scrub_json(item, key, usual, by_key) for item in value]
     if not isinstance(value, dict):
         return value
+    if key in _HOLD_FACETS and usual is scrub:
+        return {name: f if is_clean(msgspec.json.encode(f), name) else scrub_json(f, name) for name, f in value.items()}
     if key in _WITHIN:
         return {name: scrub_json(item, name, _WITHIN[key], {}) for name, item in value.items()}
     usual = _keep_name if key in _FACETS_OF_NAMES else usual
@@ -106,14 +116,31 @@ def scrub_json(value: Any, key: str = "", usual: Scrub = scrub, by_key: Mapping[
 
 
 def scrub_facet(facet: Any, name: str) -> Any:
-    """Mask a facet once, for the many events of a run that have it. The result is shared, and must not be changed.
+    """Return a masked copy of a facet, with only JSON's own types."""
 
-    It stays in memory, so this is not for a backlog, whose facets may be large and are each seen once.
-    """
-    return _scrubbed_facet(msgspec.json.encode(facet), name, known())
+    encoded = msgspec.json.encode(facet)
+    content = msgspec.json.decode(encoded)
+    return content if is_clean(encoded, name) else scrub_json(content, name)
 
 
-@functools.lru_cache(maxsize=_REMEMBERED_FACETS)
-def _scrubbed_facet(encoded: bytes, name: str, _secrets: Known) -> Any:
-    # The secrets are a part of the cache's key, so that a facet is masked again when a new one is learned.
-    return scrub_json(msgspec.json.decode(encoded), name)
+def is_clean(facet: bytes, name: str) -> bool:
+    """Return whether a facet's JSON has nothing to mask. Many events have the same facet, so the answer is kept."""
+
+    # The secrets are a part of the key, so that a facet is searched again when a new one is learned.
+    if (key := hash((facet, name, known()))) in _clean_facets:
+        return True
+    if name == "columnLineage" and not _may_name_a_secret(facet.decode()):  # it is large, and never repeats
+        return True
+    if (content := msgspec.json.decode(facet)) != scrub_json(content, name):
+        return False
+    if len(_clean_facets) >= _REMEMBERED_FACETS:
+        _clean_facets.clear()
+    _clean_facets.add(key)
+    return True
+
+
+def _may_name_a_secret(names: str) -> bool:
+    # Names are the only text in column lineage. A backslash may hide any letter.
+    return any(mark in names for mark in ("=", "@", "\\", '"description"')) or any(
+        each in names for each in known().named
+    )

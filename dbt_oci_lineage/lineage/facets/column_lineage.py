@@ -92,7 +92,7 @@ def column_lineage(uses: Uses) -> Json | None:
 
 
 def _uses(origins: Iterable[Origin], model: Model) -> tuple[ColumnUse, ...]:
-    return tuple(ColumnUse(model.named[table], column, kind, is_masked) for table, column, kind, is_masked in origins)
+    return tuple(ColumnUse(model.named[o.table], o.column, o.kind, o.is_masked) for o in origins)
 
 
 def _origins(

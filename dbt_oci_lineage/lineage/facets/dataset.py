@@ -150,11 +150,15 @@ def _by_key(columns: Sequence[DocumentedColumn], rules: DialectRules) -> dict[st
 
 
 def _schema(columns: Columns, documented: Mapping[str, DocumentedColumn]) -> Json:
-    described = {name: column.description or None for name, column in documented.items()}
-    fields = [
-        present({"name": c.name, "type": c.type, "description": described.get(c.name), "ordinal_position": position})
-        for position, c in enumerate(columns, 1)
-    ]
+    fields = []
+    for position, column in enumerate(columns, 1):
+        field: Json = {"name": column.name}
+        if column.type is not None:
+            field["type"] = column.type
+        if column.name in documented and (description := documented[column.name].description):
+            field["description"] = description
+        field["ordinal_position"] = position
+        fields.append(field)
     return facet(spec.schema_dataset.SchemaDatasetFacet, fields=fields)
 
 

@@ -46,7 +46,7 @@ class TableName(NamedTuple):
         return TableName(rules.key(self.database), rules.key(self.schema), rules.key(self.name))
 
 
-class Origin(NamedTuple):
+class Origin(Struct, frozen=True, array_like=True, order=True, gc=False):
     table: int  # an index into Analysis.tables
     column: str
     kind: Subtype = IDENTITY

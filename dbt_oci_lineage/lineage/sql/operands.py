@@ -1,9 +1,11 @@
 """How each kind of expression uses its operands: as its value, or only to choose or order values."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, partial
 from typing import Any
 
+from msgspec import Struct
 from sqlglot import exp
 
 from dbt_oci_lineage.lineage.sql.analysis import (
@@ -53,15 +55,42 @@ _RETURNS_ROWS = re.compile(
 )
 
 
-def is_aggregate(node: exp.Expr) -> bool:
-    if isinstance(node, exp.AggFunc):
-        return True
-    return isinstance(node, exp.Func) and bool(_AGGREGATE.fullmatch(function_name(node)))
+class Traits(Struct, frozen=True):
+    """What one kind of expression does."""
+
+    is_aggregate: bool
+    masks: bool
+    returns_rows: bool  # it makes a row for each item of its argument, even in a select list
+    packs: bool  # it makes a struct
+    uses: Callable[[Any], Operands]
+
+
+def traits_of(node: exp.Expr) -> Traits:
+    kind: type = type(node)
+    return _traits(kind, node.name.upper() if isinstance(node, exp.Anonymous) else "")
+
+
+@cache
+def _traits(kind: type[exp.Expr], own_name: str) -> Traits:
+    # `own_name` is that of a function which sqlglot does not know.
+    name = own_name or (kind.sql_name() if issubclass(kind, exp.Func) and not issubclass(kind, exp.Anonymous) else "")
+    is_aggregate = issubclass(kind, exp.AggFunc) or bool(_AGGREGATE.fullmatch(name))
+    by_argument = partial(_by_argument, _ARGUMENTS.get(kind, {}), AGGREGATION if is_aggregate else TRANSFORMATION)
+    return Traits(
+        is_aggregate=is_aggregate,
+        masks=name in _MASKING,
+        returns_rows=issubclass(kind, exp.Explode | exp.ExplodingGenerateSeries)
+        or bool(_RETURNS_ROWS.fullmatch(own_name)),
+        packs=issubclass(kind, exp.Struct | exp.JSONObject) or name == "NAMED_STRUCT",
+        uses=_SPECIAL.get(own_name or kind, by_argument),
+    )
 
 
 def has_aggregate(expression: exp.Expr) -> bool:
     """Return whether it aggregates its own query's groups, and not a window's or a subquery's."""
-    return any(map(is_aggregate, expression.walk(prune=lambda node: isinstance(node, exp.Window | exp.Query))))
+
+    own = expression.walk(prune=lambda node: isinstance(node, exp.Window | exp.Query))
+    return any(traits_of(node).is_aggregate for node in own)
 
 
 def function_name(node: exp.Expr | None) -> str:
@@ -70,27 +99,8 @@ def function_name(node: exp.Expr | None) -> str:
     return node.sql_name() if isinstance(node, exp.Func) else ""
 
 
-def returns_rows(node: exp.Expr) -> bool:
-    """Return whether it is a function that makes a row for each item of its argument, even in a select list."""
-    if isinstance(node, exp.Anonymous):
-        return bool(_RETURNS_ROWS.fullmatch(function_name(node)))
-    return isinstance(node, exp.Explode | exp.ExplodingGenerateSeries)
-
-
-def masks(node: exp.Expr) -> bool:
-    return function_name(node) in _MASKING
-
-
-def uses(node: exp.Expr) -> Operands:
-    if special := _SPECIAL.get(type(node)):
-        return special(node)
-    if isinstance(node, exp.Anonymous) and function_name(node) == "MODEL_CELL":
-        return [(child, CONDITIONAL) for child in node.expressions]
-    if isinstance(node, exp.Anonymous) and function_name(node) in ARG_EXTREMES:
-        return list(zip(node.expressions, (AGGREGATION, SORT), strict=False))
-    kinds = _ARGUMENTS.get(type(node), {})
-    value = AGGREGATION if is_aggregate(node) else TRANSFORMATION
-    return [(child, kinds.get(child.arg_key or "", value)) for child in node.iter_expressions()]
+def _by_argument(kinds: Mapping[str, Subtype], usual: Subtype, node: exp.Expr) -> Operands:
+    return [(child, kinds.get(child.arg_key or "", usual)) for child in node.iter_expressions()]
 
 
 def _coalesce(node: exp.Coalesce) -> Operands:
@@ -118,9 +128,20 @@ def _count(node: exp.Count) -> Operands:
     return [(child, AGGREGATION) for child in node.iter_expressions() if not child.is_star]
 
 
-_SPECIAL: dict[type, Callable[[Any], Operands]] = {
+def _model_cell(node: exp.Anonymous) -> Operands:
+    return [(child, CONDITIONAL) for child in node.expressions]
+
+
+def _arg_extreme(node: exp.Anonymous) -> Operands:
+    return list(zip(node.expressions, (AGGREGATION, SORT), strict=False))
+
+
+# By sqlglot's class, or by name for a function that it does not know.
+_SPECIAL: dict[type | str, Callable[[Any], Operands]] = {
     exp.Coalesce: _coalesce,
     exp.DecodeCase: _decode,
     exp.WithinGroup: _within_group,
     exp.Count: _count,
+    "MODEL_CELL": _model_cell,
+    **dict.fromkeys(ARG_EXTREMES, _arg_extreme),
 }

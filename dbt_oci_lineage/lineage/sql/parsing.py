@@ -7,7 +7,7 @@ from sqlglot import Dialect, ParseError, exp
 from sqlglot.tokenizer_core import Token, TokenType
 
 from dbt_oci_lineage.lineage.sql.rewrites import MISREAD, rewritten, with_json_arrows, with_named_operators
-from dbt_oci_lineage.lineage.sql.tokens import TokenizedStatement
+from dbt_oci_lineage.lineage.sql.tokens import TokenizedStatement, dialect_of
 from dbt_oci_lineage.warehouses.dialect import DialectRules
 
 _NAMES = frozenset({TokenType.VAR, TokenType.IDENTIFIER, TokenType.DATE, TokenType.TIME, TokenType.TIMESTAMP})
@@ -29,7 +29,7 @@ def parse(statement: TokenizedStatement, rules: DialectRules) -> exp.Expr:
     # Only what fails as it was written is rewritten, so ordinary SQL pays little for the rules.
     if statement.is_cut_short:
         raise UnreadableError("The SQL could not be split into tokens.")
-    dialect = Dialect.get_or_raise(rules.dialect)
+    dialect = dialect_of(rules.dialect)
     statement = with_json_arrows(statement, rules, dialect)
     tree = _attempt(statement, dialect)
     if rules.has_own_operators and (isinstance(tree, ParseError) or "@" in statement.text):
@@ -48,13 +48,19 @@ def parse(statement: TokenizedStatement, rules: DialectRules) -> exp.Expr:
         statement = _with_own_function(statement, call)
         tree = _attempt(statement, dialect)
     tree = _with_every_argument(statement, tree, rules, dialect)
-    tree.meta["sql"] = statement.text
+    tree.meta.update(sql=statement.text, lower=statement.text.lower())
     return tree
 
 
 def columns_named(tree: exp.Expr) -> dict[int, str]:
     """Return each name that may be a column, by its place in the text."""
     return dict(tree.meta["columns"])
+
+
+def has_word(node: exp.Expr, word: str) -> bool:
+    """Return whether the node's statement may have this word, which is quicker than searching its tree."""
+
+    return word in node.root().meta.get("lower", word)
 
 
 def written_name(function: exp.Func) -> str | None:

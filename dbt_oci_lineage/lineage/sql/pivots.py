@@ -1,9 +1,9 @@
 """The clauses that reshape a table's rows: PIVOT, UNPIVOT, MATCH_RECOGNIZE and Oracle's MODEL."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import cycle
 
+from msgspec.structs import replace
 from sqlglot import exp
 
 from dbt_oci_lineage.lineage.sql.analysis import CONDITIONAL, Subtype

@@ -4,8 +4,8 @@ Names are resolved on the way. sqlglot's `qualify` is not used, because it lacks
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
+from msgspec.structs import replace
 from sqlglot import exp
 
 from dbt_oci_lineage.lineage.sql import structs

@@ -1,8 +1,10 @@
 """The result of any query, CTE or table: its columns, and where each one comes from."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from dbt_oci_lineage.lineage.sql.analysis import DIRECT, IDENTITY, TRANSFORMATION, Origin, Subtype
 
@@ -19,6 +21,7 @@ def lost(name: str = "*") -> Origins:
     return frozenset([Origin(LOST, name)])
 
 
+@cache
 def stronger(outer: Subtype, inner: Subtype) -> Subtype:
     """Return the kind of a two-step path. An indirect step decides it, and the one nearest the output first."""
     if outer not in DIRECT:
@@ -29,11 +32,10 @@ def stronger(outer: Subtype, inner: Subtype) -> Subtype:
 def through(kind: Subtype, origins: Iterable[Origin], *, masks: bool = False) -> Origins:
     if kind == IDENTITY and not masks:
         return frozenset(origins)
-    return frozenset(Origin(o.table, o.column, stronger(kind, o.kind), masks or o.is_masked) for o in origins)
+    return frozenset([Origin(o.table, o.column, stronger(kind, o.kind), masks or o.is_masked) for o in origins])
 
 
-@dataclass(frozen=True, slots=True)
-class Field:
+class Field(Struct, frozen=True, gc=False):
     name: str | None = None
     key: str | None = None
     origins: Origins = frozenset()
@@ -63,13 +65,13 @@ class Field:
         return Field(name, key, self.origins, self.types, self.members, self.is_struct)
 
 
-def table_field(table: int, name: str) -> Field:
-    itself = frozenset([Origin(table, name)])
-    return Field(origins=itself, types=itself)
+def table_field(table: int, column: str, name: str, key: str) -> Field:
+    """Return a table's column, under the name that SQL has for it."""
+    itself = frozenset([Origin(table, column)])
+    return Field(name, key, itself, itself)
 
 
-@dataclass(frozen=True, slots=True)
-class Unlisted:
+class Unlisted(Struct, frozen=True, gc=False):
     """Any number of columns with unknown names: those of some tables, or ones computed from `origins`."""
 
     tables: frozenset[Origin] = frozenset()  # each column comes from its namesake in these, in this way
@@ -77,9 +79,9 @@ class Unlisted:
     claims: frozenset[str] = frozenset()  # keys that are its own, if the SQL uses them, and no unknown table's
 
     def field(self, name: str, key: str) -> Field:
-        own = frozenset(table._replace(column=name) for table in self.tables)
+        own = frozenset(replace(table, column=name) for table in self.tables)
         is_unchanged = not self.origins and all(origin.kind == IDENTITY for origin in own)
-        origins = frozenset(o._replace(column=name) if o.table == LOST else o for o in self.origins)
+        origins = frozenset(replace(o, column=name) if o.table == LOST else o for o in self.origins)
         return Field(name, key, own | origins, frozenset(own if is_unchanged else ()))
 
     def through(self, kind: Subtype, also: Origins = frozenset()) -> "Unlisted":
@@ -90,8 +92,7 @@ UNKNOWN = Unlisted(origins=lost())
 Item = Field | Unlisted
 
 
-@dataclass(frozen=True)
-class Rows:
+class Rows(Struct, frozen=True, dict=True):
     items: tuple[Item, ...] = ()
     influences: Origins = frozenset()
     distinct_by: Origins = frozenset()  # these become influences once the rows are counted or summed

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
 from sqlglot import exp
 
 from dbt_oci_lineage.lineage.sql import operands
 from dbt_oci_lineage.lineage.sql.analysis import CONDITIONAL, DIRECT, IDENTITY, TRANSFORMATION, WINDOW, Origin, Subtype
 from dbt_oci_lineage.lineage.sql.rows import ITS_ROWS, STEP, Field, Origins, Rows, Types, lost, stronger, through
+from dbt_oci_lineage.lineage.sql.tokens import generator_of
 from dbt_oci_lineage.warehouses.dialect import DialectRules
 
 # Words that parse as columns, and must not be taken for those of a table whose columns are unknown.
@@ -30,6 +32,10 @@ _VECTOR_OPTION = re.compile(
     r"cosine|dot|euclidean(_squared)?|l2_squared|hamming|manhattan|jaccard|int8|float(32|64)|binary|dense|sparse", re.I
 )
 _CLAUSES = (Subtype.JOIN, Subtype.FILTER, Subtype.GROUP_BY, Subtype.SORT)
+_NAME_HOLDERS = (exp.Column, exp.ColumnDef)
+_HAVE_NO_ORIGINS = (exp.Identifier, exp.Literal, exp.DataType)
+ACCESSES = (exp.Dot, exp.Bracket, exp.StructExtract, exp.JSONExtract, exp.JSONExtractScalar)  # of a struct's field
+_LEAVES = (exp.Column, exp.Star, exp.Columns, exp.Exists, exp.Query, *ACCESSES)
 _TYPE_KEEPERS = (exp.Alias, exp.Paren, exp.Min, exp.Max)
 
 
@@ -44,22 +50,22 @@ class NotedStep(NamedTuple):
     origins: Origins
 
 
-@dataclass
-class Scope:
+class Scope(Struct):
     rules: DialectRules
     read_subquery: Callable[[exp.Expr, "Scope"], Rows]
     read_member: Callable[[exp.Expr, "Scope"], Field | None]  # of a struct
     outer: "Scope | None" = None
-    ctes: dict[str, Rows] = field(default_factory=dict)
-    sources: dict[tuple[str, ...], Rows] = field(default_factory=dict)  # by alias, or by name with any qualifiers
-    visible: Rows = field(default_factory=Rows)  # what `*` means
-    aliases: dict[str | None, Field] = field(default_factory=dict)  # of the select list, where they may be used
-    windows: dict[str, exp.Window] = field(default_factory=dict)
-    influences: set[Origin] = field(default_factory=set)
+    ctes: dict[str, Rows] = {}
+    sources: dict[tuple[str, ...], Rows] = {}  # by alias, or by name with any qualifiers
+    visible: Rows = Rows()  # what `*` means
+    aliases: dict[str | None, Field] = {}  # of the select list, where they may be used
+    windows: dict[str, exp.Window] = {}
+    influences: set[Origin] = set()
     distinct_by: Origins = frozenset()  # of its sources
     has_hierarchy: bool = False
+    has_met_struct: bool = False  # or something that may be one, in the expressions that it has traced
     each_column: Field | None = None  # what DuckDB's COLUMNS() stands for at the moment
-    followed: dict[int | None, str] = field(default_factory=dict)  # the statement's names so far, by place in the text
+    followed: dict[int | None, str] = {}  # the statement's names so far, by place in the text
     steps: dict[str, NotedStep] | None = None  # the statement's expressions so far, if they are wanted
 
     def nested(self) -> "Scope":
@@ -94,7 +100,7 @@ class Scope:
 
     def name(self, identifier: exp.Expr) -> tuple[str, str]:
         """Return the name as the warehouse stores it, and as it compares."""
-        identifier = identifier.this if isinstance(identifier, exp.Column | exp.ColumnDef) else identifier
+        identifier = identifier.this if isinstance(identifier, _NAME_HOLDERS) else identifier
         is_quoted = bool(identifier.args.get("quoted")) or identifier.is_string
         stored = self.rules.spell(identifier.name, is_quoted=is_quoted)
         self.followed[identifier.meta.get("start")] = stored
@@ -115,22 +121,23 @@ class Scope:
         pending = [(expression, kind, False)]
         while pending:
             node, kind, is_masked = pending.pop()
-            if isinstance(node, exp.Identifier | exp.Literal | exp.DataType):
+            if isinstance(node, _HAVE_NO_ORIGINS):
                 continue
             if isinstance(node, exp.Comprehension):
                 variables.add(self.key(node.expression))
             elif isinstance(node, exp.Window) and (base := self.windows.get(node.alias.lower())):
                 pending.append((base, stronger(kind, WINDOW), is_masked))
-            if isinstance(node, exp.Column) and variables and self.key(node.parts[0]) in variables:
+            if variables and isinstance(node, exp.Column) and self.key(node.parts[0]) in variables:
                 self.name(node)
-                continue
-            if (origins := self._leaf(node, is_clause=is_clause)) is not None:
+            elif isinstance(node, _LEAVES) and (origins := self._leaf(node, is_clause=is_clause)) is not None:
                 traced |= through(kind, origins, masks=is_masked)
             elif kind in DIRECT:
-                if operands.returns_rows(node):
+                traits = operands.traits_of(node)
+                if traits.returns_rows:
                     self.influence(Subtype.JOIN, node.iter_expressions())
-                is_masked = is_masked or operands.masks(node)
-                pending += [(child, stronger(kind, use), is_masked) for child, use in operands.uses(node)]
+                self.has_met_struct |= traits.packs
+                is_masked = is_masked or traits.masks
+                pending += [(child, stronger(kind, use), is_masked) for child, use in traits.uses(node)]
             else:
                 pending += [(child, kind, is_masked) for child in node.iter_expressions() if not child.is_star]
         return frozenset(traced)
@@ -142,7 +149,7 @@ class Scope:
         while isinstance(expression, _TYPE_KEEPERS) and not expression.expressions:
             expression = expression.this
         if isinstance(expression, exp.Cast):
-            return frozenset([expression.to.sql(self.rules.dialect)])
+            return frozenset([generator_of(self.rules.dialect).generate(expression.to)])
         return self.column(expression).types if isinstance(expression, exp.Column) else frozenset()
 
     def column(self, column: exp.Column) -> Field:
@@ -165,6 +172,8 @@ class Scope:
 
     def source(self, qualifiers: Sequence[exp.Expr]) -> Rows | None:
         key = tuple(map(self.key, qualifiers))
+        if key in self.sources:
+            return self.sources[key]
         rows = next((scope.sources[key] for scope in self._outwards() if key in scope.sources), None)
         if rows is None and len(key) == 2 and not self.rules.has_bare_structs:
             return self.source(qualifiers[1:])  # Oracle lets `hr.emp.id` name a column of `from emp`
@@ -181,10 +190,13 @@ class Scope:
         return unknown.pop() if len(unknown) == 1 and self.column(column).origins else None
 
     def _leaf(self, node: exp.Expr, *, is_clause: bool) -> Origins | None:
+        if isinstance(node, exp.Column) and not isinstance(node.this, exp.Star):
+            column = self.column(node)
+            self.has_met_struct |= column.members is not None
+            return column.origins
+        self.has_met_struct = True  # each of these may be one, or be taken from one
         if isinstance(node, exp.Column):
-            if isinstance(node.this, exp.Star):
-                return (self.source(node.parts[:-1]) or Rows()).origins
-            return self.column(node).origins
+            return (self.source(node.parts[:-1]) or Rows()).origins
         if isinstance(node, exp.Star | exp.Columns):
             return self.each_column.origins if self.each_column else self.visible.origins
         if isinstance(node, exp.Exists) and isinstance(node.this, exp.Query):

@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from dbt_oci_lineage.lineage.sql import operands, structs
 from dbt_oci_lineage.lineage.sql.analysis import TRANSFORMATION
-from dbt_oci_lineage.lineage.sql.parsing import written_name
+from dbt_oci_lineage.lineage.sql.parsing import has_word, written_name
 from dbt_oci_lineage.lineage.sql.rows import UNKNOWN, Field, Item, Rows, Unlisted
 from dbt_oci_lineage.lineage.sql.scope import Scope
 
@@ -36,7 +36,7 @@ def _items(expression: exp.Expr, scope: Scope) -> Iterable[Item]:
         return _star(expression.this, scope.source(expression.parts[:-1]) or _struct(expression, scope), scope)
     if isinstance(expression, exp.Column):
         return [scope.column(expression)]
-    if columns := expression.find(exp.Columns):
+    if has_word(expression, "columns") and (columns := expression.find(exp.Columns)):
         return _for_each_column(expression, columns, scope)
     if isinstance(expression, exp.Dot) and expression.is_star:
         return _star(expression.expression, _spread(_field(expression.this, scope)), scope)
@@ -48,9 +48,10 @@ def _items(expression: exp.Expr, scope: Scope) -> Iterable[Item]:
 
 
 def _field(expression: exp.Expr, scope: Scope) -> Field:
-    members = structs.members(expression, scope)
+    origins = scope.trace(expression)
+    members = structs.members(expression, scope) if scope.has_met_struct else None
     is_struct = members is not None and _is_struct(expression, scope)
-    field = Field(None, None, scope.trace(expression), scope.types(expression), members, is_struct)
+    field = Field(None, None, origins, scope.types(expression), members, is_struct)
     if isinstance(expression, exp.Alias):
         return scope.with_step(field.named(*scope.name(expression.args["alias"])), expression.this)
     return scope.with_step(field.named(*_implicit_name(expression, scope)), expression)

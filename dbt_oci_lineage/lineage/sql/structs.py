@@ -7,9 +7,8 @@ from sqlglot import exp
 from dbt_oci_lineage.lineage.sql import operands
 from dbt_oci_lineage.lineage.sql.analysis import CONDITIONAL, DIRECT, TRANSFORMATION
 from dbt_oci_lineage.lineage.sql.rows import Field, Item, Rows, through
-from dbt_oci_lineage.lineage.sql.scope import Scope
+from dbt_oci_lineage.lineage.sql.scope import ACCESSES, Scope
 
-_ACCESSES = (exp.Dot, exp.Bracket, exp.StructExtract, exp.JSONExtract, exp.JSONExtractScalar)
 # These return one of their operands, or an array of them, so the fields come through unmixed.
 _CARRIERS = (
     *(exp.Alias, exp.Paren, exp.Case, exp.If, exp.Coalesce, exp.Bracket, exp.Array, exp.Explode, exp.ArrayAgg),
@@ -21,7 +20,7 @@ _CARRIERS = (
 
 def member(access: exp.Expr, scope: Scope) -> Field | None:
     """Return what `s.f`, `s['f']` and the like take, if `s` was packed here."""
-    if not isinstance(access, _ACCESSES):
+    if not isinstance(access, ACCESSES):
         return None
     steps = [access.expression] if access.expression else access.expressions
     if len(steps) == 1 and isinstance(steps[0], exp.JSONPath):
@@ -38,7 +37,7 @@ def member(access: exp.Expr, scope: Scope) -> Field | None:
 def members(node: exp.Expr, scope: Scope) -> Rows | None:
     if isinstance(node, exp.Column):
         return scope.source(node.parts[:-1]) if node.is_star else scope.column(node).members
-    if isinstance(node, exp.Struct | exp.JSONObject) or operands.function_name(node) == "NAMED_STRUCT":
+    if operands.traits_of(node).packs:
         return _packed(node, scope)
     if field := member(node, scope):
         return field.members
@@ -90,7 +89,7 @@ def _of_subquery(query: exp.Expr, scope: Scope) -> Rows | None:
 
 
 def _carried(node: exp.Expr, scope: Scope) -> Rows | None:
-    uses = list(operands.uses(node))
+    uses = list(operands.traits_of(node).uses(node))
     packed = {id(operand): rows for operand, use in uses if use in DIRECT and (rows := members(operand, scope))}
     if not packed:
         return None

@@ -124,7 +124,9 @@ class Tables:
         rows, places = contents.rows, {table: place for place, table in enumerate(contents.tables)}
 
         def numbered(origins: Iterable[Origin]) -> tuple[Origin, ...]:
-            return tuple(sorted(Origin(places[o.table], *o[1:]) for o in origins if o.table in places))
+            return tuple(
+                sorted(Origin(places[o.table], o.column, o.kind, o.is_masked) for o in origins if o.table in places)
+            )
 
         def column(field: Field) -> OutputColumn:
             named = sorted(type_ for type_ in field.types if isinstance(type_, str))
@@ -132,7 +134,7 @@ class Tables:
             return OutputColumn(field.name, numbered(field.origins), (*named, *passed))
 
         unlisted = [
-            UnlistedColumns(origin and origin.table, numbered(rest.origins))
+            UnlistedColumns(origin.table if origin else None, numbered(rest.origins))
             for rest in rows.unlisted
             for origin in numbered(rest.tables) or (None,)
         ]
@@ -157,7 +159,7 @@ class Tables:
             place = len(self._names)
             self._names.append(table)
             names = self._views.get(key) or [(name, name) for name in self._known.get(key, ())]
-            fields = tuple(table_field(place, stored).named(seen, self.rules.key(seen)) for seen, stored in names)
+            fields = tuple(table_field(place, stored, seen, self.rules.key(seen)) for seen, stored in names)
             self._real[key] = Contents(Rows(fields or (Unlisted(frozenset([Origin(place, "")])),)), (place,))
         return self._real[key]
 

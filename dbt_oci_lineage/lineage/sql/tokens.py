@@ -4,10 +4,10 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate
 
-from sqlglot import Dialect, TokenError, exp
+from sqlglot import Dialect, Generator, TokenError, exp
 from sqlglot.tokenizer_core import Token, TokenType
 
 # Parts of patterns for `Statement.outline`.
@@ -106,14 +106,27 @@ class TokenizedStatement:
         return list(accumulate((len(word) + 1 for word in self.words), initial=0))
 
 
+@cache
+def dialect_of(name: str | None) -> Dialect:
+    return Dialect.get_or_raise(name)
+
+
+@cache
+def generator_of(dialect: str | None) -> Generator:
+    return dialect_of(dialect).generator(comments=False)
+
+
 def split(sql: str, dialect: str | None) -> Iterator[TokenizedStatement]:
-    tokenizer = Dialect.get_or_raise(dialect).tokenizer()
+    tokenizer = dialect_of(dialect).tokenizer()
     try:
         tokens, is_cut_short = tokenizer.tokenize(sql), False
     except TokenError:
         tokens, is_cut_short = tokenizer.tokens, True
     start = 0
-    for end in [place for place, token in enumerate(tokens) if token.token_type is TokenType.SEMICOLON]:
+    ends = (
+        [place for place, token in enumerate(tokens) if token.token_type is TokenType.SEMICOLON] if ";" in sql else []
+    )
+    for end in ends:
         if tokens[start].text.lower() in _BLOCK_WORDS and _BLOCK.match(TokenizedStatement(sql, tokens[start:]).outline):
             break
         if start < end:

@@ -23,7 +23,7 @@ def main(seconds: float) -> None:
         if not 0 <= resource.getrlimit(resource.RLIMIT_DATA)[0] <= MAX_MEMORY_BYTES:
             resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     gc.freeze()
-    gc.set_threshold(50_000)  # collecting while a syntax tree is being built frees nothing
+    gc.set_threshold(10_000)  # collecting while a syntax tree is being built frees nothing
     for line in sys.stdin.buffer:
         faulthandler.dump_traceback_later(seconds, exit=True)  # unlike a signal, this also stops compiled code
         analysis = analyse(msgspec.json.decode(line, type=AnalysisRequest))

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from sqlglot import exp
 
 from dbt_oci_lineage.lineage.sql.analysis import CONDITIONAL, IDENTITY, Subtype
