@@ -142,7 +142,8 @@ class Annotations:
             seen.add((table.id, column.name))
             if not _is_described(table):
                 return None
-            if len(column.origins) != 1 or (edge := column.origins[0]).kind != "IDENTITY":
+            origins = table.origins(column.name)
+            if len(origins) != 1 or (edge := origins[0]).kind != "IDENTITY":
                 break
             origin = self._columns.get((edge.table, edge.column))
             if not origin or self.is_excluded(self._graph.tables[edge.table]):

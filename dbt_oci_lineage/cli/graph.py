@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from dbt_oci_lineage.answers.graph import mermaid, page, spreadsheet
+from dbt_oci_lineage.answers.graph import mermaid, spreadsheet
 from dbt_oci_lineage.answers.graph.model import Graph
 from dbt_oci_lineage.answers.impact.subject import subject
 from dbt_oci_lineage.answers.impact.tags import with_ephemeral_tags
@@ -64,6 +64,7 @@ def graph(
         if warning := mermaid.mermaid_warning(text):
             messages.say(warning, is_warning=True)
     else:
+        from dbt_oci_lineage.answers.graph import page
         from dbt_oci_lineage.answers.impact.making import Makings  # sqlglot is slow to import
 
         text = page.html(lineage, Makings(whole, queries_kept=1).of)  # it takes one table at a time

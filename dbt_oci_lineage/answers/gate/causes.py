@@ -38,8 +38,7 @@ def with_causes(changes: Sequence[Change], match: Match) -> Iterator[Change]:
         old, new = match.before.tables.get(id), match.built.get(id)
         origins: Iterable[tuple[str, str]] = ()
         if old and new and change.kind in _PASSED_ON and _has_same_file(old, new):
-            columns = (old if change.kind is ChangeKind.DROPPED else new).columns
-            origins = ((e.table, e.column.lower()) for c in columns if c.name.lower() == name for e in c.origins)
+            origins = (old if change.kind is ChangeKind.DROPPED else new).origins_in_any_case(name)
         yield replace(
             change, cause=next((key for key in origins if key[0] != id and (key, change.kind) in known), None)
         )

@@ -70,8 +70,7 @@ def _with_kept_types(
         table, name = change.impact.table, change.key[1]
         if change.kind is not ChangeKind.RETYPED:
             continue
-        origins = {(e.table, e.column.lower()) for c in table.columns if c.name.lower() == name for e in c.origins}
-        if origins & unaffected and name not in logic[table.id].columns:
+        if unaffected.intersection(table.origins_in_any_case(name)) and name not in logic[table.id].columns:
             unaffected.add(change.key)
             del numbered[index]
         elif change.key in kept:

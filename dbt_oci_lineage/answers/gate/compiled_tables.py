@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from dbt_oci_lineage.answers.gate.edits import Edits, Findings
 from dbt_oci_lineage.answers.graph.descriptions import labels
 from dbt_oci_lineage.answers.graph.listing import ProjectListing
-from dbt_oci_lineage.answers.graph.model import Column, Definition, Edge, Graph, Status, Table
+from dbt_oci_lineage.answers.graph.model import Column, Definition, Edge, Graph, Status, Table, TableLineage
 from dbt_oci_lineage.answers.graph.not_run import with_every_node, with_tags
 from dbt_oci_lineage.dbt.model import Node, NodeResult, WarehouseColumn, WarehouseColumns
 from dbt_oci_lineage.dbt.sources.parts import RunContext
@@ -72,12 +72,13 @@ class CompiledTables:
             self._match.now.tables[id],
             status=Status.BUILT,
             definition=self._definition(id, node),
-            columns=tuple(Column(c.name, c.type, origins=self._edges(uses.by_column.get(c.name, ()))) for c in names),
+            columns=tuple(Column(c.name, c.type) for c in names),
             has_schema=bool(self._compiled[id]),
             has_column_lineage=any(uses.all()) or is_constant,
             parents=tuple(dict.fromkeys(parent.id for parent in parents)),
-            influences=self._edges(uses.influences),
         )
+        origins = {column.name: self._edges(uses.by_column.get(column.name, ())) for column in names}
+        table = table.with_lineage(TableLineage(origins, self._edges(uses.influences)))
         return with_tags(table, self._match.node(id)), parents
 
     def _analysed(self, node: Node, sql: str) -> Model:

@@ -99,15 +99,18 @@ class Differences:
     def _as_it_will_be(self, id: str) -> Table:
         old, new = self.match.before.tables.get(id), self.match.built[id]
         if old and id in self.known and id not in self.touched:
-            return replace(old, columns=sources.with_new_columns(old.columns, new.columns), definition=new.definition)
+            columns = sources.with_new_columns(old.columns, new.columns)
+            if added := {column.name: new.origins(column.name) for column in columns[len(old.columns) :]}:
+                old = old.with_lineage(old.lineage.with_more(added))
+            return replace(old, columns=columns, definition=new.definition)
         if not (old and self._compiled and self.logic.get(id) == Difference()):
             return new
         if not new.has_schema:
             return old
         # A compile traces nothing to a column that is gone, but the unchanged SQL still reads it.
-        origins = {column.name.lower(): column.origins for column in old.columns}
-        columns = (replace(c, origins=(*c.origins, *origins.get(c.name.lower(), ()))) for c in new.columns)
-        return replace(new, columns=tuple(columns), influences=(*new.influences, *old.influences))
+        origins = {name.lower(): edges for name, edges in old.lineage.by_column.items()}
+        both = new.lineage.with_more({column.name: origins.get(column.name.lower(), ()) for column in new.columns})
+        return new.with_lineage(replace(both, influences=(*both.influences, *old.lineage.influences)))
 
     def _of_model(self, id: str) -> Iterator[Change]:
         match, graph, logic = self.match, self.graph, self.logic[id]
@@ -136,7 +139,9 @@ class Differences:
         if not self._compiled or id in self._compiled.queries or id in self._sources:
             return True
         # SQL spells a type in its own way, so an inferred one counts only if something behind it has changed.
-        return now.name.lower() in self.logic[id].columns or _is_passed_on(now) or self._has_retyped_origin(now)
+        origins = self.table(id).origins(now.name)
+        is_passed_on = bool(origins) and all(edge.kind == "IDENTITY" for edge in origins)
+        return now.name.lower() in self.logic[id].columns or is_passed_on or self._is_any_retyped(origins)
 
     def _selected_in_baseline(self, id: str) -> Collection[str] | None:
         # A table that is merged into may have long had more or fewer columns than its query, which is not a change.
@@ -149,18 +154,14 @@ class Differences:
         reading = model.read({t.id: [c.name.lower() for c in t.columns] if t.has_schema else None for t in tables})
         return reading.names if reading else None
 
-    def _has_retyped_origin(self, column: Column) -> bool:
+    def _is_any_retyped(self, origins: Sequence[Edge]) -> bool:
         def type_in(table: Table, edge: Edge) -> str | None:
             return next((each.type for each in table.columns if each.name == edge.column), None)
 
         before = self.match.before.tables
-        edges = (edge for edge in column.origins if edge.table in before)
+        edges = (edge for edge in origins if edge.table in before)
         pairs = ((type_in(before[edge.table], edge), type_in(self.table(edge.table), edge)) for edge in edges)
         return any(old and new and not types.is_same(old, new) for old, new in pairs)
-
-
-def _is_passed_on(column: Column) -> bool:
-    return bool(column.origins) and all(edge.kind == "IDENTITY" for edge in column.origins)
 
 
 def between_builds(before: Graph, after: Graph) -> tuple[Match, list[Change]]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from msgspec.structs import replace
 
 from dbt_oci_lineage.answers.gate.logic import Difference, ModelVersion, difference
 from dbt_oci_lineage.answers.graph.listing import ProjectListing
-from dbt_oci_lineage.answers.graph.model import Edge, Graph, Status, Table, built_last
+from dbt_oci_lineage.answers.graph.model import Graph, Status, Table, TableLineage, built_last, once
 from dbt_oci_lineage.answers.graph.not_run import table_ids
 from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.project import ProjectNode
@@ -45,18 +45,16 @@ class Side:
 
     @cached_property
     def _shared(self) -> dict[str, Table]:
-        ids = self.ids
-
-        def moved(edges: Iterable[Edge]) -> tuple[Edge, ...]:
-            return tuple([Edge(ids.get(e.table, e.table), e.column, e.kind, e.is_masked) for e in edges])
+        def lineage(table: Table) -> TableLineage:
+            return table.lineage.with_ids(lambda id: self.ids.get(id, id))
 
         return {
             id: replace(
                 table,
                 id=self.ids[id],
                 parents=tuple(self.ids[parent] for parent in table.parents),
-                influences=moved(table.influences),
-                columns=tuple([replace(column, origins=moved(column.origins)) for column in table.columns]),
+                read_lineage=once(partial(lineage, table)),
+                has_older_rows=False,
             )
             for id, table in self.graph.tables.items()
         }

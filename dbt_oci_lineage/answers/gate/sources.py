@@ -42,8 +42,7 @@ def with_drift_noted(
     drifted = {change.key for change in changes if change.is_drift and change.impact.column}
 
     def has_drifted(id: str, name: str) -> bool:
-        columns = (c for tables in sides if id in tables for c in tables[id].columns if c.name.lower() == name)
-        is_fed = any((edge.table, edge.column.lower()) in drifted for column in columns for edge in column.origins)
+        is_fed = any(drifted.intersection(tables[id].origins_in_any_case(name)) for tables in sides if id in tables)
         return is_fed and name not in logic.get(id, Difference()).columns
 
     while drifted and (more := {each.key for each in changes if each.key not in drifted and has_drifted(*each.key)}):

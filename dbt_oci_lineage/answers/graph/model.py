@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -91,11 +92,35 @@ class Column(Struct, frozen=True, omit_defaults=True, gc=False):
     name: str
     type: str | None = None
     description: str | None = None
-    origins: tuple[Edge, ...] = ()
     tags: tuple[str, ...] = ()
     fields: tuple[str, ...] = ()  # of a struct, as far as YAML documents them
-    older_origins: tuple[Edge, ...] = ()  # of values that earlier builds left in it. Today's SQL may not read them.
     lacks_size: bool = False  # its type is from `catalog.json`, which may leave that out
+
+
+class TableLineage(Struct, frozen=True):
+    """Where one table's columns and rows come from."""
+
+    by_column: Mapping[str, tuple[Edge, ...]] = {}
+    influences: tuple[Edge, ...] = ()  # on which rows it has
+    # By column: the origins of values that earlier builds left in it. Today's SQL may not read them.
+    older: Mapping[str, tuple[Edge, ...]] = {}
+
+    def edges(self) -> Iterator[Edge]:
+        return chain(self.influences, *self.by_column.values())
+
+    def with_more(self, by_column: Mapping[str, tuple[Edge, ...]]) -> "TableLineage":
+        """Add origins to these columns."""
+
+        more = {name: (*self.by_column.get(name, ()), *edges) for name, edges in by_column.items()}
+        return replace(self, by_column={**self.by_column, **more})
+
+    def with_ids(self, id_of: Callable[[str], str]) -> "TableLineage":
+        """Give each table that it names another id."""
+
+        def moved(edges: tuple[Edge, ...]) -> tuple[Edge, ...]:
+            return tuple([Edge(id_of(edge.table), edge.column, edge.kind, edge.is_masked) for edge in edges])
+
+        return TableLineage({name: moved(edges) for name, edges in self.by_column.items()}, moved(self.influences))
 
 
 class Ending(StrEnum):
@@ -209,7 +234,9 @@ class Table(Struct, frozen=True, omit_defaults=True):
         tuple[str, str], ...
     ] = ()  # if SQL reaches it by an editioning view: its names, and the table's
     parents: tuple[str, ...] = ()
-    influences: tuple[Edge, ...] = ()
+    # Most questions need the lineage of few tables, so it is decoded when it is first used.
+    read_lineage: Callable[[], TableLineage] = TableLineage
+    has_older_rows: bool = False  # False if its lineage is known to have no `older`
     checks: tuple[Check, ...] = ()
     exposures: tuple[Exposure, ...] = ()
 
@@ -221,6 +248,22 @@ class Table(Struct, frozen=True, omit_defaults=True):
     def dataset_id(self) -> DatasetId:
         return DatasetId(self.namespace, self.name)
 
+    @property
+    def lineage(self) -> TableLineage:
+        return self.read_lineage()
+
+    def origins(self, column: str | None) -> tuple[Edge, ...]:
+        return self.read_lineage().by_column.get(column or "", ())
+
+    def origins_in_any_case(self, lower: str) -> list[ColumnId]:
+        """Return the origins of a column. Its name and theirs are in lower case."""
+
+        by_column = self.lineage.by_column
+        return [(e.table, e.column.lower()) for name in by_column if name.lower() == lower for e in by_column[name]]
+
+    def with_lineage(self, lineage: TableLineage) -> "Table":
+        return replace(self, read_lineage=lambda: lineage, has_older_rows=bool(lineage.older))
+
     def is_called(self, name: str) -> bool:
         """Match a dbt name, with or without its version, or the end of the dataset's name."""
         return any(
@@ -228,6 +271,19 @@ class Table(Struct, frozen=True, omit_defaults=True):
             for each in (self.name, self.node, self.node_id.without_version, self.label)
             if each
         )
+
+
+def once(read: Callable[[], TableLineage]) -> Callable[[], TableLineage]:
+    """Keep the result, as `functools.cache` would. That is slow to set up for every table."""
+
+    kept: list[TableLineage] = []
+
+    def result() -> TableLineage:
+        if not kept:
+            kept.append(read())
+        return kept[0]
+
+    return result
 
 
 def built_last(tables: Iterable[Table]) -> list[Table]:
@@ -290,11 +346,10 @@ class Graph:
         """Add what earlier builds left, for asking where values are and not what SQL would break."""
         tables = {**self.tables, **self.leftovers}
         for id, table in self.tables.items():
-            if older := [edge.table for c in table.columns for edge in c.older_origins if edge.table in tables]:
-                columns = tuple(
-                    replace(c, origins=(*c.origins, *c.older_origins), older_origins=()) for c in table.columns
-                )
-                tables[id] = replace(table, columns=columns, parents=tuple(dict.fromkeys((*table.parents, *older))))
+            by_column = table.lineage.older if table.has_older_rows else {}
+            if older := [edge.table for edges in by_column.values() for edge in edges if edge.table in tables]:
+                whole = table.with_lineage(replace(table.lineage.with_more(by_column), older={}))
+                tables[id] = replace(whole, parents=tuple(dict.fromkeys((*table.parents, *older))))
         return self.with_tables(tables)
 
     def with_ephemeral(self, unique_ids: Iterable[str]) -> "Graph":

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from dbt_oci_lineage.answers.graph.listing import ProjectListing
-from dbt_oci_lineage.answers.graph.model import Column, Edge, Status, Table, built_last
+from dbt_oci_lineage.answers.graph.model import Column, Edge, Status, Table, TableLineage, built_last
 from dbt_oci_lineage.events.ids import DatasetId, NodeId
 from dbt_oci_lineage.events.project import LeftoverColumn, ProjectNode, Skipped, tag_text
 
@@ -120,9 +120,9 @@ def left_behind(
     left = {id: each for id, each in left.items() if not (id in tables and tables[id].status)}
     known = {*tables, *left}
 
-    def column(given: LeftoverColumn) -> Column:
+    def origins(given: LeftoverColumn) -> tuple[Edge, ...]:
         edges = (Edge(id_of(each.table), each.column, each.kind, each.is_masked) for each in given.origins)
-        return Column(given.name, given.type, origins=tuple(e for e in edges if e.table in known), tags=given.tags)
+        return tuple(edge for edge in edges if edge.table in known)
 
     return {
         id: Table(
@@ -137,9 +137,9 @@ def left_behind(
             is_leftover=True,
             has_schema=bool(each.columns),
             has_column_lineage=each.has_column_lineage,
-            columns=tuple(map(column, each.columns)),
+            columns=tuple(Column(column.name, column.type, tags=column.tags) for column in each.columns),
             parents=tuple(parent for parent in map(id_of, each.parents) if parent in known),
-        )
+        ).with_lineage(TableLineage({column.name: origins(column) for column in each.columns}))
         for id, (each, project) in left.items()
     }
 

@@ -9,7 +9,8 @@ from string import Template
 import msgspec
 from msgspec.structs import replace
 
-from dbt_oci_lineage.answers.graph.model import Edge, Graph, Making, Problem, Table
+from dbt_oci_lineage.answers.graph.model import Graph, Making, Problem, Table, TableLineage
+from dbt_oci_lineage.events.facets import Json
 
 _SCRIPTS = ("model.js", "matches.js", "layout.js", "elements.js", "panel.js", "search.js", "keyboard.js", "view.js")
 
@@ -36,7 +37,7 @@ def html(graph: Graph, making_of: Callable[[Table, str], Making]) -> str:
         "makings": {
             numbers[id]: {column.name: making_of(table, column.name) for column in computed}
             for id, table in graph.tables.items()
-            if (computed := [c for c in table.columns if {edge.kind for edge in c.origins} != {"IDENTITY"}])
+            if (computed := [c for c in table.columns if {edge.kind for edge in table.origins(c.name)} != {"IDENTITY"}])
         },
     }
     data = msgspec.json.encode(content).decode()
@@ -53,15 +54,12 @@ def _numbered_problem(problem: Problem, numbers: dict[str, str]) -> Problem:
     return replace(problem, root=numbers.get(problem.root, ""), also=also)
 
 
-def _numbered(table: Table, numbers: dict[str, str]) -> Table:
-    def edges(given: tuple[Edge, ...]) -> tuple[Edge, ...]:
-        return tuple(replace(edge, table=numbers.get(edge.table, "")) for edge in given)
-
-    return replace(
-        table,
-        id=numbers[table.id],
-        definition=None,
-        parents=tuple(numbers[parent] for parent in table.parents if parent in numbers),
-        influences=edges(table.influences),
-        columns=tuple(replace(column, origins=edges(column.origins), older_origins=()) for column in table.columns),
-    )
+def _numbered(table: Table, numbers: dict[str, str]) -> Json:
+    lineage = table.lineage.with_ids(lambda id: numbers.get(id, ""))
+    parents = tuple(numbers[parent] for parent in table.parents if parent in numbers)
+    shown = replace(table, id=numbers[table.id], definition=None, parents=parents)
+    content: Json = msgspec.to_builtins(replace(shown, read_lineage=TableLineage, has_older_rows=False))
+    for column in content.get("columns", ()):
+        if origins := lineage.by_column.get(column["name"]):
+            column["origins"] = origins
+    return content | {"influences": lineage.influences} if lineage.influences else content

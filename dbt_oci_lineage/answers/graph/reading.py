@@ -4,30 +4,28 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from itertools import chain
-from sys import intern
+from functools import partial
 
 from msgspec import ValidationError
 from msgspec.structs import replace
 
 from dbt_oci_lineage.answers.graph.checks import CheckReader
+from dbt_oci_lineage.answers.graph.column_lineage import JobColumnLineage, LineageReader
 from dbt_oci_lineage.answers.graph.descriptions import TableReader, labels
 from dbt_oci_lineage.answers.graph.feeds import explicit_outputs, feeds_of
 from dbt_oci_lineage.answers.graph.listing import ProjectListing
-from dbt_oci_lineage.answers.graph.model import NOT_BUILT, Column, Edge, Graph, Status, Table
+from dbt_oci_lineage.answers.graph.model import NOT_BUILT, Column, Graph, Status, Table, once
 from dbt_oci_lineage.answers.graph.not_run import Skip, left_behind, with_every_node
 from dbt_oci_lineage.answers.graph.states import ErrorReader, problems
-from dbt_oci_lineage.answers.graph.writes import STATUSES, JobColumnLineage, JobWrite, Output, with_node, with_outcome
+from dbt_oci_lineage.answers.graph.writes import STATUSES, JobWrite, Output, with_node, with_outcome
 from dbt_oci_lineage.events.event import is_future
-from dbt_oci_lineage.events.facet_fields import ColumnLineage, ExplicitLineage, InputField, Transformation
-from dbt_oci_lineage.events.facets import OLDER_ROWS
+from dbt_oci_lineage.events.facet_fields import ExplicitLineage
 from dbt_oci_lineage.events.facts import JobType
 from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.latest import Recoveries
 from dbt_oci_lineage.events.project import ProjectFacet
 from dbt_oci_lineage.events.stored import StoredDataset, StoredEvent
 
-_NOT_SAID = [Transformation()]
 _BUILD = "", ""  # stands for the name of the job by which dbt builds a table, which may change
 
 
@@ -89,19 +87,9 @@ class _GraphReader:
                 self._note_project(event, run.project, started_at)
 
     def graph(self) -> Graph:
-        lineages = [(id, w.lineage) for id, writes in self._writes.items() for w in writes.values() if w.lineage]
-        # These are all that is known of the columns of a table with no schema.
-        mentioned: dict[str, list[str]] = {id: [] for id, table in self._tables.items() if not table.has_schema}
-        for id, lineage in lineages if mentioned else ():
-            mentioned.get(id, []).extend(lineage.by_column)
-            for edge in lineage.edges():
-                mentioned.get(edge.table, []).append(edge.column)
-        for id, names in mentioned.items():
-            known = {column.name.lower() for column in self._tables[id].columns}
-            more = {name.lower(): Column(name) for name in names if name.lower() not in known}
-            self._tables[id] = replace(self._tables[id], columns=(*self._tables[id].columns, *more.values()))
-        spellings = {id: {column.name for column in table.columns} for id, table in self._tables.items()}
-        tables = {id: self._whole(table, spellings) for id, table in self._tables.items()}
+        self._add_mentioned_columns()
+        lineage = LineageReader(self._tables, self._described.id)
+        tables = {id: self._whole(table, lineage) for id, table in self._tables.items()}
         projects = tuple(self._projects.values())
         for project in projects:
             tables = with_every_node(tables, project, self._skips)
@@ -116,6 +104,21 @@ class _GraphReader:
         graph = Graph(tables, projects, self._errors.before_any_node, errors, ephemeral=ephemeral, leftovers=left)
         unwell = [id for id, each in ephemeral.items() if each.status or any(c.has_failed for c in each.checks)]
         return dataclasses.replace(graph, problems=problems(graph.with_ephemeral(unwell)))
+
+    def _add_mentioned_columns(self) -> None:
+        """Give each table that has no schema the columns that lineage names, which are all that is known of it."""
+
+        mentioned: dict[str, list[str]] = {id: [] for id, table in self._tables.items() if not table.has_schema}
+        reader = LineageReader(self._tables, self._described.id)
+        for id, writes in self._writes.items() if mentioned else ():
+            for write in writes.values():
+                may_mention = not write.is_ours or any(each in mentioned for each in (id, *write.parents))
+                for table, column in reader.mentions(id, write.lineage) if write.lineage and may_mention else ():
+                    mentioned.get(table, []).append(column)
+        for id, names in mentioned.items():
+            known = {column.name.lower() for column in self._tables[id].columns}
+            more = {name.lower(): Column(name) for name in names if name.lower() not in known}
+            self._tables[id] = replace(self._tables[id], columns=(*self._tables[id].columns, *more.values()))
 
     def _note_recovery(self, id: str, at: datetime) -> None:
         table = self._tables[id]
@@ -172,7 +175,6 @@ class _GraphReader:
     def _with_lineage(self, write: JobWrite, output: Output) -> JobWrite:
         event, run = output.event, output.event.run
         feeds = feeds_of(output.dataset, output.dataset.lineage, self._run_lineage.get(event.run_id))
-        lineage = feeds.columns or output.dataset.column_lineage
         inputs: Iterable[str] = self._run_inputs[event.run_id]
         if feeds.inputs is not None:
             inputs = dict.fromkeys(self._described.note(each, event) for each in feeds.inputs)
@@ -186,32 +188,13 @@ class _GraphReader:
         return replace(
             write,
             parents=tuple(parent for parent in inputs if parent not in (output.id, *older)),
-            lineage=lineage and self._origins(lineage),
+            lineage=JobColumnLineage.of(output.dataset, feeds.columns, is_ours=event.is_ours),
             was_analysed=bool(is_built and event.is_ours and output.job.sql.query and not run.extraction_error),
             has_completed=is_built,
             is_ours=event.is_ours,
         )
 
-    def _origins(self, lineage: ColumnLineage) -> JobColumnLineage:
-        id_of = self._described.id
-
-        def edge(origin: InputField, how: Transformation) -> Edge:
-            return Edge(id_of(origin), intern(origin.field), intern(how.subtype or ""), bool(how.masking))
-
-        of_rows = [edge(each, (each.transformations or _NOT_SAID)[0]) for each in lineage.dataset or ()]
-        origins = JobColumnLineage({}, of_rows, {})
-        for name, field in lineage.fields.items():
-            origins.by_column[intern(name)] = current = []
-            for origin in field.input_fields:
-                ways = origin.transformations or _NOT_SAID  # the strongest first, and those of older rows last
-                if ways[0].description != OLDER_ROWS:
-                    current.append(edge(origin, ways[0]))
-                if ways[-1].description == OLDER_ROWS:
-                    older = next(each for each in ways if each.description == OLDER_ROWS)
-                    origins.older.setdefault(name, []).append(edge(origin, older))
-        return origins
-
-    def _whole(self, table: Table, spellings: dict[str, set[str]]) -> Table:
+    def _whole(self, table: Table, lineage: LineageReader) -> Table:
         """Return the table with the edges of every job that writes it.
 
         Its status and code are a failed job's, or else its build's.
@@ -219,34 +202,14 @@ class _GraphReader:
         by_job = self._writes.get(table.id, {})
         writes = [by_job[key] for key in sorted(by_job, key=lambda key: (by_job[key].status is Status.BUILT, key))]
         lineages = [write.lineage for write in writes if write.lineage]
-
-        def spelled(id: str, name: str) -> str:
-            names = spellings.get(id, ())
-            return name if name in names else next((n for n in sorted(names) if n.lower() == name.lower()), name)
-
-        def edges(given: Iterable[Edge]) -> tuple[Edge, ...]:
-            exact: dict[Edge, None] = {}
-            for edge in given:
-                is_exact = edge.column in spellings.get(edge.table, ())
-                exact[edge if is_exact else replace(edge, column=spelled(edge.table, edge.column))] = None
-            return tuple(exact)
-
-        origins: dict[str, list[Edge]] = {}
-        for lineage in lineages:
-            for name, of_column in lineage.by_column.items():
-                name = spelled(table.id, name)
-                origins[name] = origins[name] + of_column if name in origins else of_column
         parents = tuple(dict.fromkeys(parent for write in writes for parent in write.parents))
         own = [write for write in writes if not write.only_wraps(by_job.get(_BUILD))]
         is_constant = all(self._tables[id].has_schema for id in (table.id, *parents))
-        columns = [replace(c, origins=edges(origins[c.name])) if c.name in origins else c for c in table.columns]
-        if older := {name: kept for lineage in lineages for name, kept in lineage.older.items()}:
-            columns = [replace(column, older_origins=edges(older.get(column.name, ()))) for column in columns]
         table = replace(
             table,
-            columns=tuple(columns),
             parents=parents,
-            influences=edges(chain(*(lineage.of_rows for lineage in lineages))),
+            read_lineage=once(partial(lineage.of, table.id, lineages)),
+            has_older_rows=any(each.may_have_older_rows for each in lineages),
             has_column_lineage=bool(own) and all(w.lineage or (w.was_analysed and is_constant) for w in own),
         )
         if not writes:

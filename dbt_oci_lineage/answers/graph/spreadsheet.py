@@ -84,10 +84,10 @@ class _Sheet:
             )
 
     def _note_uses(self, table: Table) -> None:
-        for edge in table.influences:
+        for edge in table.lineage.influences:
             self._uses[edge.table, edge.column].append(f"{table.name} (its rows)")
         for column in table.columns:
-            for edge in column.origins:
+            for edge in table.origins(column.name):
                 self._uses[edge.table, edge.column].append(f"{table.name}.{column.name}")
 
     def _inherit(self, table: Table) -> bool:
@@ -95,7 +95,7 @@ class _Sheet:
         unsure, has_more = set() if table.has_column_lineage else self._perhaps_held_by(table), False
         for column in table.columns or [Column("")]:
             inherited = set(unsure)
-            for edge in column.origins:
+            for edge in table.origins(column.name):
                 if edge.is_direct and not edge.is_masked:
                     inherited.update(self._held.get((edge.table, edge.column), ()))
             held = inherited.union(_tags(table, column))
@@ -110,10 +110,11 @@ class _Sheet:
         return {tag.removesuffix(" (perhaps)") + " (perhaps)" for tag in tags}
 
     def _origins(self, table: Table, column: Column) -> str:
-        if table.parents and not table.has_column_lineage and not column.origins:
+        origins = table.origins(column.name)
+        if table.parents and not table.has_column_lineage and not origins:
             return _UNKNOWN
         tables = self._graph.tables
-        return _joined([f"{tables[edge.table].name}.{edge.column}" for edge in column.origins if edge.table in tables])
+        return _joined([f"{tables[edge.table].name}.{edge.column}" for edge in origins if edge.table in tables])
 
 
 def _tags(table: Table, column: Column) -> list[str]:

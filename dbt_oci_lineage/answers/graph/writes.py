@@ -1,32 +1,20 @@
 """What one job does to one table, as its events say."""
 
 import re
-from collections.abc import Iterator
 from datetime import datetime, timezone
-from itertools import chain
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dbt_oci_lineage.answers.graph.model import NOT_BUILT, Definition, Edge, Status, Table
+from dbt_oci_lineage.answers.graph.column_lineage import JobColumnLineage
+from dbt_oci_lineage.answers.graph.model import NOT_BUILT, Definition, Status, Table
 from dbt_oci_lineage.events.declared import Facets
 from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.stored import StoredDataset, StoredEvent
 from dbt_oci_lineage.util.enums import EventType
 
 STATUSES = {EventType.COMPLETE: Status.BUILT, EventType.FAIL: Status.FAILED, EventType.ABORT: Status.STOPPED}
-
-
-class JobColumnLineage(NamedTuple):
-    """A job's column lineage of one table, with each column as the event spells it."""
-
-    by_column: dict[str, list[Edge]]
-    of_rows: list[Edge]
-    older: dict[str, list[Edge]]  # by column
-
-    def edges(self) -> Iterator[Edge]:
-        return chain(self.of_rows, *self.by_column.values())
 
 
 class JobWrite(Struct, frozen=True):

@@ -26,7 +26,7 @@ class Makings:
         place = next((place for place, column in enumerate(table.columns) if column.name == name), None)
         if place is None and table.has_schema:
             return Making(ending=Ending.NOT_KNOWN, why="its table no longer has this column")
-        origins = () if place is None else table.columns[place].origins
+        origins = table.origins(name)
         if not (table.parents or table.node_id.is_buildable) or table.kind == "seed":
             return Making(ending=None if origins else Ending.SOURCE)
         query = self._query(table.id)

@@ -16,7 +16,7 @@ def origins_of(asked: Subject, *, with_expressions: bool) -> Impact:
     read: dict[str, set[str]] = defaultdict(set)
     untraced: set[str] = set()
     for table in (asked.table, *above):
-        for edge in (*table.influences, *(edge for column in table.columns for edge in column.origins)):
+        for edge in table.lineage.edges():
             read[edge.table].add(edge.column)
         if not table.has_column_lineage:
             untraced.update(table.parents)
@@ -33,7 +33,7 @@ def _of_column(graph: Graph, start: Table, column: str, makings: Makings | None)
     while pending:
         id, name = pending.popleft()
         table = graph.tables[id]
-        edges = [edge for each in table.columns if each.name == name for edge in each.origins]
+        edges = table.origins(name)
         origins: dict[tuple[str, str | None], str] = {
             (edge.table, edge.column): _described(graph, edge) for edge in edges if edge.table in graph.tables
         }

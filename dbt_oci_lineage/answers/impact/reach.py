@@ -70,9 +70,11 @@ def reach(
             if child.id in spared or (child.id == table.id and not column):
                 continue
             before = len(columns[child.id]), whole.get(child.id)
-            changed = (c for c in child.columns if any(is_changed(edge.table, edge.column) for edge in c.origins))
-            columns[child.id] |= {c.name.lower() for c in changed}
-            influences = (edge for edge in child.influences if edge.table != child.id)
+            origins = child.lineage.by_column.items()
+            columns[child.id] |= {
+                name.lower() for name, edges in origins for e in edges if is_changed(e.table, e.column)
+            }
+            influences = (edge for edge in child.lineage.influences if edge.table != child.id)
             is_below = child.id not in (parent, table.id)
             if is_below and (whole.get(parent) is ROWS or any(is_changed(e.table, e.column) for e in influences)):
                 whole[child.id] = ROWS

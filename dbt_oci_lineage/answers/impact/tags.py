@@ -7,6 +7,7 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from enum import IntEnum
+from functools import cache
 from itertools import chain
 
 from msgspec import Struct
@@ -85,16 +86,23 @@ def lost_columns(graph: Graph, tag: str) -> Iterator[tuple[Table, str]]:
 
 def _same_values(graph: Graph, tagged: TagHolders, held: TagHolders) -> Iterator[tuple[Table, str]]:
     """Follow each tagged column up to where it was copied from, and down from there to the other copies."""
-    origins: dict[ColumnId, list[ColumnId]] = defaultdict(list)
-    copies: dict[ColumnId, list[ColumnId]] = defaultdict(list)
-    for table in graph.tables.values():
-        for column in table.columns:
-            for edge in (edge for edge in column.origins if edge.kind == "IDENTITY"):
-                origins[table.id, column.name].append((edge.table, edge.column))
-                copies[edge.table, edge.column].append((table.id, column.name))
-    above = closure([(id, name) for id, columns in tagged.items() for name in columns if name], origins.__getitem__)
-    for id, name in sorted(closure(above, copies.__getitem__)):
-        if origins[id, name] and held.get(id, {}).get(name, 0) < How.VALUE:
+
+    def origins(column: ColumnId) -> list[ColumnId]:
+        edges = graph.tables[column[0]].origins(column[1]) if column[0] in graph.tables else ()
+        return [(edge.table, edge.column) for edge in edges if edge.kind == "IDENTITY"]
+
+    @cache
+    def copies_of(id: str) -> dict[ColumnId, list[ColumnId]]:
+        copies = defaultdict(list)
+        for child in (id, *graph.children[id]) if id in graph.tables else ():
+            for name in graph.tables[child].lineage.by_column:
+                for origin in origins((child, name)):
+                    copies[origin].append((child, name))
+        return copies
+
+    above = closure([(id, name) for id, columns in tagged.items() for name in columns if name], origins)
+    for id, name in sorted(closure(above, lambda column: copies_of(column[0]).get(column, ()))):
+        if origins((id, name)) and held.get(id, {}).get(name, 0) < How.VALUE:
             yield graph.tables[id], name
 
 
@@ -141,7 +149,9 @@ def reached(table: Table, holding: TagHolders) -> dict[str | None, How]:
             step = How.MASKED
         return min(step, max(held.get(edge.column, 0), held.get(None, 0)))
 
-    strengths: dict[str | None, int] = {c.name: max(map(through, c.origins), default=0) for c in table.columns}
+    strengths: dict[str | None, int] = {
+        c.name: max(map(through, table.origins(c.name)), default=0) for c in table.columns
+    }
     if not table.has_column_lineage:
         above = (how for parent in table.parents for how in holding.get(parent, {}).values())
         strengths[None] = min(How.UNKNOWN, max(above, default=0))

@@ -51,11 +51,8 @@ _ABOUT_A_LOGIN = (
 )
 
 
-def _compiled(*forms: str) -> list[re.Pattern[str]]:
-    return [re.compile(form, re.I | re.S) for form in forms]
-
-
-_IN_ANY_CLAUSE = _compiled(
+# These are compiled only when they are used, since that is slow and most commands never do.
+_IN_ANY_CLAUSE = (
     rf"{_KEY}\s*(?:=>|:=)\s*{_VALUE}",  # a named argument
     rf"{_KEY}\s+(?:constant\s+)?(?:n?varchar2?|text|clob|[\w$.]+%type)[\s(\d)]*(?::=|default)\s*{_VALUE}",
     rf"""{_KEY}['"]\s*(?::|value\s)\s*{_VALUE}""",  # JSON
@@ -66,7 +63,7 @@ _IN_ANY_CLAUSE = _compiled(
     rf"""\bupdate_credential\s*\([^;]{{0,500}}?{_KEY}'+\s*,\s*(?:value\s*=>\s*)?{_VALUE}""",
 )
 # In a query these are comparisons and aliases, as in `where token = 'start'`.
-_OUTSIDE_QUERIES = _compiled(
+_OUTSIDE_QUERIES = (
     rf"{_KEY}\s+{_VALUE}",  # an option, as in `create role ... password '...'` and DuckDB's `create secret`
     rf"""{_KEY}['"]?\s*=\s*{_VALUE}""",
     rf"""(?:(?:^|[;'"])|\bsession|\bsystem)\s*set\s+[\w.]*{_KEY}\s*(?:=|to\s)\s*{_VALUE_OR_WORD}""",
@@ -152,5 +149,5 @@ def _in_addresses(text: str) -> Iterator[re.Match[str]]:
         yield from _IN_A_HEADER.finditer(text)
 
 
-def _found(forms: Iterable[re.Pattern[str]], text: str) -> Iterator[re.Match[str]]:
-    return (match for form in forms for match in form.finditer(text))
+def _found(forms: Iterable[str], text: str) -> Iterator[re.Match[str]]:
+    return (match for form in forms for match in re.finditer(form, text, re.I | re.S))

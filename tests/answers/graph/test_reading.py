@@ -28,7 +28,7 @@ def test_a_job_that_reads_one_column_does_not_replace_the_others():
     tables = by_label(graph([event("dbt", 1, outputs=[whole], producer="urn:dbt-oci:0.1.0"), spark]))
     assert [(column.name, column.description) for column in tables["bikes"].columns] == [("id", None), ("price", "Net")]
     assert tables["bikes"].description == "All bikes"
-    assert tables["sums"].columns[0].origins[0].column == "price"
+    assert tables["sums"].origins(tables["sums"].columns[0].name)[0].column == "price"
 
 
 def test_two_writers_and_a_stream_keep_their_edges():
