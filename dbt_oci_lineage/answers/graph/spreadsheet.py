@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 
-from dbt_oci_lineage.answers.graph.model import Column, ColumnId, Graph, Table, is_owner_tag
+from dbt_oci_lineage.answers.graph.model import Column, ColumnId, Edge, Graph, Table, is_owner_tag
 from dbt_oci_lineage.answers.graph.states import state_of
 
 HEADER = (
@@ -21,7 +21,6 @@ _LONGEST_CELL = 32_000  # Excel breaks the row at 32,767 characters
 def spreadsheet(graph: Graph, ids: Collection[str]) -> str:
     """Return the CSV of these tables. Origins and uses come from the whole graph."""
     text = io.StringIO()
-    text.write("\ufeff")  # without it, Excel does not read the file as UTF-8
     writer = csv.writer(text)
     writer.writerow(HEADER)
     sheet = _Sheet(graph)
@@ -33,7 +32,7 @@ def spreadsheet(graph: Graph, ids: Collection[str]) -> str:
             cells = {"table": reader.name, "type": reader.type or "", "tags": _joined(tags), "node": reader.key}
             cells |= {"owners": _joined(graph.owners_of(reader))}
             writer.writerow(as_text(cells.get(name, "")) for name in HEADER)
-    return text.getvalue()
+    return "\ufeff" + text.getvalue()  # without that mark, Excel does not read the file as UTF-8
 
 
 def _as_text(cell: str) -> str:
@@ -61,34 +60,36 @@ class _Sheet:
         state = state_of(self._graph, table) or _UNKNOWN
         children = map(self._graph.tables.__getitem__, self._graph.children[table.id])
         untraced = [f"{child.name} (perhaps)" for child in children if not child.has_column_lineage]
-        owners, tags = _joined(table.owners), _tags(table, Column(""))
+        owners, tags, origins = _joined(table.owners), _tags(table, Column("")), table.lineage.by_column
+        no_origins = _UNKNOWN if table.parents and not table.has_column_lineage else ""
         # A table whose columns are not known still has a row.
         for column in table.columns or [Column("")]:
-            readers = [
-                f"{reader.name} ({reader.type or 'exposure'})"
-                for reader in table.exposures
-                if reader.columns is None or column.name.lower() in reader.columns
-            ]
+            id, uses = (table.id, column.name), untraced
+            if table.exposures:
+                readers = (r for r in table.exposures if r.columns is None or column.name.lower() in r.columns)
+                uses = [*uses, *(f"{reader.name} ({reader.type or 'exposure'})" for reader in readers)]
             yield (
                 table.name,
                 column.name,
                 column.type or "",
                 column.description or "",
                 _joined([*column.tags, *tags]),
-                _joined(sorted(self._inherited.get((table.id, column.name), ()))),
+                _joined(sorted(self._inherited[id])) if id in self._inherited else "",
                 owners,
-                self._origins(table, column),
-                _joined([*self._uses.get((table.id, column.name), ()), *untraced, *readers]),
+                self._named(edges) if (edges := origins.get(column.name)) else no_origins,
+                _joined(self._uses.get(id, []) + uses),
                 table.node or "",
                 state,
             )
 
     def _note_uses(self, table: Table) -> None:
-        for edge in table.lineage.influences:
+        lineage = table.lineage
+        for edge in lineage.influences:
             self._uses[edge.table, edge.column].append(f"{table.name} (its rows)")
         for column in table.columns:
-            for edge in table.origins(column.name):
-                self._uses[edge.table, edge.column].append(f"{table.name}.{column.name}")
+            name = f"{table.name}.{column.name}"
+            for edge in lineage.by_column.get(column.name, ()):
+                self._uses[edge.table, edge.column].append(name)
 
     def _inherit(self, table: Table) -> bool:
         """Return whether any of its columns now holds more tags."""
@@ -109,10 +110,7 @@ class _Sheet:
         tags = {tag for column in columns for tag in self._held.get(column, ())}
         return {tag.removesuffix(" (perhaps)") + " (perhaps)" for tag in tags}
 
-    def _origins(self, table: Table, column: Column) -> str:
-        origins = table.origins(column.name)
-        if table.parents and not table.has_column_lineage and not origins:
-            return _UNKNOWN
+    def _named(self, origins: Sequence[Edge]) -> str:
         tables = self._graph.tables
         return _joined([f"{tables[edge.table].name}.{edge.column}" for edge in origins if edge.table in tables])
 
