@@ -163,6 +163,8 @@ class Recoveries:
     def note(self, event: StoredEvent) -> datetime | None:
         """Note an event, oldest first. For a success, return the time of the job's recovery, if there was one."""
         facts, kind = event.facts, event.event_type
+        if kind is EventType.START and not facts.reported:
+            return None
         if facts.is_invocation and facts.reads_all_rows:
             self._broken.update((JobId(skipped, JobRole.BUILD), None) for skipped in facts.reported)
         is_whole_run = facts.did_run and facts.reads_all_rows

@@ -5,6 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
+from queue import SimpleQueue
 from typing import TypeVar
 
 log = logging.getLogger(__name__)
@@ -40,6 +42,36 @@ def settling(result: "Future[T]", work: Callable[[], T]) -> Callable[[], None]:
             result.set_exception(error)
 
     return task
+
+
+class DaemonThreads:
+    """Threads that are used again, since starting one costs a fifth of a call. An executor's would hold an exit."""
+
+    def __init__(self) -> None:
+        self._work: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._idle = threading.Semaphore(0)
+
+    def run(self, work: Callable[[], None]) -> bool:
+        """Do the work on another thread, and return False if it had to be done on this one."""
+
+        if self._idle.acquire(blocking=False):
+            self._work.put(work)
+        elif not start_thread(partial(self._serve, work)):
+            work()
+            return False
+        return True
+
+    def close(self) -> None:
+        """Let each thread end once its work is done."""
+
+        self._work.put(None)
+
+    def _serve(self, work: Callable[[], None] | None) -> None:
+        while work:
+            work()
+            self._idle.release()
+            work = self._work.get()
+        self.close()  # for the next thread
 
 
 def start_thread(work: Callable[[], object]) -> bool:

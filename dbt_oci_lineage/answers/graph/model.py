@@ -266,11 +266,11 @@ class Table(Struct, frozen=True, omit_defaults=True):
 
     def is_called(self, name: str) -> bool:
         """Match a dbt name, with or without its version, or the end of the dataset's name."""
-        return any(
-            f".{each}".lower().endswith(f".{name}".lower())
-            for each in (self.name, self.node, self.node_id.without_version, self.label)
-            if each
-        )
+        ending = f".{name}".lower()
+        if ending not in f".{self.name}.{self.node}.{self.label}".lower():  # which rules out most tables at once
+            return False
+        names = (self.name, self.node, self.node_id.without_version, self.label)
+        return any(f".{each}".lower().endswith(ending) for each in names if each)
 
 
 def once(read: Callable[[], TableLineage]) -> Callable[[], TableLineage]:

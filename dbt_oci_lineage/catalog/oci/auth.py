@@ -124,12 +124,14 @@ def _kind(profile: Profile) -> str:
     return "security_token" if "security_token_file" in keys and "user" not in keys else "api_key"
 
 
-def _private_key(profile: Profile) -> tuple[str, Any]:
+def _with_private_key(profile: Profile, load: Callable[[str, str | None], Any]) -> Any:
+    """Call `load` with the key's text and its pass phrase."""
+
     content = profile.values.get("key_content", "").replace("\\n", "\n")  # as CI stores a secret on one line
     place = "OCI_CLI_KEY_CONTENT" if content else profile.path("key_file")
     pem = content or profile.secret_in("key_file")
     try:
-        return pem, oci.signer.load_private_key(pem, profile.values.get("pass_phrase"))
+        return load(pem, profile.values.get("pass_phrase"))
     except (oci.exceptions.ClientError, ValueError, TypeError):
         if "ENCRYPTED" in pem:
             fix = "Set pass_phrase or OCI_CLI_PASSPHRASE."
@@ -139,9 +141,11 @@ def _private_key(profile: Profile) -> tuple[str, Any]:
 
 def _api_key(profile: Profile) -> Any:
     tenancy, user, fingerprint = map(profile.need, ("tenancy", "user", "fingerprint"))
-    pem, _ = _private_key(profile)
-    pass_phrase = profile.values.get("pass_phrase")
-    return oci.signer.Signer(tenancy, user, fingerprint.lower(), None, pass_phrase, private_key_content=pem)
+
+    def signer(pem: str, pass_phrase: str | None) -> Any:
+        return oci.signer.Signer(tenancy, user, fingerprint.lower(), None, pass_phrase, private_key_content=pem)
+
+    return _with_private_key(profile, signer)
 
 
 def _security_token(profile: Profile) -> Any:
@@ -153,7 +157,7 @@ def _security_token(profile: Profile) -> Any:
         raise UserError(f"{profile.path('security_token_file')} does not hold a session token. {fix}") from None
     if expires_at < time.time():
         raise UserError(f"The OCI session token has expired. {fix}")
-    return signers.SecurityTokenSigner(token, _private_key(profile)[1])
+    return signers.SecurityTokenSigner(token, _with_private_key(profile, oci.signer.load_private_key))
 
 
 def _instance_options() -> dict[str, Any]:

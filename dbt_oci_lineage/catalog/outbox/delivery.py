@@ -27,7 +27,7 @@ from dbt_oci_lineage.events.privacy.filter import Filter, Held
 from dbt_oci_lineage.events.secrets.masking import scrub
 from dbt_oci_lineage.util.errors import HOW_TO_DEBUG, UserError, bug_message
 from dbt_oci_lineage.util.text import one_line
-from dbt_oci_lineage.util.threads import Progress, start_thread
+from dbt_oci_lineage.util.threads import DaemonThreads, Progress, start_thread
 
 if TYPE_CHECKING:  # the SDK is slow to import, and a run with nothing to send does without it
     from dbt_oci_lineage.catalog.oci.auth import Credentials
@@ -76,6 +76,7 @@ class Delivery:
         self._accepted = self._earlier = 0
         self._rejected: set[int] = set()
         self._held: Counter[str] = Counter()
+        self._threads = DaemonThreads()
         self._has_thread = start_thread(self._loop)
 
     @contextlib.contextmanager
@@ -146,6 +147,7 @@ class Delivery:
     def close(self) -> Receipt:
         with self._lock:
             self._is_closed = True
+            self._threads.close()
             self._set_aside_persistent_failures()
             self._outbox.keep_alive()
             own_ids = self._order.own_ids
@@ -224,7 +226,7 @@ class Delivery:
             self._order.give_back(event.job, order.RECHECK_SECONDS)
         elif payload := self._allowed(event):
             self._in_flight[event.job] = time.monotonic()
-            return _in_background_if_possible(lambda: self._call(client, event.id, payload))
+            return self._threads.run(lambda: self._call(client, event.id, payload))
         else:
             self._order.give_back(event.job)
             self._has_work.set()
@@ -271,7 +273,7 @@ class Delivery:
 
         if not (self._client or self._is_signing_in or self._wrong_setup):
             self._is_signing_in = True
-            _in_background_if_possible(connect)
+            self._threads.run(connect)
 
     def _call(self, client: "Client", id: int, payload: Payload) -> None:
         try:
@@ -328,13 +330,6 @@ class Delivery:
             return "Signing in to OCI did not finish in time. Check the network and `auth_type`, or increase `timeout`."
         is_silent = self._in_flight and time.monotonic() - self._replied_at > self._settings.timeout / 2
         return "The catalog did not answer in time. Check the network, or increase `timeout`." if is_silent else None
-
-
-def _in_background_if_possible(work: Callable[[], None]) -> bool:
-    """Do the work on another thread, and return False if it had to be done on this one."""
-    if not (has_thread := start_thread(work)):
-        work()
-    return has_thread
 
 
 def _connect(to: Destination, connections: int, sandbox: "Credentials | None") -> "Client":

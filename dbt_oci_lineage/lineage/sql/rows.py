@@ -30,7 +30,7 @@ def stronger(outer: Subtype, inner: Subtype) -> Subtype:
 
 
 def through(kind: Subtype, origins: Iterable[Origin], *, masks: bool = False) -> Origins:
-    if kind == IDENTITY and not masks:
+    if kind is IDENTITY and not masks:
         return frozenset(origins)
     return frozenset([Origin(o.table, o.column, stronger(kind, o.kind), masks or o.is_masked) for o in origins])
 

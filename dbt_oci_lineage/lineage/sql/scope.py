@@ -137,7 +137,8 @@ class Scope(Struct):
                     self.influence(Subtype.JOIN, node.iter_expressions())
                 self.has_met_struct |= traits.packs
                 is_masked = is_masked or traits.masks
-                pending += [(child, stronger(kind, use), is_masked) for child, use in traits.uses(node)]
+                for child, use in traits.uses(node):
+                    pending.append((child, stronger(kind, use), is_masked))
             else:
                 pending += [(child, kind, is_masked) for child in node.iter_expressions() if not child.is_star]
         return frozenset(traced)

@@ -25,7 +25,7 @@ def select(expressions: Iterable[exp.Expr], scope: Scope) -> tuple[Item, ...]:
         made = list(_items(expression, scope))
         items += made
         if scope.rules.has_lateral_aliases and isinstance(expression, exp.Alias):
-            scope.aliases |= Rows(tuple(made)).by_key
+            scope.aliases |= {item.key: item for item in reversed(made) if isinstance(item, Field)}
     return tuple(items)
 
 
@@ -101,6 +101,9 @@ def _spread(struct: Field) -> Rows:
 
 
 def _star(star: exp.Star, rows: Rows, scope: Scope) -> Iterator[Item]:
+    if not any(star.args.values()):
+        yield from rows.items
+        return
     replaced = {field.key: field for field in (_field(alias, scope) for alias in star.args.get("replace") or ())}
     renamed = {scope.key(alias.this): alias for alias in star.args.get("rename") or ()}
     for item in rows.without(map(scope.key, star.args.get("except_") or ())):
