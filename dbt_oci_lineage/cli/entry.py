@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from dbt_oci_lineage.cli.names import OWN_COMMANDS, SECTIONS
+from dbt_oci_lineage.cli.names import OWN_COMMANDS
 from dbt_oci_lineage.dbt.command import DbtCommand, parse
 from dbt_oci_lineage.dbt.project import Project, find_project
 from dbt_oci_lineage.dbt.runner.executable import exec_dbt, find_dbt
@@ -45,12 +45,7 @@ def _run_own(command: DbtCommand, argv: Sequence[str]) -> None:
     args = list(argv)
     if command.name:  # dbt lets options come before the command, so we do too
         args.insert(0, args.pop(args.index(command.name)))
-    try:
-        dbt_oci(args, prog_name="dbt-oci", windows_expand_args=False)
-    except SystemExit as stop:
-        if command.name not in SECTIONS["Ask"] or "--compile" in args or not isinstance(stop.code, int):
-            raise
-        os._exit(stop.code)  # a question has nothing to close, and freeing a large graph is slow. click has flushed.
+    dbt_oci(args, prog_name="dbt-oci", windows_expand_args=False)
 
 
 def _configured_dbt(command: DbtCommand) -> Path | None:

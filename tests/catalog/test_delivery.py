@@ -291,6 +291,22 @@ def test_with_no_thread_to_be_had_events_still_go(site, monkeypatch, caplog):
     assert "A thread could not be started" in caplog.text
 
 
+def test_threads_are_used_again_and_end_with_the_delivery(site, monkeypatch):
+    started, start = [], threading.Thread.start
+
+    def note(thread):
+        started.append(thread)
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", note)
+    assert deliver(site, [event(f"job{number}") for number in range(200)]).accepted == 200
+    ours = [thread for thread in started if thread.name == "dbt-oci"]
+    assert len(ours) < 100
+    for thread in ours:
+        thread.join(10)
+    assert not [thread for thread in ours if thread.is_alive()]
+
+
 def test_an_event_that_another_process_delivers_counts_for_the_one_that_stored_it(site):
     sink = open_sink(site.settings())
     sink.send([event("mine")])

@@ -9,10 +9,11 @@ import jinja2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.events import event
+from support.events import content, event
 
 from dbt_oci_lineage.dbt import profiles
 from dbt_oci_lineage.events.event import encode_event, masked
+from dbt_oci_lineage.events.files import read_events, read_stored
 from dbt_oci_lineage.events.secrets import known
 from dbt_oci_lineage.events.secrets.known import remember_environment, remember_secrets
 from dbt_oci_lineage.events.secrets.looks import looks_generated
@@ -121,6 +122,23 @@ def test_a_facet_that_was_masked_before_loses_a_secret_that_is_learned_later():
     assert scrub_facet(facet, "sql") == facet
     remember_secrets(["learned-later"])
     assert scrub_facet(facet, "sql") == {"query": "select '*****'"}
+
+
+@pytest.mark.parametrize("facet", ["columnLineage", "documentation", "theirs"])
+@pytest.mark.parametrize("key", ["description", "message", "url", "query"])
+@pytest.mark.parametrize("text", ["'Kx81-hunter2'", "https://me:Kx81-hunter2@db/x", "x;password=Kx81-hunter2"])
+@pytest.mark.parametrize("is_escaped", [False, True])
+def test_a_file_of_events_is_masked_wherever_its_secret_is(tmp_path, facet, key, text, is_escaped):
+    if text.startswith("'"):
+        remember_secrets(["Kx81-hunter2"])
+    output = {"namespace": "db", "name": "bikes", "facets": {facet: {"fields": {"id": {key: text}}}}}
+    line = json.dumps(content(outputs=[output]), separators=(",", ":"))
+    line = line.replace("hunter", "\\u0068unter") if is_escaped else line
+    (path := tmp_path / "events.jsonl").write_text(f"{line}\n" * 3)
+    bodies = [bytes(each.body) for each in read_stored([path], pytest.fail)]
+    bodies += map(encode_event, read_events([path], pytest.fail))
+    assert len(bodies) == 6
+    assert not [body for body in bodies if b"unter2" in body]
 
 
 def test_masking_a_backlog_keeps_none_of_its_facets_in_memory():

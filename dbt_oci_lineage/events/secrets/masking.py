@@ -140,7 +140,6 @@ def is_clean(facet: bytes, name: str) -> bool:
 
 
 def _may_name_a_secret(names: str) -> bool:
-    # Names are the only text in column lineage. A backslash may hide any letter.
-    return any(mark in names for mark in ("=", "@", "\\", '"description"')) or any(
-        each in names for each in known().named
-    )
+    # Each form of a password has one of these marks, and a backslash may hide any letter.
+    lower = names.lower() if known().all else ""
+    return any(mark in names for mark in "=@ '\\") or any(each.lower() in lower for each in known().all)

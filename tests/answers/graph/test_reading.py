@@ -1,9 +1,12 @@
 """The graph of events from several producers, and after a failure."""
 
+import pytest
 from support.builds import Warehouse, graph
 from support.events import event
 
 from dbt_oci_lineage.answers.graph.mermaid import mermaid, mermaid_warning
+from dbt_oci_lineage.events.facets import PRODUCER
+from dbt_oci_lineage.util.errors import UserError
 
 
 def table(name, *columns, namespace="db", **facets):
@@ -80,3 +83,10 @@ def test_a_chart_past_mermaids_limits_gets_a_warning():
 
     assert mermaid_warning(chart(500)) is None
     assert "501 edges of 500" in mermaid_warning(chart(501))
+
+
+def test_damaged_column_lineage_is_an_error_when_it_is_used_and_never_an_empty_answer():
+    damaged = table("a.sums", "total", columnLineage={"fields": {"total": {"inputFields": 7}}})
+    sums = by_label(graph([event("dbt", 1, outputs=[damaged], producer=PRODUCER)]))["sums"]
+    with pytest.raises(UserError, match=r"column lineage of a\.sums is not valid"):
+        sums.origins("total")
