@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from support import warm_dbt
 
 from dbt_oci_lineage.lineage.cache import Cache
-from dbt_oci_lineage.lineage.sql.analysis import DIRECT, Analysis, AnalysisRequest, TableName
+from dbt_oci_lineage.lineage.sql.analysis import DIRECT, Analysis, AnalysisRequest, Origin, TableName
 from dbt_oci_lineage.lineage.sql.pool import MAX_SQL_CHARACTERS, AnalysisPool
 from dbt_oci_lineage.lineage.sql.queries import analyse
 from dbt_oci_lineage.warehouses.adapters import WAREHOUSES
@@ -107,7 +107,7 @@ def test_files_are_tables():
 
 def test_only_a_certain_type_is_given():
     analysis = analyse(request("select cast(a as int) i, b::numeric(9, 2) d, max(c) m, a + 1 e, sum(a) s from t"))
-    assert [c.types for c in analysis.columns] == [("INT",), ("DECIMAL(9, 2)",), ((0, "c", "IDENTITY", False),), (), ()]
+    assert [c.types for c in analysis.columns] == [("INT",), ("DECIMAL(9, 2)",), (Origin(0, "c"),), (), ()]
 
 
 @pytest.fixture
