@@ -21,9 +21,8 @@ from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import HOW_TO_SET_IDS, Settings
 from dbt_oci_lineage.state.choice import state_of, teach
-from dbt_oci_lineage.state.interface import State
+from dbt_oci_lineage.state.interface import State, Unavailable
 from dbt_oci_lineage.state.local import LocalState
-from dbt_oci_lineage.state.shared.store import Unavailable
 from dbt_oci_lineage.util.errors import INCOMPLETE, UserError
 from dbt_oci_lineage.util.text import count
 from dbt_oci_lineage.util.threads import Progress

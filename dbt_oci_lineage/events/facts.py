@@ -192,7 +192,7 @@ def read_facts(
         outputs=outputs,
     )
     try:
-        facts = replace(read, project_nodes=nodes_in(run))
+        facts = replace(read, project_nodes=nodes_in(run)) if PROJECT_FACET in run else read
         return replace(facts, recovered_at=convert(own["recoveredAt"], _Time)) if "recoveredAt" in own else facts
     except ValidationError as error:
         raise UserError(f"an event whose dbt_oci facets are not valid: {error}") from None

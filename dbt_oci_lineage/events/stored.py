@@ -140,6 +140,10 @@ class StoredEvent(Struct, frozen=True, omit_defaults=True, dict=True):
     def outputs(self) -> list[StoredDataset]:
         return _datasets(self._raw.outputs)
 
+    def datasets_with(self, facet: str) -> list[StoredDataset]:
+        both = (*(self._raw.inputs or ()), *(self._raw.outputs or ()))
+        return _datasets([each for each in both if each.facets and facet in each.facets])
+
     @property
     def is_ours(self) -> bool:
         return is_our_producer(str(self._raw.producer))

@@ -9,8 +9,6 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock
-
 from dbt_oci_lineage.events.files import OnProblem, read_stored
 from dbt_oci_lineage.events.latest import merged
 from dbt_oci_lineage.events.stored import StoredEvent
@@ -43,6 +41,8 @@ class EventsFile:
 
     def merge(self, target_dir: Path, new: Sequence[StoredEvent], target: str | None, nodes: Collection[str]) -> Path:
         """Add a run's events, and return the file's path. `nodes` are the project's, if the run could parse it."""
+        from filelock import FileLock  # slow to import, and a question only reads
+
         path = target_dir / EVENTS_FILE
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):  # better to race with another run than not to write

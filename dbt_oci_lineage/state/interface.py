@@ -1,21 +1,30 @@
 """The one interface to what is remembered between runs: the outbox, the latest events, and two small records."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.catalog.outbox.receipt import Receipt
-from dbt_oci_lineage.catalog.outbox.storage import Outbox
 from dbt_oci_lineage.events.facts import PublishedJob
 from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.state.events_file import EventsFile
+from dbt_oci_lineage.util.errors import UserError
 
-Send = Callable[[Destination, Outbox | None], Receipt]  # None stands for the outbox in `state_dir`
+if TYPE_CHECKING:  # the outbox is slow to import, and a question does not need it
+    from dbt_oci_lineage.catalog.oci.destination import Destination
+    from dbt_oci_lineage.catalog.outbox.receipt import Receipt
+    from dbt_oci_lineage.catalog.outbox.storage import Outbox
+
+Send = Callable[["Destination", "Outbox | None"], "Receipt"]  # None stands for the outbox in `state_dir`
+
+
+class Unavailable(UserError):
+    """Shared state cannot be used. The message names it."""
 
 
 class Latest(NamedTuple):

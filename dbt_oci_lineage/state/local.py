@@ -1,22 +1,27 @@
 """State on this machine: `state_dir`, and the project's `openlineage.jsonl`."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dbt_oci_lineage.catalog.oci.destination import Destination
-from dbt_oci_lineage.catalog.outbox.delivery import Delivery
-from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.catalog.outbox.rows import AnnotationRow
-from dbt_oci_lineage.catalog.outbox.storage import Outbox, opened
 from dbt_oci_lineage.events.facts import PublishedJob
-from dbt_oci_lineage.events.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import how_to_set
 from dbt_oci_lineage.state.interface import Latest, Send, State
 from dbt_oci_lineage.util.errors import UserError, reason
 from dbt_oci_lineage.util.files import private_file
+
+if TYPE_CHECKING:  # these are slow to import, and a question does not need them
+    from dbt_oci_lineage.catalog.outbox.delivery import Delivery
+    from dbt_oci_lineage.catalog.outbox.receipt import Receipt
+    from dbt_oci_lineage.catalog.outbox.storage import Outbox
+    from dbt_oci_lineage.events.privacy.filter import Filter
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +34,8 @@ class LocalState(State):
 
     def start_delivery(self, privacy: Filter) -> Delivery | None:
         """Open the outbox for sending. Return None if the settings name nowhere to send to, or ask that nothing be."""
+        from dbt_oci_lineage.catalog.outbox.delivery import Delivery
+
         settings = self.settings
         if settings.dry_run:
             return None
@@ -46,6 +53,8 @@ class LocalState(State):
         return self._delivery.published_jobs() if self._delivery else []
 
     def outbox(self, project: str | None, *, must_save: bool = False) -> AbstractContextManager[Outbox]:
+        from dbt_oci_lineage.catalog.outbox.storage import opened
+
         return opened(self.settings.outbox_folder)
 
     def send_backlog(self, project: str | None, send: Send) -> list[Receipt]:

@@ -16,12 +16,12 @@ from dbt_oci_lineage.events.facts import PublishedJob
 from dbt_oci_lineage.events.privacy.filter import Filter
 from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.settings.keys import Settings
-from dbt_oci_lineage.state.interface import Latest, Send, State
+from dbt_oci_lineage.state.interface import Latest, Send, State, Unavailable
 from dbt_oci_lineage.state.local import LocalState
 from dbt_oci_lineage.state.shared.outbox import SharedOutbox
 from dbt_oci_lineage.state.shared.replay import annotations_in, cloud_runs_in
 from dbt_oci_lineage.state.shared.session import SharedSession
-from dbt_oci_lineage.state.shared.store import SharedStore, Unavailable
+from dbt_oci_lineage.state.shared.store import SharedStore
 
 log = logging.getLogger(__name__)
 

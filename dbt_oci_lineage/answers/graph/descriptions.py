@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from sys import intern
 
 from msgspec import ValidationError
@@ -30,20 +30,15 @@ _SAYS_NOTHING = re.compile(r"v?\d+|\w+=.*|latest|current|data", re.I)
 
 
 class TableReader:
-    def __init__(self, events: Iterable[StoredEvent]) -> None:
+    def __init__(self, events: Sequence[StoredEvent]) -> None:
         self.tables: dict[str, Table] = {}
         self._from_dbt: set[str] = set()  # tables whose schema dbt's warehouse gave
         self._names: dict[tuple[str, str], tuple[str, str]] = {}  # each leads to another name of the same table
         self._ids: dict[tuple[str, str], str] = {}
         self._builders: dict[str, str | None] = {}  # the dbt project that builds each table
         self._last_said: dict[str, object] = {}  # by table
-        ours: set[tuple[str, str]] = set()
-        linked = []
-        for event in events:
-            datasets = (*event.inputs, *event.outputs)
-            linked += [dataset for dataset in datasets if "symlinks" in dataset.given]
-            if event.is_ours:
-                ours.update([(dataset.namespace, dataset.name) for dataset in datasets])
+        linked = [dataset for event in events for dataset in event.datasets_with("symlinks")]
+        ours = {(d.namespace, d.name) for e in (events if linked else ()) if e.is_ours for d in (*e.inputs, *e.outputs)}
         for dataset in linked:
             for link in _symlinks(dataset):
                 own = self._name(dataset)

@@ -89,6 +89,7 @@ _BY_KEY: Mapping[str, Scrub] = {
 }
 # How all the text within these objects is masked, since their keys are the user's.
 _WITHIN: Mapping[str, Scrub] = {"failedHooks": scrub_error, "columnTags": _scrub_tag}
+_SELDOM_REPEATED = ("columnLineage", "dbt_node", "hierarchy")  # and made of names, so a quick look is enough
 _HOLD_FACETS = ("facets", "inputFacets", "outputFacets")
 # Facets whose text is a name, unless its key says otherwise.
 _FACETS_OF_NAMES = ("dbt_node", "dbt_run", "dbt_model", "columnLineage", OWN_FACET, SEMANTIC_FACET, PROJECT_FACET)
@@ -129,7 +130,7 @@ def is_clean(facet: bytes, name: str) -> bool:
     # The secrets are a part of the key, so that a facet is searched again when a new one is learned.
     if (key := hash((facet, name, known()))) in _clean_facets:
         return True
-    if name == "columnLineage" and not _may_name_a_secret(facet.decode()):  # it is large, and never repeats
+    if name in _SELDOM_REPEATED and not _may_name_a_secret(facet.decode()):
         return True
     if (content := msgspec.json.decode(facet)) != scrub_json(content, name):
         return False

@@ -19,10 +19,10 @@ from dbt_oci_lineage.events.event import RunEvent, only_wanted
 from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.publish.sinks.catalog import CatalogSink
 from dbt_oci_lineage.publish.sinks.sink import Recorded, RunInfo, Sink
+from dbt_oci_lineage.state.interface import Unavailable
 from dbt_oci_lineage.state.shared.objects import Lineage
 from dbt_oci_lineage.state.shared.outbox import SharedOutbox
 from dbt_oci_lineage.state.shared.session import SharedSession
-from dbt_oci_lineage.state.shared.store import Unavailable
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.threads import Progress
 

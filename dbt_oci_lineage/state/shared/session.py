@@ -6,8 +6,9 @@ from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.outbox.delivery import Delivery
 from dbt_oci_lineage.events.facts import PublishedJob
 from dbt_oci_lineage.events.privacy.filter import Filter
+from dbt_oci_lineage.state.interface import Unavailable
 from dbt_oci_lineage.state.shared.outbox import SharedOutbox
-from dbt_oci_lineage.state.shared.store import SharedStore, Unavailable
+from dbt_oci_lineage.state.shared.store import SharedStore
 
 
 class WorkingCopy(NamedTuple):

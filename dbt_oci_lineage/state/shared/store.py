@@ -13,6 +13,7 @@ from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.outbox.rows import Row
 from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.settings.keys import Settings
+from dbt_oci_lineage.state.interface import Unavailable
 from dbt_oci_lineage.state.shared import replay
 from dbt_oci_lineage.state.shared.lineage import latest_lineage, lines_of
 from dbt_oci_lineage.state.shared.log import WINDOW, History, Log, TooLongAgo
@@ -28,10 +29,6 @@ log = logging.getLogger(__name__)
 # A summary is written once so many records follow the last. After dbt has ended it takes the user's time.
 SUMMARY_WHILE_RUNNING, SUMMARY_AFTERWARDS = 8, 12
 _MANY_BYTES = 16 * 2**20  # of events in records, which every reader must hold until a summary leaves them out
-
-
-class Unavailable(UserError):
-    """Shared state cannot be used. The message names it."""
 
 
 class Gap(NamedTuple):
