@@ -20,6 +20,7 @@ from dbt_oci_lineage.answers.impact.tags import (
 )
 from dbt_oci_lineage.catalog.oci import metadata
 from dbt_oci_lineage.catalog.oci.metadata import CODE, DESCRIPTION, HEALTH, LAST_BUILT, OWNER, PROPERTIES
+from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.privacy.filter import Filter
 
 CUT_MARK = " [cut: dbt has the rest]"
@@ -156,8 +157,15 @@ class Annotations:
         if not (problem := self._graph.problems.get(table.id)):
             return state_of(self._graph, table)
         root = self._graph.tables[problem.root]
-        is_private = self.is_excluded(root) or self._privacy.text(problem.cause, names) is None
-        return f"{problem.state}: {HIDDEN_CAUSE if is_private else problem.cause}"
+        node = NodeId.of(problem.cause)
+        cause = root.label if problem.cause in (root.node, root.name) else node.label
+        if node.is_test:
+            is_on_root = any(check.node == problem.cause for check in root.checks)
+            cause = f"the test {node.name}" + (f" on {root.label}" if is_on_root else "")
+        is_private = self.is_excluded(root) or None in (
+            self._privacy.text(each, names) for each in (problem.cause, cause)
+        )
+        return f"{problem.state}: {HIDDEN_CAUSE if is_private else cause}"
 
     def _safe(
         self, label: str, texts: Mapping[str, str | None], tags: Iterable[str] | None, names: list[str], note: str = ""

@@ -56,14 +56,14 @@ def annotate(project: Project, inherit: tuple[str, ...], *, overwrite: bool) -> 
     """
 
     # A dry run must read all that a real one would, shared state included.
-    real, events, problems = of_publishing_target(_without_dry_run(project))
+    real, found = of_publishing_target(_without_dry_run(project))
     is_dry_run = project.settings.checked().dry_run or project.under(real.chosen_target).settings.checked().dry_run
     if (to := Destination.in_use(real.settings)) is None:
         raise UserError(f"There is no catalog to annotate. {summary.how_to_publish(real.settings)}")
     tags = [each.strip().removeprefix("tag:") for each in inherit]
     with messages.progress_bar("annotating", has_lines=True) as progress:
         done = annotate_tables(
-            events,
+            found.events,
             project.name,
             Filter(real.settings),
             to,
@@ -72,7 +72,7 @@ def annotate(project: Project, inherit: tuple[str, ...], *, overwrite: bool) -> 
             overwrites=overwrite,
             is_dry_run=is_dry_run,
         )
-    summary.show_problems([*problems, *done.problems])
+    summary.show_problems([*found.problems, *done.problems])
     changes = [line for plan in done.plans for line in _changes(plan)] if is_dry_run else []
     for line in (*_summary(done, is_dry_run=is_dry_run), *([""] if changes else []), *changes):
         click.echo(messages.printable(line))
@@ -132,7 +132,7 @@ def _summary(done: Annotated, *, is_dry_run: bool) -> Iterator[str]:
 
 
 def _listed(names: Iterable[str]) -> str:
-    return ", ".join(sorted(names))
+    return some(sorted(names), 10)
 
 
 def annotate_tables(
@@ -151,7 +151,7 @@ def annotate_tables(
     if state.has_other_projects and (problem := teach(privacy, state, None, None)):
         raise UserError(f"Nothing was written, because `exclude` needs the tags in shared state. {problem}")
     privacy.learn_events(events)
-    graph, problems = Events("this project", lambda _: list(map(privacy.without_omitted_facets, events))).graph()
+    graph, problems = Events(list(map(privacy.without_omitted_facets, events)), "this project").graph()
     annotations = Annotations(graph, privacy, Inheritance(graph, inherited_tags))
     targets = [event.facts.target for event in events if event.facts.project == project and event.facts.target]
     declared = graph.project(project)

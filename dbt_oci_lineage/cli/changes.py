@@ -12,13 +12,21 @@ from dbt_oci_lineage.answers.impact.layout import Layout, Section
 from dbt_oci_lineage.answers.impact.output import table_json
 from dbt_oci_lineage.answers.impact.subject import subject
 from dbt_oci_lineage.cli import summary
-from dbt_oci_lineage.cli.ages import time_or_age
-from dbt_oci_lineage.cli.graph import AS_OF, events_in, read_graph
-from dbt_oci_lineage.cli.impact import FORMAT, show
-from dbt_oci_lineage.cli.options import SettingsCommand, in_project
+from dbt_oci_lineage.cli.impact import show
+from dbt_oci_lineage.cli.lineage import (
+    can_read_shared_state,
+    lacks_target,
+    of_question,
+    read_graph,
+    say_where,
+    under_production,
+)
+from dbt_oci_lineage.cli.options import AS_OF, FORMAT, SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
+from dbt_oci_lineage.events.ages import time_or_age
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.settings.keys import how_to_set
+from dbt_oci_lineage.state.choice import shared_state_of
 from dbt_oci_lineage.state.shared.store import SharedStore
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import count
@@ -36,15 +44,21 @@ def changes(project: Project, name: str | None, since: str, as_of: datetime | No
     It reads the target's shared state. With NAME, it covers only that table and what is upstream of it.
     """
 
-    start, settings = _start(since, as_of or datetime.now(timezone.utc)), project.settings.checked()
-    if not settings.shares_state:
+    start, project = _start(since, as_of or datetime.now(timezone.utc)), under_production(project)
+    settings, target = project.settings.checked(), project.target_if_known()
+    if not can_read_shared_state(project):
         fix = f"Set {how_to_set('shared_state')}, and give a --target that publishes"
         raise UserError(f"`changes` reads the history in shared state, and this target has none. {fix}.")
-    history = timeline(SharedStore(settings), project.target_if_known(), start, as_of)
+    store = SharedStore(settings)
+    if target and not settings.shares_state and target not in shared_state_of(settings).latest(None, None).targets:
+        raise UserError(lacks_target(settings, target))
+    history = timeline(store, target, start, as_of)
     summary.show_problems(history.problems)
     if name:
-        graph = read_graph(events_in((), project, as_of))
+        graph = read_graph(of_question((), project.under(target), as_of))
         history = history._replace(changes=_upstream_of(name.strip().removeprefix("+"), graph, history.changes))
+    else:
+        say_where([target] if target else [], f"shared state {store}")
     show(_page(history, start), _as_json(history), form)
 
 

@@ -64,7 +64,7 @@ for _name, _summary in DBT_COMMANDS.items():
 @dbt_oci.command(cls=SettingsCommand)
 @click.option("--cloud-run", type=click.IntRange(1), metavar="ID", help="Send this dbt Cloud run.")
 @click.option("--cloud-job", type=click.IntRange(1), metavar="ID", help="Send this dbt Cloud job's runs not yet sent.")
-@click.option("--since", metavar="TIME", help="Of those, only runs that finished at or after this ISO date or time.")
+@click.option("--since", metavar="TIME", help="Of those, only runs since this ISO time, or this age, such as 7d.")
 @click.option("--cloud-account", type=int, metavar="ID", envvar="DBT_CLOUD_ACCOUNT_ID", show_envvar=True)
 @click.option("--cloud-host", default=CLOUD_HOST, envvar="DBT_CLOUD_HOST", show_default=True, show_envvar=True)
 @in_project

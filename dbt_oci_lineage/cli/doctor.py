@@ -24,7 +24,7 @@ from dbt_oci_lineage.catalog.oci.replies import ReplyKind
 from dbt_oci_lineage.catalog.oci.resources import PROVIDER_TYPE, CallFailed, DataAsset, Resources
 from dbt_oci_lineage.catalog.outbox.storage import opened
 from dbt_oci_lineage.cli import messages
-from dbt_oci_lineage.cli.options import SettingsCommand, in_project
+from dbt_oci_lineage.cli.options import SettingsCommand, dbt_options, in_project
 from dbt_oci_lineage.dbt import manifest, profiles
 from dbt_oci_lineage.dbt.model import Invocation, Manifest
 from dbt_oci_lineage.dbt.project import Project
@@ -44,7 +44,7 @@ from dbt_oci_lineage.util.text import count, one_line
 from dbt_oci_lineage.warehouses.adapters import WAREHOUSES
 
 PROBE_NAME = "dbt-oci-doctor-probe"
-_FOLLOW_SECONDS = 120
+_FOLLOW_SECONDS = _DBT_SECONDS = 120
 _EXAMPLE_NAMES = 3
 
 
@@ -100,18 +100,13 @@ def _examine(project: Project, *, probes: bool) -> Iterator[Finding]:
 def _dbt(settings: Settings) -> Iterator[Finding]:
     dbt = find_dbt(settings.dbt)
     # Not `--version`, which looks up the latest release on the internet. This prints the version too, and no more.
-    command = [str(Path(dbt).absolute()), "debug", "--config-dir"]
-    env = os.environ | {"DO_NOT_TRACK": "1", "DBT_QUIET": "false"}
-    try:
-        with tempfile.TemporaryDirectory() as folder:  # for dbt's log
-            done = subprocess.run(command, cwd=folder, env=env, capture_output=True, errors="replace", timeout=60)
-    except OSError as error:
-        raise cannot_start(dbt, error) from None
-    except subprocess.TimeoutExpired:
-        raise UserError(f"`{' '.join(command)}` did not end in a minute. Try it by hand.") from None
+    with tempfile.TemporaryDirectory() as folder:  # for dbt's log
+        done = _run_dbt(settings, ["debug", "--config-dir"], folder)
     version = re.search(r"(?:dbt\S*?[= ])(\d+\.\d+[\w.-]*)", done.stdout + done.stderr)
     if done.returncode and not version:
-        raise UserError(f"`{' '.join(command)}` failed: {one_line(done.stderr[-200:] or done.stdout)}. Reinstall dbt.")
+        raise UserError(
+            f"`{dbt} debug --config-dir` failed: {one_line(done.stderr[-200:] or done.stdout)}. Reinstall dbt."
+        )
     yield ok("dbt", f"{version[1] if version else 'an unknown version'} at {dbt}")
     if why := why_no_observer(dbt):
         yield note("dbt", f"Without dbt-oci's plugin, columns are inferred and hooks have no lineage. Here {why}.")
@@ -126,20 +121,44 @@ def _project(project: Project) -> Iterator[Finding]:
         yield note(
             "project", "dbt-oci does not know this adapter. Check the names below, and set `namespace` if needed."
         )
-    path = project.target_dir / "manifest.json"
-    nodes = manifest.parse(artifacts.read(path, manifest.RawManifest)) if path.exists() else Manifest()
+    try:
+        nodes = _parsed(project)
+    except UserError as error:
+        nodes = Manifest()
+        yield note("dataset", f"The names of tables were not checked. {error}")
     namer = DatasetNamer(invocation, nodes, settings)
     yield ok("namespace", namer.namespace)
     for node in [node for node in nodes.nodes.values() if node.is_dataset][:_EXAMPLE_NAMES]:
-        yield ok("dataset", f"{namer.of(node).name}, as dbt last parsed it")
+        yield ok("dataset", namer.of(node).name)
     if unknown := [name for name in settings.routes if name and name not in invocation.profile_targets]:
         yield note("setting", unknown_targets(unknown))
     privacy = Filter(settings)
     privacy.learn_manifest(map(NodeFacts.of, nodes_of(nodes, namer)))
     for pattern in privacy.unmatched_patterns:
         yield note("setting", f"The exclude pattern {pattern!r} matches none of the project's tables.")
-    if not nodes.nodes:
-        yield note("dataset", "Run `dbt parse`, and doctor will show names as they will be sent.")
+
+
+def _parsed(project: Project) -> Manifest:
+    """Have dbt parse the project, since a manifest that is already there may be another target's."""
+
+    options = [option for option in dbt_options(project.command) if not option.startswith("--target-path=")]
+    with tempfile.TemporaryDirectory() as folder:
+        done = _run_dbt(project.settings, ["parse", *options, f"--target-path={folder}", f"--log-path={folder}"])
+        if not (path := Path(folder, "manifest.json")).exists():
+            why = "failed" if done.returncode else "wrote no manifest"
+            raise UserError(f"`dbt parse` {why}. Run it by hand to see why.")
+        return manifest.parse(artifacts.read(path, manifest.RawManifest))
+
+
+def _run_dbt(settings: Settings, args: list[str], cwd: str | None = None) -> "subprocess.CompletedProcess[str]":
+    dbt = find_dbt(settings.dbt)
+    command, env = [str(Path(dbt).absolute()), *args], os.environ | {"DO_NOT_TRACK": "1", "DBT_QUIET": "false"}
+    try:
+        return subprocess.run(command, cwd=cwd, env=env, capture_output=True, errors="replace", timeout=_DBT_SECONDS)
+    except OSError as error:
+        raise cannot_start(dbt, error) from None
+    except subprocess.TimeoutExpired:
+        raise UserError(f"`{dbt} {args[0]}` did not end in {_DBT_SECONDS} s. Try it by hand.") from None
 
 
 def _settings(settings: Settings) -> Iterator[Finding]:

@@ -1,6 +1,5 @@
-"""`dbt-oci graph`, and the options and reading that it shares with `impact`."""
+"""`dbt-oci graph`."""
 
-from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -9,29 +8,17 @@ import click
 from dbt_oci_lineage.answers.graph import mermaid, spreadsheet
 from dbt_oci_lineage.answers.graph.model import Graph
 from dbt_oci_lineage.answers.impact.subject import subject
-from dbt_oci_lineage.answers.impact.tags import with_ephemeral_tags
-from dbt_oci_lineage.cli import lineage, messages, summary
-from dbt_oci_lineage.cli.lineage import Events
-from dbt_oci_lineage.cli.options import SettingsCommand, in_project
+from dbt_oci_lineage.cli import messages
+from dbt_oci_lineage.cli.lineage import of_question, read_graph
+from dbt_oci_lineage.cli.options import AS_OF, PATH, TakesFiles, in_project
 from dbt_oci_lineage.dbt.project import Project
-from dbt_oci_lineage.events.event import parse_time
-from dbt_oci_lineage.util.errors import UserError
-from dbt_oci_lineage.util.files import write_whole
+from dbt_oci_lineage.util.files import short, write_whole
 from dbt_oci_lineage.util.text import count
 
 
-def _as_of(context: object, option: object, given: str | None) -> datetime | None:
-    return parse_time("--as-of", given)
-
-
-PATH = click.Path(allow_dash=True, path_type=Path)
-AS_OF = click.option(
-    "--as-of", metavar="TIME", callback=_as_of, help="Answer from shared state as it was at this ISO time."
-)
-
-
-@click.command(cls=SettingsCommand)
+@click.command(cls=TakesFiles)
 @click.argument("files", nargs=-1, type=PATH)
+@click.option("--events", multiple=True, type=PATH, metavar="FILE...", help="The same as FILES.")
 @click.option("--format", "form", type=click.Choice(["html", "mermaid", "csv"]), default="html", show_default=True)
 @click.option("--output", "-o", type=PATH, help="Default: lineage.html for a page, and otherwise stdout.")
 @click.option(
@@ -43,6 +30,7 @@ AS_OF = click.option(
 def graph(
     project: Project,
     files: tuple[Path, ...],
+    events: tuple[Path, ...],
     form: str,
     output: Path | None,
     around: str | None,
@@ -55,7 +43,7 @@ def graph(
     FILES hold OpenLineage events. The default is the project's openlineage.jsonl, or the target's shared state.
     """
 
-    whole = read_graph(events_in(files, project, as_of)).as_shown()
+    whole = read_graph(of_question((*files, *events), project, as_of)).as_shown()
     lineage = _around(whole, around) if around else whole
     if form == "csv":
         text = spreadsheet.spreadsheet(whole, lineage.tables)
@@ -68,12 +56,15 @@ def graph(
         from dbt_oci_lineage.answers.impact.making import Makings  # sqlglot is slow to import
 
         text = page.html(lineage, Makings(whole, queries_kept=1).of)  # it takes one table at a time
-        output = output or (Path() if files else project.target_dir) / "lineage.html"
+        output = (
+            output
+            or (Path() if files or events or not project.folder_if_found else project.target_dir) / "lineage.html"
+        )
     if not output or output == Path("-"):
         click.echo(text.encode(), nl=False)
         return
     write_whole(output, [text.encode()])
-    messages.say(f"Wrote the lineage of {count(len(lineage.tables), 'table')} to {output}")
+    messages.say(f"Wrote the lineage of {count(len(lineage.tables), 'table')} to {short(output)}")
     if opens:
         click.launch(output.absolute().as_uri())
 
@@ -82,17 +73,3 @@ def _around(graph: Graph, name: str) -> Graph:
     centre = subject(graph, name.strip().removeprefix("+"))
     below = set() if centre.reader else centre.graph.downstream([centre.table.id])
     return graph.only(centre.ids_above() | below)
-
-
-def events_in(files: Sequence[Path], project: Project, as_of: datetime | None, *, is_alone: bool = False) -> Events:
-    if files and as_of:
-        raise UserError("--as-of answers from shared state, so leave out either --as-of or the files of events.")
-    if files:
-        return lineage.in_files(files)
-    return lineage.of_project(project, as_of, is_alone=True) if is_alone else lineage.of_its_target(project, as_of)
-
-
-def read_graph(events: Events, *, needs_tables: bool = True) -> Graph:
-    graph, problems = events.graph(needs_tables=needs_tables)
-    summary.show_problems(problems)
-    return with_ephemeral_tags(graph)

@@ -18,26 +18,31 @@ from dbt_oci_lineage.answers.health import Health, RootCause, Unhealthy, health_
 from dbt_oci_lineage.answers.impact.output import with_note
 from dbt_oci_lineage.answers.impact.subject import selector
 from dbt_oci_lineage.cli import messages
-from dbt_oci_lineage.cli.ages import EXAMPLES, age_in
-from dbt_oci_lineage.cli.graph import AS_OF, PATH, events_in, read_graph
-from dbt_oci_lineage.cli.impact import FORMAT
-from dbt_oci_lineage.cli.options import SettingsCommand, dbt_options, in_project
+from dbt_oci_lineage.cli.lineage import of_question, read_graph
+from dbt_oci_lineage.cli.options import AS_OF, FORMAT, PATH, TakesFiles, dbt_options, in_project
 from dbt_oci_lineage.dbt.project import Project
+from dbt_oci_lineage.events.ages import EXAMPLES, age_in
 from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.project import SourceChange
 from dbt_oci_lineage.util.errors import CHECK_FAILED, UserError
 from dbt_oci_lineage.util.text import code_block, count, duration, markdown, some
 
 _MOST_ERROR_LINES = 12
-_MOST_NAMES = 20
+_MOST_NAMES = 10
 
 
-@click.command(cls=SettingsCommand)
+@click.command(cls=TakesFiles)
 @click.argument("name", required=False)
-@click.option("--events", "files", multiple=True, type=PATH, metavar="FILE", help="Default: openlineage.jsonl.")
+@click.option(
+    "--events",
+    "files",
+    multiple=True,
+    type=PATH,
+    metavar="FILE...",
+    help="Default: openlineage.jsonl, or shared state.",
+)
 @click.option("--max-age", metavar="AGE", help="Fail too if the latest build is older than this, such as 26h.")
 @FORMAT
-@click.option("--json", "is_json", is_flag=True, help="The same as --format json.")
 @AS_OF
 @in_project
 def health(
@@ -47,8 +52,6 @@ def health(
     max_age: str | None,
     form: str,
     as_of: datetime | None,
-    *,
-    is_json: bool,
 ) -> None:
     """Show what failed, what is stale, and what to run again.
 
@@ -59,8 +62,8 @@ def health(
     if max_age is not None and age is None:
         raise UserError(f"--max-age is {max_age!r}, which is not an age. Give one {EXAMPLES}.")
     built_since = None if age is None else (as_of or datetime.now(timezone.utc)) - age
-    answer = health_of(read_graph(events_in(files, project, as_of), needs_tables=bool(name)), name, built_since)
-    if is_json or form == "json":
+    answer = health_of(read_graph(of_question(files, project, as_of), needs_tables=bool(name)), name, built_since)
+    if form == "json":
         click.echo(json.dumps(_as_json(answer), indent=2, ensure_ascii=False))
     else:
         lines = list(_as_text(answer, project))
@@ -178,7 +181,7 @@ def _notes(answer: Health) -> Iterator[str]:
         if len(answer.warnings) > _MOST_NAMES:
             yield "  ... `dbt-oci health --json` has the rest."
     lists = {
-        "Tests that have never run": [check.test or check.name for _, check in answer.tests_not_run],
+        "Tests that were skipped or have never run": [check.test or check.name for _, check in answer.tests_not_run],
         "Built before a parent was last rebuilt": [table.label for table in answer.behind],
         "Left in the warehouse, though no model builds them": [
             with_note(table.label, some(_tags(table), 5)) for table in answer.leftovers

@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 import json
 import logging
-import os
 import re
 import sys
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,9 +21,8 @@ from dbt_oci_lineage.answers.impact import output, reach, tags
 from dbt_oci_lineage.answers.impact.layout import Layout, as_markdown, as_text
 from dbt_oci_lineage.answers.impact.subject import plain_name, subject
 from dbt_oci_lineage.cli import lineage, messages, summary
-from dbt_oci_lineage.cli.graph import AS_OF, PATH, events_in, read_graph
-from dbt_oci_lineage.cli.lineage import Events
-from dbt_oci_lineage.cli.options import SettingsCommand, dbt_options, in_project
+from dbt_oci_lineage.cli.lineage import ReadEvents, read_graph
+from dbt_oci_lineage.cli.options import AS_OF, FORMAT, PATH, TakesFiles, dbt_options, in_project
 from dbt_oci_lineage.dbt.command import DbtCommand
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.runner.signals import StopSignals
@@ -40,26 +39,8 @@ if TYPE_CHECKING:  # the gate is slow to import, and a question about a name doe
 
 log = logging.getLogger(__name__)
 
-FORMAT = click.option(
-    "--format", "form", type=click.Choice(["text", "markdown", "json"]), default="text", show_default=True
-)
 
-
-class _TakesFiles(SettingsCommand):
-    """A command that takes several files after one option, as a shell's glob gives them."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        spelled: list[str] = []
-        for arg in args:
-            earlier = spelled[-2] if len(spelled) > 1 else None
-            is_file = os.path.isfile(arg) and not arg.endswith((".sql", ".py", ".csv"))  # noqa: PTH113
-            if earlier and earlier in ("--events", "--baseline") and is_file:
-                spelled.append(earlier)
-            spelled.append(arg)
-        return super().parse_args(ctx, spelled)
-
-
-@click.command(cls=_TakesFiles)
+@click.command(cls=TakesFiles)
 @click.argument("names", nargs=-1, metavar="[NAME]")
 @click.option(
     "--baseline",
@@ -131,7 +112,9 @@ def impact(
     if as_of and baselines and not targets:
         raise UserError("In a comparison, --as-of chooses the baseline's time. Give --baseline target:NAME.")
     if not baselines:
-        answer = follow(read_graph(events_in(files, project, as_of)), names[0].strip(), with_expressions=form != "json")
+        answer = follow(
+            read_graph(lineage.of_question(files, project, as_of)), names[0].strip(), with_expressions=form != "json"
+        )
         show(output.page(answer), output.as_json(answer), form)
         sys.exit(CHECK_FAILED if fails and answer.is_breaking else 0)
     baseline = lineage.of_baselines(baselines, project, as_of)
@@ -140,7 +123,8 @@ def impact(
             read_graph(baseline)  # which says so at once, and not after the compile
         build = _compiled(baseline, project.command, state, defers=defers)
     else:
-        current = read_graph(events_in(files, project, None, is_alone=True), needs_tables=False)
+        built = partial(lineage.in_files, files) if files else partial(lineage.of_project, project, is_alone=True)
+        current = read_graph(built, needs_tables=False)
         build = after_build(read_graph(baseline), current)
     comparison = compared(build, accept=accept, tags=tags)
     from dbt_oci_lineage.answers.gate import output as gate_output
@@ -160,7 +144,7 @@ def show(page: Layout, content: Json, form: str) -> None:
     click.echo(messages.without_controls(text))
 
 
-def _compiled(baseline: Events, command: DbtCommand, state: str | None, *, defers: bool) -> NextBuild:
+def _compiled(baseline: ReadEvents, command: DbtCommand, state: str | None, *, defers: bool) -> NextBuild:
     options = dbt_options(command)
     if defers:
         options.append("--defer")

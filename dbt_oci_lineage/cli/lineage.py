@@ -6,20 +6,22 @@ import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from dbt_oci_lineage.answers.graph.model import Graph
 from dbt_oci_lineage.answers.graph.reading import graph_of
+from dbt_oci_lineage.answers.impact.tags import with_ephemeral_tags
+from dbt_oci_lineage.cli import messages, summary
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.files import read_stored
 from dbt_oci_lineage.events.stored import StoredEvent
-from dbt_oci_lineage.settings.keys import how_to_set
-from dbt_oci_lineage.state.choice import state_of
+from dbt_oci_lineage.settings.keys import Settings, how_to_set
+from dbt_oci_lineage.state.choice import shared_state_of, state_of
 from dbt_oci_lineage.state.interface import State
-from dbt_oci_lineage.state.shared_state import SharedState
 from dbt_oci_lineage.util.errors import UserError
-from dbt_oci_lineage.util.files import EVENTS_FILE
-from dbt_oci_lineage.util.text import one_line
+from dbt_oci_lineage.util.files import EVENTS_FILE, short
+from dbt_oci_lineage.util.text import one_line, some
 
 log = logging.getLogger(__name__)
 
@@ -28,31 +30,104 @@ TARGET_PREFIX = "target:"
 
 @dataclass(frozen=True)
 class Events:
-    place: str  # for messages
-    read: Callable[[list[str]], list[StoredEvent]]  # it adds to a list of problems
+    events: Sequence[StoredEvent]
+    place: str  # where they were read
+    problems: Sequence[str] = ()  # in reading them
 
     def graph(self, *, needs_tables: bool = True) -> tuple[Graph, list[str]]:
         """Return the graph, and the problems that were met on the way."""
-        problems: list[str] = []
-        gc.disable()  # every event is kept, so collecting would only cost time
-        try:
-            events = self.read(problems)
-            graph = graph_of(events, problems.append)
-        finally:
-            gc.freeze()
-            gc.enable()
-        if not any(table.namespace for table in graph.tables.values()) and (needs_tables or problems or not events):
+
+        problems = list(self.problems)
+        graph = graph_of(self.events, problems.append)
+        has_tables = any(table.namespace for table in graph.tables.values())
+        if not has_tables and (needs_tables or problems or not self.events):
             why = f" dbt's last run failed before any node: {one_line(graph.error)}" if graph.error else ""
             raise UserError(problems[0] if problems else f"The events in {self.place} have no tables.{why}")
         return graph, problems
 
 
+ReadEvents = Callable[[], Events]
+
+
+def read_graph(read: ReadEvents, *, needs_tables: bool = True) -> Graph:
+    """Return the graph, and say what it was made from."""
+
+    gc.disable()  # every event is kept, so collecting would only cost time
+    try:
+        found = read()
+        graph, problems = found.graph(needs_tables=needs_tables)
+    finally:
+        gc.freeze()
+        gc.enable()
+    say_where(sorted({event.facts.target for event in found.events if event.facts.target}), found.place)
+    summary.show_problems(problems)
+    return with_ephemeral_tags(graph)
+
+
+def say_where(targets: Sequence[str], place: str) -> None:
+    of_targets = f" of target{'s' * (len(targets) > 1)} {some(targets)}" if targets else ""
+    messages.say(f"Read the lineage{of_targets} from {place}.")
+
+
+def of_question(files: Sequence[Path], project: Project, as_of: datetime | None) -> ReadEvents:
+    """Return the events that a question is about."""
+
+    if files and as_of:
+        raise UserError("--as-of answers from shared state, so leave out either --as-of or the files of events.")
+    return partial(in_files, files) if files else partial(_of_asked_target, project, as_of)
+
+
+def _of_asked_target(project: Project, as_of: datetime | None) -> Events:
+    has_run_here = (folder := project.target_dir_if_found) is not None and (folder / EVENTS_FILE).exists()
+    if as_of or not has_run_here:
+        project = under_production(project)
+        if can_read_shared_state(project):
+            return _in_shared_state(shared_state_of(project.settings), project.target_if_known(), as_of)
+        return of_project(project, as_of)
+    if project.settings.shares_state:
+        return of_project(project)
+    if project.chosen_target:
+        return of_project(project, or_shared=can_read_shared_state(project))
+    # This machine's file may be older than the runs of other machines.
+    local = of_project(project)
+    target = local.events[-1].facts.target if local.events else None
+    return of_project(project.under(target)) if target and project.under(target).settings.shares_state else local
+
+
+def can_read_shared_state(project: Project) -> bool:
+    # Reading needs no catalog, so it works under a target that does not publish, and outside any project.
+    return bool(project.settings.shared_state and not project.settings.checked().sandbox)
+
+
+def under_production(project: Project) -> Project:
+    """Return the project under the target that was given, or else under the one target that has shared state."""
+
+    if project.chosen_target:
+        return project
+    settings = project.settings
+    targets = [name for name, each in settings.targets.items() if name and each.shares_state]
+    if not targets and can_read_shared_state(project):
+        targets = list(shared_state_of(settings).latest(None, None).targets)
+    if not targets or project.target_if_known() in targets:
+        return project
+    if len(targets) > 1:
+        raise UserError(f"Several targets have shared state: {some(targets, 20)}. Give one of them as --target.")
+    return project.under(targets[0])
+
+
 def in_files(paths: Sequence[Path]) -> Events:
-    return Events(", ".join(map(str, paths)), lambda problems: list(read_stored(paths, problems.append)))
+    problems: list[str] = []
+    return Events(list(read_stored(paths, problems.append)), some(list(map(str, paths))), problems)
 
 
-def of_project(project: Project, as_of: datetime | None = None, *, is_alone: bool = False) -> Events:
-    """Return the target's latest events. `is_alone` leaves out the other projects in shared state."""
+def of_project(
+    project: Project, as_of: datetime | None = None, *, is_alone: bool = False, or_shared: bool = False
+) -> Events:
+    """Return the target's latest events.
+
+    `is_alone` leaves out the other projects in shared state. `or_shared` looks there if this machine has none.
+    """
+
     if project.settings.shared_state:
         project.settings.checked()
     for problem in project.settings.problems:  # it may hide a `shared_state`
@@ -62,95 +137,71 @@ def of_project(project: Project, as_of: datetime | None = None, *, is_alone: boo
         return _in_shared_state(state, project.target_if_known(), as_of, project.name if is_alone else None)
     if not (path := project.target_dir / EVENTS_FILE).exists() and not as_of:
         raise UserError(f"There is no {path}. Run `dbt-oci sync` or `dbt-oci build` first.")
-
-    def read(problems: list[str]) -> list[StoredEvent]:
-        latest = state.latest(wanted := project.chosen_target, project.target_dir, as_of)
-        problems += latest.problems
-        if wanted and not latest.events and (others := state.latest(None, project.target_dir).events):
-            targets = " and ".join(sorted({event.facts.target or "" for event in others}))
-            raise UserError(
-                f"{path} has the runs of target {targets}, and none of target {wanted}. "
-                f"Run `dbt-oci sync --target {wanted}` first."
-            )
-        return latest.events
-
-    return Events(str(path), read)
+    latest = state.latest(wanted := project.chosen_target, project.target_dir, as_of)
+    if wanted and not latest.events and (others := state.latest(None, project.target_dir).events):
+        if or_shared:
+            return _in_shared_state(shared_state_of(project.settings), wanted, as_of)
+        targets = " and ".join(sorted({event.facts.target or "" for event in others}))
+        raise UserError(
+            f"{path} has the runs of target {targets}, and none of target {wanted}. "
+            f"Run `dbt-oci sync --target {wanted}` first."
+        )
+    return Events(latest.events, str(short(path)), latest.problems)
 
 
-def of_its_target(project: Project, as_of: datetime | None) -> Events:
-    """Return the project's events, or shared state's if they are of a target that has it.
+def of_publishing_target(project: Project) -> tuple[Project, Events]:
+    """Return the project under the target of its latest events, and those events."""
 
-    This machine's file may be older than the runs of other machines.
-    """
-    local = of_project(project, as_of)
-    if project.settings.shares_state or project.chosen_target or as_of:
-        return local
-
-    def read(problems: list[str]) -> list[StoredEvent]:
-        of_file: list[str] = []
-        events = local.read(of_file)
-        if (target := events[-1].facts.target if events else None) and project.under(target).settings.shares_state:
-            return of_project(project.under(target)).read(problems)
-        problems += of_file
-        return events
-
-    return Events(local.place, read)
-
-
-def of_publishing_target(project: Project) -> tuple[Project, list[StoredEvent], list[str]]:
-    """Return the project under the target of its latest events, those events, and the problems in reading them."""
-    problems: list[str] = []
     latest, settings = of_project(project), project.settings.checked()
-    events = latest.read(problems)
     if settings.routes and not (settings.sandbox or settings.shares_state):
-        target = events[-1].facts.target if events else None
+        target = latest.events[-1].facts.target if latest.events else None
         given = settings.target if settings.route else None
         project = project.under(target)
         if not project.settings.checked().route or given not in (None, target):
             raise UserError(
                 f"{latest.place} is from target {target}. First run `dbt-oci sync` with the --target that publishes."
             )
-    return project, events, problems
+    return project, latest
 
 
-def of_baselines(baselines: Sequence[Path], project: Project, as_of: datetime | None) -> Events:
+def of_baselines(baselines: Sequence[Path], project: Project, as_of: datetime | None) -> ReadEvents:
     """Return the events of all the baselines, each of which is a file or `target:NAME`."""
-    parts = []
-    for baseline in baselines:
-        target = target_in(baseline)
-        parts.append(_of_target(project, target, as_of) if target else in_files([baseline]))
 
-    def read(problems: list[str]) -> list[StoredEvent]:
-        return [event for part in parts for event in part.read(problems)]
+    readers = [
+        _of_target(project, target, as_of) if (target := target_in(baseline)) else partial(in_files, [baseline])
+        for baseline in baselines
+    ]
 
-    return Events(", ".join(part.place for part in parts), read)
+    def read() -> Events:
+        parts = [each() for each in readers]
+        events = [event for part in parts for event in part.events]
+        return Events(events, some([part.place for part in parts]), [each for part in parts for each in part.problems])
+
+    return read
 
 
 def target_in(baseline: Path) -> str | None:
     return str(baseline).removeprefix(TARGET_PREFIX) if str(baseline).startswith(TARGET_PREFIX) else None
 
 
-def _of_target(project: Project, target: str, as_of: datetime | None) -> Events:
+def _of_target(project: Project, target: str, as_of: datetime | None) -> ReadEvents:
     # That target's settings say where shared state is, and this target's how to sign in.
     own, theirs = project.settings.checked(), project.under(target).settings.checked()
     if not theirs.shared_state:
         raise UserError(f"Target {target} has no shared state. Set {how_to_set('shared_state')}.")
     settings = replace(theirs, auth_type=own.auth_type, auth_profile=own.auth_profile, config_file=own.config_file)
-    return _in_shared_state(SharedState(settings), target, as_of, None)
+    return partial(_in_shared_state, shared_state_of(settings), target, as_of)
 
 
-def _in_shared_state(state: State, target: str | None, as_of: datetime | None, project: str | None) -> Events:
-    def read(problems: list[str]) -> list[StoredEvent]:
-        latest = state.latest(target, None, as_of)
-        problems += latest.problems
-        if events := [event for event in latest.events if project in (None, event.facts.project)]:
-            return events
-        if not target:
-            raise UserError(f"The profile's target is not known. Give the --target to read from {state}.")
-        fix = (
-            " by then. Give a later --as-of" if as_of else f". Run `dbt-oci sync --target {shlex.quote(target)}` first"
-        )
-        place = state.settings.shared_state
-        raise UserError(problems[0] if problems else f"Shared state {place} has no lineage of target {target}{fix}.")
+def _in_shared_state(state: State, target: str | None, as_of: datetime | None, project: str | None = None) -> Events:
+    latest = state.latest(target, None, as_of)
+    if events := [event for event in latest.events if project in (None, event.facts.project)]:
+        return Events(events, str(state), latest.problems)
+    if not target:
+        raise UserError(f"The profile's target is not known. Give the --target to read from {state}.")
+    raise UserError(latest.problems[0] if latest.problems else lacks_target(state.settings, target, as_of))
 
-    return Events(str(state), read)
+
+def lacks_target(settings: Settings, target: str, as_of: datetime | None = None) -> str:
+    fix = " by then. Give a later --as-of" if as_of else f". Run `dbt-oci sync --target {shlex.quote(target)}` first"
+    return f"Shared state {settings.shared_state} has no lineage of target {target}{fix}."

@@ -1,8 +1,11 @@
 """The options that our commands share: dbt's own for finding a project, and one for each setting."""
 
+import os
 import subprocess
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
@@ -78,3 +81,48 @@ def _flags() -> list[tuple[str, str]]:
         for name, key in KEYS.items()
         if name not in FILE_ONLY
     ]
+
+
+class TakesFiles(SettingsCommand):
+    """A command that takes several files after one option, as a shell's glob gives them."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spelled: list[str] = []
+        for arg in args:
+            earlier = spelled[-2] if len(spelled) > 1 else None
+            is_file = os.path.isfile(arg) and not arg.endswith((".sql", ".py", ".csv"))  # noqa: PTH113
+            if earlier and earlier in ("--events", "--baseline") and is_file:
+                spelled.append(earlier)
+            spelled.append(arg)
+        return super().parse_args(ctx, spelled)
+
+
+def formats(*choices: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Add `--format`, and `--json` for short, and pass the `form` that they choose."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @click.option("--format", "form", type=click.Choice(choices), default=choices[0], show_default=True)
+        @click.option("--json", "is_json", is_flag=True, help="The same as --format json.")
+        @wraps(function)
+        def with_form(*, form: str, is_json: bool, **options: Any) -> Any:
+            return function(form="json" if is_json else form, **options)
+
+        return with_form
+
+    return decorate
+
+
+def _as_of(context: object, option: object, given: str | None) -> datetime | None:
+    from dbt_oci_lineage.events.ages import time_or_age  # slow to import, and help does not need it
+
+    return time_or_age("--as-of", given)
+
+
+PATH = click.Path(allow_dash=True, path_type=Path)
+FORMAT = formats("text", "markdown", "json")
+AS_OF = click.option(
+    "--as-of",
+    metavar="TIME",
+    callback=_as_of,
+    help="Answer from shared state as it was at this time, or this long ago.",
+)

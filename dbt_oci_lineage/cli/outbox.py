@@ -16,7 +16,7 @@ from dbt_oci_lineage.catalog.outbox.delivery import Delivery
 from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.catalog.outbox.storage import EventState, Outbox
 from dbt_oci_lineage.cli import messages, summary
-from dbt_oci_lineage.cli.options import SettingsCommand, in_project
+from dbt_oci_lineage.cli.options import SettingsCommand, formats, in_project
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import HOW_TO_SET_IDS, Settings
@@ -44,16 +44,16 @@ def outbox() -> None:
 
 
 @outbox.command("list", cls=SettingsCommand)
-@click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
+@formats("text", "json")
 @in_project
-def list_(project: Project, *, as_json: bool) -> None:
+def list_(project: Project, form: str) -> None:
     """Show what is waiting or was rejected, and why."""
 
     entries = []
     for state in states_of(project):
         with state.outbox(project.name_if_found) as stored:
             entries += stored.entries()
-    if as_json:
+    if form == "json":
         click.echo(msgspec.json.format(msgspec.json.encode(entries)))
         return
     if not entries:

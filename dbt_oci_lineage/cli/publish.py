@@ -23,7 +23,7 @@ from dbt_oci_lineage.publish.report import RunReport
 from dbt_oci_lineage.publish.sinks.sink import RunInfo
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.errors import BAD_INPUT, INCOMPLETE, UserError
-from dbt_oci_lineage.util.text import count
+from dbt_oci_lineage.util.text import count, some
 from dbt_oci_lineage.util.threads import Progress
 
 
@@ -53,7 +53,7 @@ def publish(project: Project, files: tuple[Path, ...]) -> None:
     if published.read or published.without_a_run:
         summary.say(_summary(published))
     if not (published.read or published.problems):
-        raise UserError(f"There are no run events in {', '.join(map(str, files))}.")
+        raise UserError(f"There are no run events in {some(list(map(str, files)))}.")
     if not published.report.is_delivered:
         sys.exit(INCOMPLETE)
     sys.exit(BAD_INPUT if published.problems else 0)

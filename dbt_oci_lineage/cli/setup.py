@@ -1,6 +1,8 @@
 """`dbt-oci setup`: find the catalog, find or create the data asset, and write `dbt_oci.yml`."""
 
 import contextlib
+import dataclasses
+import os
 import re
 import shlex
 import sys
@@ -12,7 +14,7 @@ import click
 import yaml
 from msgspec.structs import replace
 
-from dbt_oci_lineage.catalog.oci import policy
+from dbt_oci_lineage.catalog.oci import auth, policy
 from dbt_oci_lineage.catalog.oci.destination import Destination
 from dbt_oci_lineage.catalog.oci.resources import PROVIDER_TYPE, CallFailed, DataAsset, Resources
 from dbt_oci_lineage.cli import messages
@@ -21,8 +23,10 @@ from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.settings import values
 from dbt_oci_lineage.settings.file import file_in, read_file
 from dbt_oci_lineage.settings.keys import FILE_NAME, Settings, flag, lacks_partner
+from dbt_oci_lineage.settings.layers import resolve
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.files import write_whole
+from dbt_oci_lineage.util.text import some
 
 _DEFAULT_ASSET = "dbt lineage"
 # The next command needs these too.
@@ -35,7 +39,6 @@ _KEPT_FLAGS = (
     "shared_state",
     "shared_state_endpoint",
 )
-_IDS = "catalog_id", "data_asset_key"
 _HEADING = "# Where dbt-oci sends this project's lineage. Only the targets named here publish.\n"
 
 
@@ -53,7 +56,7 @@ def setup(project: Project, compartment: str | None, asset: str | None, *, yes: 
     """
 
     folder, target = project.folder, _target(project)
-    settings = project.under(target).settings
+    settings = _with_clis_profile(project.under(target)).settings
     if problems := [text for text in settings.problems if text != lacks_partner("catalog_id", "data_asset_key")]:
         raise UserError(" ".join(problems))
     client = Resources.open(Destination.partial(settings), settings).client
@@ -73,10 +76,24 @@ def setup(project: Project, compartment: str | None, asset: str | None, *, yes: 
         click.echo("Pull requests, and anyone else who only asks questions, need:\n")
         click.echo(f"    {policy.to_read_shared_state(kind, place.bucket)}\n")
     elif not place:
-        click.echo("If dbt runs in containers or in CI, which keep nothing between runs, give them shared_state: run")
-        click.echo(f"this command again with {flag('shared_state')} oci://BUCKET@NAMESPACE/dbt\n")
+        click.echo("Containers and CI keep nothing between runs. If dbt runs there, create a bucket, and add this line")
+        click.echo(
+            messages.printable(f"under `{target}:` in {FILE_NAME}. `dbt-oci doctor` names the policy that it needs.\n")
+        )
+        click.echo("    shared_state: oci://BUCKET@NAMESPACE/dbt\n")
     sandbox = " --oci-sandbox" if settings.sandbox else ""
     click.echo(messages.printable(f"Next: dbt-oci sync --target {shlex.quote(target)}{sandbox}"))
+
+
+def _with_clis_profile(project: Project) -> Project:
+    """Sign in as the OCI CLI does. No other command reads its file, so the profile is kept in ours."""
+
+    is_chosen = project.settings.auth_profile or os.getenv("OCI_CLI_PROFILE")
+    if is_chosen or (profile := auth.default_profile()) in (None, "", "DEFAULT"):
+        return project
+    messages.say(f"Using profile {profile}, the default_profile of the OCI CLI.")
+    flags = {**project.command.flags, flag("auth_profile"): profile}
+    return dataclasses.replace(project, command=dataclasses.replace(project.command, flags=flags))
 
 
 def _target(project: Project) -> str:
@@ -85,7 +102,7 @@ def _target(project: Project) -> str:
     with contextlib.suppress(UserError) if given else contextlib.nullcontext():  # the profile may be only in CI
         targets = list(project.outputs())
     if given and targets and given not in targets:
-        messages.say(f"This machine's profile has no target {given}, only {', '.join(targets)}.", is_warning=True)
+        messages.say(f"This machine's profile has no target {given}, only {some(targets)}.", is_warning=True)
     return given or _choose("target that is to publish", dict.fromkeys(targets, ""), "--target")
 
 
@@ -157,10 +174,12 @@ def _write(folder: Path, target: str, keys: dict[str, str], settings: Settings) 
     text = yaml.safe_dump({"targets": {target: keys}}, sort_keys=False, allow_unicode=True, width=1000)
     text = f"{text.rstrip()}  # a job is sent only when its lineage differs from what the catalog has\n"
     path = file_in(folder)
-    has_ids = path and all(
-        getattr(settings, name) == keys[name] and path.name in settings.origins[name] for name in _IDS
-    )
-    if has_ids and "shared_state" not in keys:
+    in_file = resolve({}, folder, lambda: target, transports=())
+    if path and all(
+        path.name in in_file.origins.get(name, "") and str(getattr(in_file, name)) == value
+        for name, value in keys.items()
+        if name != "send"
+    ):
         messages.say(f"{path} has these ids already.")
     elif path:
         where, lines = _advice(path, target, text)

@@ -5,6 +5,7 @@ import click
 from dbt_oci_lineage.cli import messages, summary
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
+from dbt_oci_lineage.events.ages import time_or_age
 from dbt_oci_lineage.events.event import is_future, parse_time
 from dbt_oci_lineage.settings.keys import how_to_set
 from dbt_oci_lineage.state.shared.store import SharedStore
@@ -18,7 +19,7 @@ def shared_state() -> None:
 
 
 @shared_state.command(cls=SettingsCommand)
-@click.option("--before", metavar="TIME", help="An ISO date or time. It is in UTC unless it has a zone.")
+@click.option("--before", metavar="TIME", help="An ISO date or time, or an age such as 90d.")
 @click.option("--accept-loss", metavar="TIME", help="Clear a loss that you have made good. Its message gives the time.")
 @in_project
 def prune(project: Project, before: str | None, accept_loss: str | None) -> None:
@@ -26,9 +27,9 @@ def prune(project: Project, before: str | None, accept_loss: str | None) -> None
 
     The latest lineage, the ledger and undelivered events stay, however old they are. It is safe while others write.
     """
-    old, lost = parse_time("--before", before), parse_time("--accept-loss", accept_loss)
+    old, lost = time_or_age("--before", before), parse_time("--accept-loss", accept_loss)
     if not (old or lost):
-        raise UserError("Give --before, with the time before which history is to be deleted.")
+        raise UserError("Give --before, with a time or an age such as 90d. Older history is deleted.")
     if lost and is_future(lost):
         raise UserError("--accept-loss would also hide losses to come. Give the time from the message about the loss.")
     store = _store(project)

@@ -24,7 +24,7 @@ from dbt_oci_lineage.catalog.outbox.ledger import FailedImport, Import, RecentRu
 from dbt_oci_lineage.catalog.outbox.storage import EventState, Outbox
 from dbt_oci_lineage.cli import messages, summary
 from dbt_oci_lineage.cli.lineage import of_publishing_target
-from dbt_oci_lineage.cli.options import SettingsCommand, in_project
+from dbt_oci_lineage.cli.options import SettingsCommand, formats, in_project
 from dbt_oci_lineage.cli.outbox import filter_for
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.secrets.masking import scrub_error
@@ -60,16 +60,16 @@ class _Ended(Struct, frozen=True):
 
 
 @click.command(cls=SettingsCommand)
-@click.option("--json", "as_json", is_flag=True, help="Print a JSON object.")
+@formats("text", "json")
 @click.option("--verify", is_flag=True, help="Also check that each table is linked to the harvested one.")
 @in_project
-def status(project: Project, *, as_json: bool, verify: bool) -> None:
+def status(project: Project, form: str, *, verify: bool) -> None:
     """Show whether the lineage arrived.
 
     It exits 3 if events wait or were rejected, else 1 if an import failed or a table is not linked.
     """
 
-    settings = project.settings.checked()
+    settings, as_json = project.settings.checked(), form == "json"
     answer = read(project)
     tables, suggestions = _verified(project) if verify else ([], [])
     if as_json:
@@ -94,15 +94,15 @@ def _verified(project: Project) -> tuple[list[Verified], list[Suggestion]]:
     from dbt_oci_lineage.catalog.oci.resources import Resources
     from dbt_oci_lineage.cli import verify
 
-    project, events, problems = of_publishing_target(project)
+    project, found = of_publishing_target(project)
     settings = project.settings
-    summary.show_problems(problems)
+    summary.show_problems(found.problems)
     if (to := Destination.in_use(settings)) is None:
         raise UserError(f"Nothing has been published to verify. {summary.how_to_publish(settings)}")
     resources = Resources.open(to, settings)
     tables = verify.verify(
         resources,
-        verify.published(events, settings, project.name if settings.shares_state else None),
+        verify.published(found.events, settings, project.name if settings.shares_state else None),
         settings.concurrency,
     )
     return tables, list(verify.suggestions(resources, tables, settings))

@@ -10,6 +10,7 @@ from dbt_oci_lineage.cli import messages
 from dbt_oci_lineage.publish.report import Counts, LeftOut, RunReport
 from dbt_oci_lineage.settings.keys import HOW_TO_SET_IDS, Settings, unknown_targets
 from dbt_oci_lineage.util.enums import EventType
+from dbt_oci_lineage.util.files import short
 from dbt_oci_lineage.util.text import count, markdown, some
 
 if TYPE_CHECKING:
@@ -100,10 +101,10 @@ def excluded(report: RunReport) -> Iterator[SummaryLine]:
 
 def synced(report: RunReport, *, retires: bool) -> Iterator[SummaryLine]:
     if withdrawn := report.withdrawn_jobs:
-        yield f"Retiring {count(len(withdrawn), 'job')} that named excluded tables: {some(withdrawn)}.", False
+        yield f"Retiring {count(len(withdrawn), 'job')} that named excluded tables: {some(withdrawn, 3)}.", False
     if not report.stale_jobs:
         return
-    jobs = f"{count(len(report.stale_jobs), 'job')} of deleted or moved models: {some(report.stale_jobs)}"
+    jobs = f"{count(len(report.stale_jobs), 'job')} of deleted or moved models: {some(report.stale_jobs, 3)}"
     if retires:
         yield f"Retiring {jobs}.", False
     else:
@@ -128,7 +129,7 @@ def _built(report: RunReport) -> Iterator[SummaryLine]:
         parts.append(count(counts.checks, "test result"))
     unbuilt = [f"{counts.failed:,} failed or stopped"] if counts.failed else []
     unbuilt += [f"{number:,} {status}" for status, number in report.not_run.items()]
-    where = f" in {_short(report.events_file)}" if report.events_file else ""
+    where = f" in {short(report.events_file)}" if report.events_file else ""
     not_built = f" Not built: {', '.join(unbuilt)}." if unbuilt else ""
     yield f"Recorded {', '.join(parts)}{where}.{not_built}", False
     yield from _left_out(counts, report.left_out)
@@ -158,7 +159,7 @@ def _left_out(counts: Counts, left_out: LeftOut) -> Iterator[SummaryLine]:
         why = "because under --empty or --sample a test does not read all of its table's rows"
         yield f"Did not record {count(counts.empty_passes, 'passing test')}, {why}.", False
     if absent := sorted(left_out.absent):
-        tables, names = count(len(dict(absent)), "table"), some([f"{table} (in {node})" for table, node in absent])
+        tables, names = count(len(dict(absent)), "table"), some([f"{table} (in {node})" for table, node in absent], 3)
         yield f"Skipped {tables} that the SQL names but the warehouse does not list: {names}.", False
     if counts.inferred:
         cost = f", which left {count(counts.untyped, 'column')} without a type" if counts.untyped else ""
@@ -194,8 +195,8 @@ def _sent(report: RunReport) -> Iterator[SummaryLine]:
         yield "Nothing was sent. Fix the settings, then run `dbt-oci send-events`.", True
     elif report.events_file:
         yield f"Nothing was sent to OCI, because this target has no catalog. {how_to_publish(report.settings)}", False
-    if report.unknown_targets:
-        yield unknown_targets(report.unknown_targets), False
+    for name, meant in report.misspelt_targets.items():
+        yield f"{unknown_targets([name])} Did you mean {meant}?", True
     for forwarded in report.forwarded:
         text = f"Sent {count(forwarded.sent, 'event')} to OpenLineage's {forwarded.kind} transport"
         if forwarded.left:
@@ -204,9 +205,3 @@ def _sent(report: RunReport) -> Iterator[SummaryLine]:
             yield f"{text}, but {forwarded.problem}.", True
         else:
             yield f"{text}.", False
-
-
-def _short(path: Path) -> Path:
-    with contextlib.suppress(ValueError, OSError):
-        return path.relative_to(Path.cwd())
-    return path

@@ -18,6 +18,7 @@ from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.util.enums import EventType, StrEnum
 from dbt_oci_lineage.util.reach import closure
+from dbt_oci_lineage.util.text import some
 
 _PROPERTIES = ("host", "port", "database")  # the others may be secret
 
@@ -121,7 +122,7 @@ def _link(
         return LinkStatus.LINKED, None
     if harvest.problem:  # the table that is linked may be in the asset that could not be listed
         return LinkStatus.UNKNOWN, harvest.problem
-    return LinkStatus.NOT_LINKED, f"Its lineage does not show {', '.join(table.name for table in missing)}."
+    return LinkStatus.NOT_LINKED, f"Its lineage does not show {some([table.name for table in missing], 3)}."
 
 
 def _upstream(pages: Sequence[EntityLineage], key: str) -> list[LineageObject] | None:

@@ -1,4 +1,4 @@
-"""Facets as JSON, since any producer may add its own, and the names of ours. docs/facets/ has their schemas."""
+"""Facets as JSON, since any producer may add its own, and the names of ours. The reference has their schemas."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

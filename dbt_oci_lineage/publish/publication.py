@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
 from itertools import islice
@@ -59,7 +59,7 @@ class Publication:
         self._not_run: Counter[str] = Counter()
         self._gaps: dict[str, str] = {}
         self._faults: list[str] = []
-        self._unknown_targets: tuple[str, ...] = ()
+        self._misspelt_targets: Mapping[str, str] = {}
         self._resent: set[str] = set()  # the keys of jobs
         self._still_published: set[str] = set()  # excluded tables
         self._sources = SourceWatch((), datetime.now(timezone.utc))
@@ -173,8 +173,7 @@ class Publication:
             self._sources = SourceWatch(earlier, context.invocation.started_at)
         self._invocations.append(lineage)
         self._faults += context.manifest.faults
-        if known := context.invocation.profile_targets:
-            self._unknown_targets = tuple(name for name in context.settings.routes if name and name not in known)
+        self._misspelt_targets = context.settings.misspelt_targets(context.invocation.profile_targets)
         self.dispatcher.send([lineage.start()])
 
     def _earlier_events(self, context: RunContext, *, are_needed: bool) -> list[StoredEvent]:
@@ -229,7 +228,7 @@ class Publication:
             settings=self._source.settings,
             counts=Counts(tables=len(self._tables), **self._counts),
             left_out=self._left_out,
-            unknown_targets=self._unknown_targets,
+            misspelt_targets=self._misspelt_targets,
             still_published=tuple(sorted(self._still_published)),
             changed_sources=tuple(self._changed_sources),
             deleted_models=tuple(dict.fromkeys(self._deleted_models)),

@@ -58,7 +58,7 @@ class RunReport:
     excluded_tables: int = 0
     withheld: Mapping[str, int] = field(default_factory=dict)  # texts, by the excluded name that each mentions
     unmatched_patterns: tuple[str, ...] = ()  # of `exclude`
-    unknown_targets: tuple[str, ...] = ()  # in dbt_oci.yml, and not in the profile
+    misspelt_targets: Mapping[str, str] = field(default_factory=dict)  # in dbt_oci.yml, each with the profile's
     stale_jobs: tuple[str, ...] = ()  # in the catalog, though their models were deleted or moved
     withdrawn_jobs: tuple[str, ...] = ()  # retired, since they named tables that are now excluded
     still_published: tuple[str, ...] = ()  # tables that are excluded, and in the catalog from before
@@ -78,7 +78,7 @@ class RunReport:
         ]
         if tables := self.still_published:
             warnings.append(
-                f"The catalog still holds {count(len(tables), 'excluded table')} from earlier runs: {some(tables)}. "
+                f"The catalog still holds {count(len(tables), 'excluded table')} from earlier runs: {some(tables, 3)}. "
                 "Run `dbt-oci sync --retire` to remove that lineage."
             )
         return warnings

@@ -11,7 +11,7 @@ from dbt_oci_lineage.dbt.sources.artifacts import latest_run
 from dbt_oci_lineage.dbt.sources.cloud import CloudRuns
 from dbt_oci_lineage.dbt.sources.cloud_api import Cloud
 from dbt_oci_lineage.dbt.sources.parts import Source
-from dbt_oci_lineage.events.event import parse_time
+from dbt_oci_lineage.events.ages import time_or_age
 from dbt_oci_lineage.publish.publication import publish
 from dbt_oci_lineage.publish.report import RunReport
 from dbt_oci_lineage.state.choice import state_of
@@ -36,7 +36,7 @@ def send_finished_run(command: DbtCommand, cloud: CloudOptions, progress: Progre
         raise UserError("Give --cloud-run or --cloud-job, not both.")
     if not cloud.account:
         raise UserError("Give dbt Cloud's account as --cloud-account or DBT_CLOUD_ACCOUNT_ID.")
-    project, since = find_project(command), parse_time("--since", cloud.since)
+    project, since = find_project(command), time_or_age("--since", cloud.since)
     learn_secrets(project)
     state = state_of(project.settings.checked())
     runs = CloudRuns(project, Cloud(cloud.host, cloud.account), cloud.run, cloud.job, since, state.cloud_runs)

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from dbt_oci_lineage.settings import values
 from dbt_oci_lineage.settings.values import Pattern, patterns
 from dbt_oci_lineage.util.enums import EventType
 from dbt_oci_lineage.util.errors import UserError
-from dbt_oci_lineage.util.text import nearest
+from dbt_oci_lineage.util.text import nearest, some
 
 FILE_NAME = "dbt_oci.yml"
 VARIABLE_PREFIX = "DBT_OCI_"
@@ -119,6 +119,14 @@ class Settings:
     def under(self, target: str) -> "Settings":
         return replace(self.targets.get(target, self.targets[""]), targets=self.targets) if self.targets else self
 
+    def misspelt_targets(self, of_profile: Collection[str]) -> dict[str, str]:
+        """Return each of `targets` that the profile lacks, with a similar one of the profile's that has no settings."""
+
+        free = {name.lower(): name for name in of_profile if name not in self.targets}
+        unknown = (name for name in self.targets if name and name not in of_profile)
+        # Half alike is enough for `production` and `prod`, and too much for `prod` and `dev`.
+        return {name: free[near] for name in unknown if (near := nearest(name.lower(), free, 0.55))}
+
     @property
     def shares_state(self) -> bool:
         # Only a target that publishes writes shared state, and answers from it.
@@ -171,7 +179,7 @@ def lacks_partner(name: str, partner: str) -> str:
 
 
 def unknown_targets(names: Sequence[str]) -> str:
-    return f"{FILE_NAME} has settings for {', '.join(names)}, but the profile has no such target."
+    return f"{FILE_NAME} has settings for {some(names)}, but the profile has no such target."
 
 
 def _bare(written: object) -> str:

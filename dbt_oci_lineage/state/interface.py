@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
 from pathlib import Path
@@ -32,6 +32,7 @@ class Latest(NamedTuple):
 
     events: list[StoredEvent]
     problems: list[str]
+    targets: Sequence[str] = ()  # in shared state: all that have events, whichever was asked for
     lacks_projects: bool = False  # some project's events may have been lost
 
 

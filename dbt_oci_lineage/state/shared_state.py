@@ -18,6 +18,7 @@ from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.settings.keys import Settings
 from dbt_oci_lineage.state.interface import Latest, Send, State, Unavailable
 from dbt_oci_lineage.state.local import LocalState
+from dbt_oci_lineage.state.shared.lineage import latest_lineage, lines_of
 from dbt_oci_lineage.state.shared.outbox import SharedOutbox
 from dbt_oci_lineage.state.shared.replay import annotations_in, cloud_runs_in
 from dbt_oci_lineage.state.shared.session import SharedSession
@@ -76,8 +77,9 @@ class SharedState(State):
         return [receipt]
 
     def latest(self, target: str | None, target_dir: Path | None, as_of: datetime | None = None) -> Latest:
-        events = self._store.events(target, as_of)
-        return Latest(events, self._store.warnings, lacks_projects=self._store.has_loss)
+        lineage = latest_lineage(self._store.read(as_of))
+        targets = sorted({each.target for each in lineage if each.target and each.lines})
+        return Latest(lines_of(lineage, target), self._store.warnings, targets, lacks_projects=self._store.has_loss)
 
     def annotations(self, project: str) -> dict[str, str]:
         owner = self._to.catalog_id, project

@@ -21,6 +21,14 @@ def expanded(path: str | Path) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
+def short(path: Path) -> Path:
+    """Return the path as a message shows it: from the current folder, if it is inside that."""
+
+    with contextlib.suppress(ValueError, OSError):
+        return path.relative_to(Path.cwd())
+    return path
+
+
 def as_text(stream: "io.BufferedReader[Any]", errors: str = "strict") -> TextIO:
     """Turn bytes into text, from UTF-8, 16 or 32 with any byte order mark and line ends."""
     return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), errors)

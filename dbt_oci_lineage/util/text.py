@@ -1,16 +1,22 @@
 """Helpers for text, and for the wording of messages."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+log = logging.getLogger(__name__)
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def some(names: Sequence[str], limit: int = 50) -> str:
-    shown = ", ".join(names[:limit])
-    return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown
+def some(names: Sequence[str], limit: int = 5) -> str:
+    """List the first few names. Under the log level DEBUG, list them all."""
+
+    if len(names) <= limit + 1 or log.isEnabledFor(logging.DEBUG):
+        return ", ".join(names)
+    return f"{', '.join(names[:limit])} and {len(names) - limit:,} more"
 
 
 def one_line(error: object, limit: int = 300) -> str:

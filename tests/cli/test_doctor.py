@@ -14,7 +14,8 @@ pytestmark = pytest.mark.xdist_group("example")
 @pytest.fixture
 def clinic(built):
     """With a quick stand-in for dbt."""
-    built.write({"dbt": "#!/bin/sh\necho Running with dbt=1.11.0"})
+    parse = 'for word; do case $word in --target-path=*) cp target/manifest.json "${word#*=}";; esac; done'
+    built.write({"dbt": f"#!/bin/sh\necho Running with dbt=1.11.0\n{parse}"})
     built.env["DBT_OCI_DBT"] = "./dbt"
     return built
 

@@ -113,9 +113,20 @@ def test_for_a_target_that_has_a_block_it_gives_only_the_keys(tenancy):
 
 
 def test_it_offers_shared_state_and_prints_a_writers_and_a_readers_policy(tenancy):
-    assert "--oci-shared-state oci://BUCKET@NAMESPACE" in tenancy.call("setup", "-t", "ci", "--yes").stdout
+    assert "    shared_state: oci://BUCKET@NAMESPACE" in tenancy.call("setup", "-t", "ci", "--yes").stdout
     tenancy.file.unlink()
     said = tenancy.call("setup", "-t", "ci", "--oci-shared-state", "oci://lineage@acme/dbt").stdout
     assert yaml.safe_load(tenancy.file.read_text())["targets"]["ci"]["shared_state"] == "oci://lineage@acme/dbt"
     assert "to read objects in tenancy where all {target.bucket.name = 'lineage'}" in said
     assert "request.permission = 'OBJECT_CREATE'" in said
+    again = tenancy.call("setup", "-t", "ci", "--oci-shared-state", "oci://lineage@acme/dbt")
+    assert "Add these lines" not in again.stdout
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_it_starts_from_the_clis_default_profile(tenancy, encoding):
+    tenancy.config_file.write_text(tenancy.config_file.read_text().replace("[DEFAULT]", "[WORK]"))
+    tenancy.config_file.with_name("oci_cli_rc").write_text("[OCI_CLI_SETTINGS]\r\ndefault_profile=WORK\r\n", encoding)
+    assert tenancy.call("setup", "-t", "ci", "--yes", env={"OCI_CLI_PROFILE": "OTHER"}).code == 2
+    assert tenancy.call("setup", "-t", "ci", "--yes").code == 0
+    assert yaml.safe_load(tenancy.file.read_text())["targets"]["ci"]["auth_profile"] == "WORK"

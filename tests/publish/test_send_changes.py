@@ -127,7 +127,7 @@ def test_only_the_named_target_publishes_even_what_another_left(site, capsys):
     sent, said = under("dev")
     assert sent == []
     assert "this target has no catalog. Only target prod publishes." in said
-    assert "has settings for develop, but the profile has no such target" in said
+    assert "has settings for develop, but the profile has no such target. Did you mean dev?" in said
     sent, said = under("prod")
     assert sent == [WHOLE, "other"]
     assert "Did not send 2 events of target dev" in said

@@ -63,7 +63,7 @@ def page(comparison: Comparison) -> Layout:
 
 def _in_one_line(title: str, tables: Sequence[Table]) -> Section:
     labels = [table.label for table in tables]
-    return Section(title, _items([some(labels, 20)] if labels else []), names=labels)
+    return Section(title, _items([some(labels, 10)] if labels else []), names=labels)
 
 
 def _items(texts: Iterable[str]) -> list[IndentedLine]:

@@ -85,7 +85,7 @@ def _explained(words: set[Whole | None]) -> list[str]:
 
 def _of_tag(spread: Spread) -> Layout:
     def notes(holder: Holder) -> str:
-        return "left behind" if holder.table.is_leftover else _HOW[holder.how]
+        return ", ".join(filter(None, (_HOW[holder.how], "left behind" * holder.table.is_leftover)))
 
     lines = [(1, with_note(column_name(each.table.label, each.column), notes(each))) for each in spread.holders]
     tables = count(len({holder.table.id for holder in spread.holders}), "table")

@@ -13,7 +13,9 @@ from dbt_oci_lineage.events.facet_fields import Exposure
 from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.project import ProjectNode
 from dbt_oci_lineage.util.errors import UserError
-from dbt_oci_lineage.util.text import nearest
+from dbt_oci_lineage.util.text import nearest, some
+
+_MOST_CHOICES = 10
 
 
 class Subject(Struct, frozen=True):
@@ -64,14 +66,21 @@ def _table_or_column(graph: Graph, given: str) -> Subject:
         return choices[0]
     if choices:
         names = sorted(map(_full_name, choices))
+        names = (
+            names
+            if len(names) <= _MOST_CHOICES
+            else [*names[:_MOST_CHOICES], f"and {len(names) - _MOST_CHOICES:,} more"]
+        )
         raise UserError(f"{given!r} could be any of these. Give one of them:\n  " + "\n  ".join(names))
     if holders:
         table, wanted = holders[-1]
         if not table.has_schema:
             fix = f"Run `dbt-oci sync` to read them from the warehouse, or ask about all of {table.label}."
             raise UserError(f"The events do not list the columns of {table.label}, so {wanted!r} is not known. {fix}")
-        known = ", ".join(column.name for column in table.columns)
-        raise UserError(f"{table.name} has no column {wanted!r}. Its columns are: {known}.")
+        known = {column.name.lower(): column.name for column in table.columns}
+        near = nearest(wanted.lower(), known)
+        hint = f"Did you mean {known[near]}?" if near else f"Its columns are: {some(list(known.values()), 10)}."
+        raise UserError(f"{table.name} has no column {wanted!r}. {hint}")
     if left := next((table for table in graph.leftovers.values() if table.is_called(name)), None):
         raise UserError(
             f"No model builds {left.label} any more. `dbt-oci impact +{left.name}` shows what it was made from."

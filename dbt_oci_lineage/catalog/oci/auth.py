@@ -92,12 +92,7 @@ def _profile(destination: Destination) -> Profile:
     if not given and not file.exists():
         file = expanded(os.getenv("OCI_CONFIG_FILE") or file)
     name = destination.auth_profile or os.getenv("OCI_CLI_PROFILE") or "DEFAULT"
-    # Not oci.config: it fails on a byte order mark, UTF-16, a repeated key, or a key_file that a variable overrides.
-    parser = configparser.ConfigParser(interpolation=None, strict=False, default_section="")
-    try:
-        parser.read_string(read_text(file) if file.exists() else "")
-    except configparser.Error:  # its message quotes the line, which may hold a pass phrase
-        raise UserError(f"{file} is not an OCI config file. It needs a [{name}] line, then key=value lines.") from None
+    parser = _sections_in(file, name)
     defaults, own = (dict(parser[section]) if section in parser else {} for section in ("DEFAULT", name))
     stored = defaults | own if name in parser else {}
     variables = {key: os.environ[variable] for key, variable in _VARIABLES.items() if os.getenv(variable)}
@@ -105,6 +100,27 @@ def _profile(destination: Destination) -> Profile:
     values = {key: value if key == "pass_phrase" else value.strip().strip("\"'") for key, value in written.items()}
     remember_secrets([values.get("pass_phrase"), values.get("key_content")])
     return Profile(values, name, file, bool(stored), frozenset(own | variables))
+
+
+def default_profile() -> str | None:
+    """Return the `default_profile` of the OCI CLI, from the first of its files that exists."""
+
+    places = ("~/.oci/oci_cli_rc", os.getenv("OCI_CLI_RC_FILE"), "~/.oci/cli-defaults")
+    file = next((path for path in map(expanded, filter(None, places)) if path.exists()), None)
+    section = "OCI_CLI_SETTINGS"
+    return _sections_in(file, section).get(section, "default_profile", fallback=None) if file else None
+
+
+def _sections_in(file: Path, wanted: str) -> configparser.ConfigParser:
+    # Not oci.config: it fails on a byte order mark, UTF-16, a repeated key, or a key_file that a variable overrides.
+    parser = configparser.ConfigParser(interpolation=None, strict=False, default_section="")
+    try:
+        parser.read_string(read_text(file) if file.exists() else "")
+    except configparser.Error:  # its message quotes the line, which may hold a pass phrase
+        raise UserError(
+            f"{file} is not an OCI config file. It needs a [{wanted}] line, then key=value lines."
+        ) from None
+    return parser
 
 
 def _kind(profile: Profile) -> str:

@@ -1,4 +1,4 @@
-"""The stored format of shared state, which docs/shared-state.md describes. Only add fields, each with a default.
+"""The stored format of shared state, which docs/reference/formats.md describes. Only add fields, each with a default.
 
 A new summary carries the fields that a later release has added, and that this one does not know.
 """

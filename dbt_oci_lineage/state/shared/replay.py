@@ -202,7 +202,7 @@ def describe_losses(losses: Sequence[Loss], history: History) -> str:
     lineage, latest = latest_lineage(history), losses[-1]
     causes = " ".join(dict.fromkeys(loss.cause for loss in losses[-3:]))
     if all(_can_tell_whose(loss, lineage) for loss in losses):
-        fix = f"run `dbt-oci sync` in {some(_not_synced(latest, lineage))}"
+        fix = f"run `dbt-oci sync` in {some(_not_synced(latest, lineage), 20)}"
     else:
         after = datetime.fromtimestamp(math.ceil(latest.noticed_at), timezone.utc)
         fix = (

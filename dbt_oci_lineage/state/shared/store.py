@@ -22,6 +22,7 @@ from dbt_oci_lineage.state.shared.outbox import SharedOutbox, copy_local_rows, d
 from dbt_oci_lineage.state.shared.replay import ReplayedOutbox
 from dbt_oci_lineage.state.shared.storage import TimedStorage
 from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.text import some
 from dbt_oci_lineage.util.threads import in_background
 
 log = logging.getLogger(__name__)
@@ -80,9 +81,6 @@ class SharedStore:
         if self._prepared:
             self._prepared.exception()  # only to wait: after a failure it is tried again
         return self._read(as_of)
-
-    def events(self, target: str | None, as_of: datetime | None = None) -> list[StoredEvent]:
-        return lines_of(latest_lineage(self.read(as_of)), target)
 
     def lines_before_this_run(self, target: str | None) -> list[StoredEvent]:
         """Use what `prepare` has read, if nothing has been written since."""
@@ -171,7 +169,7 @@ class SharedStore:
     def forget(self, project: str) -> None:
         projects = sorted({each.project for each in latest_lineage(self.read()) if each.project})
         if project not in projects:
-            known = f"It has: {', '.join(projects)}." if projects else "It has no dbt project at all."
+            known = f"It has: {some(projects, 20)}." if projects else "It has no dbt project at all."
             raise UserError(f"Shared state {self} has no project {project!r}. {known}")
         self.note(forgotten=project)
 

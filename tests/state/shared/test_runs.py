@@ -21,7 +21,7 @@ from dbt_oci_lineage.annotate.record import AnnotationRecord
 from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_PATH
 from dbt_oci_lineage.cli import status
 from dbt_oci_lineage.state.choice import state_of
-from dbt_oci_lineage.state.shared.store import SharedStore
+from dbt_oci_lineage.state.shared_state import SharedState
 
 BASE = node("base", tags=("private",), code="select 1 as id")
 TOP = node("top", BASE, code="select id from db.main.base")
@@ -181,7 +181,7 @@ def test_only_a_target_that_publishes_writes(site, bucket, setting):
 
 def test_it_holds_excluded_tables_and_omitted_facets(site, bucket):
     run_on_new_machine(site, exclude="tag:private", omit_facets="sql")
-    lines = SharedStore(site.settings()).events("dev")
+    lines = SharedState(site.settings()).latest("dev", None).events
     assert [line.job_name for line in lines if line.facts.builds] == ["db.main.shop.base", "db.main.shop.top"]
     assert any(b"select 1 as id" in bytes(line.body) for line in lines)
 
@@ -241,7 +241,9 @@ def test_the_past_is_found_in_a_long_history_without_listing_all_of_it(site, buc
         digits = str(10**10 - 1 - number)
         bucket.objects[f"dbt/log/{digits[:7]}/{digits[7:]}{rest}"] = bucket.objects[newest]
     bucket.requests.clear()
-    assert "db.main.shop.top" in [line.job_name for line in SharedStore(site.settings()).events("dev", then)]
+    assert "db.main.shop.top" in [
+        line.job_name for line in SharedState(site.settings()).latest("dev", None, then).events
+    ]
     assert len(bucket.requests) <= 12
 
 

@@ -1,7 +1,7 @@
 """Ages in options, such as 12h."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta, timezone
 
 from dbt_oci_lineage.events.event import parse_time
 from dbt_oci_lineage.util.errors import UserError
@@ -15,9 +15,10 @@ def age_in(text: str) -> timedelta | None:
     return timedelta(**{_UNITS[age[2]]: int(age[1])}) if age else None
 
 
-def time_or_age(option: str, text: str, now: datetime) -> datetime | None:
-    age = age_in(text)
+def time_or_age(option: str, given: date | str | None, now: datetime | None = None) -> datetime | None:
+    if (age := age_in(str(given))) is not None:
+        return (now or datetime.now(timezone.utc)) - age
     try:
-        return parse_time(option, text) if age is None else now - age
+        return parse_time(option, given)
     except UserError as error:
         raise UserError(f"{error} An age, {EXAMPLES}, works too.") from None
