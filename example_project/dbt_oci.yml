@@ -1,4 +1,4 @@
-# Only a target that has the two ids publishes. docs/oci-setup.md says where to find them.
+# Only a target that has the two ids publishes. docs/reference/oci-setup.md says where to find them.
 targets:
   oracle:
     # catalog_id: ocid1.datacatalog.oc1.iad.aaaa...

@@ -5,7 +5,7 @@ import re
 import pytest
 from support.site import REPOSITORY
 
-PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")])
+PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md")])
 
 
 def prose(page):
@@ -27,6 +27,13 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
             assert anchor in anchors(target)
 
 
-def test_the_readme_lists_every_page():
-    readme = prose(REPOSITORY / "README.md")
-    assert [page.name for page in REPOSITORY.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
+@pytest.mark.parametrize(("index", "folder"), [("README.md", "guides"), ("docs/reference/README.md", "reference")])
+def test_every_page_is_listed(index, folder):
+    listed = prose(REPOSITORY / index)
+    pages = {page.name for page in REPOSITORY.glob(f"docs/{folder}/*.md")} - {"README.md"}
+    assert pages
+    assert [name for name in pages if f"{name})" not in listed] == []
+
+
+def test_the_guides_stay_short():
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in REPOSITORY.glob("docs/guides/*.md")) < 5000

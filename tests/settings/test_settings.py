@@ -12,7 +12,7 @@ from dbt_oci_lineage.catalog.oci.sandbox import CATALOG_ID, DATA_ASSET_KEY
 from dbt_oci_lineage.dbt import profiles
 from dbt_oci_lineage.dbt.command import parse
 from dbt_oci_lineage.dbt.project import find_project
-from dbt_oci_lineage.settings.keys import KEYS
+from dbt_oci_lineage.settings.keys import KEYS, Settings
 from dbt_oci_lineage.settings.layers import resolve as resolve_layers
 from dbt_oci_lineage.util.errors import UserError
 
@@ -97,7 +97,7 @@ def test_a_bad_setting_is_named_with_its_fix(tmp_path, text, said, is_safe):
 
 
 def test_every_setting_is_documented():
-    documented = re.findall(r"^\| `([a-z_]+)` \|", (REPOSITORY / "docs/settings.md").read_text(), re.M)
+    documented = re.findall(r"^\| `([a-z_]+)` \|", (REPOSITORY / "docs/reference/settings.md").read_text(), re.M)
     assert sorted(documented) == sorted(KEYS)
 
 
@@ -190,3 +190,18 @@ def test_a_file_that_would_be_ignored_stops_sending(tmp_path, names):
     settings = resolve_layers({}, tmp_path)
     assert not settings.is_safe_to_send
     assert f"{names[-1]} is not read" in settings.problems[0]
+
+
+@pytest.mark.parametrize(
+    ("written", "profile", "meant"),
+    [
+        ("prod", ["dev", "ci"], None),
+        ("uat", ["dev", "test"], None),
+        ("prd", ["dev", "prod"], "prod"),
+        ("Prod", ["dev", "prod"], "prod"),
+        ("production", ["dev", "prod"], "prod"),
+    ],
+)
+def test_a_target_that_the_profile_lacks_is_mentioned_only_if_it_looks_like_a_typo(written, profile, meant):
+    settings = Settings(targets={written: Settings(), "": Settings()})
+    assert settings.misspelt_targets(profile) == ({written: meant} if meant else {})

@@ -25,7 +25,7 @@ _FACETS = {
     for kind in vars(module).values()
     if isinstance(kind, type) and "_get_schema" in vars(kind)
 }
-_SCHEMAS = [json.loads(path.read_text()) for path in REPOSITORY.glob("docs/facets/*.json")]
+_SCHEMAS = [json.loads(path.read_text()) for path in REPOSITORY.glob("docs/reference/facets/*.json")]
 _OWN_FACETS = {schema["$id"]: Draft202012Validator(schema) for schema in _SCHEMAS}
 
 
