@@ -120,7 +120,7 @@ class StoredEvent(Struct, frozen=True, omit_defaults=True, dict=True):
         kind, at = raw.event_type or EventType.OTHER, in_utc(raw.event_time)
         event = cls(raw.run.run_id, kind, at, raw.job.namespace, raw.job.name, facts, Raw(text))
         if not is_old:
-            vars(event)["_raw"] = raw  # so that it is not decoded again
+            vars(event).update(_raw=raw, is_ours=is_our_producer(str(raw.producer)))  # so that it is not decoded again
         return event
 
     @cached_property
@@ -144,7 +144,7 @@ class StoredEvent(Struct, frozen=True, omit_defaults=True, dict=True):
         both = (*(self._raw.inputs or ()), *(self._raw.outputs or ()))
         return _datasets([each for each in both if each.facets and facet in each.facets])
 
-    @property
+    @cached_property
     def is_ours(self) -> bool:
         return is_our_producer(str(self._raw.producer))
 
@@ -203,7 +203,7 @@ AnyEvent = RunEvent | StoredEvent  # for what needs only an event's facts, its j
 
 def _has_nothing_to_mask(raw: _RawEvent) -> bool:
     datasets = (*(raw.inputs or ()), *(raw.outputs or ()))
-    names = [text for each in (raw.job, *datasets) for text in (each.namespace, each.name)]
+    names = list({text for each in (raw.job, *datasets) for text in (each.namespace, each.name)})
     groups = [raw.run.facets, raw.job.facets]
     groups += [facets for each in datasets for facets in (each.facets, each.input_facets, each.output_facets)]
     facets = [(bytes(facet), name) for group in groups if group for name, facet in group.items()]

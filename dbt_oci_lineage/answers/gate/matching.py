@@ -122,6 +122,8 @@ class Match:
 
     def difference(self, old_id: str, new_id: str) -> Difference:
         """Compare the logic of a model in the baseline with that of one in this build."""
+        if old_id == new_id and self.is_unedited(new_id):
+            return Difference()
         if (old_id, new_id) not in self._differences:
             self._differences[old_id, new_id] = Difference(is_known=False)  # in case its parents lead back to it
             old, new = self.baseline_model(old_id), self.current_model(new_id)
