@@ -50,9 +50,10 @@ def changes(project: Project, name: str | None, since: str, as_of: datetime | No
         fix = f"Set {how_to_set('shared_state')}, and give a --target that publishes"
         raise UserError(f"`changes` reads the history in shared state, and this target has none. {fix}.")
     store = SharedStore(settings)
-    if target and not settings.shares_state and target not in shared_state_of(settings).latest(None, None).targets:
-        raise UserError(lacks_target(settings, target))
     history = timeline(store, target, start, as_of)
+    may_be_misspelt = not history.changes and target not in settings.targets
+    if target and may_be_misspelt and target not in shared_state_of(settings).latest(None, None).targets:
+        raise UserError(lacks_target(settings, target))
     summary.show_problems(history.problems)
     if name:
         graph = read_graph(of_question((), project.under(target), as_of))

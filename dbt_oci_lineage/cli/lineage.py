@@ -83,6 +83,8 @@ def _of_asked_target(project: Project, as_of: datetime | None) -> Events:
         project = under_production(project)
         if can_read_shared_state(project):
             return _in_shared_state(shared_state_of(project.settings), project.target_if_known(), as_of)
+        if not project.folder_if_found and not project.command.setting("--project-dir"):
+            raise UserError("This folder is in no dbt project. Give --project-dir, --oci-shared-state or --events.")
         return of_project(project, as_of)
     if project.settings.shares_state:
         return of_project(project)
@@ -197,6 +199,8 @@ def _in_shared_state(state: State, target: str | None, as_of: datetime | None, p
     latest = state.latest(target, None, as_of)
     if events := [event for event in latest.events if project in (None, event.facts.project)]:
         return Events(events, str(state), latest.problems)
+    if not (target or latest.targets or latest.problems):
+        raise UserError(f"There is no lineage in {state}. Check its address, or run `dbt-oci sync` in production.")
     if not target:
         raise UserError(f"The profile's target is not known. Give the --target to read from {state}.")
     raise UserError(latest.problems[0] if latest.problems else lacks_target(state.settings, target, as_of))
