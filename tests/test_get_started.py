@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 
+import duckdb
 import pytest
 import yaml
 from support.bucket import shared_bucket
@@ -114,6 +115,16 @@ def test_several_targets_with_shared_state_are_listed(clone, tmp_path):
     assert "Several targets have shared state: prod, eu." in done.stderr
 
 
+def test_a_settings_file_that_cannot_be_read_stops_a_question(clone, tmp_path):
+    assert clone.run("run").code == 0
+    shutil.copytree(clone.project, copy := tmp_path / "copy")
+    with (copy / "dbt_oci.yml").open("ab") as file:
+        file.write("# café\n".encode("cp1252"))
+    done = clone.call("health", cwd=copy)
+    assert (done.code, done.stdout) == (2, "")
+    assert "Save the file as UTF-8" in done.stderr
+
+
 def test_a_developers_own_run_is_quiet_and_comes_first(clone):
     clone.write({"profiles.yml": re.sub(r".*prod:.*\n", "", FILES["profiles.yml"])})
     assert len(clone.run("run").stderr.splitlines()) == 2
@@ -128,13 +139,30 @@ def test_doctor_shows_the_names_of_the_target_that_it_was_given(clone):
     assert sorted(shown) == ["shop.main.fleet", "shop.main.riders"]
 
 
+@pytest.mark.parametrize("broken", ["fleet", "riders"])
+def test_a_failed_night_leaves_the_lineage_and_tags_of_what_the_tables_hold(clone, broken):
+    masked = "select id, md5(email) as email from {{ ref('fleet') }}"
+    clone.write({"models/riders.sql": masked})
+    clone.write({f"models/{broken}.sql": (masked if broken == "riders" else FLEET).replace(" id,", " id, typo,")})
+    try:
+        done = shell(clone, SCHEDULED)
+        assert done.code == 1
+        assert "shop.main.riders" not in [output["name"] for event in done.received for output in event["outputs"]]
+        with duckdb.connect(clone.project / "shop.duckdb") as warehouse:
+            assert warehouse.execute("select email from riders").fetchall() == [("ada@example.com",)]
+        assert [item.get("name") for item in clone.catalog.harvest.items.values()].count("pii") == 2
+    finally:
+        clone.write(FILES)
+        assert shell(clone.forget(), SCHEDULED).code == 0
+
+
 def test_every_step_runs_after_a_failed_build(clone):
     clone.write({"models/fleet.sql": "select 1 as id, null::text as email"})
     try:
         done = shell(clone, SCHEDULED)
         assert done.code == 1
         assert all(text in done.stdout for text in ("Checked 2 harvested tables", "Recent runs", "Not healthy"))
-        assert written_on(clone, "FLEET")["Health"] == "failing: the test not_null_fleet_email on fleet"
+        assert written_on(clone, "FLEET")["Health"] == "failing: the test not_null_fleet_email failed on fleet"
         assert shell(clone.forget(), ELSEWHERE).code == 1
     finally:
         clone.write(FILES)

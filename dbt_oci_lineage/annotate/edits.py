@@ -26,7 +26,7 @@ from dbt_oci_lineage.catalog.oci.resources import CallFailed
 
 # If the record is lost, these two would never be updated again and would turn false. So we also know them by form.
 _OUR_FORMS = {
-    HEALTH: re.compile(rf"healthy|({'|'.join(TableState)}): (\S+|the test \S+( on \S+)?|{HIDDEN_CAUSE})"),
+    HEALTH: re.compile(rf"healthy|({'|'.join(TableState)})(: (\S+|the test \S+ failed( on \S+)?|{HIDDEN_CAUSE}))?"),
     LAST_BUILT: re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d UTC"),
 }
 

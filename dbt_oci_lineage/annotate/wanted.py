@@ -157,11 +157,13 @@ class Annotations:
         if not (problem := self._graph.problems.get(table.id)):
             return state_of(self._graph, table)
         root = self._graph.tables[problem.root]
+        if problem.cause == table.node:
+            return problem.state
         node = NodeId.of(problem.cause)
         cause = root.label if problem.cause in (root.node, root.name) else node.label
         if node.is_test:
             is_on_root = any(check.node == problem.cause for check in root.checks)
-            cause = f"the test {node.name}" + (f" on {root.label}" if is_on_root else "")
+            cause = f"the test {node.name} failed" + (f" on {root.label}" if is_on_root else "")
         is_private = self.is_excluded(root) or None in (
             self._privacy.text(each, names) for each in (problem.cause, cause)
         )

@@ -13,20 +13,12 @@ from dbt_oci_lineage.answers.impact.output import table_json
 from dbt_oci_lineage.answers.impact.subject import subject
 from dbt_oci_lineage.cli import summary
 from dbt_oci_lineage.cli.impact import show
-from dbt_oci_lineage.cli.lineage import (
-    can_read_shared_state,
-    lacks_target,
-    of_question,
-    read_graph,
-    say_where,
-    under_production,
-)
+from dbt_oci_lineage.cli.lineage import can_read_shared_state, of_question, read_graph, say_where, under_production
 from dbt_oci_lineage.cli.options import AS_OF, FORMAT, SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.ages import time_or_age
 from dbt_oci_lineage.events.facets import Json
 from dbt_oci_lineage.settings.keys import how_to_set
-from dbt_oci_lineage.state.choice import shared_state_of
 from dbt_oci_lineage.state.shared.store import SharedStore
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.text import count
@@ -51,9 +43,6 @@ def changes(project: Project, name: str | None, since: str, as_of: datetime | No
         raise UserError(f"`changes` reads the history in shared state, and this target has none. {fix}.")
     store = SharedStore(settings)
     history = timeline(store, target, start, as_of)
-    may_be_misspelt = not history.changes and target not in settings.targets
-    if target and may_be_misspelt and target not in shared_state_of(settings).latest(None, None).targets:
-        raise UserError(lacks_target(settings, target))
     summary.show_problems(history.problems)
     if name:
         graph = read_graph(of_question((), project.under(target), as_of))

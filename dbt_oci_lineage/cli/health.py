@@ -188,7 +188,7 @@ def _notes(answer: Health) -> Iterator[str]:
         ],
     }
     for title, names in lists.items():
-        yield from ("", f"{title} ({len(names):,}): {some(names, _MOST_NAMES)}") if names else ()
+        yield from ("", f"{title} ({len(names):,}): {some(names)}") if names else ()
 
 
 def _reservations(answer: Health) -> str:

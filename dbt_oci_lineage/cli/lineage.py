@@ -16,7 +16,7 @@ from dbt_oci_lineage.cli import messages, summary
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.files import read_stored
 from dbt_oci_lineage.events.stored import StoredEvent
-from dbt_oci_lineage.settings.keys import Settings, how_to_set
+from dbt_oci_lineage.settings.keys import how_to_set
 from dbt_oci_lineage.state.choice import shared_state_of, state_of
 from dbt_oci_lineage.state.interface import State
 from dbt_oci_lineage.util.errors import UserError
@@ -130,9 +130,9 @@ def of_project(
     `is_alone` leaves out the other projects in shared state. `or_shared` looks there if this machine has none.
     """
 
-    if project.settings.shared_state:
+    if project.settings.shared_state or not project.settings.is_safe_to_send:  # a mistake may hide a `shared_state`
         project.settings.checked()
-    for problem in project.settings.problems:  # it may hide a `shared_state`
+    for problem in project.settings.problems:
         log.warning("%s", problem)
     state = state_of(project.settings)
     if state.has_other_projects:
@@ -203,9 +203,12 @@ def _in_shared_state(state: State, target: str | None, as_of: datetime | None, p
         raise UserError(f"There is no lineage in {state}. Check its address, or run `dbt-oci sync` in production.")
     if not target:
         raise UserError(f"The profile's target is not known. Give the --target to read from {state}.")
-    raise UserError(latest.problems[0] if latest.problems else lacks_target(state.settings, target, as_of))
+    raise UserError(latest.problems[0] if latest.problems else _lacks_target(state, target, latest.targets, as_of))
 
 
-def lacks_target(settings: Settings, target: str, as_of: datetime | None = None) -> str:
-    fix = " by then. Give a later --as-of" if as_of else f". Run `dbt-oci sync --target {shlex.quote(target)}` first"
-    return f"Shared state {settings.shared_state} has no lineage of target {target}{fix}."
+def _lacks_target(state: State, target: str, others: Sequence[str], as_of: datetime | None = None) -> str:
+    lack = f"Shared state {state.settings.shared_state} has no lineage of target {target}"
+    if as_of:
+        return f"{lack} by then. Give a later --as-of."
+    check = f"It has {some(others)}. Check the target" if others else "It is empty. Check its address"
+    return f"{lack}. {check}, or run `dbt-oci sync --target {shlex.quote(target)}` first."

@@ -17,6 +17,7 @@ from dbt_oci_lineage.catalog.outbox.receipt import Receipt
 from dbt_oci_lineage.catalog.outbox.storage import EventState, Outbox
 from dbt_oci_lineage.cli import messages, summary
 from dbt_oci_lineage.cli.options import SettingsCommand, formats, in_project
+from dbt_oci_lineage.dbt.profiles import learn_secrets_in_code
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.privacy.filter import Filter
 from dbt_oci_lineage.settings.keys import HOW_TO_SET_IDS, Settings
@@ -167,6 +168,8 @@ def filter_for(to: Destination, project: Project, state: State) -> Filter:
 
 
 def _send(project: Project, state: State, progress: Progress, to: Destination, outbox: Outbox | None) -> Receipt:
+    for each in project.under_publishing_targets():
+        learn_secrets_in_code(each)
     privacy = filter_for(to, project, state)
     delivery = Delivery(to, privacy, outbox=outbox, folder=state.settings.outbox_folder)
     delivery.wait(privacy.settings.timeout, progress, drains=True)

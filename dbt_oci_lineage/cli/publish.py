@@ -15,6 +15,7 @@ import msgspec
 
 from dbt_oci_lineage.cli import messages, summary
 from dbt_oci_lineage.cli.options import SettingsCommand, in_project
+from dbt_oci_lineage.dbt.profiles import learn_secrets_in_code
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.event import RunEvent, as_wanted, merge_run, typed_event, with_facts
 from dbt_oci_lineage.events.files import read_events
@@ -79,6 +80,7 @@ def _summary(published: Published) -> Iterator[summary.SummaryLine]:
 
 def publish_files(files: Sequence[Path], project: Project, progress: Progress) -> Published:
     settings = project.settings
+    learn_secrets_in_code(project)
     dispatcher = Dispatcher.to_the_catalog(settings)
     target = project.target_if_known() if settings.shares_state else settings.target or None
     run = RunInfo(

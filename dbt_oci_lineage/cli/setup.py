@@ -91,7 +91,9 @@ def _with_clis_profile(project: Project) -> Project:
     is_chosen = project.settings.auth_profile or os.getenv("OCI_CLI_PROFILE")
     if is_chosen or (profile := auth.default_profile()) in (None, "", "DEFAULT"):
         return project
-    messages.say(f"Using profile {profile}, the default_profile of the OCI CLI.")
+    messages.say(
+        f"Using the OCI CLI's default profile, {profile}. A colleague can override it with DBT_OCI_AUTH_PROFILE."
+    )
     flags = {**project.command.flags, flag("auth_profile"): profile}
     return dataclasses.replace(project, command=dataclasses.replace(project.command, flags=flags))
 

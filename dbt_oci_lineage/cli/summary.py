@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 SummaryLine = tuple[str, bool]  # its text, and whether it is a warning
 _MAX_NAMED = 5
-_MAX_PROBLEMS = 50
+_MAX_PROBLEMS = 10
 
 
 def show(report: RunReport, more: Iterable[SummaryLine] = ()) -> None:
@@ -158,8 +158,8 @@ def _left_out(counts: Counts, left_out: LeftOut) -> Iterator[SummaryLine]:
     if counts.empty_passes:
         why = "because under --empty or --sample a test does not read all of its table's rows"
         yield f"Did not record {count(counts.empty_passes, 'passing test')}, {why}.", False
-    if absent := sorted(left_out.absent):
-        tables, names = count(len(dict(absent)), "table"), some([f"{table} (in {node})" for table, node in absent], 3)
+    if absent := dict(sorted(left_out.absent)):
+        tables, names = count(len(absent), "table"), some([f"{table} (in {node})" for table, node in absent.items()], 3)
         yield f"Skipped {tables} that the SQL names but the warehouse does not list: {names}.", False
     if counts.inferred:
         cost = f", which left {count(counts.untyped, 'column')} without a type" if counts.untyped else ""

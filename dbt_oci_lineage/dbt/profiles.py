@@ -10,9 +10,16 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.dbt.model import Invocation
 from dbt_oci_lineage.dbt.project import Project
-from dbt_oci_lineage.events.secrets.known import exempt, remember_environment, remember_secrets, remember_variables
+from dbt_oci_lineage.events.secrets.known import (
+    exempt,
+    remember_defaults,
+    remember_environment,
+    remember_secrets,
+    remember_variables,
+)
 from dbt_oci_lineage.events.secrets.passwords import passwords_in
 from dbt_oci_lineage.util.errors import UserError
+from dbt_oci_lineage.util.files import read_text
 from dbt_oci_lineage.warehouses.adapters import warehouse_for
 from dbt_oci_lineage.warehouses.oracle import VARIABLES as ORACLE_VARIABLES
 
@@ -49,6 +56,16 @@ def learn_secrets(project: Project) -> None:
         learn_variables(project.declared_variables(), [project.given_variables()], environment)
     with contextlib.suppress(UserError):
         connection(project, project.target())
+
+
+def learn_secrets_in_code(project: Project) -> None:
+    """Learn the project's secrets with no manifest, for events that an earlier release may not have masked."""
+
+    learn_secrets(project)
+    with contextlib.suppress(UserError):  # some commands work outside a project
+        for path in project.folder.rglob("*.sql"):
+            if not path.is_relative_to(project.target_dir) and path.is_file():
+                remember_defaults(read_text(path, "replace"))
 
 
 def learn_variables(

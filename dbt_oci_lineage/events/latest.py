@@ -106,8 +106,10 @@ def _latest_of_jobs(events: Iterable[StoredEvent]) -> set[str]:
             runs = [event for event in history if event.facts.did_run]
             whole_runs = [event for event in runs if event.facts.reads_all_rows]
             successes = [event for event in history if event.event_type is EventType.COMPLETE]
+            builds = [event for event in whole_runs if event.event_type is EventType.COMPLETE]
             with_project = [event for event in history if event.facts.project_nodes]
-            run_ids |= {each[-1].run_id for each in (history, runs, whole_runs, successes, with_project) if each}
+            kinds = history, runs, whole_runs, successes, builds, with_project
+            run_ids |= {each[-1].run_id for each in kinds if each}
             if runs and runs[0].facts.is_invocation and any(event.event_type in _FAILURES for event in runs):
                 by_work = {(e.facts.command, e.facts.reads_all_rows, e.facts.selection): e for e in runs}
                 failed_at = min(event.event_time for event in runs if event.event_type in _FAILURES)

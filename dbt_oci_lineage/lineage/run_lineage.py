@@ -285,7 +285,9 @@ class SyncLineage(RunLineage):
         schemas, namer = tracer.schemas, tracer.analyzer.namer
         for job in self._jobs(runs, tracer, {}):
             node, code = job.run.job.node, job.run.results[0].code or ""
-            if schemas.reported(namer.of(node)):
+            if schemas.reported(namer.of(node)) and self.earlier.has_unbuilt_edit(node, namer.of(node)):
+                self.not_run["left as last built, since dbt failed or skipped the edit"] += 1
+            elif schemas.reported(namer.of(node)):
                 parents = self.context.manifest.ancestors(node)
                 read = [namer.read_by(code, parent) for parent in parents if parent.kind is not ResourceType.SOURCE]
                 unbuilt = [table for table in read if not schemas.reported(table)]

@@ -11,7 +11,7 @@ from dbt_oci_lineage.dbt.model import Ending, Manifest, Outcome
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.dbt.sources.parts import NodeResults, OpenConnection, RunContext, RunPart, Source
 from dbt_oci_lineage.events.event import RunEvent
-from dbt_oci_lineage.events.facts import CHECKS, PublishedJob
+from dbt_oci_lineage.events.facts import CHECKS, JobType, PublishedJob
 from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.project import SourceChange
 from dbt_oci_lineage.events.source_changes import SourceWatch
@@ -217,7 +217,9 @@ class Publication:
         self._tables.update(_tables(events))
         left_out.untraced.update([label] * events.untraced)
         left_out.unread.update([label] * events.unread)
-        left_out.absent.update((table, label) for table in events.absent)
+        # A test, or an excluded package such as Elementary, may make a new work table in each run.
+        if job.kind is not JobType.TEST and not self.dispatcher.privacy.excludes_node(job.node.unique_id):
+            left_out.absent.update((table, label) for table in events.absent)
         if events.gap:
             self._gaps[job.name if job.runs_statements else job.node.unique_id] = events.gap
 

@@ -203,7 +203,7 @@ def test_with_no_record_texts_are_kept_but_health_stays_true(site, catalog):
     run(site, [feed, fleet, worth], [result(fleet, "error", Outcome.FAIL, message="Cannot convert 'Ada'")], COLUMNS)
     annotate(site)
     assert catalog.description("fleet") == "Every bike."
-    assert catalog.values("fleet")["Health"] == "failed: fleet"
+    assert catalog.values("fleet")["Health"] == "failed"
     assert catalog.values("worth")["Health"] == "stale: fleet"
 
 
@@ -338,7 +338,7 @@ def test_a_project_that_only_reads_a_table_writes_no_health(site, catalog):
     source = node("fleet", kind="source")
     run(site.forget(), [source], [result(source, "pass", age_seconds=1)], COLUMNS, command="source freshness")
     annotate(site)
-    assert catalog.values("fleet")["Health"] == "failed: fleet"
+    assert catalog.values("fleet")["Health"] == "failed"
 
 
 def test_a_text_never_names_an_excluded_table_that_has_not_run(site, catalog):

@@ -126,6 +126,9 @@ def test_a_view_that_was_dropped_and_skipped_is_missing(site):
     assert site.run("build").code == 1
     assert database.sql("select count(*) from pg_views where viewname = 'lens'") == [(0,)]
     assert {each["node"]: each["state"] for each in health(site)["tables"]}["model.shop.lens"] == "missing"
+    assert site.run("sync").code == 0
+    (lens,) = (each for each in health(site)["tables"] if each["node"] == "model.shop.lens")
+    assert lens["message"] == "dbt dropped it when it rebuilt base."
 
 
 def test_a_table_that_was_excluded_by_a_tag_stays_excluded_when_it_is_left_behind(site):

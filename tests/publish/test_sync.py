@@ -6,8 +6,10 @@ import sys
 import pytest
 from msgspec.structs import replace
 from support.events import assert_valid, inputs, of_job, schema, writers
-from support.nodes import node
+from support.nodes import node, result
 from support.runs import run
+
+from dbt_oci_lineage.dbt.model import Outcome
 
 FROM_PYTHON = """
 import signal
@@ -115,3 +117,14 @@ def test_retiring_spares_another_warehouse_under_the_same_target(site):
     run(site, project_in("us"), connection={"path": "us.duckdb"})
     assert run(site, project_in("db"), sync="retire").report.stale_jobs == ()
     assert len(run(site, [node("other")], connection={"path": "us.duckdb"}, sync="report").report.stale_jobs) == 2
+
+
+def test_sync_after_a_failure_keeps_the_time_of_the_last_good_build(site):
+    site.add_project({})
+    fleet = node("fleet", code="select 1 as id")
+    run(site, [fleet])
+    run(site, [fleet], [result(fleet, "error", Outcome.FAIL)])
+    before = site.call("health", "fleet", "--max-age", "1h", "--json").stdout
+    run(site, [fleet], sync=True)
+    assert json.loads(before)["overdue"] == []
+    assert site.call("health", "fleet", "--max-age", "1h", "--json").stdout == before

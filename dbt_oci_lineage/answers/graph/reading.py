@@ -133,6 +133,10 @@ class _GraphReader:
                 has_table = node.tables and node.materialized != "ephemeral"
                 table = self._described.id(node.tables[0]) if has_table else None
                 was = self._skips.get(node.unique_id)
+                if skipped.is_missing and was and not skipped.cause:  # `sync` finds it gone, and cannot tell why
+                    skipped = replace(
+                        skipped, cause=was.entry.cause if was.entry.is_missing else was.entry.dropped_with
+                    )
                 reads_all_rows = event.facts.reads_all_rows or bool(was and was.reads_all_rows)
                 self._skips[node.unique_id] = Skip(skipped, table, event.event_time, reads_all_rows)
         parsed_at = self._parsed_at.get(name, started_at)

@@ -200,6 +200,16 @@ def test_flush_with_no_target_uses_the_settings_of_the_one_that_publishes(site):
     assert "write_offs" not in json.dumps(site.received)
 
 
+def test_flush_masks_the_projects_secrets_in_events_that_were_stored_with_them(site):
+    site.catalog.script = lambda *_: Answer.error(404, "NotFound")
+    run(site, [node("hashed", code="select md5('k3J9xQ2mZp71' || 'Zq81mmPw02xA') as id")])
+    site.catalog.script = lambda *_: None
+    project = "name: shop\nprofile: shop\nvars: {hmac_key: Zq81mmPw02xA}"
+    site.add_project({"dbt_project.yml": project, "models/hashed.sql": "{{ var('pii_salt', 'k3J9xQ2mZp71') }}"})
+    sent = writers(site.call("outbox", "flush").received)["hashed"]
+    assert sent["job"]["facets"]["sql"]["query"] == "select md5('*****' || '*****') as id"
+
+
 def answers(folder, omitted):
     """After a change that breaks an incremental model, then a failed model, then a project that cannot be parsed."""
     with Site(folder) as site:
