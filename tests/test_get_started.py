@@ -105,6 +105,14 @@ def test_a_target_that_shared_state_lacks_is_an_error_and_no_empty_answer(clone,
         assert "has no lineage of target prd" in done.stderr
 
 
+@pytest.mark.parametrize("question", ["health", "changes --since 1h"])
+def test_settings_for_every_target_still_lead_to_the_one_that_has_run(clone, tmp_path, question):
+    shutil.copytree(clone.project, copy := tmp_path / "copy")
+    settings = yaml.safe_load((copy / "dbt_oci.yml").read_text())
+    (copy / "dbt_oci.yml").write_text(json.dumps(settings["targets"]["prod"]))
+    assert "Read the lineage of target prod" in clone.call(*question.split(), cwd=copy).stderr
+
+
 def test_several_targets_with_shared_state_are_listed(clone, tmp_path):
     shutil.copytree(clone.project, copy := tmp_path / "copy")
     settings = yaml.safe_load((copy / "dbt_oci.yml").read_text())

@@ -12,11 +12,11 @@ from dbt_oci_lineage.events.facts import TableFacts
 from dbt_oci_lineage.events.ids import DatasetId, NodeId
 from dbt_oci_lineage.events.source_changes import column_changes
 from dbt_oci_lineage.events.stored import StoredEvent
+from dbt_oci_lineage.state.interface import NoSuchTarget
 from dbt_oci_lineage.state.shared.lineage import latest_lineage, lines_of
 from dbt_oci_lineage.state.shared.objects import Record
 from dbt_oci_lineage.state.shared.shapes import Aspect, ShapeKey, TableShape, shapes_in
 from dbt_oci_lineage.state.shared.store import Gap, SharedStore
-from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.reach import closure
 
 
@@ -62,7 +62,7 @@ def timeline(store: SharedStore, target: str | None, since: datetime, as_of: dat
         if name.digest and not record.forgotten:
             said[name.digest] = {key: TableShape(shape.value) for key, shape in shapes.items()}
     if not replay.has_seen_tables:
-        raise UserError(f"Shared state {store} has no lineage of target {target}. Give a --target that has run.")
+        raise NoSuchTarget(f"Shared state {store} has no lineage of target {target}. Give a --target that has run.")
     return Timeline(replay.changes, sorted(gaps), replay.problems)
 
 

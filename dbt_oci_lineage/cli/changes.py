@@ -1,6 +1,7 @@
 """`dbt-oci changes`."""
 
 from datetime import datetime, timezone
+from functools import partial
 from itertools import groupby
 
 import click
@@ -13,7 +14,7 @@ from dbt_oci_lineage.answers.impact.output import table_json
 from dbt_oci_lineage.answers.impact.subject import subject
 from dbt_oci_lineage.cli import summary
 from dbt_oci_lineage.cli.impact import show
-from dbt_oci_lineage.cli.lineage import can_read_shared_state, of_question, read_graph, say_where, under_production
+from dbt_oci_lineage.cli.lineage import about_production, can_read_shared_state, of_question, read_graph, say_where
 from dbt_oci_lineage.cli.options import AS_OF, FORMAT, SettingsCommand, in_project
 from dbt_oci_lineage.dbt.project import Project
 from dbt_oci_lineage.events.ages import time_or_age
@@ -36,20 +37,23 @@ def changes(project: Project, name: str | None, since: str, as_of: datetime | No
     It reads the target's shared state. With NAME, it covers only that table and what is upstream of it.
     """
 
-    start, project = _start(since, as_of or datetime.now(timezone.utc)), under_production(project)
+    start = _start(since, as_of or datetime.now(timezone.utc))
+    history = about_production(project, partial(_history, name=name, start=start, as_of=as_of))
+    show(_page(history, start), _as_json(history), form)
+
+
+def _history(project: Project, name: str | None, start: datetime, as_of: datetime | None) -> Timeline:
     settings, target = project.settings.checked(), project.target_if_known()
     if not can_read_shared_state(project):
         fix = f"Set {how_to_set('shared_state')}, and give a --target that publishes"
         raise UserError(f"`changes` reads the history in shared state, and this target has none. {fix}.")
-    store = SharedStore(settings)
-    history = timeline(store, target, start, as_of)
+    history = timeline(SharedStore(settings), target, start, as_of)
     summary.show_problems(history.problems)
-    if name:
-        graph = read_graph(of_question((), project.under(target), as_of))
-        history = history._replace(changes=_upstream_of(name.strip().removeprefix("+"), graph, history.changes))
-    else:
-        say_where([target] if target else [], f"shared state {store}")
-    show(_page(history, start), _as_json(history), form)
+    if not name:
+        say_where([target] if target else [], f"shared state {settings.shared_state}")
+        return history
+    graph = read_graph(of_question((), project.under(target), as_of))
+    return history._replace(changes=_upstream_of(name.strip().removeprefix("+"), graph, history.changes))
 
 
 def _start(since: str, end: datetime) -> datetime:

@@ -1,5 +1,6 @@
 """The events that questions are answered from: files, `openlineage.jsonl`, or shared state."""
 
+import contextlib
 import gc
 import logging
 import shlex
@@ -8,6 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from dbt_oci_lineage.answers.graph.model import Graph
 from dbt_oci_lineage.answers.graph.reading import graph_of
@@ -18,13 +20,14 @@ from dbt_oci_lineage.events.files import read_stored
 from dbt_oci_lineage.events.stored import StoredEvent
 from dbt_oci_lineage.settings.keys import how_to_set
 from dbt_oci_lineage.state.choice import shared_state_of, state_of
-from dbt_oci_lineage.state.interface import State
+from dbt_oci_lineage.state.interface import NoSuchTarget, State
 from dbt_oci_lineage.util.errors import UserError
 from dbt_oci_lineage.util.files import EVENTS_FILE, short
 from dbt_oci_lineage.util.text import one_line, some
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 TARGET_PREFIX = "target:"
 
 
@@ -80,12 +83,7 @@ def of_question(files: Sequence[Path], project: Project, as_of: datetime | None)
 def _of_asked_target(project: Project, as_of: datetime | None) -> Events:
     has_run_here = (folder := project.target_dir_if_found) is not None and (folder / EVENTS_FILE).exists()
     if as_of or not has_run_here:
-        project = under_production(project)
-        if can_read_shared_state(project):
-            return _in_shared_state(shared_state_of(project.settings), project.target_if_known(), as_of)
-        if not project.folder_if_found and not project.command.setting("--project-dir"):
-            raise UserError("This folder is in no dbt project. Give --project-dir, --oci-shared-state or --events.")
-        return of_project(project, as_of)
+        return about_production(project, partial(_of_other_machines, as_of=as_of))
     if project.settings.shares_state:
         return of_project(project)
     if project.chosen_target:
@@ -101,20 +99,31 @@ def can_read_shared_state(project: Project) -> bool:
     return bool(project.settings.shared_state and not project.settings.checked().sandbox)
 
 
-def under_production(project: Project) -> Project:
-    """Return the project under the target that was given, or else under the one target that has shared state."""
+def _of_other_machines(project: Project, as_of: datetime | None) -> Events:
+    if can_read_shared_state(project):
+        return _in_shared_state(shared_state_of(project.settings), project.target_if_known(), as_of)
+    if not (project.folder_if_found or project.command.setting("--project-dir")):
+        raise UserError("This folder is in no dbt project. Give --project-dir, --oci-shared-state or --events.")
+    return of_project(project, as_of)
+
+
+def about_production(project: Project, answer: Callable[[Project], T]) -> T:
+    """Answer about the target that was given, or else the profile's if it has shared state, or the one that has."""
 
     if project.chosen_target:
-        return project
-    settings = project.settings
-    targets = [name for name, each in settings.targets.items() if name and each.shares_state]
-    if not targets and can_read_shared_state(project):
-        targets = list(shared_state_of(settings).latest(None, None).targets)
-    if not targets or project.target_if_known() in targets:
-        return project
+        return answer(project)
+    settings, default = project.settings, project.target_if_known()
+    targets: Sequence[str] = [name for name, each in settings.targets.items() if name and each.shares_state]
+    if not targets and can_read_shared_state(project):  # it is set for every target, so only its content can tell
+        with contextlib.suppress(NoSuchTarget):  # the last line reports that, if there is no other
+            if default:
+                return answer(project)
+        targets = shared_state_of(settings).latest(None, None).targets
+    if not targets or default in targets:
+        return answer(project)
     if len(targets) > 1:
         raise UserError(f"Several targets have shared state: {some(targets, 20)}. Give one of them as --target.")
-    return project.under(targets[0])
+    return answer(project.under(targets[0]))
 
 
 def in_files(paths: Sequence[Path]) -> Events:
@@ -203,7 +212,9 @@ def _in_shared_state(state: State, target: str | None, as_of: datetime | None, p
         raise UserError(f"There is no lineage in {state}. Check its address, or run `dbt-oci sync` in production.")
     if not target:
         raise UserError(f"The profile's target is not known. Give the --target to read from {state}.")
-    raise UserError(latest.problems[0] if latest.problems else _lacks_target(state, target, latest.targets, as_of))
+    if latest.problems:
+        raise UserError(latest.problems[0])
+    raise NoSuchTarget(_lacks_target(state, target, latest.targets, as_of))
 
 
 def _lacks_target(state: State, target: str, others: Sequence[str], as_of: datetime | None = None) -> str:

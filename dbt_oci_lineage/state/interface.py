@@ -27,6 +27,10 @@ class Unavailable(UserError):
     """Shared state cannot be used. The message names it."""
 
 
+class NoSuchTarget(UserError):
+    """Shared state has no lineage of the target that was asked about."""
+
+
 class Latest(NamedTuple):
     """The latest events of every job."""
 

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from dbt_oci_lineage.answers.gate.edits import Edits, Findings
 from dbt_oci_lineage.answers.graph.descriptions import labels
+from dbt_oci_lineage.answers.graph.edges import Edge, TableLineage
 from dbt_oci_lineage.answers.graph.listing import ProjectListing
-from dbt_oci_lineage.answers.graph.model import Column, Definition, Edge, Graph, Status, Table, TableLineage
+from dbt_oci_lineage.answers.graph.model import Column, Definition, Graph, Status, Table
 from dbt_oci_lineage.answers.graph.not_run import with_every_node, with_tags
 from dbt_oci_lineage.dbt.model import Node, NodeResult, WarehouseColumn, WarehouseColumns
 from dbt_oci_lineage.dbt.sources.parts import RunContext

@@ -10,7 +10,8 @@ from dbt_oci_lineage.answers.gate.comparison import Change, ChangeKind
 from dbt_oci_lineage.answers.gate.edits import Findings
 from dbt_oci_lineage.answers.gate.logic import Difference
 from dbt_oci_lineage.answers.gate.matching import Match
-from dbt_oci_lineage.answers.graph.model import Column, Edge, Graph, Table
+from dbt_oci_lineage.answers.graph.edges import Edge
+from dbt_oci_lineage.answers.graph.model import Column, Graph, Table
 from dbt_oci_lineage.answers.impact.reach import Impact, reach
 from dbt_oci_lineage.events.source_changes import is_retyped
 from dbt_oci_lineage.warehouses import types

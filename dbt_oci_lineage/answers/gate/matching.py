@@ -7,8 +7,9 @@ from functools import cached_property, partial
 from msgspec.structs import replace
 
 from dbt_oci_lineage.answers.gate.logic import Difference, ModelVersion, difference
+from dbt_oci_lineage.answers.graph.edges import TableLineage, once
 from dbt_oci_lineage.answers.graph.listing import ProjectListing
-from dbt_oci_lineage.answers.graph.model import Graph, Status, Table, TableLineage, built_last, once
+from dbt_oci_lineage.answers.graph.model import Graph, Status, Table, built_last
 from dbt_oci_lineage.answers.graph.not_run import table_ids
 from dbt_oci_lineage.events.ids import NodeId
 from dbt_oci_lineage.events.project import ProjectNode
@@ -54,7 +55,7 @@ class Side:
                 id=self.ids[id],
                 parents=tuple(self.ids[parent] for parent in table.parents),
                 read_lineage=once(partial(lineage, table)),
-                has_older_rows=False,
+                may_have_older_rows=False,
             )
             for id, table in self.graph.tables.items()
         }

@@ -7,7 +7,8 @@ from sys import intern
 
 from msgspec import Raw, Struct, ValidationError
 
-from dbt_oci_lineage.answers.graph.model import ColumnId, Edge, Table, TableLineage
+from dbt_oci_lineage.answers.graph.edges import Edge, TableLineage
+from dbt_oci_lineage.answers.graph.model import ColumnId, Table
 from dbt_oci_lineage.events.declared import Facets
 from dbt_oci_lineage.events.facet_fields import ColumnLineage, InputField, Transformation
 from dbt_oci_lineage.events.facets import OLDER_ROWS

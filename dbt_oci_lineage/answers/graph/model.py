@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
-from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dbt_oci_lineage.answers.graph.edges import Edge, TableLineage
 from dbt_oci_lineage.answers.graph.listing import ProjectListing
 from dbt_oci_lineage.events.facet_fields import Exposure
 from dbt_oci_lineage.events.facets import Json
@@ -77,17 +77,6 @@ class RunError(Struct, frozen=True):
     command: str | None = None  # dbt's
 
 
-class Edge(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    table: str  # its id
-    column: str
-    kind: str  # OpenLineage's subtype, such as IDENTITY or JOIN
-    is_masked: bool = False
-
-    @property
-    def is_direct(self) -> bool:
-        return self.kind in ("IDENTITY", "TRANSFORMATION", "AGGREGATION", "")
-
-
 class Column(Struct, frozen=True, omit_defaults=True, gc=False):
     name: str
     type: str | None = None
@@ -95,32 +84,6 @@ class Column(Struct, frozen=True, omit_defaults=True, gc=False):
     tags: tuple[str, ...] = ()
     fields: tuple[str, ...] = ()  # of a struct, as far as YAML documents them
     lacks_size: bool = False  # its type is from `catalog.json`, which may leave that out
-
-
-class TableLineage(Struct, frozen=True):
-    """Where one table's columns and rows come from."""
-
-    by_column: Mapping[str, tuple[Edge, ...]] = {}
-    influences: tuple[Edge, ...] = ()  # on which rows it has
-    # By column: the origins of values that earlier builds left in it. Today's SQL may not read them.
-    older: Mapping[str, tuple[Edge, ...]] = {}
-
-    def edges(self) -> Iterator[Edge]:
-        return chain(self.influences, *self.by_column.values())
-
-    def with_more(self, by_column: Mapping[str, tuple[Edge, ...]]) -> "TableLineage":
-        """Add origins to these columns."""
-
-        more = {name: (*self.by_column.get(name, ()), *edges) for name, edges in by_column.items()}
-        return replace(self, by_column={**self.by_column, **more})
-
-    def with_ids(self, id_of: Callable[[str], str]) -> "TableLineage":
-        """Give each table that it names another id."""
-
-        def moved(edges: tuple[Edge, ...]) -> tuple[Edge, ...]:
-            return tuple([Edge(id_of(edge.table), edge.column, edge.kind, edge.is_masked) for edge in edges])
-
-        return TableLineage({name: moved(edges) for name, edges in self.by_column.items()}, moved(self.influences))
 
 
 class Ending(StrEnum):
@@ -236,7 +199,7 @@ class Table(Struct, frozen=True, omit_defaults=True):
     parents: tuple[str, ...] = ()
     # Most questions need the lineage of few tables, so it is decoded when it is first used.
     read_lineage: Callable[[], TableLineage] = TableLineage
-    has_older_rows: bool = False  # False if its lineage is known to have no `older`
+    may_have_older_rows: bool = False  # so that its lineage need not be read to rule that out
     checks: tuple[Check, ...] = ()
     exposures: tuple[Exposure, ...] = ()
 
@@ -262,7 +225,7 @@ class Table(Struct, frozen=True, omit_defaults=True):
         return [(e.table, e.column.lower()) for name in by_column if name.lower() == lower for e in by_column[name]]
 
     def with_lineage(self, lineage: TableLineage) -> "Table":
-        return replace(self, read_lineage=lambda: lineage, has_older_rows=bool(lineage.older))
+        return replace(self, read_lineage=lambda: lineage, may_have_older_rows=bool(lineage.older))
 
     def is_called(self, name: str) -> bool:
         """Match a dbt name, with or without its version, or the end of the dataset's name."""
@@ -271,19 +234,6 @@ class Table(Struct, frozen=True, omit_defaults=True):
             return False
         names = (self.name, self.node, self.node_id.without_version, self.label)
         return any(f".{each}".lower().endswith(ending) for each in names if each)
-
-
-def once(read: Callable[[], TableLineage]) -> Callable[[], TableLineage]:
-    """Keep the result, as `functools.cache` would. That is slow to set up for every table."""
-
-    kept: list[TableLineage] = []
-
-    def result() -> TableLineage:
-        if not kept:
-            kept.append(read())
-        return kept[0]
-
-    return result
 
 
 def built_last(tables: Iterable[Table]) -> list[Table]:
@@ -346,7 +296,7 @@ class Graph:
         """Add what earlier builds left, for asking where values are and not what SQL would break."""
         tables = {**self.tables, **self.leftovers}
         for id, table in self.tables.items():
-            by_column = table.lineage.older if table.has_older_rows else {}
+            by_column = table.lineage.older if table.may_have_older_rows else {}
             if older := [edge.table for edges in by_column.values() for edge in edges if edge.table in tables]:
                 whole = table.with_lineage(replace(table.lineage.with_more(by_column), older={}))
                 tables[id] = replace(whole, parents=tuple(dict.fromkeys((*table.parents, *older))))

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from dbt_oci_lineage.answers.graph.edges import Edge, TableLineage
 from dbt_oci_lineage.answers.graph.listing import ProjectListing
-from dbt_oci_lineage.answers.graph.model import Column, Edge, Status, Table, TableLineage, built_last
+from dbt_oci_lineage.answers.graph.model import Column, Status, Table, built_last
 from dbt_oci_lineage.events.ids import DatasetId, NodeId
 from dbt_oci_lineage.events.project import LeftoverColumn, ProjectNode, Skipped, tag_text
 

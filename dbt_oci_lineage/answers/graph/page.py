@@ -9,7 +9,8 @@ from string import Template
 import msgspec
 from msgspec.structs import replace
 
-from dbt_oci_lineage.answers.graph.model import Graph, Making, Problem, Table, TableLineage
+from dbt_oci_lineage.answers.graph.edges import TableLineage
+from dbt_oci_lineage.answers.graph.model import Graph, Making, Problem, Table
 from dbt_oci_lineage.events.facets import Json
 
 _SCRIPTS = ("model.js", "matches.js", "layout.js", "elements.js", "panel.js", "search.js", "keyboard.js", "view.js")
@@ -58,7 +59,7 @@ def _numbered(table: Table, numbers: dict[str, str]) -> Json:
     lineage = table.lineage.with_ids(lambda id: numbers.get(id, ""))
     parents = tuple(numbers[parent] for parent in table.parents if parent in numbers)
     shown = replace(table, id=numbers[table.id], definition=None, parents=parents)
-    content: Json = msgspec.to_builtins(replace(shown, read_lineage=TableLineage, has_older_rows=False))
+    content: Json = msgspec.to_builtins(replace(shown, read_lineage=TableLineage, may_have_older_rows=False))
     for column in content.get("columns", ()):
         if origins := lineage.by_column.get(column["name"]):
             column["origins"] = origins

@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from dbt_oci_lineage.answers.graph.checks import CheckReader
 from dbt_oci_lineage.answers.graph.column_lineage import JobColumnLineage, LineageReader
 from dbt_oci_lineage.answers.graph.descriptions import TableReader, labels
+from dbt_oci_lineage.answers.graph.edges import once
 from dbt_oci_lineage.answers.graph.feeds import explicit_outputs, feeds_of
 from dbt_oci_lineage.answers.graph.listing import ProjectListing
-from dbt_oci_lineage.answers.graph.model import NOT_BUILT, Column, Graph, Status, Table, once
+from dbt_oci_lineage.answers.graph.model import NOT_BUILT, Column, Graph, Status, Table
 from dbt_oci_lineage.answers.graph.not_run import Skip, left_behind, with_every_node
 from dbt_oci_lineage.answers.graph.states import ErrorReader, problems
 from dbt_oci_lineage.answers.graph.writes import STATUSES, JobWrite, Output, with_node, with_outcome
@@ -213,7 +214,7 @@ class _GraphReader:
             table,
             parents=parents,
             read_lineage=once(partial(lineage.of, table.id, lineages)),
-            has_older_rows=any(each.may_have_older_rows for each in lineages),
+            may_have_older_rows=any(each.may_have_older_rows for each in lineages),
             has_column_lineage=bool(own) and all(w.lineage or (w.was_analysed and is_constant) for w in own),
         )
         if not writes:

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 
-from dbt_oci_lineage.answers.graph.model import Column, ColumnId, Edge, Graph, Table, is_owner_tag
+from dbt_oci_lineage.answers.graph.edges import Edge
+from dbt_oci_lineage.answers.graph.model import Column, ColumnId, Graph, Table, is_owner_tag
 from dbt_oci_lineage.answers.graph.states import state_of
 
 HEADER = (

@@ -2,7 +2,8 @@
 
 from collections import defaultdict, deque
 
-from dbt_oci_lineage.answers.graph.model import Edge, Graph, Making, Table
+from dbt_oci_lineage.answers.graph.edges import Edge
+from dbt_oci_lineage.answers.graph.model import Graph, Making, Table
 from dbt_oci_lineage.answers.impact.making import Makings
 from dbt_oci_lineage.answers.impact.reach import UNKNOWN, Impact, Step, Use
 from dbt_oci_lineage.answers.impact.subject import Subject

@@ -66,11 +66,8 @@ def _table_or_column(graph: Graph, given: str) -> Subject:
         return choices[0]
     if choices:
         names = sorted(map(_full_name, choices))
-        names = (
-            names
-            if len(names) <= _MOST_CHOICES
-            else [*names[:_MOST_CHOICES], f"and {len(names) - _MOST_CHOICES:,} more"]
-        )
+        if len(names) > _MOST_CHOICES:
+            names[_MOST_CHOICES:] = [f"and {len(names) - _MOST_CHOICES:,} more"]
         raise UserError(f"{given!r} could be any of these. Give one of them:\n  " + "\n  ".join(names))
     if holders:
         table, wanted = holders[-1]

@@ -13,7 +13,8 @@ from itertools import chain
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dbt_oci_lineage.answers.graph.model import ColumnId, Edge, Graph, Table, has_tag, is_owner_tag
+from dbt_oci_lineage.answers.graph.edges import Edge
+from dbt_oci_lineage.answers.graph.model import ColumnId, Graph, Table, has_tag, is_owner_tag
 from dbt_oci_lineage.answers.impact.reach import split
 from dbt_oci_lineage.events.facet_fields import Exposure
 from dbt_oci_lineage.events.project import ProjectNode
