@@ -36,6 +36,7 @@ class Events:
     events: Sequence[StoredEvent]
     place: str  # where they were read
     problems: Sequence[str] = ()  # in reading them
+    target: str | None = None  # that was asked for. Other producers' events name none.
 
     def graph(self, *, needs_tables: bool = True) -> tuple[Graph, list[str]]:
         """Return the graph, and the problems that were met on the way."""
@@ -62,7 +63,8 @@ def read_graph(read: ReadEvents, *, needs_tables: bool = True) -> Graph:
     finally:
         gc.freeze()
         gc.enable()
-    say_where(sorted({event.facts.target for event in found.events if event.facts.target}), found.place)
+    targets = {found.target, *(event.facts.target for event in found.events)}
+    say_where(sorted(filter(None, targets)), found.place)
     summary.show_problems(problems)
     return with_ephemeral_tags(graph)
 
@@ -207,7 +209,7 @@ def _of_target(project: Project, target: str, as_of: datetime | None) -> ReadEve
 def _in_shared_state(state: State, target: str | None, as_of: datetime | None, project: str | None = None) -> Events:
     latest = state.latest(target, None, as_of)
     if events := [event for event in latest.events if project in (None, event.facts.project)]:
-        return Events(events, str(state), latest.problems)
+        return Events(events, str(state), latest.problems, target)
     if not (target or latest.targets or latest.problems):
         raise UserError(f"There is no lineage in {state}. Check its address, or run `dbt-oci sync` in production.")
     if not target:

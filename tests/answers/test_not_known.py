@@ -76,7 +76,7 @@ def test_a_table_that_is_left_behind_keeps_its_tags_until_it_is_dropped(shop):
     assert shop.run("run").code == 0
     assert shop.sql("select shade from paint") == [("RED",)]
     assert [(each["node"], each["tags"]) for each in health(shop)["leftovers"]] == [("model.shop.paint", ["pii"])]
-    assert "paint.shade (left behind)" in shop.call("impact", "tag:pii").stdout
+    assert "paint.shade (tagged, left behind)" in shop.call("impact", "tag:pii").stdout
     assert "paint" not in shop.call("impact", "fleet").stdout
     assert "No model builds main.paint any more" in shop.call("health", "paint").stderr
     shop.sql("drop table paint")

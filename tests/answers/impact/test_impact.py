@@ -48,7 +48,7 @@ def test_an_ambiguous_name_lists_the_choices_and_names_stay_text(site):
     site.write({"events.json": json.dumps(content(inputs=tables[:2], outputs=tables[2:]))})
     run = site.call("impact", "orders", "--events", "events.json")
     assert run.code == 2
-    assert run.stderr.splitlines()[1:] == ["  a.orders", "  b.orders"]
+    assert run.stderr.splitlines()[-2:] == ["  a.orders", "  b.orders"]
     run = site.call("impact", "a.orders", "--events", "events.json", "--format", "markdown")
     assert run.stdout.endswith('- \\<b\\>\\|"\\]\\*x\\*\n')
     assert 't2["#60;b#62;#124;#34;#93;#42;x#42;"]' in site.call("graph", "events.json", "--format", "mermaid").stdout

@@ -57,7 +57,7 @@ def test_health_remembers_a_fix_that_another_machine_made(shop):
     [
         (["graph", "--as-of=2020-01-01"], "has no lineage of target dev by then"),
         (["graph", "--as-of=Monday"], "is not a time"),
-        (["graph", "--as-of=2020-01-01", "--oci-dry-run"], "--as-of answers from shared state"),
+        (["graph", "--as-of=2020-01-01", "--oci-sandbox"], "--as-of answers from shared state"),
         (["impact", "--baseline=target:typo"], "has no lineage of target typo"),
     ],
 )

@@ -54,7 +54,9 @@ def ask(site, name="raw", *options):
     done = site.forget().call("impact", name, "--format=json", *options)
     assert done.code == 0, done.stderr
     tables = {table["name"].rpartition(".")[2] for table in json.loads(done.stdout)["downstream"]}
-    return Downstream(tables, done.stderr)
+    where, _, warnings = done.stderr.partition("\n")
+    assert where.startswith("dbt-oci: Read the lineage of target dev from shared state")
+    return Downstream(tables, warnings)
 
 
 def summaries(bucket):
