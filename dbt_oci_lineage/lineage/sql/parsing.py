@@ -48,7 +48,7 @@ def parse(statement: TokenizedStatement, rules: DialectRules) -> exp.Expr:
         statement = _with_own_function(statement, call)
         tree = _attempt(statement, dialect)
     tree = _with_every_argument(statement, tree, rules, dialect)
-    tree.meta.update(sql=statement.text, lower=statement.text.lower())
+    tree.meta.update(sql=statement.text, may_call_columns="columns" in statement.text.lower())
     return tree
 
 
@@ -57,10 +57,10 @@ def columns_named(tree: exp.Expr) -> dict[int, str]:
     return dict(tree.meta["columns"])
 
 
-def has_word(node: exp.Expr, word: str) -> bool:
-    """Return whether the node's statement may have this word, which is quicker than searching its tree."""
+def columns_call_in(expression: exp.Expr) -> exp.Columns | None:
+    """Find DuckDB's COLUMNS(). Few statements have one, so most trees need not be searched."""
 
-    return word in node.root().meta.get("lower", word)
+    return expression.find(exp.Columns) if expression.root().meta.get("may_call_columns", True) else None
 
 
 def written_name(function: exp.Func) -> str | None:

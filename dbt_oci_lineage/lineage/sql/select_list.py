@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from dbt_oci_lineage.lineage.sql import operands, structs
 from dbt_oci_lineage.lineage.sql.analysis import TRANSFORMATION
-from dbt_oci_lineage.lineage.sql.parsing import has_word, written_name
+from dbt_oci_lineage.lineage.sql.parsing import columns_call_in, written_name
 from dbt_oci_lineage.lineage.sql.rows import UNKNOWN, Field, Item, Rows, Unlisted
 from dbt_oci_lineage.lineage.sql.scope import Scope
 
@@ -36,7 +36,7 @@ def _items(expression: exp.Expr, scope: Scope) -> Iterable[Item]:
         return _star(expression.this, scope.source(expression.parts[:-1]) or _struct(expression, scope), scope)
     if isinstance(expression, exp.Column):
         return [scope.column(expression)]
-    if has_word(expression, "columns") and (columns := expression.find(exp.Columns)):
+    if columns := columns_call_in(expression):
         return _for_each_column(expression, columns, scope)
     if isinstance(expression, exp.Dot) and expression.is_star:
         return _star(expression.expression, _spread(_field(expression.this, scope)), scope)
