@@ -91,14 +91,17 @@ def _with_every_argument(
 ) -> exp.Expr:
     """Parse again if one of sqlglot's functions has dropped an argument, as its `date_bin` drops the last."""
     in_tree, dropped = _names(statement, tree, rules, dialect)
+    in_vain: set[str] = set()  # functions whose calls have been renamed in this statement, for no gain
     for call in sorted({call for place in dropped for call in _calls_around(statement, place, dialect)}, reverse=True):
-        if dropped:
-            other = _with_own_function(statement, call)
-            better = _attempt(other, dialect)
-            if not isinstance(better, ParseError) and len((names := _names(other, better, rules, dialect))[1]) < len(
-                dropped
-            ):
-                statement, tree, (in_tree, dropped) = other, better, names
+        if not dropped or statement.words[call] in in_vain:
+            continue
+        in_vain.add(statement.words[call])
+        other = _with_own_function(statement, call)
+        if isinstance(better := _attempt(other, dialect), ParseError):
+            continue
+        in_better, still_dropped = _names(other, better, rules, dialect)
+        if len(still_dropped) < len(dropped):
+            statement, tree, in_tree, dropped, in_vain = other, better, in_better, still_dropped, set()
     tree.meta["columns"] = in_tree | {statement.tokens[place].start: statement.tokens[place].text for place in dropped}
     return tree
 
