@@ -73,6 +73,16 @@ def test_a_night_publishes_and_annotates(production):
     assert [item.get("name") for item in production.catalog.harvest.items.values()].count("pii") == 2
 
 
+def test_the_cron_recipe_puts_the_night_under_one_parent_run(clone):
+    recipe = re.search(r"```sh\n(.*?)```", (REPOSITORY / "docs/guides/schedulers.md").read_text(), re.S)[1]
+    in_this_project = [line for line in recipe.splitlines() if "/srv/" not in line]
+    done = shell(clone, "\n".join(in_this_project), DBT_OCI_SEND="all")
+    assert done.code == 0, done.stdout + done.stderr
+    parents = [event["run"]["facets"]["parent"] for event in done.received if "parent" in event["run"]["facets"]]
+    nights = {parent["run"]["runId"] for parent in parents if parent["job"] == {"namespace": "cron", "name": "nightly"}}
+    assert len(nights) == 1
+
+
 def test_the_first_contact(clone):
     done = shell(clone, FIRST_CONTACT)
     assert done.code == 0, done.stdout + done.stderr
